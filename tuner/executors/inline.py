@@ -1,0 +1,28 @@
+"""Running tasks in this process, where a debugger can follow them."""
+
+import sys
+from collections import deque
+from collections.abc import Hashable
+from contextlib import redirect_stdout
+from typing import Any
+
+from tuner.executors import Executor
+from tuner.executors.worker import attempt
+from tuner.jobs import Task
+
+
+class Inline(Executor):
+    """It cannot end a task that hangs, nor outlive one that segfaults."""
+
+    slots = 1
+
+    def __init__(self) -> None:
+        self._waiting: deque[tuple[Hashable, Task]] = deque()
+
+    def submit(self, key: Hashable, task: Task, seconds: float | None = None) -> None:
+        self._waiting.append((key, task))
+
+    def receive(self) -> tuple[Any, Any]:
+        key, task = self._waiting.popleft()
+        with redirect_stdout(sys.stderr):  # standard output is for the result
+            return key, attempt(task.prepare) or attempt(task.run)

@@ -1,0 +1,82 @@
+"""Importing the user's code by name, and finding the files that it is made of."""
+
+import ast
+import importlib
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import Any
+
+from tuner.errors import InputError, suggest
+
+
+def add_paths(paths: Sequence[str]) -> None:
+    sys.path[:0] = [path for path in paths if path not in sys.path]
+
+
+def import_module(name: str) -> Any:
+    try:
+        importlib.invalidate_caches()
+        return importlib.import_module(name)
+    except Exception as error:
+        absent = isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}.")
+        reason = (
+            "it is not beside the study file, in the current folder, or installed"
+            if absent
+            else f"{type(error).__name__}: {error}"
+        )
+        raise InputError(f"cannot import '{name}': {reason}") from error
+
+
+def load(name: str) -> Any:
+    """The object called `module:name` or `module.name`."""
+    module_name, attribute = split(name)
+    if not module_name:
+        raise InputError(f"'{name}' needs its module, as in my_module:{name}")
+    module = import_module(module_name)
+    try:
+        return reduce(getattr, attribute.split("."), module)
+    except AttributeError:
+        public = [each for each in vars(module) if not each.startswith("_")]
+        raise InputError(f"'{module_name}' has no '{attribute}'. {suggest(attribute, public)}") from None
+
+
+def split(name: str) -> tuple[str, str]:
+    module, _, attribute = name.rpartition(":" if ":" in name else ".")
+    return module, attribute
+
+
+def local_files(modules: Iterable[str], paths: Sequence[str]) -> dict[str, Path]:
+    """The source of those `modules` that lie in `paths`, and of all that they import from there.
+
+    The keys are relative to the folder that the module was found in. Nothing is imported.
+    """
+    files: dict[str, Path] = {}
+    waiting, seen = {name.partition(".")[0] for name in modules}, {"", "tuner"}
+    while waiting - seen:
+        name = min(waiting - seen)
+        seen.add(name)
+        spec = PathFinder.find_spec(name, list(paths))
+        if spec is None or (spec.origin is None and name in sys.stdlib_module_names):
+            continue
+        top = Path(next(iter(spec.submodule_search_locations or [spec.origin or ""])))
+        for file in sorted(top.rglob("*.py")) if top.is_dir() else [top]:
+            files[file.relative_to(top.parent).as_posix()] = file
+            waiting.update(_imports(file))
+    return files
+
+
+def _imports(file: Path) -> Iterator[str]:
+    try:
+        tree = ast.parse(file.read_bytes())
+    except (SyntaxError, ValueError):
+        return  # importing it gives the better error
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module.partition(".")[0]
+        elif isinstance(node, ast.keyword) and node.arg == "entry_point":  # Gymnasium imports these later
+            yield str(getattr(node.value, "value", "")).partition(":")[0].partition(".")[0]

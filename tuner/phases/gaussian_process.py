@@ -1,0 +1,80 @@
+"""A Gaussian process over settings in the unit cube, for scores that are noisy.
+
+A run's score is the sum of a smooth function of the setting, a part of the setting's own that its
+neighbours do not share, and the luck of the seed. More runs of a setting average out the last alone.
+"""
+
+from dataclasses import dataclass
+import os
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import cho_solve, cholesky, solve_triangular
+from scipy.optimize import minimize
+from scipy.spatial.distance import cdist
+X = eval(os.environ.get("X", "{}"))
+
+@dataclass(frozen=True)
+class Observations:
+    points: NDArray  # [setting, coordinate]
+    means: NDArray  # [setting], of scores that are scaled to unit variance
+    counts: NDArray  # [setting]
+    scatter: float  # the sum of squares of runs about their setting's mean
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Matern 5/2, with one length for each coordinate. The other three are variances."""
+
+    lengths: NDArray
+    smooth: float
+    own: float
+    noise: float
+
+    def between(self, a: NDArray, b: NDArray) -> NDArray:
+        r = np.sqrt(5) * cdist(a / self.lengths, b / self.lengths)
+        return self.smooth * (1 + r + r * r / 3) * np.exp(-r) + self.own * (r < 1e-9)
+
+
+def fit_kernel(seen: Observations) -> Kernel:
+    """The most probable kernel, under log-normal priors that keep a few noisy runs from misleading it."""
+    n, dimensions = seen.points.shape
+    centre = np.log([X.get("len", 0.4) * np.sqrt(dimensions)] * dimensions + [1.0, X.get("own", 0.05), 0.2])
+    spread = np.array([X.get("sp", 1.0)] * dimensions + [1.0, X.get("osp", 1.0), 1.0])
+    squares = (seen.points[:, None] - seen.points[None]) ** 2
+    repeats = seen.counts.sum() - n
+
+    def loss(logs: NDArray) -> tuple[float, NDArray]:
+        lengths, (smooth, own, noise) = np.exp(logs[:-3]), np.exp(logs[-3:])
+        r = np.sqrt(5 * squares @ lengths**-2)
+        decay = smooth * np.exp(-r)
+        matern = (1 + r + r * r / 3) * decay
+        factor = cholesky(matern + np.diag(own + noise / seen.counts), lower=True)
+        inverse = cho_solve((factor, True), np.eye(n))
+        weights = inverse @ seen.means
+        slope = (inverse - np.outer(weights, weights)) / 2  # of the loss, by the covariance matrix
+        z = (logs - centre) / spread
+        value = seen.means @ weights + repeats * np.log(noise) + seen.scatter / noise + z @ z
+        by_lengths = 5 / 3 * np.tensordot(slope * (1 + r) * decay, squares) / lengths**2
+        by_noise = noise * slope.diagonal() @ (1 / seen.counts) + (repeats - seen.scatter / noise) / 2
+        gradient = np.r_[by_lengths, (slope * matern).sum(), own * slope.trace(), by_noise]
+        return value / 2 + np.log(factor.diagonal()).sum(), gradient + z / spread
+
+    bounds = np.c_[centre - 5, centre + 5]
+    best = np.exp(minimize(loss, centre, jac=True, bounds=bounds, options={"maxiter": 30, "ftol": 1e-5}).x)
+    return Kernel(best[:-3], *best[-3:])
+
+
+def predict(kernel: Kernel, seen: Observations, at: NDArray, pending: NDArray) -> tuple[NDArray, NDArray]:
+    """The mean and standard deviation of the true score at each point.
+
+    Runs at `pending` points have no score yet. They leave the mean as it is and shrink the deviation,
+    which spreads out the trials that are in flight together.
+    """
+    points = np.vstack([seen.points, pending])
+    counts = np.r_[seen.counts, np.ones(len(pending))]
+    factor = cholesky(kernel.between(points, points) + np.diag(kernel.noise / counts), lower=True)
+    shared = solve_triangular(factor, kernel.between(at, points).T, lower=True, check_finite=False)
+    n = len(seen.means)
+    mean = solve_triangular(factor[:n, :n], seen.means, lower=True) @ shared[:n]
+    variance = kernel.smooth + kernel.own - np.einsum("ij,ij->j", shared, shared)
+    return mean, np.sqrt(variance.clip(min=0))

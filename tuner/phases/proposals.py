@@ -1,0 +1,68 @@
+"""Asking an Optuna sampler for trials, so that the answers do not depend on timing or on restarts."""
+
+import math
+
+import optuna
+from optuna.samplers import GPSampler, RandomSampler, TPESampler
+from optuna.trial import TrialState, create_trial
+
+from tuner.phases.sampler import NoiseAwareSampler
+from tuner.records import Params, Trial
+from tuner.seeds import derive
+from tuner.spec.model import Study
+from tuner.spec.space import Space
+
+_PLAIN = {"tpe": TPESampler, "gp": GPSampler, "random": RandomSampler}
+
+
+class Proposals:
+    """The sampler's view of a search: a study in memory that is told its trials in order.
+
+    The stored study would not do. It holds results that came early, and the confirmation runs.
+    """
+
+    def __init__(self, study: Study, space: Space, repeat: int) -> None:
+        self._space, self._search, self._root, self._repeat = space, study.search, study.seed, repeat
+        self._distributions = space.sampler_distributions()
+        seeds = study.search.seeds_per_trial
+        self._auto = NoiseAwareSampler(
+            self._distributions, self._seed(0), study.search.runs // (seeds or 1), repeat=seeds is None
+        )
+        self._view = optuna.create_study(direction="maximize", sampler=self._auto)
+        self._trials: list[Trial] = []
+        self._points: dict[tuple, Params] = {}  # 1 - (1 - x) need not be x, and a repeat has to be exact
+        self._asked = False
+        self._told = 0
+
+    def ask(self) -> Params:
+        """The next point. Its trial must be added before the next question."""
+        if self._search.sampler in _PLAIN:  # a new seed each time, or a resumed search would start over
+            self._view.sampler = _PLAIN[self._search.sampler](seed=self._seed(len(self._trials)))
+        drawn = self._view.ask(self._distributions).params
+        self._asked = True
+        return self._points.get(tuple(drawn.values())) or self._space.from_sampler(drawn)
+
+    def add(self, trial: Trial) -> None:
+        drawn = {name: value for name, value in sorted(self._space.to_sampler(trial.point).items())}
+        self._trials.append(trial)
+        self._points[tuple(drawn[name] for name in self._distributions)] = trial.point
+        if not self._asked:
+            running = create_trial(state=TrialState.RUNNING, params=drawn, distributions=self._distributions)
+            self._view.add_trial(running)
+        self._asked = False
+
+    def tell(self, before: int) -> None:
+        """Reveal the scores of the trials whose numbers are below `before`."""
+        while self._told < len(self._trials) and self._trials[self._told].number < before:
+            runs = self._trials[self._told].finished_runs()
+            scores = [-math.inf if run.score is None else run.score for run in runs]
+            # A sampler never sees a failed trial, and would go on sampling where runs diverge or crash.
+            self._view.tell(self._told, sum(scores) / len(scores))
+            self._told += 1
+
+    def estimates(self) -> dict[int, float]:
+        """How good the noise-aware model believes each setting to be, by its source trial."""
+        return {self._trials[index].number: value for index, value in self._auto.estimates(self._view).items()}
+
+    def _seed(self, number: int) -> int:
+        return int(derive(self._root, "sampler", number, self._repeat))

@@ -1,0 +1,125 @@
+"""An Optuna sampler for scores that are noisy."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from optuna import Study
+from optuna.distributions import BaseDistribution
+from optuna.samplers import BaseSampler, RandomSampler
+from optuna.trial import FrozenTrial, TrialState
+from scipy.special import ndtri
+from scipy.stats import qmc, rankdata
+
+from tuner.phases.cube import Cube
+from tuner.phases.gaussian_process import X, Kernel, Observations, fit_kernel, predict
+from tuner.records import Params
+
+MAX_SETTINGS = 200  # in the model, which bounds the cost of a proposal in a search of any length
+OPTIMISM = X.get("opt", 1.5)  # standard deviations
+
+
+class NoiseAwareSampler(BaseSampler):
+    """Proposes the setting with the best upper confidence bound, under a model that expects noise.
+
+    With `repeat`, that may be a setting that it has proposed before, so more seeds go only to settings that
+    could win. A proposal depends on the seed, the trial's number and the study's trials, and on no state.
+    """
+
+    def __init__(self, distributions: dict[str, BaseDistribution], seed: int, budget: int, repeat: bool) -> None:
+        self._distributions, self._seed, self._repeat = distributions, seed, repeat
+        self._cube = Cube(distributions)
+        self._startup = int(np.clip(budget * X.get("st", 0.2), 4, 60))
+        self._design = qmc.Sobol(len(distributions), seed=seed).random(2048)
+        self._positions: list[NDArray] = []  # a cache, by trial
+        self._kernel: tuple[int, Kernel] | None = None  # a cache, with the number of trials behind it
+
+    def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
+        return self._distributions
+
+    def sample_independent(self, study: Study, trial: FrozenTrial, name: str, distribution: Any) -> Any:
+        return RandomSampler(self._seed + trial.number).sample_independent(study, trial, name, distribution)
+
+    def sample_relative(self, study: Study, trial: FrozenTrial, search_space: dict[str, Any]) -> Params:
+        trials = study.get_trials(deepcopy=False)[: trial.number]
+        positions, scores = self._read(trials)
+        if trial.number < self._startup or len(scores) < 3:
+            return self._cube.params(self._design[trial.number])
+        kernel, seen, firsts = self._model(positions, scores)
+        pending = self._cube.features(positions[len(scores) :])
+        rng = np.random.default_rng([self._seed, trial.number])
+
+        def bound(candidates: NDArray) -> NDArray:
+            mean, deviation = predict(kernel, seen, self._cube.features(candidates), pending)
+            return mean + OPTIMISM * deviation
+
+        tried = bound(positions[firsts])
+        leaders = positions[firsts[np.argsort(-tried, kind="stable")[:5]]]
+        candidates = np.vstack([rng.random((X.get("nr", 200), positions.shape[1])), _near(leaders, rng)])
+        fresh = bound(candidates)
+        if self._repeat and tried.max() >= fresh.max():
+            return trials[firsts[tried.argmax()]].params
+        return self._cube.params(candidates[fresh.argmax()])
+
+    def estimates(self, study: Study) -> dict[int, float]:
+        """How good each setting is believed to be, by the number of its first trial. Only the order counts."""
+        positions, scores = self._read(study.get_trials(deepcopy=False))
+        kernel, seen, firsts = self._model(positions, scores)
+        mean, _ = predict(kernel, seen, seen.points, seen.points[:0])
+        return dict(zip(firsts.tolist(), mean.tolist(), strict=True))
+
+    def _read(self, trials: list[FrozenTrial]) -> tuple[NDArray, NDArray]:
+        """The positions of all trials, and the scores of the finished ones, which come first."""
+        self._positions += [self._cube.position(trial.params) for trial in trials[len(self._positions) :]]
+        scores = [trial.value for trial in trials if trial.state == TrialState.COMPLETE]
+        return np.array(self._positions), np.array(scores)
+
+    def _model(self, positions: NDArray, scores: NDArray) -> tuple[Kernel, Observations, NDArray]:
+        # Fitting costs as much as ten proposals, so it is done each time that the trials grow by a fifth.
+        n = min(len(scores), int(1.2 ** int(np.log(len(scores)) / np.log(1.2))) + 1)
+        if self._kernel is None or self._kernel[0] != n:
+            self._kernel = n, fit_kernel(self._observe(positions[:n], scores[:n])[0])
+        return self._kernel[1], *self._observe(positions[: len(scores)], scores)
+
+    def _observe(self, positions: NDArray, scores: NDArray) -> tuple[Observations, NDArray]:
+        """Runs pooled by setting, and the first trial of each of those settings."""
+        values = _standardise(scores)
+        rows = np.ascontiguousarray(positions).view(f"V{positions.shape[1] * 8}").ravel()
+        _, firsts, setting, counts = np.unique(rows, True, True, True)
+        means = np.bincount(setting, values) / counts
+        scatter = np.bincount(setting, (values - means[setting]) ** 2)
+        keep = _subset(firsts, means * counts / (counts + 1))
+        points = self._cube.features(positions[firsts[keep]])
+        return Observations(points, means[keep], counts[keep], scatter[keep].sum()), firsts[keep]
+
+
+def _standardise(scores: NDArray) -> NDArray:
+    """Normal scores of the ranks, so that neither a catastrophe nor a fluke sets the scale."""
+    mode = X.get("t", "rank")
+    z = lambda v: (v - v.mean()) / (v.std() or 1)
+    finite = scores[np.isfinite(scores)]
+    if mode == "rank":
+        return z(ndtri((rankdata(scores) - 0.5) / len(scores)))
+    if mode == "uni":
+        return z(rankdata(scores))
+    if mode == "raw":
+        return z(scores)
+    return z(z(scores) + z(ndtri((rankdata(scores) - 0.5) / len(scores))))
+
+
+def _subset(firsts: NDArray, merit: NDArray) -> NDArray:
+    """At most MAX_SETTINGS settings: the best, the latest, and the others evenly through time."""
+    by_time = np.argsort(firsts)
+    if len(firsts) <= MAX_SETTINGS:
+        return by_time
+    quarter = MAX_SETTINGS // 4
+    kept = np.union1d(np.argsort(-merit, kind="stable")[:quarter], by_time[-quarter:])
+    others = by_time[~np.isin(by_time, kept)]
+    return np.r_[kept, others[np.linspace(0, len(others) - 1, MAX_SETTINGS - len(kept)).astype(int)]]
+
+
+def _near(leaders: NDArray, rng: np.random.Generator) -> NDArray:
+    """Positions around the leaders, at short and long distances."""
+    centres = leaders.repeat(40, axis=0)
+    moved = centres + rng.normal(size=centres.shape) * rng.choice(X.get("sc", [0.05, 0.15, 0.4]), (len(centres), 1))
+    return 1 - np.abs(1 - np.abs(moved) % 2) if X.get("refl", 1) else moved.clip(0, 1)

@@ -1,0 +1,1 @@
+"""The study file: reading it, validating it, and the search space that it describes."""

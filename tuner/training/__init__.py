@@ -1,0 +1,1 @@
+"""A job's work: environments, training on either engine, and evaluation."""

@@ -1,0 +1,180 @@
+"""Finding out, before anything trains, whether the environment and the arms will work together."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
+
+from tuner.errors import BadKey, InputError, Key, suggest
+from tuner.jobs import Facts, Findings, Job, make_job
+from tuner.records import BASELINE
+from tuner.seeds import derive
+from tuner.spec.model import Env, Study
+from tuner.spec.params import resolve
+from tuner.spec.space import Space
+from tuner.training.engines import warm_up, why_not_fast
+from tuner.training.envs import EndlessEpisode, build_env, env_factory, episode_cap
+from tuner.training.evaluation import Episodes
+from tuner.training.agent import metric
+from tuner.training.models import algorithm_class, build_model
+
+PROBES = 8  # episodes that are compared between a reused instance and fresh ones
+PROBE_STEPS = 200
+IGNORES_SEED = (
+    "The environment ignores its seed: the same seed and actions gave different episodes. Scores and intervals "
+    "still hold, but seeding schemes have no effect and runs cannot be repeated. To mend it, call "
+    "super().reset(seed=seed) in reset, and draw from self.np_random instead of np.random or random."
+)
+
+
+def check_study(study: Study, timed: bool) -> Findings:
+    assert study.env is not None
+    facts = _check_env(study, study.env)
+    engines, seconds = {}, {}
+    for name, arm in study.arms.items():
+        if arm.family == "function":
+            engines[name] = "the training function"
+            continue
+        space, key = Space(arm.params), (BASELINE,) if name == BASELINE else ("compare", name)
+        settings = [resolve(arm, space.params(point), facts.policy) for point in space.corners()]
+        jobs = [make_job(study, facts, name, params, "search", 0) for params in settings]
+        engines[name] = "; for some settings, ".join(dict.fromkeys(_check_job(job, key) for job in jobs))
+        if timed:
+            seconds[name] = _time_run(replace(jobs[0], params=resolve(arm, space.params(space.middle()), facts.policy)))
+    return Findings(facts, engines, seconds)
+
+
+def _check_env(study: Study, spec: Env) -> Facts:
+    for name, kwargs in study.test.variants.items():
+        _build(spec.model_copy(update={"kwargs": spec.kwargs | kwargs}), ("test", "variants", name)).close()
+    seeds, found = derive(study.seed, "check", range(PROBES)).tolist(), []
+    with _build(spec, ("env",)) as env:
+        _check_ending(env, seeds[0], study.evaluation.metric)
+        reused = [_episode(env, seed) for seed in seeds]
+        observations = env.observation_space
+    fresh = []
+    for seed in seeds + seeds[:2]:
+        with build_env(spec) as env:
+            fresh.append(_episode(env, seed))
+    ignores_seed = not data_equivalence(fresh[:2], fresh[PROBES:], exact=True)
+    if ignores_seed:
+        found.append(IGNORES_SEED)
+    normalizes = any(arm.params.get("normalize") for arm in study.arms.values())
+    if normalizes and not isinstance(observations, gym.spaces.Box | gym.spaces.Dict):
+        found.append(f"The observations are {observations}, so `normalize` leaves them as they are.")
+    return Facts(
+        policy="MultiInputPolicy" if isinstance(observations, gym.spaces.Dict) else "MlpPolicy",
+        fresh_instances=not ignores_seed and not data_equivalence(reused, fresh[:PROBES], exact=True),
+        warnings=found,
+    )
+
+
+def _build(spec: Env, key: Key) -> gym.Env:
+    try:
+        return build_env(spec)
+    except gym.error.UnregisteredEnv:
+        hint = suggest(spec.id, gym.registry) if "Did you" in suggest(spec.id, gym.registry) else ""
+        raise BadKey(key, f"Gymnasium has no '{spec.id}'. {hint} Name your own as module:id or module:Class") from None
+    except (InputError, gym.error.Error, ImportError, TypeError) as error:
+        raise BadKey(key, f"cannot build {spec.id}: {_describe(error)}") from None
+
+
+def _check_ending(env: gym.Env, seed: int, metric_name: str) -> None:
+    started = env.reset(seed=seed)
+    if not (isinstance(started, tuple) and len(started) == 2 and isinstance(started[1], dict)):
+        raise BadKey(("env",), "reset must return (observation, info), as Gymnasium has it")
+    if isinstance(env.observation_space, gym.spaces.Box) and np.shape(started[0]) != env.observation_space.shape:
+        shapes = np.shape(started[0]), env.observation_space.shape
+        raise BadKey(("env",), "reset gave an observation of shape {}, but observation_space says {}".format(*shapes))
+    env.action_space.seed(seed)
+    for _ in range(episode_cap(env)):
+        stepped = env.step(env.action_space.sample())
+        if len(stepped) != 5:
+            raise BadKey(("env",), "step must return (observation, reward, terminated, truncated, info)")
+        if stepped[2] or stepped[3]:
+            with _blaming(("evaluation", "metric")):
+                metric(Episodes([seed], np.zeros(1), np.zeros(1, int), [stepped[4]]), metric_name)
+            return
+    raise BadKey(("env",), str(EndlessEpisode()))
+
+
+def _episode(env: gym.Env, seed: int) -> list[Any]:
+    """The start of an episode under random actions, in a form that compares NaN equal to itself."""
+
+    def frozen(observation: Any) -> Any:
+        if isinstance(observation, dict):
+            return {key: frozen(value) for key, value in observation.items()}
+        return hash(np.asarray(observation).tobytes()) if not isinstance(observation, tuple) else repr(observation)
+
+    trace = [frozen(env.reset(seed=seed)[0])]
+    env.action_space.seed(seed)
+    for _ in range(PROBE_STEPS):
+        observation, reward, terminated, truncated, _ = env.step(env.action_space.sample())
+        trace += [frozen(observation), repr(float(reward))]
+        if terminated or truncated:
+            break
+    return trace
+
+
+def _check_job(job: Job, key: Key) -> str:
+    """Build the job's model, and say which engine would train it."""
+    assert job.env is not None
+    make_env = env_factory(job.env, job.fresh_instances)
+    with _blaming((*key, "params", "policy_kwargs")):
+        _check_policy_kwargs(job)
+    with _blaming((*key, "algorithm"), f"{job.algorithm} does not suit {job.env.id} with these params: "):
+        try:
+            model = build_model(job, make_env)
+        except BadKey as error:
+            raise BadKey((*key, "params", *error.key), error.reason) from None
+    with closing(model.get_env()):  # type: ignore[type-var]
+        try:
+            reason = why_not_fast(job, model)
+        except BadKey as error:
+            raise BadKey((*key, *error.key), error.reason) from None
+    if reason:
+        return f"sb3, because {reason}"
+    from tuner.training.bridge import compiled_dynamics
+
+    with make_env() as env:
+        if compiled_dynamics(env):
+            return "fast, on compiled dynamics"
+    return "fast, stepping the real environment, since only plain classic control is compiled"
+
+
+def _check_policy_kwargs(job: Job) -> None:
+    policy = algorithm_class(job).policy_aliases.get(job.params["policy"])
+    takes = inspect.signature(policy).parameters if policy else {}
+    if policy and all(each.kind != each.VAR_KEYWORD for each in takes.values()):
+        for name in set(job.params.get("policy_kwargs") or ()) - set(takes):
+            raise ValueError(f"{job.params['policy']} takes no '{name}'. {suggest(name, [*takes][2:])}")
+
+
+@contextmanager
+def _blaming(key: Key, preface: str = "") -> Iterator[None]:
+    """SB3 refuses what does not suit it with errors of many kinds."""
+    try:
+        yield
+    except BadKey:
+        raise
+    except (ValueError, TypeError, AssertionError, NotImplementedError, KeyError) as error:
+        raise BadKey(key, preface + _describe(error)) from None
+
+
+def _describe(error: Exception) -> str:
+    return " ".join(str(error).split()) or type(error).__name__
+
+
+def _time_run(job: Job) -> float:
+    """Seconds for a whole run, from ever longer pieces of one."""
+    warm_up(job)
+    short = replace(job, timesteps=min(job.timesteps, 500), episode_seeds=job.episode_seeds[:1])
+    while (run := short.run().run).seconds < 1 and short.timesteps < job.timesteps:
+        short = replace(short, timesteps=min(job.timesteps, 4 * max(short.timesteps, run.steps or 0)))
+    evaluation = sum(run.lengths) * len(job.episode_seeds)
+    return run.seconds * (job.timesteps + evaluation) / ((run.steps or 1) + sum(run.lengths))

@@ -1,0 +1,86 @@
+"""Building environments, and the wrappers that seed them."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.wrappers import TimeLimit
+
+from tuner import modules
+from tuner.seeds import env_resets
+from tuner.spec.model import Env
+
+MakeEnv = Callable[[], gym.Env]
+EPISODE_CAP = 100_000  # steps, for environments that have no time limit of their own
+
+
+class EndlessEpisode(RuntimeError):
+    def __init__(self) -> None:
+        super().__init__(f"an episode did not end within {EPISODE_CAP:,} steps; set env.max_episode_steps")
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return type(self), ()
+
+
+def build_env(spec: Env) -> gym.Env:
+    """The environment inside its time limit, inside the user's wrappers."""
+    module, _, name = spec.id.rpartition(":")
+    kwargs = spec.model_copy(deep=True).kwargs  # an environment may change the lists that it is given
+    builder = getattr(modules.import_module(module), name, None) if module else None
+    if callable(builder) and name not in gym.registry:
+        env = builder(**kwargs)
+        if not isinstance(env, gym.Env):
+            raise TypeError(f"{spec.id} gave a {type(env).__name__}, which is no gymnasium.Env")
+        env = TimeLimit(env, spec.max_episode_steps) if spec.max_episode_steps else env
+    else:
+        with warnings.catch_warnings():  # an older version says so each time that it is built
+            warnings.filterwarnings("ignore", category=DeprecationWarning)
+            limit: dict[str, Any] = {"max_episode_steps": spec.max_episode_steps}
+            env = gym.make(name, disable_env_checker=True, **limit | kwargs)
+    for wrapper in spec.wrappers:
+        for wrapper_name, wrapper_kwargs in wrapper.items():
+            env = modules.load(wrapper_name)(env, **wrapper_kwargs)
+    return env
+
+
+def env_factory(spec: Env, fresh_instances: bool = False) -> MakeEnv:
+    make = partial(build_env, spec)
+    return partial(FreshInstances, make) if fresh_instances else make
+
+
+def episode_cap(env: gym.Env) -> int:
+    """The steps after which an episode counts as endless."""
+    limit = 0
+    while isinstance(env, gym.Wrapper):
+        limit, env = max(limit, vars(env).get("_max_episode_steps") or 0), env.env
+    return max(limit, EPISODE_CAP)
+
+
+class FreshInstances(gym.Wrapper):
+    """Plays each seeded episode on a new instance, for environments that remember earlier episodes."""
+
+    def __init__(self, make_env: MakeEnv) -> None:
+        super().__init__(make_env())
+        self._make_env, self._used = make_env, False
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        if self._used and seed is not None:
+            self.env.close()
+            self.env = self._make_env()
+        self._used = True
+        return self.env.reset(seed=seed, options=options)
+
+
+class SeededResets(gym.Wrapper):
+    """Gives each episode the seed that a scheme has for it, whatever seed the caller passes."""
+
+    def __init__(self, env: gym.Env, scheme: str, seed: int, n_envs: int, index: int) -> None:
+        super().__init__(env)
+        self._seed_of = partial(env_resets, scheme, seed, n_envs, index)
+        self._episode = 0
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        self._episode += 1
+        return self.env.reset(seed=int(self._seed_of(self._episode - 1)), options=options)

@@ -1,0 +1,160 @@
+"""Seeded episodes of any SB3 model.
+
+Episodes are played one at a time. A batched forward pass rounds differently for each batch size, and a
+chaotic environment turns that into different returns.
+"""
+
+import random
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import (
+    DummyVecEnv,
+    StackedObservations,
+    VecCheckNan,
+    VecEnv,
+    VecEnvWrapper,
+    VecFrameStack,
+    VecMonitor,
+    VecNormalize,
+    VecTransposeImage,
+)
+
+from tuner.spec.model import Env
+from tuner.training.envs import EndlessEpisode, MakeEnv, build_env, episode_cap
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """One entry for each seed, in the order of the seeds."""
+
+    seeds: list[int]
+    returns: NDArray[np.float64]  # raw rewards, before any normalisation
+    lengths: NDArray[np.int64]
+    infos: list[dict[str, Any]]  # of each episode's last step
+
+
+class View:
+    """Shows one environment's observations as a stack of VecEnv wrappers would, and updates no statistics."""
+
+    def __init__(self, stack: VecEnv | None) -> None:
+        self._layers: list[Any] = []  # innermost first
+        self.seen: list[Any] | None = None  # if a list, it collects what reaches the normaliser
+        while isinstance(stack, VecEnvWrapper):
+            if isinstance(stack, VecNormalize | VecTransposeImage):
+                self._layers.insert(0, stack)
+            elif isinstance(stack, VecFrameStack):
+                self._layers.insert(0, _one_stack(stack))
+            elif not isinstance(stack, VecMonitor | VecCheckNan):
+                raise ValueError(f"cannot seed episodes behind {type(stack).__name__}; use a gymnasium.Wrapper")
+            stack = stack.venv
+
+    def __call__(self, observation: Any, first: bool) -> Any:
+        """The observation as the policy gets it, in a batch of one."""
+        batch = _batch(observation)
+        for layer in self._layers:
+            if isinstance(layer, VecNormalize):
+                if self.seen is not None:
+                    self.seen.append(batch)
+                batch = layer.normalize_obs(batch)
+            elif isinstance(layer, VecTransposeImage):
+                batch = layer.transpose_observations(batch)
+            else:
+                batch = layer.reset(batch) if first else layer.update(batch, np.array([False]), [{}])[0]
+        return batch
+
+
+def play(policy: Any, view: View, env: gym.Env, seed: int, deterministic: bool = True) -> tuple[float, int, dict]:
+    """One episode's return, length and last info."""
+    observation, info = env.reset(seed=seed)
+    total, state = 0.0, None
+    for step in range(episode_cap(env)):
+        action, state = policy.predict(view(observation, step == 0), state, np.array([step == 0]), deterministic)
+        observation, reward, terminated, truncated, info = env.step(action[0])
+        total += float(reward)
+        if terminated or truncated:
+            return total, step + 1, info
+    raise EndlessEpisode
+
+
+def evaluate(
+    model: BaseAlgorithm, env: str | gym.Env | VecEnv | MakeEnv, seeds: Iterable[int], deterministic: bool = True
+) -> Episodes:
+    """Play one episode from each seed, with frozen normaliser statistics and raw rewards.
+
+    `env` is an id, an environment or a function that makes one; it is seen through the VecNormalize and
+    VecFrameStack of the model's own environment. Or it is a DummyVecEnv inside such wrappers, which are then
+    used instead. Stochastic actions repeat exactly, and the global random state is left as it was.
+    """
+    seeds = [int(seed) for seed in seeds]
+    view = View(env if isinstance(env, VecEnv) else model.get_env())
+    with _opened(env) as opened, _random_state_kept():
+        played = []
+        for seed in seeds:
+            _seed_actions(model, seed, deterministic)
+            played.append(play(model, view, opened, seed, deterministic))
+    returns, lengths, infos = zip(*played, strict=True) if played else ((), (), ())
+    return Episodes(seeds, np.array(returns, float), np.array(lengths, int), list(infos))
+
+
+def first_env(stack: VecEnv) -> gym.Env:
+    inner = stack.unwrapped
+    if not isinstance(inner, DummyVecEnv):
+        raise ValueError(f"cannot seed each episode inside a {type(inner).__name__}; use a DummyVecEnv")
+    return inner.envs[0]
+
+
+@contextmanager
+def _opened(env: str | gym.Env | VecEnv | Callable[[], gym.Env]) -> Iterator[gym.Env]:
+    """The environment to play on. One that is made here is closed here."""
+    if isinstance(env, VecEnv | gym.Env):
+        yield first_env(env) if isinstance(env, VecEnv) else env
+    else:
+        with build_env(Env(id=env)) if isinstance(env, str) else env() as made:
+            yield made
+
+
+def _seed_actions(model: BaseAlgorithm, seed: int, deterministic: bool) -> None:
+    if deterministic:
+        return
+    torch.manual_seed(seed)
+    np.random.seed(seed)  # DQN explores with this
+    model.action_space.seed(seed)
+    if model.use_sde:
+        getattr(model, "actor", model.policy).reset_noise()
+
+
+@contextmanager
+def _random_state_kept() -> Iterator[None]:
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+
+
+def _batch(observation: Any) -> Any:
+    if isinstance(observation, dict):
+        return {key: _batch(value) for key, value in observation.items()}
+    return np.array(observation)[None]
+
+
+def _one_stack(wrapper: VecFrameStack) -> StackedObservations:
+    """A frame stack like the wrapper's, for one environment."""
+
+    def order(stack: StackedObservations) -> str:
+        return "first" if stack.channels_first else "last"
+
+    given, space = wrapper.stacked_obs, wrapper.venv.observation_space
+    inner = getattr(given, "sub_stacked_observations", None)
+    orders: Any = {key: order(each) for key, each in inner.items()} if inner else order(given)
+    return StackedObservations(1, given.n_stack, space, orders)  # type: ignore[arg-type]

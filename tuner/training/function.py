@@ -1,0 +1,24 @@
+"""Running the user's own training function."""
+
+import copy
+import time
+
+import numpy as np
+
+from tuner import modules
+from tuner.jobs import Job, Outcome
+from tuner.records import Run
+
+
+def run_function(job: Job) -> Outcome:
+    train, start = modules.load(job.algorithm), time.perf_counter()
+    given = train(copy.deepcopy(job.params), job.seed, list(job.episode_seeds))
+    seconds, wanted = time.perf_counter() - start, len(job.episode_seeds)
+    returns = np.array(list(given) if np.iterable(given) else given, float)
+    if returns.shape != (wanted,):
+        got = f"{returns.size} values" if returns.ndim == 1 else repr(given)[:80]
+        raise ValueError(f"{job.algorithm} must give one return for each of {wanted} episode seeds, not {got}")
+    if not np.isfinite(returns).all():
+        cause = "the training function gave a return that is NaN or infinite"
+        return Outcome(Run(job.seed, job.episode_seeds, "diverged", seconds=seconds, engine="function", cause=cause))
+    return Outcome(Run(job.seed, job.episode_seeds, returns=returns.tolist(), seconds=seconds, engine="function"))

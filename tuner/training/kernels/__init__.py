@@ -1,0 +1,65 @@
+"""Code that numba compiles. Sizes and settings are arguments, so no trial compiles anything again.
+
+Arrays are [feature, lane], where a lane is one episode or sample. Loops over lanes are innermost, and
+become vector instructions.
+"""
+
+import hashlib
+import os
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _cache_folder() -> Path | None:
+    """One for each version of the kernels, because numba does not notice a change in a function's callees."""
+    source = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    root = Path(os.environ.get("NUMBA_CACHE_DIR") or user_cache_path("tuner"))
+    folder = root / f"kernels-{hashlib.sha256(source).hexdigest()[:12]}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "lock").touch()
+    except OSError as error:
+        warnings.warn(f"each process compiles again; set NUMBA_CACHE_DIR ({error})", stacklevel=1)
+        return None
+    return folder
+
+
+_CACHE = _cache_folder()
+_LOCK = FileLock(_CACHE / "lock") if _CACHE else None
+# Fused multiply-adds are allowed. Assuming that there is no NaN is not: divergence has to show.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
+
+
+def kernel(function: Function) -> Function:
+    """Compiled once per machine: the first process holds a lock, and the others then load its result."""
+    if _LOCK is None:
+        return numba.njit(**_OPTIONS)(function)
+    before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_CACHE)  # type: ignore[attr-defined]
+    dispatcher: Any = numba.njit(cache=True, **_OPTIONS)(function)
+    numba.config.CACHE_DIR = before  # type: ignore[attr-defined]
+    dispatcher.compile = _LOCK(dispatcher.compile)
+    return dispatcher
+
+
+def part(function: Function) -> Function:
+    """A piece of a kernel. It is compiled and cached with its callers."""
+    return numba.njit(**_OPTIONS, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+
+
+def scalar(function: Function) -> Function:
+    """A function of numbers. It is always inlined, or the loop around it could not be vectorised."""
+    return numba.njit(**_OPTIONS, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)(function)
+
+
+def summing(function: Function) -> Function:
+    """A part whose sums may be reordered, which lets them use vector instructions."""
+    options = _OPTIONS | {"fastmath": {"contract", "reassoc"}}
+    return numba.njit(**options, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)

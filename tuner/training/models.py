@@ -1,0 +1,126 @@
+"""From a job to an ordinary SB3 model, and from a model to files that plain SB3 loads."""
+
+import inspect
+import io
+import pickle
+import warnings
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import torch
+from sb3_contrib import ARS
+from stable_baselines3 import PPO
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.utils import LinearSchedule
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack, VecNormalize
+
+from tuner import modules
+from tuner.errors import BadKey, InputError, suggest
+from tuner.jobs import Job
+from tuner.records import Params
+from tuner.training.envs import MakeEnv, SeededResets
+from tuner.training.seeded_ars import SeededARS
+
+SETUP = ("policy", "seeding", "n_envs", "normalize", "frame_stack")  # the params that are no constructor's
+
+
+def build_model(job: Job, make_env: MakeEnv) -> BaseAlgorithm:
+    cls, policy = algorithm_class(job), job.params["policy"]
+    if policy not in cls.policy_aliases:
+        if not modules.split(policy)[0]:
+            raise BadKey(("policy",), f"unknown policy '{policy}'. {suggest(policy, cls.policy_aliases)}")
+        policy = modules.load(policy)
+    kwargs = {"device": "cpu"} | constructor_kwargs(job.params)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "You have specified a mini-batch size")  # a short last one is fine
+        model = cls(policy, _build_stack(job, make_env, cls), seed=job.seed, **kwargs)
+    if isinstance(model, SeededARS):
+        model.seeding = job.params["seeding"]
+    if not model.verbose:
+        model.set_logger(Logger(None, []))  # the default one leaves a temporary folder behind
+    return model
+
+
+def algorithm_class(job: Job) -> Any:
+    cls = {"ars": ARS, "ppo": PPO}.get(job.algorithm) or modules.load(job.algorithm)
+    if job.family != "ars" or issubclass(cls, SeededARS):
+        return cls
+    if job.params["seeding"] == "native":
+        return cls
+    return SeededARS if cls is ARS else type(cls.__name__, (cls, SeededARS), {})
+
+
+def constructor_kwargs(params: Params) -> Params:
+    """`params` with the schedules and classes that their names stand for."""
+    return {name: _build(name, value) for name, value in params.items() if name not in SETUP}
+
+
+def _build(name: str, value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _build(key, inner) for key, inner in value.items()}
+    if name == "train_freq" and isinstance(value, list):
+        return tuple(value)
+    if not isinstance(value, str):
+        return value
+    if value.startswith("lin_"):
+        return LinearSchedule(float(value[4:]), 0.0, 1.0)  # unlike a lambda, it stops at 0
+    if name == "activation_fn":
+        return _activation(value)
+    return modules.load(value) if name.endswith("_class") else value
+
+
+def _activation(name: str) -> Any:
+    plain = name.removeprefix("torch.").removeprefix("nn.")
+    if modules.split(plain)[0]:
+        return modules.load(name)
+    known = {each.lower(): each for each in torch.nn.modules.activation.__all__}
+    if plain.lower() not in known:
+        raise InputError(f"unknown activation_fn '{name}'. {suggest(plain, known.values())}")
+    return getattr(torch.nn, known[plain.lower()])
+
+
+def _build_stack(job: Job, make_env: MakeEnv, cls: type) -> VecEnv:
+    """From the inside: the user's environment, seeding, Monitor, VecNormalize and the frame stack."""
+    n_envs, scheme = job.params.get("n_envs", 1), job.params["seeding"]
+
+    def make(index: int) -> gym.Env:
+        env = make_env()
+        if job.family != "ars" and scheme != "native":
+            env = SeededResets(env, scheme, job.seed, n_envs, index)
+        return Monitor(env)
+
+    stack: VecEnv = DummyVecEnv([partial(make, index) for index in range(n_envs)])
+    if (kwargs := normalize_kwargs(job.params, stack.observation_space, cls)) is not None:
+        stack = VecNormalize(stack, **kwargs)
+    frames = job.params.get("frame_stack") or 1
+    return VecFrameStack(stack, frames) if frames > 1 else stack
+
+
+def normalize_kwargs(params: Params, space: gym.Space, cls: type) -> Params | None:
+    """VecNormalize's arguments. Observations that are discrete stay as they are."""
+    given = params.get("normalize", False)
+    if given is False:
+        return None
+    kwargs = {} if given is True else {name: value for name, value in given.items() if value is not None}
+    default_gamma = getattr(inspect.signature(cls).parameters.get("gamma"), "default", 0.99)
+    kwargs.setdefault("gamma", params.get("gamma", default_gamma))
+    if isinstance(space, gym.spaces.Dict) and kwargs.get("norm_obs", True):
+        boxes = [key for key, each in space.items() if isinstance(each, gym.spaces.Box)]
+        kwargs.setdefault("norm_obs_keys", [key for key in boxes if not is_image_space(space[key])])
+    elif not isinstance(space, gym.spaces.Box):
+        kwargs["norm_obs"] = False
+    return kwargs
+
+
+def model_files(model: BaseAlgorithm) -> dict[str, bytes]:
+    archive = io.BytesIO()
+    model.save(archive)
+    files = {"model.zip": archive.getvalue()}
+    if normalizer := model.get_vec_normalize_env():
+        normalizer.training = False  # whoever loads it to act must not move the statistics
+        files["vecnormalize.pkl"] = pickle.dumps(normalizer)
+    return files

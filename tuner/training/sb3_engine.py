@@ -1,0 +1,43 @@
+"""Training with SB3's own `learn`."""
+
+import traceback
+from pathlib import Path
+
+from sb3_contrib import ARS
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+
+from tuner.training.curve import Curve, Diverged
+
+
+def learn(model: BaseAlgorithm, timesteps: int, curve: Curve) -> None:
+    try:
+        model.learn(timesteps, _Watch(curve))
+    except (ValueError, RuntimeError) as error:
+        # NaN shows as a plain error from torch.distributions. Any other error is a failure, and the user's.
+        raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+        if raised_in.parts[-3:-1] == ("torch", "distributions"):
+            raise Diverged(f"the policy's output was NaN or infinite, by step {model.num_timesteps:,}") from None
+        raise
+    finally:
+        curve.steps = model.num_timesteps
+
+
+class _Watch(BaseCallback):
+    """Feeds the curve. That raises to end a run, because stock ARS ignores a callback's False."""
+
+    def __init__(self, curve: Curve) -> None:
+        super().__init__()
+        self._curve = curve
+
+    def _on_step(self) -> bool:
+        if not isinstance(self.model, ARS):
+            self._add([info["episode"] for info in self.locals["infos"] if "episode" in info])
+        return True
+
+    def _on_rollout_end(self) -> None:
+        if isinstance(self.model, ARS):
+            self._add(list(self.model.ep_info_buffer or []))
+
+    def _add(self, episodes: list[dict]) -> None:
+        self._curve.add(self.model.num_timesteps, sum(float(each["r"]) for each in episodes), len(episodes))
