@@ -1,0 +1,42 @@
+"""Optuna studies for Stable-Baselines3 whose winners hold on fresh seeds.
+
+The names in `__all__` are the public API. Everything in the submodules may change.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tuner.errors import InputError, StudyError
+
+if TYPE_CHECKING:
+    from tuner.coordinator.objective import objective
+    from tuner.coordinator.study import run_study
+    from tuner.results.results import Results, load_results
+    from tuner.training.evaluation import evaluate
+    from tuner.training.seeded_ars import SeededARS
+    from tuner.training.seeder import Seeder
+
+__all__ = [
+    "InputError", "Results", "SeededARS", "Seeder", "StudyError", "evaluate", "load_results", "objective", "run_study",
+]  # fmt: skip
+
+# Imported on first use, so that --help and reading results do not wait for torch.
+_HOMES = {
+    "run_study": "coordinator.study",
+    "objective": "coordinator.objective",
+    "load_results": "results.results",
+    "Results": "results.results",
+    "SeededARS": "training.seeded_ars",
+    "evaluate": "training.evaluation",
+    "Seeder": "training.seeder",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tuner' has no attribute '{name}'")
+    return getattr(import_module(f"tuner.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -2,14 +2,19 @@
 
 import ast
 import importlib
+import platform
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import reduce
+from importlib import metadata
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
 from tuner.errors import InputError, suggest
+
+_LIBRARIES = ("tuner", "stable-baselines3", "sb3-contrib", "gymnasium", "torch", "numpy", "numba", "optuna", "mujoco")
 
 
 def add_paths(paths: Sequence[str]) -> None:
@@ -80,3 +85,16 @@ def _imports(file: Path) -> Iterator[str]:
             yield node.module.partition(".")[0]
         elif isinstance(node, ast.keyword) and node.arg == "entry_point":  # Gymnasium imports these later
             yield str(getattr(node.value, "value", "")).partition(":")[0].partition(".")[0]
+
+
+def versions() -> dict[str, str]:
+    """Of what can change a run's result."""
+    found = {"python": platform.python_version()}
+    for name in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found
+
+
+def version_differences(old: dict[str, str], new: dict[str, str]) -> list[str]:
+    return [f"{name} {old[name]} -> {new[name]}" for name in old if new.get(name, old[name]) != old[name]]

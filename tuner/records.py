@@ -35,6 +35,11 @@ class Run:
     def score(self) -> float | None:
         return fmean(self.returns) if self.returns else None
 
+    @property
+    def details(self) -> str:
+        """The traceback that follows the cause's first line, or else that line."""
+        return (self.cause or "").split("\n", 1)[-1]
+
 
 @dataclass
 class Trial:

@@ -2,7 +2,6 @@
 
 import math
 
-import optuna
 from optuna.samplers import GPSampler, RandomSampler, TPESampler
 from optuna.trial import TrialState, create_trial
 
@@ -10,7 +9,7 @@ from tuner.phases.sampler import NoiseAwareSampler
 from tuner.records import Params, Trial
 from tuner.seeds import derive
 from tuner.spec.model import Study
-from tuner.spec.space import Space
+from tuner.spec.space import Space, study_in_memory
 
 _PLAIN = {"tpe": TPESampler, "gp": GPSampler, "random": RandomSampler}
 
@@ -28,7 +27,8 @@ class Proposals:
         self._auto = NoiseAwareSampler(
             self._distributions, self._seed(0), study.search.runs // (seeds or 1), repeat=seeds is None
         )
-        self._view = optuna.create_study(direction="maximize", sampler=self._auto)
+        self._view = study_in_memory()
+        self._view.sampler = self._auto
         self._trials: list[Trial] = []
         self._points: dict[tuple, Params] = {}  # 1 - (1 - x) need not be x, and a repeat has to be exact
         self._asked = False
@@ -43,7 +43,7 @@ class Proposals:
         return self._points.get(tuple(drawn.values())) or self._space.from_sampler(drawn)
 
     def add(self, trial: Trial) -> None:
-        drawn = {name: value for name, value in sorted(self._space.to_sampler(trial.point).items())}
+        drawn = self._space.to_sampler(trial.point)
         self._trials.append(trial)
         self._points[tuple(drawn[name] for name in self._distributions)] = trial.point
         if not self._asked:
@@ -55,9 +55,9 @@ class Proposals:
         """Reveal the scores of the trials whose numbers are below `before`."""
         while self._told < len(self._trials) and self._trials[self._told].number < before:
             runs = self._trials[self._told].finished_runs()
-            scores = [-math.inf if run.score is None else run.score for run in runs]
+            scores = [-math.inf if run.score is None else run.score for run in runs if run.state != "failed"]
             # A sampler never sees a failed trial, and would go on sampling where runs diverge or crash.
-            self._view.tell(self._told, sum(scores) / len(scores))
+            self._view.tell(self._told, sum(scores) / len(scores) if scores else -math.inf)
             self._told += 1
 
     def estimates(self) -> dict[int, float]:

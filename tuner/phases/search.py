@@ -38,6 +38,7 @@ class Search:
         self._sources: dict[tuple, int] = {}
         self._spent = 0  # runs that trials have been given
         self._done = 0  # trials before this one have all their runs
+        self._closed = 0  # and those before this one are finished in Optuna
         for trial in stored:
             self._add(trial)
 
@@ -63,10 +64,20 @@ class Search:
         if X.get("final") == "all" and self._race(): ranked = self._rank(self._last_round(), "all")
         if not ranked:
             return None
-        returns = scored(self._runs(phase)[ranked[0]], self.failure_reward(len(self.trials)))
+        returns = scored(self._runs(phase)[ranked[0]], self._failure_reward(len(self.trials)))
         return Winner(self.trials[ranked[0]].params, ranked[0], float(np.mean(returns)))
 
-    def failure_reward(self, before: int) -> float | None:
+    def close_trials(self) -> list[tuple[Trial, float | None]]:
+        """The trials that can now be finished, in order, each with what a diverged run scores in it."""
+        closing = []
+        while self._closed < len(self.trials) and (trial := self.trials[self._closed]).done:
+            self._closed += 1
+            if not trial.closed:
+                trial.closed, diverged = True, any(run.state == "diverged" for run in trial.runs.values())
+                closing.append((trial, self._failure_reward(self._closed) if diverged else None))
+        return closing
+
+    def _failure_reward(self, before: int) -> float | None:
         """What a diverged run scores, given the trials whose numbers are below `before`."""
         given = self._study.evaluation.failure_reward
         runs = (run for trial in self.trials[:before] for run in trial.runs.values())

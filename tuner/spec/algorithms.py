@@ -111,21 +111,24 @@ POLICY_KWARGS: dict[str, Any] = {
 } | dict.fromkeys(("ortho_init", "with_bias", "squash_output", "full_std", "use_expln"), bool)
 _OURS = {"self", "env", "seed", "tensorboard_log", "_init_setup_model"}  # arguments that no study sets
 
-DEFAULT_RANGES: dict[str, Params] = {
+
+def default_ranges(name: str, timesteps: int) -> Params:
+    """They hold RL Zoo's tuned values. The sizes grow with the budget, so that it allows several updates."""
+    return {
     "ars": {
         "policy_kwargs": {"net_arch": {"choices": {"linear": [], "small": [16], "large": [64, 64]}}},
         "zero_policy": {"choices": [False, True]},
         "normalize": {"norm_obs": True, "norm_reward": False},
         "learning_rate": {"low": 3e-3, "high": 0.3, "log": True},
         "delta_std": {"low": 5e-3, "high": 0.5, "log": True},
-        "n_delta": {"low": 1, "high": 64, "log": True},
+        "n_delta": {"low": 1, "high": min(max(timesteps // 30_000, 8), 256), "log": True},
         "top_fraction": {"low": 0.1, "high": 1.0},
     },
     "ppo": {
         "n_envs": 4,
         "normalize": {"choices": [False, True]},
         "learning_rate": {"low": 1e-5, "high": 3e-3, "log": True},
-        "n_steps": {"low": 8, "high": 2048, "log": True},
+        "n_steps": {"low": 8, "high": min(max(timesteps // 16, 16), 2048), "log": True},
         "batch_size": {"low": 32, "high": 512, "log": True},
         "n_epochs": {"low": 3, "high": 20},
         "gamma": {"low": 0.9, "high": 0.9999, "log": "near_one"},
@@ -133,7 +136,7 @@ DEFAULT_RANGES: dict[str, Params] = {
         "clip_range": {"low": 0.1, "high": 0.4},
         "ent_coef": {"low": 0.0, "high": 0.01},
     },
-}
+}.get(name, {})
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 from tuner import modules
 from tuner.errors import BadKey, InputError, Key, dotted, suggest
 from tuner.records import BASELINE, Params
-from tuner.spec.algorithms import DEFAULT_RANGES, Algorithm, find_algorithm
+from tuner.spec.algorithms import Algorithm, default_ranges, find_algorithm
 from tuner.spec.model import MAX_EPISODES_PER_PHASE, Arm, Override, Shared, Study, StudyFile
 from tuner.spec.params import check_together, clean
 from tuner.spec.reader import Document
@@ -68,8 +68,8 @@ class Source:
             shared["name"] = self._path.stem
         # An override adjusts the default ranges. It does not turn them off, as params in the file do.
         layers = [self._content, *(self._content.get("compare") or {}).values()]
-        default_ranges = all(not isinstance(layer, dict) or layer.get("params") is None for layer in layers)
-        study = Study(**shared, arms=_arms(file, default_ranges))
+        by_default = all(not isinstance(layer, dict) or layer.get("params") is None for layer in layers)
+        study = Study(**shared, arms=_arms(file, by_default))
         _check_study(study)
         earlier = file.search.start_from
         return study.with_paths(paths, earlier and str(Path(earlier).resolve()))
@@ -84,13 +84,13 @@ def find_study(source: str | os.PathLike[str]) -> Path:
     raise InputError(f"no study file '{source}', nor studies/{source}.yaml. {suggest(source, sorted(known))}")
 
 
-def _arms(file: StudyFile, default_ranges: bool) -> dict[str, Arm]:
+def _arms(file: StudyFile, by_default: bool) -> dict[str, Arm]:
     if BASELINE in file.compare:
         raise BadKey(("compare", BASELINE), "this name is taken; use the top-level key `baseline`")
     top = _algorithm(file.algorithm, ("algorithm",))
 
     def inherited(algorithm: Algorithm) -> Params:
-        params = clean(DEFAULT_RANGES.get(algorithm.name, {}) if default_ranges else {}, algorithm, ())
+        params = clean(default_ranges(algorithm.name, file.timesteps or 0) if by_default else {}, algorithm, ())
         return merge(params, clean(file.params or {}, top, ("params",))) if algorithm.name == top.name else params
 
     def arm(given: Override, key: Key) -> Arm:

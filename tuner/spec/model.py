@@ -1,10 +1,13 @@
 """The keys of a study file, and the study that they resolve to."""
 
+import json
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainSerializer, field_validator, model_validator
 
 from tuner.records import BASELINE, Params
+from tuner.spec.space import searched
 from tuner.spec.values import Count, Integer, Positive, Real, Section, Text, lowercase
 
 MAX_RUNS = 100_000
@@ -125,6 +128,16 @@ class Arm(Section):
 
 class Study(Shared):
     arms: dict[str, Arm]  # the baseline too, last
+
+    def searches(self) -> list[tuple[str, int]]:
+        """The arm and repeat of each search."""
+        tuned = [name for name, arm in self.arms.items() if next(searched(arm.params), None)]
+        return [(name, repeat) for name in tuned for repeat in range(self.search.repeats)]
+
+    def modules(self) -> set[str]:
+        """The modules that the study may name."""
+        texts = re.findall(r'"([A-Za-z_][\w.]*[.:][^"\s]+)"', json.dumps(self.model_dump(include={"env", "arms"})))
+        return {re.split("[.:]", text)[0] for text in texts}
 
     def with_paths(self, paths: list[str], start_from: str | None) -> Self:
         search = self.search.model_copy(update={"start_from": start_from})

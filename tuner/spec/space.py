@@ -2,9 +2,12 @@
 
 import copy
 import json
+import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, Literal, Self
 
+import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from pydantic import BeforeValidator, model_validator
 
@@ -53,9 +56,21 @@ class Range(Section):
     def extremes(self) -> list[Any]:
         return [int(end) if self.type == "int" else end for end in (self.low, self.high)]
 
+    def place(self, value: float) -> float:
+        """From 0 at low to 1 at high, on the range's own scale."""
+        low, at, high = (
+            math.log(1 - x if self.log == "near_one" else x) if self.log else x for x in (self.low, value, self.high)
+        )
+        return (at - low) / (high - low)
+
     def middle(self) -> float:
         middle = (self.low * self.high) ** 0.5 if self.log is True else (self.low + self.high) / 2
-        return round(middle) if self.type == "int" else middle
+        return self.nearest(middle)
+
+    def nearest(self, number: float) -> float:
+        inside, step = min(max(number, self.low), self.high), self.step or self.type == "int"
+        snapped = self.low + round((inside - self.low) / step) * step if step else inside
+        return int(snapped) if self.type == "int" else min(snapped, self.high)
 
 
 class Choices(Section):
@@ -135,7 +150,7 @@ class Space:
         self._keys = {dotted(key): key for key, _ in searched(params)}
         self.dimensions: dict[str, Range | Choices] = {
             dotted(key): Choices(**value) if "choices" in value else Range(**value)
-            for key, value in searched(params)
+            for key, value in sorted(searched(params), key=lambda found: dotted(found[0]))  # whatever the file's order
         }
         self.distributions = {name: each.distribution() for name, each in self.dimensions.items()}
 
@@ -175,3 +190,19 @@ class Space:
 
     def _near_one(self) -> list[tuple[str, Range]]:
         return [(n, d) for n, d in self.dimensions.items() if isinstance(d, Range) and d.log == "near_one"]
+
+
+@contextmanager
+def quiet_optuna() -> Iterator[None]:
+    """Optuna logs each study that it creates, and those are no news to the user."""
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+
+
+def study_in_memory() -> optuna.Study:
+    with quiet_optuna():
+        return optuna.create_study(direction="maximize")

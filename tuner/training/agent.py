@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 
 import numpy as np
+import scipy.linalg  # noqa: F401 - loads the BLAS that kernels call, so that the controller below knows it
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from threadpoolctl import ThreadpoolController

@@ -1,0 +1,31 @@
+description: Which seeding scheme trains ARS best on Pendulum?
+algorithm: ars
+env: Pendulum-v1
+timesteps: 1e6
+
+params:
+  policy: MlpPolicy
+  policy_kwargs: {net_arch: [16]}
+  zero_policy: false
+  normalize: {norm_obs: true, norm_reward: false}
+  learning_rate: {low: 3e-3, high: 0.5, log: true}
+  delta_std: {low: 0.01, high: 0.6, log: true}
+  n_delta: {low: 2, high: 32, log: true}
+  top_fraction: {low: 0.1, high: 1.0}
+
+baseline:  # RL Zoo's settings for Pendulum
+  params: {seeding: independent, learning_rate: 0.018, delta_std: 0.1, n_delta: 4, n_top: 1}
+
+compare:
+  independent: {params: {seeding: independent}}
+  averaged: {params: {seeding: independent, n_eval_episodes: {low: 2, high: 8}}}
+  paired: {params: {seeding: paired}}
+  common: {params: {seeding: common}}
+  fixed: {params: {seeding: fixed}}
+
+search:
+  runs: 100
+evaluation:
+  episodes: 50
+test:
+  seeds: 60

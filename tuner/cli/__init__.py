@@ -1,0 +1,30 @@
+"""The `tuner` command. Exit status: 0 done, 1 the study failed, 2 bad input, 130 interrupted."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from tuner.cli.arguments import parser
+from tuner.errors import InputError, StudyError
+from tuner.terminal import printable
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = parser().parse_args(argv)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # the cores are for the workers
+        os.environ.setdefault(name, "1")
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        from tuner.cli import commands
+
+        getattr(commands, args.command)(args)
+    except KeyboardInterrupt:
+        hint = " Finished runs are stored, and the same command goes on." if args.command == "run" else ""
+        print(f"\nInterrupted.{hint}", file=sys.stderr)
+        return 130
+    except (InputError, StudyError, OSError) as error:
+        print(f"Error: {printable(error)}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    return 0

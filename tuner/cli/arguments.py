@@ -1,0 +1,72 @@
+"""The commands' arguments. This imports nothing slow, so --help is instant."""
+
+from argparse import ArgumentParser
+
+
+def parser() -> ArgumentParser:
+    top = ArgumentParser("tuner", description="Tune Stable-Baselines3 agents, with results that hold on fresh seeds.")
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> ArgumentParser:
+        return commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False)
+
+    run = _on_file(command("run", "run a study, or go on with it"))
+    run.add_argument("--out", metavar="DIR", help="the study's own folder (default: results/NAME)")
+    run.add_argument("--workers", type=int, metavar="N", help="processes (default: all cores; 0: this process)")
+    run.add_argument("--storage", metavar="URL", help="a database to use instead of DIR/study.db")
+    run.add_argument("--cluster", metavar="ADDRESS", help="a Dask scheduler to send the runs to")
+    run.add_argument("--json", action="store_true", help="print the summary as JSON")
+
+    init = command("init", "write a study file")
+    init.add_argument("--algorithm", required=True, type=str.lower, choices=["ars", "ppo"])
+    init.add_argument("--env", required=True, metavar="ID", help="an id, module:id or module:Class")
+    init.add_argument("--timesteps", metavar="N", help="per run (default: the Zoo entry's, or 1e6 for ars and 1e5 for ppo)")
+    init.add_argument("--from-zoo", metavar="FILE", help="an RL Zoo file, whose entry becomes the baseline")
+    init.add_argument("--to", metavar="FILE", help="where to write it (default: standard output)")
+
+    _on_file(command("check", "validate a study, try its environment, and estimate its time"))
+
+    show = _on_results(command("show", "print a finished or running study"))
+    show.add_argument("--json", action="store_true", help="print the summary as JSON")
+
+    report = _on_results(command("report", "write a study's report.html again"))
+    report.add_argument("--csv", action="store_true", help="also write the tables as CSV")
+
+    dashboard = _on_results(command("dashboard", "open optuna-dashboard on this machine"))
+    dashboard.add_argument("--port", type=int, default=8080)
+
+    retrain = _on_setting(command("retrain", "train the winner or any trial again"))
+    retrain.add_argument("--seed", type=int, help="the training seed (default: an unused one)")
+    retrain.add_argument("--timesteps", metavar="N", help="default: the study's")
+    retrain.add_argument("--replay", type=int, metavar="SEED", help="repeat the stored run that has this seed")
+    retrain.add_argument("--to", metavar="DIR", help="for the model (default: a new one in FOLDER/retrained)")
+
+    export = _on_setting(command("export", "export the winner or any trial"))
+    export.add_argument(
+        "--format",
+        choices=["zoo", "enjoy", "script"],
+        required=True,
+        help="an RL Zoo entry, a folder that rl_zoo3.enjoy loads, or a Python script",
+    )
+    export.add_argument("--to", metavar="PATH", help="default: standard output, or FOLDER/zoo for enjoy")
+    return top
+
+
+def _on_file(command: ArgumentParser) -> ArgumentParser:
+    command.add_argument("--study", required=True, metavar="NAME_OR_FILE", help="a file, or a name in studies/")
+    command.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override one key, as in search.runs=20")
+    return command
+
+
+def _on_results(command: ArgumentParser) -> ArgumentParser:
+    command.add_argument("folder", metavar="FOLDER", help="the study's folder, or its name")
+    command.add_argument("--storage", metavar="URL", help="its database, if FOLDER does not lead there")
+    return command
+
+
+def _on_setting(command: ArgumentParser) -> ArgumentParser:
+    _on_results(command)
+    command.add_argument("--arm", help="an arm, or baseline (default: the best arm)")
+    command.add_argument("--trial", type=int, help="default: the winner")
+    command.add_argument("--repeat", type=int, help="which of search.repeats, from 0")
+    return command

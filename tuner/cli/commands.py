@@ -1,0 +1,168 @@
+"""One function for each command. Each imports what it needs, since some of that takes seconds."""
+
+import ctypes
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tuner.errors import InputError
+from tuner.files import write_whole
+from tuner.terminal import printable
+
+
+def run(args: Namespace) -> None:
+    from tuner.coordinator.study import run_study
+    from tuner.terminal.printing import print_json, print_results
+
+    with _output_to_stderr():
+        results = run_study(args.study, args.out, args.workers, _overrides(args), storage=args.storage, cluster=args.cluster)
+    (print_json if args.json else print_results)(results)
+
+
+def init(args: Namespace) -> None:
+    from tuner.handover.starter import starter_file, zoo_starter_file, unknown_env
+
+    timesteps = _timesteps(args)
+    if args.from_zoo:
+        text, notes = zoo_starter_file(Path(args.from_zoo), args.algorithm, args.env, timesteps)
+    else:
+        text, notes = starter_file(args.algorithm, args.env, timesteps), []
+    _deliver(text, args.to, notes + unknown_env(args.env))
+
+
+def check(args: Namespace) -> None:
+    from tuner.coordinator.study import check_study
+    from tuner.executors.processes import usable_cores
+    from tuner.results.methods import duration
+
+    study, findings = check_study(args.study, _overrides(args))
+    tuned = dict(study.searches())
+    runs = {arm: study.search.repeats * (study.search.runs * (arm in tuned) + study.test.seeds) for arm in study.arms}
+    _say(f"{study.name} is valid.")
+    for arm, engine in findings.engines.items():
+        _say(f"  {arm}: {runs[arm]:,} runs. Engine: {engine}.")
+    if findings.facts.fresh_instances:
+        _say("The environment remembers earlier episodes, so each episode will get a new instance.")
+    if len(findings.seconds) == len(runs):
+        seconds = sum(runs[arm] * findings.seconds[arm] for arm in runs) / usable_cores()
+        _say(f"It should take about {duration(seconds)} on {usable_cores()} workers, judged by the middle of the ranges.")
+    _warn(findings.facts.warnings)
+
+
+def show(args: Namespace) -> None:
+    from tuner.terminal.printing import print_json, print_results
+
+    (print_json if args.json else print_results)(_results(args))
+
+
+def report(args: Namespace) -> None:
+    from tuner.results.report import write_report, write_tables
+
+    results = _results(args)
+    for path in (write_report(results, results.figures()), *(write_tables(results) if args.csv else ())):
+        _say(path)
+
+
+def dashboard(args: Namespace) -> None:
+    from optuna_dashboard import run_server
+
+    from tuner.storage.opening import find_folder, reading
+
+    if not 0 < args.port < 65536:
+        raise InputError(f"--port must be from 1 to 65535, not {args.port}")
+    with reading(find_folder(args.folder), args.storage) as (store, _):
+        # It has no login, and its API can delete studies.
+        run_server(store.database.optuna, host="127.0.0.1", port=args.port)
+
+
+def retrain(args: Namespace) -> None:
+    from tuner.handover import retraining
+    from tuner.handover.setting import choose
+
+    results, timesteps = _results(args), _timesteps(args)
+    if args.replay is None:
+        setting = choose(results, args.arm, args.trial, args.repeat)
+        _say(retraining.retrain(results, setting, args.seed, timesteps, args.to))
+    elif args.seed is not None or timesteps:
+        raise InputError("--replay repeats a run as it was, so it takes neither --seed nor --timesteps")
+    else:
+        _say(retraining.replay(results, args.replay, args.arm, args.trial, args.to))
+
+
+def export(args: Namespace) -> None:
+    from tuner.handover import script, zoo_export
+    from tuner.handover.setting import choose
+
+    results = _results(args)
+    setting = choose(results, args.arm, args.trial, args.repeat)
+    if args.format == "script":
+        _deliver(script.training_script(setting), args.to, [])
+    elif args.format == "zoo":
+        _deliver(zoo_export.entry_file(setting), args.to, zoo_export.caveats(setting))
+    else:
+        _say(zoo_export.write_enjoy_folder(results, setting, Path(args.to or results.folder / "zoo")))
+
+
+def _results(args: Namespace) -> Any:
+    from tuner.results.results import load_results
+
+    return load_results(args.folder, storage=args.storage)
+
+
+def _overrides(args: Namespace) -> dict[str, Any]:
+    from tuner.spec.reader import Document
+
+    overrides = {}
+    for setting in args.set:
+        key, equals, value = setting.partition("=")
+        if not equals or not key.strip():
+            raise InputError(f"--set takes KEY=VALUE, as in search.runs=20, not '{setting}'")
+        overrides[key.strip()] = Document(value, f"--set {key}").content
+    return overrides
+
+
+def _timesteps(args: Namespace) -> int | None:
+    from tuner.spec.model import Timesteps
+    from tuner.spec.values import validate
+
+    return None if args.timesteps is None else validate(Timesteps, args.timesteps, ("--timesteps",))
+
+
+def _deliver(text: str, path: str | None, notes: list[str]) -> None:
+    if path is None:
+        print(text, end="")
+    elif Path(path).exists():
+        raise InputError(f"{path} exists; remove it, or choose another --to")
+    else:
+        write_whole(Path(path), text)
+        _say(f"Wrote {path}")
+    _warn(notes)
+
+
+def _say(text: object) -> None:
+    print(printable(text))
+
+
+def _warn(warnings: list[str]) -> None:
+    for warning in warnings:
+        print(f"Warning: {printable(warning)}", file=sys.stderr)
+
+
+@contextmanager
+def _output_to_stderr() -> Iterator[None]:
+    """Standard output is for the result, whatever the user's modules print, from C too."""
+    sys.stdout.flush()
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        if os.name == "posix":
+            ctypes.CDLL(None).fflush(None)
+        os.dup2(kept, 1)
+        os.close(kept)

@@ -1,0 +1,1 @@
+"""One coordinator decides, workers compute, and Optuna's storage remembers."""

@@ -1,0 +1,95 @@
+"""Handing jobs to an executor: retries, and the early stop when everything fails."""
+
+import logging
+import re
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import replace
+
+from tuner.errors import StudyError
+from tuner.executors import Executor
+from tuner.executors.worker import Failure
+from tuner.jobs import Check, Facts, Findings, Job, Outcome, make_job
+from tuner.records import Run, Trial
+from tuner.spec.model import Study
+
+STOP_AFTER = 6  # failures in a row with one cause; twice that once something has worked
+_log = logging.getLogger("tuner")
+
+
+def run_check(executor: Executor, study: Study, timed: bool = False) -> Findings:
+    """The check runs on a worker and is retried like a run, because it too calls the user's simulator."""
+    limit = study.limits.seconds_per_run
+    for _ in range(study.limits.retries + 1):
+        executor.submit("check", Check(study, study.module_paths, timed), None if timed else limit and limit + 30)
+        result = executor.receive()[1]
+        if not isinstance(result, Failure):
+            return result
+        if result.bad_input:
+            raise result.bad_input
+    raise StudyError(f"the environment failed when it was checked:\n{result.details}")
+
+
+class Runner:
+    def __init__(self, executor: Executor, study: Study, facts: Facts) -> None:
+        self._executor, self._study, self._facts = executor, study, facts
+        self._waiting: deque[tuple[Trial, int]] = deque()
+        self._out: dict[int, tuple[Trial, int, Job, int]] = {}  # by ticket, with the number of the attempt
+        self._tickets = 0
+
+    def __bool__(self) -> bool:
+        """Whether any run is still to come."""
+        return bool(self._waiting or self._out)
+
+    def add(self, trials: Iterable[Trial]) -> None:
+        """Queue the runs that these trials lack."""
+        self._waiting += [(trial, each) for trial in trials for each in trial.replicates if each not in trial.runs]
+        self._fill()
+
+    def next(self) -> tuple[Trial, int, Outcome]:
+        """Wait for a run to finish, or to fail for the last time."""
+        limits = self._study.limits
+        while True:
+            ticket, result = self._executor.receive()
+            trial, replicate, job, attempt = self._out.pop(ticket)
+            if isinstance(result, Failure) and attempt <= limits.retries:
+                _log.info("Retrying a run of %s on the same seeds: %s", trial.arm, result.cause)
+                self._submit(trial, replicate, job, attempt + 1)
+                continue
+            self._fill()
+            if isinstance(result, Failure):
+                cause = result.cause if result.cause == result.details else f"{result.cause}\n{result.details}"
+                result = Outcome(Run(job.seed, job.episode_seeds, "failed", cause=cause))
+            return trial, replicate, replace(result, run=replace(result.run, attempts=attempt))
+
+    def _fill(self) -> None:
+        # Twice the slots, so that no worker waits while the coordinator stores and decides.
+        while self._waiting and len(self._out) < 2 * max(self._executor.slots, 1):
+            trial, replicate = self._waiting.popleft()
+            job = make_job(self._study, self._facts, trial.arm, trial.params, trial.phase, replicate, trial.repeat)
+            self._submit(trial, replicate, replace(job, thresholds=trial.thresholds), attempt=1)
+
+    def _submit(self, trial: Trial, replicate: int, job: Job, attempt: int) -> None:
+        self._tickets += 1
+        self._out[self._tickets] = trial, replicate, job, attempt
+        self._executor.submit(self._tickets, job, self._study.limits.seconds_per_run)
+
+
+class Breaker:
+    """Stops a study in which run after run fails in the same way."""
+
+    def __init__(self, trials: Iterable[Trial]) -> None:
+        self._working = {t.arm for t in trials if any(run.state != "failed" for run in t.runs.values())}
+        self._cause, self._streak = "", set[tuple]()
+
+    def record(self, trial: Trial, run: Run) -> None:
+        cause = re.sub(r"[\d.]+", "#", str(run.cause).splitlines()[0])  # a message may hold the seed or a value
+        if run.state != "failed" or cause != self._cause:
+            self._cause, self._streak = cause, set()
+        if run.state != "failed":
+            self._working.add(trial.arm)
+        elif trial.arm in self._working or not self._working:  # one broken arm does not stop the others
+            # The seeds of one bad proposal count once.
+            self._streak.add((trial.arm, trial.repeat, trial.number if trial.phase == "search" else run.seed))
+        if len(self._streak) >= STOP_AFTER * (2 if self._working else 1):
+            raise StudyError(f"stopped early, because {len(self._streak)} runs in a row failed alike:\n{run.details}")

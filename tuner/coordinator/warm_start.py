@@ -1,0 +1,49 @@
+"""search.start_from: an earlier study's best settings as the first trials of a new one."""
+
+from typing import Any
+
+from tuner.errors import BadKey, InputError
+from tuner.records import Params
+from tuner.results.results import load_results
+from tuner.spec.model import Study
+from tuner.spec.space import Choices, Space
+
+MAX_POINTS = 5
+
+
+def first_points(study: Study) -> dict[str, list[Params]]:
+    """By arm: the best settings of the earlier arm of that name, or of all earlier arms if there is none."""
+    if study.search.start_from is None:
+        return {}
+    try:
+        earlier = load_results(study.search.start_from)
+    except InputError as error:
+        raise BadKey(("search", "start_from"), str(error)) from None
+    table = earlier.trials.dropna(subset="mean_reward")
+    if table.empty:
+        raise BadKey(("search", "start_from"), "that study has no setting with a score")
+    table = table.sort_values(["winner", "confirm_runs", "mean_reward"], ascending=False)
+    points = {}
+    for arm in dict(study.searches()):
+        space, rows = Space(study.arms[arm].params), table[table.arm == arm]
+        best = (table if rows.empty else rows).head(MAX_POINTS).to_dict("records")
+        points[arm] = [_nearest(space, row) for row in best]
+    return points
+
+
+def _nearest(space: Space, row: dict[Any, Any]) -> Params:
+    """The point of the new space that is closest to an old setting. What that lacks is set to the middle."""
+    point = space.middle()
+    for name, dimension in space.dimensions.items():
+        value = row["params"]
+        for part in name.split("."):
+            value = value.get(part) if isinstance(value, dict) else None
+        if isinstance(dimension, Choices):
+            point[name] = next((label for label, v in dimension.labelled().items() if v == value), point[name])
+        elif (number := _number(row.get(f"params_{name}"), value)) is not None:
+            point[name] = dimension.nearest(number)
+    return point
+
+
+def _number(*values: Any) -> float | None:
+    return next((value for value in values if isinstance(value, int | float) and value == value), None)

@@ -1,0 +1,84 @@
+"""Statistics, as pure functions of arrays. One value is one independent unit: a run, or a whole search."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+FALSE_VERDICTS = 0.05  # the chance of any, over all comparisons and all looks of a study
+FIRST_LOOK = 0.035  # its share of that
+
+
+def interval(values: ArrayLike, alpha: float = 0.05) -> tuple[float, float] | None:
+    """Student's interval for the mean. A bootstrap covers less at these sizes, and fails on constants."""
+    x = np.asarray(values, float)
+    if len(x) < 2:
+        return None
+    half = stats.t.isf(alpha / 2, len(x) - 1) * x.std(ddof=1) / math.sqrt(len(x))
+    return float(x.mean() - half), float(x.mean() + half)
+
+
+def alpha_for(look: int, comparisons: int) -> float:
+    """The error rate of one comparison at look 1, 2, ... Over all looks and comparisons it sums to 5%."""
+    spent = FIRST_LOOK if look == 1 else (FALSE_VERDICTS - FIRST_LOOK) / (look * (look - 1))
+    return spent / comparisons
+
+
+def more_needed(differences: ArrayLike, alpha: float) -> int | None:
+    """How many more units give a verdict 4 times in 5, if the difference is what it seems. None if it is 0."""
+    x = np.asarray(differences, float)
+    if len(x) < 2 or abs(x.mean()) < 1e-9 * x.std() or x.mean() == 0:
+        return None
+    z = stats.norm.isf(alpha / 2)
+    total = ((z + stats.norm.ppf(0.8)) * x.std(ddof=1) / x.mean()) ** 2 + z * z / 2  # the last term is for t
+    return max(1, math.ceil(total) - len(x))
+
+
+def probability_of_improvement(a: ArrayLike, b: ArrayLike) -> float:
+    """The chance that a run of a beats a run of b. A tie counts half."""
+    x, y = np.asarray(a, float), np.sort(np.asarray(b, float))
+    return float((np.searchsorted(y, x, "left") + np.searchsorted(y, x, "right")).mean() / (2 * len(y)))
+
+
+def interquartile_mean(values: ArrayLike) -> float:
+    return float(stats.trim_mean(values, 0.25))
+
+
+def skewness(values: ArrayLike) -> float:
+    x = np.asarray(values, float)
+    return float((((x - x.mean()) / x.std()) ** 3).mean()) if x.std() > 1e-9 * abs(x.mean()) else 0.0
+
+
+class Variance(NamedTuple):
+    """Of one episode's return, by source. None where the runs cannot tell."""
+
+    hyperparameters: float | None
+    seed: float | None
+    episode: float | None
+    p_alike: float | None  # of settings that differ this much by luck alone
+
+
+def split_variance(first_runs: Sequence[float], settings: Sequence[Sequence[Sequence[float]]]) -> Variance:
+    """By the method of moments, from returns[setting][run][episode].
+
+    `first_runs` has one score for each setting that was tried. Later runs go to the good settings, so they
+    would understate how much the settings differ.
+    """
+    tables = [np.array(runs, float) for runs in settings if len(runs)]
+    if not tables:
+        return Variance(None, None, None, None)
+    episodes = tables[0].shape[1]
+    episode = float(np.vstack(tables).var(axis=1, ddof=1).mean()) if episodes > 1 else None
+    freedom = sum(len(table) - 1 for table in tables)
+    if freedom == 0:
+        return Variance(None, None, episode, None)
+    within = float(sum(len(table) * table.mean(axis=1).var() for table in tables) / freedom)
+    seed = max(within - (episode or 0) / episodes, 0.0)
+    if len(first_runs) < 2:
+        return Variance(None, seed, episode, None)
+    between = float(np.var(first_runs, ddof=1))
+    p = stats.f.sf(between / within, len(first_runs) - 1, freedom) if within > 0 else between == 0
+    return Variance(max(between - within, 0.0), seed, episode, float(p))

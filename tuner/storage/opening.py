@@ -1,0 +1,118 @@
+"""Opening a study's folder and database: to read it, or as its one coordinator."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from tuner.errors import InputError, StudyError, suggest
+from tuner.files import file_name, write_whole
+from tuner.storage.database import Database, create_sqlite
+from tuner.storage.layout import Store, Stored, study_names
+from tuner.storage.location import POINTER, Location, read_pointer
+
+_OURS = ("report.html", "resolved.yaml", "models")
+
+
+def find_folder(given: str | os.PathLike[str]) -> Path:
+    """A results folder, or the name of a study under results/."""
+    folder, named = Path(given), Path("results", file_name(str(given)))
+    if folder.name == "study.db":
+        return folder.parent
+    holds_study = any((folder / name).is_file() for name in ("study.db", POINTER))
+    return named if not holds_study and named.is_dir() else folder
+
+
+@contextmanager
+def reading(out: Path, storage: str | None) -> Iterator[tuple[Store, Stored]]:
+    location = Location.of(out, storage)
+    if location.path and not location.path.is_file():
+        raise InputError(f"no study in {out}: there is no {location.path}")
+    with closing(Database(location)) as database:
+        names = [name for name, ours in study_names(database).items() if ours]
+        own = location.path == out.resolve() / "study.db" and len(names) == 1
+        name = read_pointer(out)[1] or (names[0] if own else out.name)
+        store = Store(database, name)
+        if name not in names or (stored := store.read()) is None:
+            raise InputError(f"{location} has no study '{name}' of tuner's. {suggest(name, names)}")
+        yield store, stored
+
+
+class Claim:
+    """The right to write a study. It makes nothing that lasts until `store` is called."""
+
+    def __init__(self, out: Path, storage: str | None, name: str) -> None:
+        self._out, self._name, self._location = out, name, Location.of(out, storage)
+        self._own_file = self._location.path == out.resolve() / "study.db"
+        self._store: Store | None = None
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> "Claim":
+        with ExitStack() as cleanup:
+            self._cleanup = cleanup
+            self._lock(self._out / ".lock")
+            path = self._location.path
+            if path and not self._own_file:
+                self._lock(path.with_name(f".{path.name}.{file_name(self._name)}.lock"))
+            self._refuse_other_storage()
+            if path is None or path.exists():
+                self._open()
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._cleanup.close()
+
+    def read(self) -> Stored | None:
+        stored = self._store.read() if self._store else None
+        if stored is None:
+            for name in _OURS:
+                if (self._out / name).exists():
+                    raise InputError(f"{self._out} has a {name} but no stored study; choose another --out")
+        return stored
+
+    def store(self) -> Store:
+        if self._store is None:
+            assert self._location.path
+            create_sqlite(self._location.path)
+        if not self._own_file:
+            write_whole(self._out / POINTER, f"{self._location}\n{self._name}\n")
+        return self._store or self._open()
+
+    def _open(self) -> Store:
+        database = self._cleanup.enter_context(closing(Database(self._location, lock=self._name)))
+        names = study_names(database)
+        if self._own_file and names and self._name not in names:
+            other = next((name for name, ours in names.items() if ours), next(iter(names)))
+            raise InputError(f"{self._out} holds the study '{other}', not '{self._name}'; choose another --out")
+        self._store = Store(database, self._name)
+        return self._store
+
+    def _refuse_other_storage(self) -> None:
+        url, name = read_pointer(self._out)
+        if url is None and (self._own_file or not (self._out / "study.db").exists()):
+            return
+        if (url, name) != (str(self._location), self._name):
+            where = f"'{name}' in {url}" if url else "a study in its study.db"
+            raise InputError(f"{self._out} belongs to {where}; choose another --out")
+
+    def _lock(self, path: Path) -> None:
+        """The system frees the lock when its holder dies, however it dies."""
+        new_folders = [folder for folder in path.parents if not folder.exists()]
+        if any(folder.is_file() for folder in path.parents):
+            raise InputError(f"{path.parent} cannot be a folder, because a file has that name")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._cleanup.enter_context(FileLock(path, timeout=0))
+        except Timeout:
+            raise StudyError(f"another process is running the study in {self._out}") from None
+        self._cleanup.callback(self._remove_if_unused, path, new_folders)
+
+    def _remove_if_unused(self, lock: Path, new_folders: list[Path]) -> None:
+        if all(each == lock for each in lock.parent.iterdir()):
+            with suppress(OSError):
+                lock.unlink()
+                for folder in new_folders:
+                    folder.rmdir()
