@@ -32,6 +32,8 @@ def dotted(key: Key) -> str:
 def suggest(name: object, valid: Iterable[str]) -> str:
     """A sentence with the valid name nearest to `name`, or with all of them if none is near."""
     names = {each.lower(): each for each in valid}
-    if nearest := get_close_matches(str(name).lower(), names, n=1):
-        return f"Did you mean '{names[nearest[0]]}'?"
+    typed = str(name).lower()
+    if near := get_close_matches(typed, names):
+        nearest = min(near, key=lambda each: sorted(each) != sorted(typed))  # swapped letters come first
+        return f"Did you mean '{names[nearest]}'?"
     return f"Choose from: {', '.join(names.values())}." if names else ""

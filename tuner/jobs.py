@@ -51,7 +51,8 @@ class Job:
     fresh_instances: bool = False
     thresholds: dict[str, float] = field(default_factory=dict)
     variants: dict[str, dict[str, Any]] = field(default_factory=dict)
-    final: bool = False  # score on the real environment, and send back the model
+    real_env: bool = False  # score there, even if the dynamics are compiled
+    keep_model: bool = False
 
     def prepare(self) -> None:
         modules.add_paths(self.module_paths)
@@ -118,5 +119,6 @@ def make_job(
         study.module_paths,
         facts.fresh_instances,
         variants=study.test.variants if final else {},
-        final=final,
+        real_env=final,
+        keep_model=final,
     )

@@ -14,7 +14,17 @@ from typing import Any
 
 from tuner.errors import InputError, suggest
 
-_LIBRARIES = ("tuner", "stable-baselines3", "sb3-contrib", "gymnasium", "torch", "numpy", "numba", "optuna", "mujoco")
+_LIBRARIES = (
+    "tuner",
+    "stable-baselines3",
+    "sb3-contrib",
+    "gymnasium",
+    "torch",
+    "numpy",
+    "numba",
+    "optuna",
+    "mujoco",
+)
 
 
 def add_paths(paths: Sequence[str]) -> None:

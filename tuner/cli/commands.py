@@ -19,12 +19,14 @@ def run(args: Namespace) -> None:
     from tuner.terminal.printing import print_json, print_results
 
     with _output_to_stderr():
-        results = run_study(args.study, args.out, args.workers, _overrides(args), storage=args.storage, cluster=args.cluster)
+        results = run_study(
+            args.study, args.out, args.workers, _overrides(args), storage=args.storage, cluster=args.cluster
+        )
     (print_json if args.json else print_results)(results)
 
 
 def init(args: Namespace) -> None:
-    from tuner.handover.starter import starter_file, zoo_starter_file, unknown_env
+    from tuner.handover.starter import starter_file, unknown_env, zoo_starter_file
 
     timesteps = _timesteps(args)
     if args.from_zoo:
@@ -41,7 +43,10 @@ def check(args: Namespace) -> None:
 
     study, findings = check_study(args.study, _overrides(args))
     tuned = dict(study.searches())
-    runs = {arm: study.search.repeats * (study.search.runs * (arm in tuned) + study.test.seeds) for arm in study.arms}
+    runs = {
+        arm: study.search.repeats * (study.search.runs * (arm in tuned) + study.test.seeds)
+        for arm in study.arms
+    }
     _say(f"{study.name} is valid.")
     for arm, engine in findings.engines.items():
         _say(f"  {arm}: {runs[arm]:,} runs. Engine: {engine}.")
@@ -49,7 +54,9 @@ def check(args: Namespace) -> None:
         _say("The environment remembers earlier episodes, so each episode will get a new instance.")
     if len(findings.seconds) == len(runs):
         seconds = sum(runs[arm] * findings.seconds[arm] for arm in runs) / usable_cores()
-        _say(f"It should take about {duration(seconds)} on {usable_cores()} workers, judged by the middle of the ranges.")
+        _say(
+            f"It should take about {duration(seconds)} on {usable_cores()} workers, judged by the middle of the ranges."
+        )
     _warn(findings.facts.warnings)
 
 

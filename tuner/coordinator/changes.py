@@ -101,5 +101,7 @@ def _shown(value: Any) -> str:
 
 def _processor() -> str:
     info = Path("/proc/cpuinfo")
-    names = [line for line in (info.read_text() if info.exists() else "").splitlines() if "model name" in line]
+    names = [
+        line for line in (info.read_text() if info.exists() else "").splitlines() if "model name" in line
+    ]
     return names[0].partition(":")[2].strip() if names else platform.processor()

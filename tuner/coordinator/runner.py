@@ -21,7 +21,9 @@ def run_check(executor: Executor, study: Study, timed: bool = False) -> Findings
     """The check runs on a worker and is retried like a run, because it too calls the user's simulator."""
     limit = study.limits.seconds_per_run
     for _ in range(study.limits.retries + 1):
-        executor.submit("check", Check(study, study.module_paths, timed), None if timed else limit and limit + 30)
+        executor.submit(
+            "check", Check(study, study.module_paths, timed), None if timed else limit and limit + 30
+        )
         result = executor.receive()[1]
         if not isinstance(result, Failure):
             return result
@@ -43,7 +45,9 @@ class Runner:
 
     def add(self, trials: Iterable[Trial]) -> None:
         """Queue the runs that these trials lack."""
-        self._waiting += [(trial, each) for trial in trials for each in trial.replicates if each not in trial.runs]
+        self._waiting += [
+            (trial, each) for trial in trials for each in trial.replicates if each not in trial.runs
+        ]
         self._fill()
 
     def next(self) -> tuple[Trial, int, Outcome]:
@@ -58,7 +62,9 @@ class Runner:
                 continue
             self._fill()
             if isinstance(result, Failure):
-                cause = result.cause if result.cause == result.details else f"{result.cause}\n{result.details}"
+                cause = (
+                    result.cause if result.cause == result.details else f"{result.cause}\n{result.details}"
+                )
                 result = Outcome(Run(job.seed, job.episode_seeds, "failed", cause=cause))
             return trial, replicate, replace(result, run=replace(result.run, attempts=attempt))
 
@@ -66,7 +72,9 @@ class Runner:
         # Twice the slots, so that no worker waits while the coordinator stores and decides.
         while self._waiting and len(self._out) < 2 * max(self._executor.slots, 1):
             trial, replicate = self._waiting.popleft()
-            job = make_job(self._study, self._facts, trial.arm, trial.params, trial.phase, replicate, trial.repeat)
+            job = make_job(
+                self._study, self._facts, trial.arm, trial.params, trial.phase, replicate, trial.repeat
+            )
             self._submit(trial, replicate, replace(job, thresholds=trial.thresholds), attempt=1)
 
     def _submit(self, trial: Trial, replicate: int, job: Job, attempt: int) -> None:
@@ -83,7 +91,9 @@ class Breaker:
         self._cause, self._streak = "", set[tuple]()
 
     def record(self, trial: Trial, run: Run) -> None:
-        cause = re.sub(r"[\d.]+", "#", str(run.cause).splitlines()[0])  # a message may hold the seed or a value
+        cause = re.sub(
+            r"[\d.]+", "#", str(run.cause).splitlines()[0]
+        )  # a message may hold the seed or a value
         if run.state != "failed" or cause != self._cause:
             self._cause, self._streak = cause, set()
         if run.state != "failed":
@@ -92,4 +102,6 @@ class Breaker:
             # The seeds of one bad proposal count once.
             self._streak.add((trial.arm, trial.repeat, trial.number if trial.phase == "search" else run.seed))
         if len(self._streak) >= STOP_AFTER * (2 if self._working else 1):
-            raise StudyError(f"stopped early, because {len(self._streak)} runs in a row failed alike:\n{run.details}")
+            raise StudyError(
+                f"stopped early, because {len(self._streak)} runs in a row failed alike:\n{run.details}"
+            )

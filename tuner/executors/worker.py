@@ -6,6 +6,7 @@ a Dask worker, and leaves a busy child behind when its parent is killed.
 
 import contextlib
 import ctypes
+import gc
 import os
 import pickle
 import queue
@@ -41,7 +42,9 @@ def attempt(work: Callable[[], Any]) -> Any:
         report = traceback.TracebackException.from_exception(error)
         report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_PACKAGE)]
         cause = f"{type(error).__name__}: {error}".strip().splitlines()[0]
-        return Failure(cause, "".join(report.format()).strip(), error if isinstance(error, InputError) else None)
+        return Failure(
+            cause, "".join(report.format()).strip(), error if isinstance(error, InputError) else None
+        )
 
 
 class Worker:
@@ -66,7 +69,9 @@ class Worker:
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(1)  # let it end by itself, so that its status tells why
-            cause = f"it took longer than the limit of {seconds:g} s" if late.is_set() else _death(process.poll())
+            cause = (
+                f"it took longer than the limit of {seconds:g} s" if late.is_set() else _death(process.poll())
+            )
             _kill(process)
             return Failure(cause, cause)
         finally:
@@ -132,6 +137,8 @@ def serve() -> None:
     while True:
         task = pickle.loads(tasks.get())
         failure = attempt(task.prepare)
+        if not gc.get_freeze_count():
+            gc.freeze()  # or each full collection would walk through all of torch, for a third of a second
         _send(answers, failure)
         if failure is None:
             _send(answers, attempt(task.run))

@@ -5,13 +5,13 @@ neighbours do not share, and the luck of the seed. More runs of a setting averag
 """
 
 from dataclasses import dataclass
-import os
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
-X = eval(os.environ.get("X", "{}"))
+
 
 @dataclass(frozen=True)
 class Observations:
@@ -38,8 +38,7 @@ class Kernel:
 def fit_kernel(seen: Observations) -> Kernel:
     """The most probable kernel, under log-normal priors that keep a few noisy runs from misleading it."""
     n, dimensions = seen.points.shape
-    centre = np.log([X.get("len", 0.4) * np.sqrt(dimensions)] * dimensions + [1.0, X.get("own", 0.05), 0.2])
-    spread = np.array([X.get("sp", 1.0)] * dimensions + [1.0, X.get("osp", 1.0), 1.0])
+    centre = np.log([0.25 * np.sqrt(dimensions)] * dimensions + [1.0, 0.02, 0.2])
     squares = (seen.points[:, None] - seen.points[None]) ** 2
     repeats = seen.counts.sum() - n
 
@@ -52,12 +51,12 @@ def fit_kernel(seen: Observations) -> Kernel:
         inverse = cho_solve((factor, True), np.eye(n))
         weights = inverse @ seen.means
         slope = (inverse - np.outer(weights, weights)) / 2  # of the loss, by the covariance matrix
-        z = (logs - centre) / spread
+        z = logs - centre
         value = seen.means @ weights + repeats * np.log(noise) + seen.scatter / noise + z @ z
         by_lengths = 5 / 3 * np.tensordot(slope * (1 + r) * decay, squares) / lengths**2
         by_noise = noise * slope.diagonal() @ (1 / seen.counts) + (repeats - seen.scatter / noise) / 2
         gradient = np.r_[by_lengths, (slope * matern).sum(), own * slope.trace(), by_noise]
-        return value / 2 + np.log(factor.diagonal()).sum(), gradient + z / spread
+        return value / 2 + np.log(factor.diagonal()).sum(), gradient + z
 
     bounds = np.c_[centre - 5, centre + 5]
     best = np.exp(minimize(loss, centre, jac=True, bounds=bounds, options={"maxiter": 30, "ftol": 1e-5}).x)

@@ -62,7 +62,9 @@ class Proposals:
 
     def estimates(self) -> dict[int, float]:
         """How good the noise-aware model believes each setting to be, by its source trial."""
-        return {self._trials[index].number: value for index, value in self._auto.estimates(self._view).items()}
+        return {
+            self._trials[index].number: value for index, value in self._auto.estimates(self._view).items()
+        }
 
     def _seed(self, number: int) -> int:
         return int(derive(self._root, "sampler", number, self._repeat))

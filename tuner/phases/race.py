@@ -3,20 +3,21 @@
 import math
 
 from tuner.spec.model import Search
-from tuner.phases.gaussian_process import X
+
+RACE_SHARE = 0.22  # of search.runs
 
 
 def race_budget(search: Search) -> int:
     """The runs that are kept back for the race."""
-    if search.finalists == 0:
+    if search.finalists == 0 or (search.finalists is None and search.runs < 8):
         return 0
-    runs = max(round(X.get("share", 0.3) * search.runs), search.finalists or 0)
+    runs = max(round(RACE_SHARE * search.runs), search.finalists or 4)
     return min(runs, search.runs - (search.seeds_per_trial or 1))
 
 
 def field_size(search: Search, runs: int) -> int:
     """How many finalists start a race of `runs`."""
-    return min(runs, search.finalists or max(2, round(X.get("f", 1.4) * math.sqrt(runs))))
+    return min(runs, search.finalists or max(2, round(1.4 * math.sqrt(runs))))
 
 
 def share_out(runs: int, field: int) -> list[int]:

@@ -12,11 +12,12 @@ from scipy.special import ndtri
 from scipy.stats import qmc, rankdata
 
 from tuner.phases.cube import Cube
-from tuner.phases.gaussian_process import X, Kernel, Observations, fit_kernel, predict
+from tuner.phases.gaussian_process import Kernel, Observations, fit_kernel, predict
 from tuner.records import Params
 
 MAX_SETTINGS = 200  # in the model, which bounds the cost of a proposal in a search of any length
-OPTIMISM = X.get("opt", 1.5)  # standard deviations
+MAX_PENDING = 100
+OPTIMISM = 3.0  # standard deviations
 
 
 class NoiseAwareSampler(BaseSampler):
@@ -26,10 +27,12 @@ class NoiseAwareSampler(BaseSampler):
     could win. A proposal depends on the seed, the trial's number and the study's trials, and on no state.
     """
 
-    def __init__(self, distributions: dict[str, BaseDistribution], seed: int, budget: int, repeat: bool) -> None:
+    def __init__(
+        self, distributions: dict[str, BaseDistribution], seed: int, budget: int, repeat: bool
+    ) -> None:
         self._distributions, self._seed, self._repeat = distributions, seed, repeat
         self._cube = Cube(distributions)
-        self._startup = int(np.clip(budget * X.get("st", 0.2), 4, 60))
+        self._startup = int(np.clip(budget * 0.3, 4, 60))
         self._design = qmc.Sobol(len(distributions), seed=seed).random(2048)
         self._positions: list[NDArray] = []  # a cache, by trial
         self._kernel: tuple[int, Kernel] | None = None  # a cache, with the number of trials behind it
@@ -46,7 +49,7 @@ class NoiseAwareSampler(BaseSampler):
         if trial.number < self._startup or len(scores) < 3:
             return self._cube.params(self._design[trial.number])
         kernel, seen, firsts = self._model(positions, scores)
-        pending = self._cube.features(positions[len(scores) :])
+        pending = self._cube.features(positions[len(scores) :][-MAX_PENDING:])
         rng = np.random.default_rng([self._seed, trial.number])
 
         def bound(candidates: NDArray) -> NDArray:
@@ -55,7 +58,7 @@ class NoiseAwareSampler(BaseSampler):
 
         tried = bound(positions[firsts])
         leaders = positions[firsts[np.argsort(-tried, kind="stable")[:5]]]
-        candidates = np.vstack([rng.random((X.get("nr", 200), positions.shape[1])), _near(leaders, rng)])
+        candidates = np.vstack([rng.random((200, positions.shape[1])), _near(leaders, rng)])
         fresh = bound(candidates)
         if self._repeat and tried.max() >= fresh.max():
             return trials[firsts[tried.argmax()]].params
@@ -94,17 +97,17 @@ class NoiseAwareSampler(BaseSampler):
 
 
 def _standardise(scores: NDArray) -> NDArray:
-    """Normal scores of the ranks, so that neither a catastrophe nor a fluke sets the scale."""
-    mode = X.get("t", "rank")
-    z = lambda v: (v - v.mean()) / (v.std() or 1)
-    finite = scores[np.isfinite(scores)]
-    if mode == "rank":
-        return z(ndtri((rankdata(scores) - 0.5) / len(scores)))
-    if mode == "uni":
-        return z(rankdata(scores))
-    if mode == "raw":
-        return z(scores)
-    return z(z(scores) + z(ndtri((rankdata(scores) - 0.5) / len(scores))))
+    """Half the scores themselves, since their mean is the goal, and half their ranks, which no outlier sways.
+
+    A run without a score counts as a little worse than the worst.
+    """
+
+    def unit(values: NDArray) -> NDArray:
+        return (values - values.mean()) / (values.std() or 1)
+
+    worst = scores[np.isfinite(scores)].min(initial=np.inf)
+    bounded = scores.clip(min=worst) if np.isfinite(worst) else np.zeros(len(scores))
+    return unit(unit(bounded) + unit(ndtri((rankdata(scores) - 0.5) / len(scores))))
 
 
 def _subset(firsts: NDArray, merit: NDArray) -> NDArray:
@@ -121,5 +124,5 @@ def _subset(firsts: NDArray, merit: NDArray) -> NDArray:
 def _near(leaders: NDArray, rng: np.random.Generator) -> NDArray:
     """Positions around the leaders, at short and long distances."""
     centres = leaders.repeat(40, axis=0)
-    moved = centres + rng.normal(size=centres.shape) * rng.choice(X.get("sc", [0.05, 0.15, 0.4]), (len(centres), 1))
-    return 1 - np.abs(1 - np.abs(moved) % 2) if X.get("refl", 1) else moved.clip(0, 1)
+    moved = centres + rng.normal(size=centres.shape) * rng.choice([0.05, 0.15, 0.4], (len(centres), 1))
+    return moved.clip(0, 1)

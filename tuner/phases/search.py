@@ -11,7 +11,7 @@ from statistics import fmean
 import numpy as np
 
 from tuner.phases.proposals import Proposals
-from tuner.phases.race import field_size, race_budget, share_out, X
+from tuner.phases.race import field_size, race_budget, share_out
 from tuner.records import Params, Phase, Run, Trial, Winner, scored, worst_score
 from tuner.spec.model import Study
 from tuner.spec.space import Space
@@ -61,7 +61,6 @@ class Search:
         ranked = self._rank(self._last_round() or list(self._sources.values()), phase)
         if not ranked:  # every finalist broke down in the race
             phase, ranked = "search", self._rank(list(self._sources.values()), "search")
-        if X.get("final") == "all" and self._race(): ranked = self._rank(self._last_round(), "all")
         if not ranked:
             return None
         returns = scored(self._runs(phase)[ranked[0]], self._failure_reward(len(self.trials)))
@@ -99,8 +98,8 @@ class Search:
     def _next_round(self, left: int) -> list[Trial]:
         if race := self._race():
             last = self._last_round()
-            field, stage = self._rank(last, X.get("elim", "confirm"))[: math.ceil(len(last) / 2)], race[-1].stage + 1
-            field = field or last  # a pity for the runs, but the budget is spent and the failures are counted
+            field, stage = self._rank(last, "confirm")[: math.ceil(len(last) / 2)], race[-1].stage + 1
+            field = field or self._finalists(1)  # every finalist broke down
         else:
             field, stage = self._finalists(field_size(self._study.search, left)), 0
         earlier, trials = self._runs("confirm"), []
@@ -129,8 +128,6 @@ class Search:
     def _rank(self, sources: list[int], phase: Phase) -> list[int]:
         """The settings that have a finite score in a phase, best first. Pruned ones come last."""
         runs = self._runs(phase)
-        if phase == "all":
-            runs = self._runs("search"); runs = {s: runs[s] + r for s, r in self._runs("confirm").items()}
         finite = [source for source in sources if worst_score(runs.get(source, [])) is not None]
         if not finite:
             return []
@@ -140,7 +137,11 @@ class Search:
         def merit(source: int) -> tuple[bool, float, int]:
             own = [run for run in runs[source] if run.state != "failed"]
             mean = fmean(floor if run.score is None else run.score for run in own)
-            return any(run.state == "complete" for run in own), mean, -sum(r.score is None for r in runs[source])
+            return (
+                any(run.state == "complete" for run in own),
+                mean,
+                -sum(r.score is None for r in runs[source]),
+            )
 
         return sorted(finite, key=merit, reverse=True)
 

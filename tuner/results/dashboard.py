@@ -82,7 +82,9 @@ def _search_note(results: Results, arm: str, repeat: int) -> str:
         return f"**Trial {winner.trial} won**, on its search score and with no race. {why}"
     rows = [["trial", "search rank", "search score", "score on fresh seeds", "fresh runs"]]
     ranks = own.search_reward.rank(ascending=False, method="min")
-    for index, row in finalists.sort_values(["winner", "confirm_runs", "confirm_reward"], ascending=False).iterrows():
+    for index, row in finalists.sort_values(
+        ["winner", "confirm_runs", "confirm_reward"], ascending=False
+    ).iterrows():
         scores = map(wording.figure, (row.search_reward, row.confirm_reward))
         rows.append([str(row.trial), f"{ranks[index]:.0f}", *scores, str(row.confirm_runs)])
     return f"**Trial {winner.trial} was confirmed**: it won the race of the finalists on fresh seeds. {why}\n\n{_table(rows)}"

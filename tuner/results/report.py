@@ -20,18 +20,26 @@ from tuner.spec.reader import to_yaml
 def write_report(results: Results, figures: dict[str, Figure]) -> Path:
     summary, study = results.summary(), results._study
     source = files(__package__).joinpath("report.html.j2").read_text("utf-8")
-    page = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(source).render(
-        study=study,
-        summary=summary,
-        best=best_arm(summary),
-        settings={name: to_yaml({"params": arm["params"]}) for name, arm in all_arms(summary).items() if arm["params"]},
-        arms=wording.arm_rows(summary),
-        comparisons=wording.comparison_rows(summary),
-        variants=wording.variant_rows(summary),
-        figures={name: json.loads(figure.to_json()) for name, figure in figures.items()},
-        methods=methods(results),
-        space=space_rows(study),
-        plotly=get_plotlyjs(),
+    page = (
+        jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+        .from_string(source)
+        .render(
+            study=study,
+            summary=summary,
+            best=best_arm(summary),
+            settings={
+                name: to_yaml({"params": arm["params"]})
+                for name, arm in all_arms(summary).items()
+                if arm["params"]
+            },
+            arms=wording.arm_rows(summary),
+            comparisons=wording.comparison_rows(summary),
+            variants=wording.variant_rows(summary),
+            figures={name: json.loads(figure.to_json()) for name, figure in figures.items()},
+            methods=methods(results),
+            space=space_rows(study),
+            plotly=get_plotlyjs(),
+        )
     )
     write_whole(path := results.folder / "report.html", page)
     return path
@@ -52,4 +60,8 @@ def _cell(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula."""
     if isinstance(value, dict):
         return json.dumps(value, ensure_ascii=False)
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+    return (
+        f"'{value}"
+        if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+        else value
+    )

@@ -41,7 +41,9 @@ def conclusion(summary: Summary, study: Study) -> str:
     seeds = f"{arm['test_seeds']} fresh seed{'s' * (arm['test_seeds'] != 1)}"
     seeds += f" for each of {study.search.repeats} repeats" if study.search.repeats > 1 else ""
     verb = "has the highest mean test" if several else "has a mean test"
-    sentences = [f"{subject} {verb} {score_name(study)}{':' if several else ' of'} {figure(arm['mean_reward'])}{interval} on {seeds}."]
+    sentences = [
+        f"{subject} {verb} {score_name(study)}{':' if several else ' of'} {figure(arm['mean_reward'])}{interval} on {seeds}."
+    ]
     if relations := _relations(summary, best):
         sentences.append(f"It {_joined(relations, last='; it ', between='; it ')}.")
     if summary["comparisons"] and tuned:
@@ -58,7 +60,9 @@ def _relations(summary: Summary, arm: str) -> list[str]:
     flipped = {"better": "worse", "worse": "better", "undecided": "undecided"}
     for each in summary["comparisons"]:
         if arm in (each["a"], each["b"]) and each["difference"] is not None:
-            other, verdict = (each["b"], each["verdict"]) if each["a"] == arm else (each["a"], flipped[each["verdict"]])
+            other, verdict = (
+                (each["b"], each["verdict"]) if each["a"] == arm else (each["a"], flipped[each["verdict"]])
+            )
             others[verdict].append("the baseline" if other == BASELINE else other)
     phrases = {"better": "is better than", "worse": "is worse than", "undecided": "cannot be told from"}
     return [f"{phrases[verdict]} {_joined(names)}" for verdict, names in others.items() if names]
@@ -84,7 +88,11 @@ def noise_advice(summary: Summary, study: Study) -> str | None:
     if parts["seed"] + from_episodes == 0:
         return "The scores do not vary, so neither more seeds nor more episodes would help."
     share = from_episodes / (parts["seed"] + from_episodes)
-    advice = "more episodes would help, as would more seeds" if share > 0.25 else "more seeds would help, and more episodes would not"
+    advice = (
+        "more episodes would help, as would more seeds"
+        if share > 0.25
+        else "more seeds would help, and more episodes would not"
+    )
     return f"The luck of the episodes is {share:.0%} of the noise in a run's score, so {advice}."
 
 
@@ -92,7 +100,9 @@ def arm_rows(summary: Summary) -> list[list[str]]:
     """A header, then the arms from best to worst."""
     rows = [["arm", "test mean", "95% interval", "median", "seed std", "search score", "engine"]]
     arms = all_arms(summary)
-    for name in sorted(arms, key=lambda name: (arms[name]["mean_reward"] is None, -(arms[name]["mean_reward"] or 0))):
+    for name in sorted(
+        arms, key=lambda name: (arms[name]["mean_reward"] is None, -(arms[name]["mean_reward"] or 0))
+    ):
         arm = arms[name]
         spread = [figure(arm[key]) for key in ("median_reward", "seed_std_reward", "search_reward")]
         rows.append([name, figure(arm["mean_reward"]), span(arm["interval"]), *spread, arm["engine"] or "-"])

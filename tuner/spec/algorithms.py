@@ -115,28 +115,28 @@ _OURS = {"self", "env", "seed", "tensorboard_log", "_init_setup_model"}  # argum
 def default_ranges(name: str, timesteps: int) -> Params:
     """They hold RL Zoo's tuned values. The sizes grow with the budget, so that it allows several updates."""
     return {
-    "ars": {
-        "policy_kwargs": {"net_arch": {"choices": {"linear": [], "small": [16], "large": [64, 64]}}},
-        "zero_policy": {"choices": [False, True]},
-        "normalize": {"norm_obs": True, "norm_reward": False},
-        "learning_rate": {"low": 3e-3, "high": 0.3, "log": True},
-        "delta_std": {"low": 5e-3, "high": 0.5, "log": True},
-        "n_delta": {"low": 1, "high": min(max(timesteps // 30_000, 8), 256), "log": True},
-        "top_fraction": {"low": 0.1, "high": 1.0},
-    },
-    "ppo": {
-        "n_envs": 4,
-        "normalize": {"choices": [False, True]},
-        "learning_rate": {"low": 1e-5, "high": 3e-3, "log": True},
-        "n_steps": {"low": 8, "high": min(max(timesteps // 16, 16), 2048), "log": True},
-        "batch_size": {"low": 32, "high": 512, "log": True},
-        "n_epochs": {"low": 3, "high": 20},
-        "gamma": {"low": 0.9, "high": 0.9999, "log": "near_one"},
-        "gae_lambda": {"low": 0.8, "high": 1.0},
-        "clip_range": {"low": 0.1, "high": 0.4},
-        "ent_coef": {"low": 0.0, "high": 0.01},
-    },
-}.get(name, {})
+        "ars": {
+            "policy_kwargs": {"net_arch": {"choices": {"linear": [], "small": [16], "large": [64, 64]}}},
+            "zero_policy": {"choices": [False, True]},
+            "normalize": {"norm_obs": True, "norm_reward": False},
+            "learning_rate": {"low": 3e-3, "high": 0.3, "log": True},
+            "delta_std": {"low": 5e-3, "high": 0.5, "log": True},
+            "n_delta": {"low": 1, "high": min(max(timesteps // 30_000, 8), 256), "log": True},
+            "top_fraction": {"low": 0.1, "high": 1.0},
+        },
+        "ppo": {
+            "n_envs": 4,
+            "normalize": {"choices": [False, True]},
+            "learning_rate": {"low": 1e-5, "high": 3e-3, "log": True},
+            "n_steps": {"low": 8, "high": min(max(timesteps // 16, 16), 2048), "log": True},
+            "batch_size": {"low": 32, "high": 512, "log": True},
+            "n_epochs": {"low": 3, "high": 20},
+            "gamma": {"low": 0.9, "high": 0.9999, "log": "near_one"},
+            "gae_lambda": {"low": 0.8, "high": 1.0},
+            "clip_range": {"low": 0.1, "high": 0.4},
+            "ent_coef": {"low": 0.0, "high": 0.01},
+        },
+    }.get(name, {})
 
 
 @dataclass(frozen=True)
@@ -172,7 +172,9 @@ def find_algorithm(name: str) -> Algorithm:
 
 
 def _from_class(name: str, cls: type) -> Algorithm:
-    bases = {base.__name__ for base in cls.__mro__ if base.__module__.startswith(("stable_baselines3", "sb3_"))}
+    bases = {
+        base.__name__ for base in cls.__mro__ if base.__module__.startswith(("stable_baselines3", "sb3_"))
+    }
     if "BaseAlgorithm" not in bases:
         raise InputError(f"{name} is a class, but no Stable-Baselines3 algorithm")
     family: Family = "ars" if "ARS" in bases else "ppo" if "PPO" in bases else "other"

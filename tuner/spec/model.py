@@ -136,7 +136,9 @@ class Study(Shared):
 
     def modules(self) -> set[str]:
         """The modules that the study may name."""
-        texts = re.findall(r'"([A-Za-z_][\w.]*[.:][^"\s]+)"', json.dumps(self.model_dump(include={"env", "arms"})))
+        texts = re.findall(
+            r'"([A-Za-z_][\w.]*[.:][^"\s]+)"', json.dumps(self.model_dump(include={"env", "arms"}))
+        )
         return {re.split("[.:]", text)[0] for text in texts}
 
     def with_paths(self, paths: list[str], start_from: str | None) -> Self:

@@ -10,6 +10,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+from ruamel.yaml.representer import SafeRepresenter
 
 from tuner.errors import BadKey, InputError, Key
 
@@ -20,6 +21,7 @@ MAX_VALUES = 50_000  # after aliases are expanded
 _CORE = "tag:yaml.org,2002:"
 _TAGS = ("map", "seq", "str", "int", "float", "bool", "null", "timestamp", "merge", "value")
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_COMMA_NUMBER = re.compile(r"[-+]?\d+(,\d+)+(e-?\d+)?")
 _DECIMAL_COMMA = "write numbers with a decimal point and no comma, as in 0.02 or 100000"
 
 
@@ -53,11 +55,16 @@ class Document:
 
     def _compose(self, text: str) -> Node | None:
         try:
+            if re.search(r"([\[{]\s*){100}", text):  # the parser would take seconds to give up on this
+                raise RecursionError
             return YAML(typ="safe", pure=True).compose(text)
         except RecursionError:
             raise InputError(f"{self.name}, line 1: nested above the limit of {MAX_DEPTH} levels") from None
         except MarkedYAMLError as error:
-            line, reason = error.problem_mark.line + 1, ", ".join(filter(None, (error.context, error.problem)))
+            line, reason = (
+                error.problem_mark.line + 1,
+                ", ".join(filter(None, (error.context, error.problem))),
+            )
             if "\t" in "".join(text.split("\n")[line - 1 : line]):
                 reason = "YAML does not allow a tab here; use spaces"
             raise InputError(f"{self.name}, line {line}: {reason}") from None
@@ -75,7 +82,9 @@ class Document:
         if len(key) > MAX_DEPTH:
             raise BadKey(key[:3], f"nested above the limit of {MAX_DEPTH} levels")
         if str(node.tag).removeprefix(_CORE) not in _TAGS:
-            raise BadKey(key, f"the tag {str(node.tag).replace(_CORE, '!!')} is not allowed; write a plain value")
+            raise BadKey(
+                key, f"the tag {str(node.tag).replace(_CORE, '!!')} is not allowed; write a plain value"
+            )
         if isinstance(node, ScalarNode):
             return _scalar(node, key)
         if isinstance(node, MappingNode):
@@ -121,7 +130,7 @@ def _scalar(node: ScalarNode, key: Key) -> Any:
         raise BadKey(key, f"{text:.40} is not a finite number")
     if node.style:  # quoted
         return text
-    if re.fullmatch(r"[-+]?\d+(,\d+)+(e-?\d+)?", text):
+    if _COMMA_NUMBER.fullmatch(text):
         raise BadKey(key, f"{text} has a comma; {_DECIMAL_COMMA}")
     return _FLAGS.get(text.lower(), text)
 
@@ -141,12 +150,24 @@ def _decode(data: bytes, path: Path) -> str:
     raise InputError(f"{path}, line 1: this is not text in UTF-8 or UTF-16")
 
 
+class _Representer(SafeRepresenter):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_scalar(self, tag: Any, value: Any, style: Any = None, anchor: Any = None) -> ScalarNode:
+        ambiguous = str(tag) == f"{_CORE}str" and (
+            _COMMA_NUMBER.fullmatch(value)
+            or value.lower() in _FLAGS
+            or re.fullmatch(r"[-+]?[\d.][\w.+-]*", value)
+        )
+        return super().represent_scalar(tag, value, "'" if ambiguous else style, anchor)
+
+
 def to_yaml(content: Any, flow: bool | None = False) -> str:
     """YAML that reads the same here and in PyYAML, which needs a point in a float and quotes around yes."""
     yaml = YAML(typ="safe", pure=True)
-    yaml.version, yaml.width = (1, 1), 1000
+    yaml.Representer, yaml.version, yaml.width = _Representer, (1, 1), 1000
     yaml.default_flow_style, yaml.sort_base_mapping_type_on_output = flow, False  # type: ignore[assignment]
-    yaml.representer.ignore_aliases = lambda data: True
     text = io.StringIO()
     yaml.dump(content, text)
     return re.sub(r"\A%YAML 1\.1\n---\s", "", text.getvalue())

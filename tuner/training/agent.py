@@ -39,8 +39,10 @@ def run_agent(job: Job) -> Outcome:
             run = _score(run, job, model, fast)
         except Diverged as diverged:
             run = replace(run, state="diverged", cause=str(diverged))
-        files = model_files(model) if job.final and run.returns else {}
-    return Outcome(replace(run, curve=curve.points, steps=curve.steps, seconds=time.perf_counter() - start), files)
+        files = model_files(model) if job.keep_model and run.returns else {}
+    return Outcome(
+        replace(run, curve=curve.points, steps=curve.steps, seconds=time.perf_counter() - start), files
+    )
 
 
 def train(job: Job, model: BaseAlgorithm, make_env: MakeEnv, curve: Curve, fast: bool) -> None:
@@ -64,7 +66,9 @@ def _score(run: Run, job: Job, model: BaseAlgorithm, fast: bool) -> Run:
         lengths = lengths or episodes.lengths.tolist()
         if not np.isfinite(scores[name]).all():
             raise Diverged("an evaluation return was NaN or infinite" + (f" on {name}" if name else ""))
-    return replace(run, returns=scores.pop(None), lengths=lengths, variants={str(k): v for k, v in scores.items()})
+    return replace(
+        run, returns=scores.pop(None), lengths=lengths, variants={str(k): v for k, v in scores.items()}
+    )
 
 
 def _play(job: Job, model: BaseAlgorithm, make_env: MakeEnv, fast: bool) -> Episodes:
@@ -72,7 +76,9 @@ def _play(job: Job, model: BaseAlgorithm, make_env: MakeEnv, fast: bool) -> Epis
         return evaluate(model, make_env, job.episode_seeds, job.evaluation.deterministic)
     from tuner.training.players import evaluate_fast
 
-    return evaluate_fast(model, make_env, job.episode_seeds, real=job.final or job.evaluation.metric != "return")
+    return evaluate_fast(
+        model, make_env, job.episode_seeds, real=job.real_env or job.evaluation.metric != "return"
+    )
 
 
 def metric(episodes: Episodes, name: str) -> list[float]:

@@ -37,7 +37,10 @@ def compiled_dynamics(env: gym.Env) -> Dynamics | None:
     kind, option = _COMPILED[type(env)]
     # A factory function may have changed a mass or a length after construction.
     stock = vars(type(env)())
-    changed = {k for k, v in vars(env).items() if np.isscalar(v) and v != stock.get(k)} - {option, "render_mode"}
+    changed = {k for k, v in vars(env).items() if np.isscalar(v) and v != stock.get(k)} - {
+        option,
+        "render_mode",
+    }
     return None if changed else Dynamics(kind, float(getattr(env, option, 0)), int(min(limits)))
 
 
@@ -59,7 +62,9 @@ def _network(policy: BasePolicy, modules: Iterable[torch.nn.Module]) -> Network:
     parameters = list(policy.parameters())
     offsets = dict(zip(parameters, np.cumsum([0] + [each.numel() for each in parameters]), strict=False))
     linear = [module for module in modules if isinstance(module, torch.nn.Linear)]
-    layers = np.array([(offsets[each.weight], each.in_features, each.out_features) for each in linear], np.int64)
+    layers = np.array(
+        [(offsets[each.weight], each.in_features, each.out_features) for each in linear], np.int64
+    )
     space = policy.action_space
     if isinstance(space, gym.spaces.Box):
         output, bounds = SQUASH if policy.squash_output else CLIP, [space.low.ravel(), space.high.ravel()]

@@ -1,8 +1,11 @@
 """Building environments, and the wrappers that seed them."""
 
+import sys
 import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import gymnasium as gym
@@ -26,10 +29,8 @@ class EndlessEpisode(RuntimeError):
 
 def build_env(spec: Env) -> gym.Env:
     """The environment inside its time limit, inside the user's wrappers."""
-    module, _, name = spec.id.rpartition(":")
     kwargs = spec.model_copy(deep=True).kwargs  # an environment may change the lists that it is given
-    builder = getattr(modules.import_module(module), name, None) if module else None
-    if callable(builder) and name not in gym.registry:
+    if builder := env_builder(spec.id):
         env = builder(**kwargs)
         if not isinstance(env, gym.Env):
             raise TypeError(f"{spec.id} gave a {type(env).__name__}, which is no gymnasium.Env")
@@ -37,12 +38,31 @@ def build_env(spec: Env) -> gym.Env:
     else:
         with warnings.catch_warnings():  # an older version says so each time that it is built
             warnings.filterwarnings("ignore", category=DeprecationWarning)
+            _tidy_mujoco(spec.id)
             limit: dict[str, Any] = {"max_episode_steps": spec.max_episode_steps}
-            env = gym.make(name, disable_env_checker=True, **limit | kwargs)
+            env = gym.make(spec.id.rpartition(":")[2], disable_env_checker=True, **limit | kwargs)
     for wrapper in spec.wrappers:
         for wrapper_name, wrapper_kwargs in wrapper.items():
             env = modules.load(wrapper_name)(env, **wrapper_kwargs)
     return env
+
+
+def _tidy_mujoco(env_id: str) -> None:
+    """MuJoCo repeats its warnings for each instance, and writes them to a file in the current folder."""
+    if "mujoco" in str(getattr(gym.registry.get(env_id), "entry_point", "")) and find_spec("mujoco"):
+        import_module("mujoco").set_mju_user_warning(_warn_once)
+
+
+@cache
+def _warn_once(message: str) -> None:
+    print(f"MuJoCo: {message}", file=sys.stderr)
+
+
+def env_builder(env_id: str) -> Callable[..., Any] | None:
+    """The class or function that `module:name` names. None for an id, whose module is then imported."""
+    module, _, name = env_id.rpartition(":")
+    found = getattr(modules.import_module(module), name, None) if module else None
+    return found if callable(found) and name not in gym.registry else None
 
 
 def env_factory(spec: Env, fresh_instances: bool = False) -> MakeEnv:

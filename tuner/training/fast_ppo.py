@@ -15,9 +15,9 @@ from tuner.seeds import env_resets
 from tuner.training import bridge
 from tuner.training.curve import Curve, Diverged
 from tuner.training.envs import MakeEnv, SeededResets
-from tuner.training.kernels import ppo_rollout
+from tuner.training.kernels import bound, ppo_rollout
 from tuner.training.kernels.distributions import Policy
-from tuner.training.kernels.dynamics import Dynamics
+from tuner.training.kernels.dynamics import STATE_ROWS, Dynamics
 from tuner.training.kernels.ppo_rollout import Episodes, Normalizer, Rollout, Step
 from tuner.training.kernels.ppo_update import Adam, Settings, train_epoch
 from tuner.training.players import observation_table
@@ -95,7 +95,9 @@ class Learner:
         ppo_rollout.finish(self.policy, rollout, float(model.gamma), float(model.gae_lambda))
         for _ in range(model.n_epochs):
             model._n_updates += 1
-            if not train_epoch(self.policy, self.adam, rollout, self.rng.permutation(len(rollout.ends)), settings):
+            if not train_epoch(
+                self.policy, self.adam, rollout, self.rng.permutation(len(rollout.ends)), settings
+            ):
                 break
         rollout.observations[: model.n_envs] = rollout.observations[-model.n_envs :]
 
@@ -116,9 +118,11 @@ class Learner:
 # Both of these fill the learner's rollout, then yield the sum and number of the episodes that finished in it.
 
 
-def _compiled_rollouts(learner: Learner, env: Dynamics, scheme: str, seed: int) -> Iterator[tuple[float, int]]:
+def _compiled_rollouts(
+    learner: Learner, env: Dynamics, scheme: str, seed: int
+) -> Iterator[tuple[float, int]]:
     n, n_steps, step = learner.model.n_envs, learner.model.n_steps, learner.step
-    episodes = Episodes(np.zeros((4, n)), np.zeros(n), np.zeros(n, np.int64), np.ones(n, np.int64))
+    episodes = Episodes(np.zeros((STATE_ROWS, n)), np.zeros(n), np.zeros(n, np.int64), np.ones(n, np.int64))
     lanes, gamma = np.arange(n), float(learner.model.gamma)
     ppo_rollout.start(env, episodes, env_resets(scheme, seed, n, lanes, 0), step.raw)
     ppo_rollout.take_observations(learner.rollout, 0, learner.normalizer, step.raw)
@@ -138,10 +142,12 @@ def _real_rollouts(learner: Learner, envs: list[SeededResets]) -> Iterator[tuple
     ppo_rollout.take_observations(rollout, 0, normalizer, step.raw)
     rewards, terminated, truncated = step.rewards, step.terminated, step.truncated
     lanes = [(lane, env.env.step, learner.slots[lane]) for lane, env in enumerate(envs)]
+    act = bound(ppo_rollout.act, policy, rollout, 0, np.empty((1, 1, 1), np.float32))
+    record = bound(ppo_rollout.record, policy, rollout, 0, normalizer, step, gamma)
     while True:
         noise, finished = learner.draw_noise(), []
         for t in range(learner.model.n_steps):
-            actions = bridge.env_actions(ppo_rollout.act(policy, rollout, t, noise[t // learner.noise_steps]), space)
+            actions = bridge.env_actions(act(policy, rollout, t, noise[t // learner.noise_steps]), space)
             for lane, step_env, slot in lanes:
                 slot[...], reward, ended, cut, _ = step_env(actions[lane])
                 rewards[lane], terminated[lane], truncated[lane] = reward, ended, cut
@@ -150,5 +156,5 @@ def _real_rollouts(learner: Learner, envs: list[SeededResets]) -> Iterator[tuple
                     finished.append(returns[lane])
                     step.last[:, lane], returns[lane] = step.raw[:, lane], 0.0
                     slot[...] = envs[lane].reset()[0]
-            ppo_rollout.record(policy, rollout, t, normalizer, step, gamma)
+            record(policy, rollout, t, normalizer, step, gamma)
         yield sum(finished), len(finished)

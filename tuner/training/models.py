@@ -69,11 +69,11 @@ def _build(name: str, value: Any) -> Any:
     if value.startswith("lin_"):
         return LinearSchedule(float(value[4:]), 0.0, 1.0)  # unlike a lambda, it stops at 0
     if name == "activation_fn":
-        return _activation(value)
+        return activation_class(value)
     return modules.load(value) if name.endswith("_class") else value
 
 
-def _activation(name: str) -> Any:
+def activation_class(name: str) -> Any:
     plain = name.removeprefix("torch.").removeprefix("nn.")
     if modules.split(plain)[0]:
         return modules.load(name)

@@ -11,8 +11,9 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from tuner.training import bridge
 from tuner.training.envs import EndlessEpisode, MakeEnv, episode_cap
 from tuner.training.evaluation import Episodes
-from tuner.training.kernels import population
+from tuner.training.kernels import bound, population
 from tuner.training.kernels.scaler import Scaler
+from tuner.training.kernels.vectors import WIDTH
 
 MAX_ENVS = 16  # more would not share the forward pass any better, and would crowd the cache
 
@@ -28,16 +29,19 @@ class Player:
     def __init__(self, model: BaseAlgorithm, make_env: MakeEnv, real: bool = False, max_envs: int = MAX_ENVS):
         self._network, self._make_env, self._max_envs = bridge.actor_network(model.policy), make_env, max_envs
         self._envs = [make_env()]
+        self._kernel: Any = None
         self._dynamics = None if real else bridge.compiled_dynamics(self._envs[0])
 
     def play(self, policies: NDArray, scaler: Scaler, seeds: NDArray) -> Played:
         """One episode for each of seeds[policy, episode]. `policies` are flat weight vectors."""
         if self._dynamics:
-            return Played(*population.play(self._dynamics, self._network, policies, scaler, seeds), [])
+            arguments = self._dynamics, self._network, policies, scaler, seeds
+            self._kernel = self._kernel or bound(population.play, *arguments)
+            return Played(*self._kernel(*arguments), infos=[])
         owners, batches = np.arange(seeds.size) // seeds.shape[1], []
         for first in range(0, seeds.size, self._max_envs):
             lanes = slice(first, first + self._max_envs)
-            batches.append(self._lockstep(policies[owners[lanes]].T.copy(), scaler, seeds.ravel()[lanes].tolist()))
+            batches.append(self._lockstep(policies[owners[lanes]], scaler, seeds.ravel()[lanes].tolist()))
         returns, lengths, sums = (np.concatenate([each[i] for each in batches], axis=-1) for i in range(3))
         infos = [info for batch in batches for info in batch.infos]
         return Played(returns.reshape(seeds.shape), lengths.reshape(seeds.shape), sums, infos)
@@ -46,19 +50,24 @@ class Player:
         for env in self._envs:
             env.close()
 
-    def _lockstep(self, weights: NDArray, scaler: Scaler, seeds: list[int]) -> Played:
+    def _lockstep(self, policies: NDArray, scaler: Scaler, seeds: list[int]) -> Played:
         n, network, first = len(seeds), self._network, self._envs[0]
         self._envs += [self._make_env() for _ in range(n - len(self._envs))]
-        raw, slots = observation_table(first.observation_space, n)
+        padded = n + -n % WIDTH
+        raw, slots = observation_table(first.observation_space, padded)
         for env, slot, seed in zip(self._envs, slots, seeds, strict=False):
             slot[...] = env.reset(seed=seed)[0]
-        x, y = np.empty((2, network.width, n), np.float32)
-        sums, playing = np.zeros((2, len(raw), n)), np.ones(n, bool)
-        actions, space = np.empty((network.bounds.shape[1], n), np.float32), first.action_space
+        x, y = np.empty((2, network.width, padded), np.float32)
+        sums, playing = np.zeros((2, len(raw), padded)), np.arange(padded) < n
+        actions, space = np.empty((network.bounds.shape[1], padded), np.float32), first.action_space
+        weights = np.zeros((policies.shape[1], padded), np.float32)
+        weights[:, :n] = policies.T
+        arguments = network, weights, scaler, raw, playing, sums, x, y, actions
+        act = self._kernel = self._kernel or bound(population.act, *arguments)
         returns, lengths, infos = [0.0] * n, np.zeros(n, np.int64), [{}] * n  # type: ignore[var-annotated]
         lanes = [(lane, self._envs[lane].step, slots[lane]) for lane in range(n)]
         for length in range(1, episode_cap(first) + 1):
-            population.act(network, weights, scaler, raw, playing, sums, x, y, actions)
+            act(*arguments)
             chosen = bridge.env_actions(actions, space)
             for lane, step, slot in lanes:
                 slot[...], reward, terminated, truncated, info = step(chosen[lane])
@@ -67,7 +76,7 @@ class Player:
                     playing[lane], lengths[lane], infos[lane] = False, length, dict(info)
                     lanes = [each for each in lanes if each[0] != lane]
             if not lanes:
-                return Played(np.array(returns), lengths, sums, infos)
+                return Played(np.array(returns), lengths, sums[..., :n].copy(), infos)
         raise EndlessEpisode
 
 

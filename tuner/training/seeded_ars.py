@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import cloudpickle
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from sb3_contrib import ARS
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.running_mean_std import RunningMeanStd
+from stable_baselines3.common.utils import get_latest_run_id
 from stable_baselines3.common.vec_env import VecNormalize
 
 from tuner.errors import suggest
@@ -50,7 +52,9 @@ class SeededARS(ARS):
 
     def learn(self, total_timesteps: int, *args: Any, **kwargs: Any) -> Self:
         if self.seeding != "native" and self.n_envs > 1:
-            warnings.warn("SeededARS plays on the first environment; n_processes spreads its work", stacklevel=2)
+            warnings.warn(
+                "SeededARS plays on the first environment; n_processes spreads its work", stacklevel=2
+            )
         with ExitStack() as cleanup:
             if self.n_processes > 1:
                 self._processes = cleanup.enter_context(Processes(self.n_processes))
@@ -92,6 +96,22 @@ class SeededARS(ARS):
         super().set_parameters(*args, **kwargs)
         # ARS leaves `weights` as they were, and would go on learning from those.
         self.weights = torch.nn.utils.parameters_to_vector(self.policy.parameters()).detach()
+
+    def _setup_learn(
+        self, total_timesteps: int, callback: Any = None, reset_num_timesteps: bool = True,
+        tb_log_name: str = "run", progress_bar: bool = False,
+    ) -> tuple[int, BaseCallback]:  # fmt: skip
+        """SB3 would reset the environment here, with a seed outside the scheme that the normaliser would see."""
+        if self.seeding == "native":
+            return super()._setup_learn(
+                total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
+            )
+        if reset_num_timesteps:
+            self.num_timesteps = self._episode_num = 0
+            if log := self.tensorboard_log:  # SB3 goes on in the latest folder, so start a new one
+                Path(log, f"{tb_log_name}_{get_latest_run_id(log, tb_log_name) + 1}").mkdir(parents=True)
+        self._last_obs = np.empty(0)
+        return super()._setup_learn(total_timesteps, callback, False, tb_log_name, progress_bar)
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_processes"]
@@ -142,9 +162,13 @@ class _Share:
             return list(_play_candidates(policy, view, env, self.weights, self.seeds))
 
 
-def _play_candidates(policy: Any, view: View, env: gym.Env, weights: NDArray, seeds: NDArray) -> Iterator[_Played]:
+def _play_candidates(
+    policy: Any, view: View, env: gym.Env, weights: NDArray, seeds: NDArray
+) -> Iterator[_Played]:
     for vector, episode_seeds in zip(weights, seeds.tolist(), strict=True):
-        policy.load_from_vector(vector)
+        policy.load_from_vector(
+            torch.tensor(vector)
+        )  # a copy, because rounding depends on the alignment in memory
         view.seen = seen = []
         returns, lengths, _ = zip(*(play(policy, view, env, seed) for seed in episode_seeds), strict=True)
         keys = [*seen[0]] if seen and isinstance(seen[0], dict) else [None] * bool(seen)
@@ -162,4 +186,8 @@ def _statistics(normalizer: VecNormalize | None) -> Statistics:
     """The running statistics that training should update."""
     if normalizer is None or not (normalizer.training and normalizer.norm_obs):
         return {}
-    return dict(normalizer.obs_rms.items()) if isinstance(normalizer.obs_rms, dict) else {None: normalizer.obs_rms}
+    return (
+        dict(normalizer.obs_rms.items())
+        if isinstance(normalizer.obs_rms, dict)
+        else {None: normalizer.obs_rms}
+    )

@@ -43,7 +43,12 @@ def text(value: object) -> str:
 def rows_axis(labels: Iterable[str]) -> dict[str, Any]:
     """A y axis with one labelled row for each label, from the top."""
     labels = [text(textwrap.shorten(label, 60) if " " in label else label[:60]) for label in labels]
-    return {"tickvals": list(range(len(labels))), "ticktext": labels, "range": [len(labels) - 0.4, -0.6], "showgrid": False}
+    return {
+        "tickvals": list(range(len(labels))),
+        "ticktext": labels,
+        "range": [len(labels) - 0.4, -0.6],
+        "showgrid": False,
+    }
 
 
 def error_bar(mean: float, interval: list[float] | None, **style: Any) -> dict[str, Any]:
@@ -51,7 +56,9 @@ def error_bar(mean: float, interval: list[float] | None, **style: Any) -> dict[s
     return {"array": [high - mean], "arrayminus": [mean - low], "thickness": 2, "width": 5} | style
 
 
-def styled(figure: Figure, title: str, caption: str, x: str | None, y: str | None, height: int = 380) -> Figure:
+def styled(
+    figure: Figure, title: str, caption: str, x: str | None, y: str | None, height: int = 380
+) -> Figure:
     """The caption says what the marks and bands mean. It is part of the figure, so that it goes where that goes."""
     lines = textwrap.wrap(caption, 105)
     top = 56 + 16 * len(lines)

@@ -8,6 +8,7 @@ import hashlib
 import os
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -38,28 +39,30 @@ _LOCK = FileLock(_CACHE / "lock") if _CACHE else None
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, **options: Any) -> Function:
     """Compiled once per machine: the first process holds a lock, and the others then load its result."""
     if _LOCK is None:
-        return numba.njit(**_OPTIONS)(function)
+        return numba.njit(**_OPTIONS, **options)(function)
     before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_CACHE)  # type: ignore[attr-defined]
-    dispatcher: Any = numba.njit(cache=True, **_OPTIONS)(function)
+    dispatcher: Any = numba.njit(cache=True, **_OPTIONS, **options)(function)
     numba.config.CACHE_DIR = before  # type: ignore[attr-defined]
     dispatcher.compile = _LOCK(dispatcher.compile)
     return dispatcher
 
 
-def part(function: Function) -> Function:
-    """A piece of a kernel. It is compiled and cached with its callers."""
-    return numba.njit(**_OPTIONS, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+def _piece(**options: Any) -> Callable[[Function], Function]:
+    """Pieces are compiled and cached with the kernels that call them."""
+    return numba.njit(**_OPTIONS | options, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
-def scalar(function: Function) -> Function:
-    """A function of numbers. It is always inlined, or the loop around it could not be vectorised."""
-    return numba.njit(**_OPTIONS, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)(function)
+part = _piece()
+section = _piece(inline="always")  # has one caller; compiling it apart would take a second longer
+loop = _piece(_nrt=False)  # allocates nothing, and so skips the counting of references to its arrays
+loop_kernel = partial(kernel, _nrt=False)
+scalar = _piece(forceinline=True)  # of numbers; unless it is inlined, the loop around it cannot be vectorised
+summing = _piece(fastmath={"contract", "reassoc"})  # its sums may be reordered, and so vectorised
 
 
-def summing(function: Function) -> Function:
-    """A part whose sums may be reordered, which lets them use vector instructions."""
-    options = _OPTIONS | {"fastmath": {"contract", "reassoc"}}
-    return numba.njit(**options, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+def bound(function: Any, *examples: Any) -> Callable[..., Any]:
+    """A kernel for arguments like these. It skips numba's look at their types, which costs more than a step."""
+    return function.compile(tuple(map(numba.typeof, examples)))

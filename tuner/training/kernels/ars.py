@@ -21,7 +21,13 @@ def perturb(weights: NDArray, deltas: NDArray, delta_std: float) -> NDArray:
 
 @kernel
 def update(
-    weights: NDArray, deltas: NDArray, returns: NDArray, lengths: NDArray, bonus: float, n_top: int, rate: float
+    weights: NDArray,
+    deltas: NDArray,
+    returns: NDArray,
+    lengths: NDArray,
+    bonus: float,
+    n_top: int,
+    rate: float,
 ) -> None:
     """Step along the best `n_top` directions. Returns and lengths are [candidate, episode]."""
     n_delta = len(deltas)

@@ -1,21 +1,21 @@
 """Gymnasium's five classic-control environments, for both algorithms.
 
-A state is float64 [4, lane], an observation float64 [size, lane] with float32 values, and an action
+A state is float64 [STATE_ROWS, lane], an observation float64 [size, lane] with float32 values, and an action
 float32 [lane], which holds the index if the action is discrete.
 """
 
 from math import pi
 from typing import NamedTuple
 
-import numpy as np
 from numpy import float32
 from numpy.typing import NDArray
 
-from tuner.training.kernels import part, scalar
+from tuner.training.kernels import loop, part, scalar
 from tuner.training.kernels.functions import clip, sin_cos, wrap
 from tuner.training.kernels.generator import first_uniforms
 
 PENDULUM, CARTPOLE, ACROBOT, MOUNTAIN_CAR, CONTINUOUS_CAR = range(5)
+STATE_ROWS = 16  # 4 for the state, and the others as scratch
 
 
 class Dynamics(NamedTuple):
@@ -38,7 +38,7 @@ def reset(env: Dynamics, seed: int, state: NDArray, lane: int) -> None:
             state[i, lane] = 0.2 * drawn[i] - 0.6 if i == 0 else 0.0
 
 
-@part
+@loop
 def observe(env: Dynamics, state: NDArray, observation: NDArray) -> None:
     """Each angle as its cosine and sine, then the rest of the state."""
     angles = 1 if env.kind == PENDULUM else 2 if env.kind == ACROBOT else 0
@@ -51,7 +51,7 @@ def observe(env: Dynamics, state: NDArray, observation: NDArray) -> None:
             observation[i, lane] = float32(state[i - angles, lane])
 
 
-@part
+@loop
 def step(env: Dynamics, state: NDArray, action: NDArray, reward: NDArray, terminated: NDArray) -> None:
     if env.kind == PENDULUM:
         _pendulum(env.option, state[0], state[1], action, reward)
@@ -63,7 +63,7 @@ def step(env: Dynamics, state: NDArray, action: NDArray, reward: NDArray, termin
         _mountain_car(env.kind == CONTINUOUS_CAR, env.option, state[0], state[1], action, reward, terminated)
 
 
-@part
+@loop
 def _pendulum(g: float, angle: NDArray, speed: NDArray, action: NDArray, reward: NDArray) -> None:
     for lane in range(len(action)):
         torque = clip(action[lane], -2.0, 2.0)
@@ -73,8 +73,10 @@ def _pendulum(g: float, angle: NDArray, speed: NDArray, action: NDArray, reward:
         angle[lane] += speed[lane] * 0.05
 
 
-@part
-def _cartpole(sutton_barto: float, state: NDArray, action: NDArray, reward: NDArray, terminated: NDArray) -> None:
+@loop
+def _cartpole(
+    sutton_barto: float, state: NDArray, action: NDArray, reward: NDArray, terminated: NDArray
+) -> None:
     x, speed, angle, spin = state[0], state[1], state[2], state[3]
     for lane in range(len(action)):
         sine, cosine = sin_cos(angle[lane])
@@ -89,10 +91,13 @@ def _cartpole(sutton_barto: float, state: NDArray, action: NDArray, reward: NDAr
         reward[lane] = -1.0 * terminated[lane] if sutton_barto else 1.0
 
 
-@part
+@loop
 def _acrobot(state: NDArray, action: NDArray, reward: NDArray, terminated: NDArray) -> None:
     """One Runge-Kutta step of 0.2 s."""
-    trial, following, slope = state.copy(), state.copy(), np.empty_like(state)
+    trial, following, slope = state[4:8], state[8:12], state[12:]
+    for i in range(4):
+        for lane in range(len(action)):
+            trial[i, lane] = following[i, lane] = state[i, lane]
     for weight, ahead in ((1 / 6, 0.1), (1 / 3, 0.1), (1 / 3, 0.2), (1 / 6, 0.0)):
         for lane in range(len(action)):
             slope[0, lane], slope[1, lane] = trial[2, lane], trial[3, lane]
@@ -112,7 +117,9 @@ def _acrobot(state: NDArray, action: NDArray, reward: NDArray, terminated: NDArr
 
 
 @scalar
-def _acrobot_accelerations(a1: float, a2: float, spin1: float, spin2: float, torque: float) -> tuple[float, float]:
+def _acrobot_accelerations(
+    a1: float, a2: float, spin1: float, spin2: float, torque: float
+) -> tuple[float, float]:
     """The equations of Sutton and Barto's book, with the links' masses and lengths of 1 put in."""
     (sin1, cos1), (sin2, cos2) = sin_cos(a1), sin_cos(a2)
     d1, d2 = 3.5 + cos2, 1.25 + 0.5 * cos2
@@ -122,9 +129,15 @@ def _acrobot_accelerations(a1: float, a2: float, spin1: float, spin2: float, tor
     return -(d2 * second + phi1) / d1, second
 
 
-@part
+@loop
 def _mountain_car(
-    continuous: bool, goal_speed: float, x: NDArray, speed: NDArray, action: NDArray, reward: NDArray, done: NDArray
+    continuous: bool,
+    goal_speed: float,
+    x: NDArray,
+    speed: NDArray,
+    action: NDArray,
+    reward: NDArray,
+    done: NDArray,
 ) -> None:
     for lane in range(len(action)):
         push = 0.0015 * clip(action[lane], -1.0, 1.0) if continuous else 0.001 * (action[lane] - 1.0)

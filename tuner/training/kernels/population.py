@@ -1,4 +1,7 @@
-"""Many deterministic policies of one shape, each playing its own episode in its own lane."""
+"""Many deterministic policies of one shape, each playing its own episode in its own lane.
+
+The number of lanes is a multiple of the vector width. Those that are left over do not play.
+"""
 
 from typing import NamedTuple
 
@@ -6,10 +9,11 @@ import numpy as np
 from numpy import float32
 from numpy.typing import NDArray
 
-from tuner.training.kernels import dynamics, kernel, part
-from tuner.training.kernels.dynamics import Dynamics
+from tuner.training.kernels import dynamics, kernel, loop, loop_kernel, section
+from tuner.training.kernels.dynamics import STATE_ROWS, Dynamics
 from tuner.training.kernels.functions import clip, tanh
 from tuner.training.kernels.scaler import Scaler, add_to_sums, scale
+from tuner.training.kernels.vectors import WIDTH, load, multiply_add, repeat, store
 
 CLIP, SQUASH, ARGMAX = range(3)
 LANES = 32  # played at once, so that a small network's weights stay in the first-level cache
@@ -26,29 +30,30 @@ class Network(NamedTuple):
     bounds: NDArray  # float32 [2, action]: low and high
 
 
-@part
-def _layer(weights: NDArray, offset: int, inputs: int, outputs: int, bias: bool, x: NDArray, y: NDArray) -> None:
+@loop
+def _layer(
+    weights: NDArray, offset: int, inputs: int, outputs: int, bias: bool, x: NDArray, y: NDArray
+) -> None:
     for j in range(outputs):
-        for lane in range(x.shape[1]):
-            y[j, lane] = weights[offset + inputs * outputs + j, lane] if bias else float32(0)
-        for i in range(inputs):
-            row = offset + j * inputs + i
-            for lane in range(x.shape[1]):
-                y[j, lane] += weights[row, lane] * x[i, lane]
+        for lane in range(0, x.shape[1], WIDTH):
+            total = load(weights, offset + inputs * outputs + j, lane) if bias else repeat(0)
+            for i in range(inputs):
+                total = multiply_add(load(weights, offset + j * inputs + i, lane), load(x, i, lane), total)
+            store(y, j, lane, total)
 
 
-@part
-def activate(relu: bool, values: NDArray) -> None:
-    """In place, on a flat array."""
+@loop
+def activate(relu: bool, table: NDArray, rows: int) -> None:
+    values = table.flat
     if relu:
-        for i in range(len(values)):
+        for i in range(rows * table.shape[1]):
             values[i] = float32(0) if values[i] < 0 else values[i]
     else:
-        for i in range(len(values)):
+        for i in range(rows * table.shape[1]):
             values[i] = tanh(values[i])
 
 
-@part
+@loop
 def to_actions(network: Network, head: NDArray, actions: NDArray) -> None:
     """From the last layer's values to what the environment gets."""
     if network.output == ARGMAX:
@@ -68,7 +73,7 @@ def to_actions(network: Network, head: NDArray, actions: NDArray) -> None:
                 actions[j, lane] = clip(head[j, lane], low, high)
 
 
-@kernel
+@loop_kernel
 def act(
     network: Network, weights: NDArray, scaler: Scaler, raw: NDArray, playing: NDArray, sums: NDArray,
     x: NDArray, y: NDArray, actions: NDArray,
@@ -80,7 +85,7 @@ def act(
         offset, inputs, outputs = network.layers[index, 0], network.layers[index, 1], network.layers[index, 2]
         _layer(weights, offset, inputs, outputs, network.bias, x, y)
         if index < len(network.layers) - 1:
-            activate(network.relu, y.reshape(-1)[: outputs * y.shape[1]])
+            activate(network.relu, y, outputs)
         x, y = y, x
     to_actions(network, x, actions)
 
@@ -94,19 +99,22 @@ def play(
     returns, lengths, all_sums = np.zeros(total), np.zeros(total, np.int64), np.zeros((2, size, total))
     for first in range(0, total, LANES):
         lanes = min(LANES, total - first)
-        weights, state = np.empty((policies.shape[1], lanes), float32), np.empty((4, lanes))
+        padded = lanes + -lanes % WIDTH
+        weights, state = np.zeros((policies.shape[1], padded), float32), np.zeros((STATE_ROWS, padded))
         for lane in range(lanes):
             policy, episode = divmod(first + lane, episodes)
             dynamics.reset(env, seeds[policy, episode], state, lane)
             for i in range(len(weights)):
                 weights[i, lane] = policies[policy, i]
-        sums = _play_lanes(env, network, weights, scaler, state, returns[first:], lengths[first:])
-        for power, i, lane in np.ndindex(sums.shape):
+        sums = _play_lanes(
+            env, network, weights, scaler, state, returns[first : first + lanes], lengths[first:]
+        )
+        for power, i, lane in np.ndindex(2, size, lanes):
             all_sums[power, i, first + lane] = sums[power, i, lane]
     return returns.reshape(seeds.shape), lengths.reshape(seeds.shape), all_sums
 
 
-@part
+@section
 def _play_lanes(
     env: Dynamics, network: Network, weights: NDArray, scaler: Scaler, state: NDArray,
     returns: NDArray, lengths: NDArray,
@@ -114,13 +122,18 @@ def _play_lanes(
     size, lanes = network.layers[0, 1], state.shape[1]
     raw, sums, reward = np.empty((size, lanes)), np.zeros((2, size, lanes)), np.empty(lanes)
     x, y = np.empty((network.width, lanes), float32), np.empty((network.width, lanes), float32)
-    actions, playing, ended = np.empty((1, lanes), float32), np.ones(lanes, np.bool_), np.zeros(lanes, np.bool_)
+    actions, playing, ended = (
+        np.empty((1, lanes), float32),
+        np.zeros(lanes, np.bool_),
+        np.zeros(lanes, np.bool_),
+    )
+    playing[: len(returns)], action = True, actions[0]
     for _ in range(env.time_limit):
         dynamics.observe(env, state, raw)
         act(network, weights, scaler, raw, playing, sums, x, y, actions)
-        dynamics.step(env, state, actions[0], reward, ended)
+        dynamics.step(env, state, action, reward, ended)
         left = 0
-        for lane in range(lanes):
+        for lane in range(len(returns)):
             returns[lane] += reward[lane] if playing[lane] else 0.0
             lengths[lane] += playing[lane]
             playing[lane] &= not ended[lane]

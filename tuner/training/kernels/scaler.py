@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.training.kernels import kernel, part
+from tuner.training.kernels import kernel, loop
 from tuner.training.kernels.functions import clip
 
 
@@ -16,7 +16,7 @@ class Scaler(NamedTuple):
     enabled: bool  # if not, the moments make scaling change nothing
 
 
-@part
+@loop
 def scale(scaler: Scaler, raw: NDArray, scaled: NDArray) -> None:
     for i in range(len(raw)):
         mean, factor = scaler.moments[0, i], scaler.moments[3, i]
@@ -24,7 +24,7 @@ def scale(scaler: Scaler, raw: NDArray, scaled: NDArray) -> None:
             scaled[i, lane] = clip((raw[i, lane] - mean) * factor, -scaler.limit, scaler.limit)
 
 
-@part
+@loop
 def add_to_sums(scaler: Scaler, raw: NDArray, playing: NDArray, sums: NDArray) -> None:
     """Sum the distances from the mean, and their squares, in sums[2, feature, lane]."""
     for i in range(len(raw)):
@@ -45,7 +45,7 @@ def merge_sums(scaler: Scaler, sums: NDArray, added: int) -> None:
         _merge(scaler, i, total, squares, added)
 
 
-@part
+@loop
 def update(scaler: Scaler, raw: NDArray) -> None:
     for i in range(len(raw) if scaler.enabled else 0):
         total = squares = 0.0
@@ -55,7 +55,7 @@ def update(scaler: Scaler, raw: NDArray) -> None:
         _merge(scaler, i, total, squares, raw.shape[1])
 
 
-@part
+@loop
 def _merge(scaler: Scaler, i: int, total: float, squares: float, added: int) -> None:
     moments = scaler.moments
     count = moments[2, i] + added

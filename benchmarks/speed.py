@@ -1,0 +1,144 @@
+"""The fast engine against stock SB3, the bare environment and the JAX peers, on one core.
+
+    python benchmarks/speed.py [--peers PYTHON] [--only ars ppo study start]
+
+Rates are environment steps per second of CPU time, each the median of three turns in which the two sides
+alternate. PYTHON is the interpreter of an environment with SBX and rejax; see peers.py.
+"""
+
+import argparse
+import gc
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+os.environ["OMP_NUM_THREADS"] = "1"
+
+import gymnasium as gym
+from sb3_contrib import ARS
+from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.vec_env import VecNormalize
+
+from tuner.jobs import Job
+from tuner.spec.algorithms import find_algorithm
+from tuner.spec.model import Env, Evaluation
+
+SETTINGS = {
+    "ars": {"policy_kwargs": {"net_arch": [16]}, "zero_policy": False, "n_delta": 4},
+    "ppo": {"n_steps": 512},
+}
+CLASSIC = ("Pendulum-v1", "CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0")
+
+
+def stock(algorithm, env_id):
+    if algorithm == "ars":
+        env = VecNormalize(make_vec_env(env_id), norm_reward=False)
+        model = ARS("MlpPolicy", env, seed=0, **SETTINGS["ars"])
+    else:
+        model = PPO("MlpPolicy", make_vec_env(env_id, 4), seed=0, device="cpu", **SETTINGS["ppo"])
+    model.set_logger(Logger(None, []))
+    start = time.process_time()
+    return model.learn(4000).num_timesteps / (time.process_time() - start)
+
+
+def fast(algorithm, env_id, steps, in_python=False, **extra):
+    """A whole run, with building the model and the environments, and one evaluation episode."""
+    own = {"normalize": {"norm_reward": False}} if algorithm == "ars" else {"n_envs": 4}
+    params = (
+        find_algorithm(algorithm).defaults() | {"policy": "MlpPolicy"} | SETTINGS[algorithm] | own | extra
+    )
+    env = Env(
+        id=env_id, wrappers=["gymnasium.Wrapper"] * in_python
+    )  # any wrapper rules out compiled dynamics
+    job = Job(algorithm, algorithm, params, env, steps, "fast", Evaluation(), seed=0, episode_seeds=[0])
+    job.prepare()
+    gc.freeze()  # as workers do
+    start = time.process_time()
+    return job.run().run.steps / (time.process_time() - start)
+
+
+def bare(env_id, steps):
+    """Random actions that are drawn beforehand, with resets."""
+    env = gym.make(env_id)
+    env.reset(seed=0)
+    env.action_space.seed(0)
+    actions = [env.action_space.sample() for _ in range(steps)]
+    start = time.process_time()
+    for action in actions:
+        if any(env.step(action)[2:4]):
+            env.reset()
+    return steps / (time.process_time() - start)
+
+
+def row(label, ours, against, theirs):
+    a, b = map(median, zip(*((ours(), theirs()) for _ in range(3)), strict=True))
+    print(f"| {label} | {a:,.0f} | {against} | {b:,.0f} | {a / b:,.{0 if a / b > 100 else 2}f} |", flush=True)
+
+
+def ars_rows(args):
+    for env, seeding in [(env, "common") for env in CLASSIC] + [("Pendulum-v1", "independent")]:
+        label = f"ARS, compiled {env}, {seeding}"
+        row(label, partial(fast, "ars", env, 5_000_000, seeding=seeding), "stock", partial(stock, "ars", env))
+    for env, steps in {"Pendulum-v1": 100_000, "Hopper-v5": 30_000, "HalfCheetah-v5": 48_000}.items():
+        ours = partial(fast, "ars", env, steps, in_python=env in CLASSIC)
+        row(f"ARS, real {env}", ours, "bare `step`", partial(bare, env, steps // 3))
+
+
+def ppo_rows(args):
+    def peer(name, env):
+        command = [args.peers, Path(__file__).with_name("peers.py"), name, env]
+        return float(subprocess.run(command, capture_output=True, check=True, text=True).stdout.split()[-1])
+
+    cases = [("Pendulum-v1", "compiled", 150_000), ("CartPole-v1", "compiled", 150_000)]
+    for env, how, steps in [*cases, ("Pendulum-v1", "real", 50_000), ("Hopper-v5", "real", 16_000)]:
+        ours = partial(fast, "ppo", env, steps, in_python=how == "real" and env in CLASSIC)
+        row(f"PPO, {how} {env}", ours, "stock", partial(stock, "ppo", env))
+        if args.peers:
+            name = "rejax" if how == "compiled" else "sbx"
+            row(f"PPO, {how} {env}", ours, name, partial(peer, name, env))
+
+
+def seconds(*arguments, **environment):
+    start = time.perf_counter()
+    subprocess.run(
+        [sys.executable, *arguments], capture_output=True, check=True, env=os.environ | environment
+    )
+    return time.perf_counter() - start
+
+
+def study_rows(args):
+    with tempfile.TemporaryDirectory() as out:
+        command = "-m", "tuner.run", "--study", "ppo_pendulum", "--workers"
+        one, two = (seconds(*command, n, "--out", f"{out}/{n}") for n in "12")
+    print(f"ppo_pendulum: {one:.0f} s on one worker and {two:.0f} s on two, a ratio of {one / two:.2f}")
+
+
+def start_rows(args):
+    print(f"--help: {median(seconds('-m', 'tuner.run', '--help') for _ in range(5)):.2f} s")
+    for algorithm in ("ars", "ppo"):
+        code = f"from tuner.training.engines import _train_briefly; _train_briefly('{algorithm}')"
+        with tempfile.TemporaryDirectory() as cache:
+            cold, warm = (seconds("-c", code, NUMBA_CACHE_DIR=cache) for _ in range(2))
+        print(f"first compiling for {algorithm}: {cold - warm:.0f} s")
+
+
+def main():
+    parts = {"ars": ars_rows, "ppo": ppo_rows, "study": study_rows, "start": start_rows}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", metavar="PYTHON")
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    args = parser.parse_args()
+    print("| Work | Steps/s | Against | Steps/s | Ratio |\n|---|--:|---|--:|--:|")
+    for name in args.only:
+        parts[name](args)
+
+
+if __name__ == "__main__":
+    main()

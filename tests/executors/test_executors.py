@@ -1,0 +1,161 @@
+"""One contract for the three executors, and whole studies on a real Dask cluster."""
+
+import contextlib
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from distributed import Client
+from helpers import (
+    TESTS,
+    X,
+    agent_study,
+    calls,
+    fingerprint,
+    free_port,
+    function_study,
+    job_of,
+    run,
+    wait_for,
+    write,
+)
+
+import tuner
+from tuner.executors.cluster import Cluster
+from tuner.executors.inline import Inline
+from tuner.executors.processes import Processes
+from tuner.spec.loading import Source
+
+
+class Dask:
+    """`dask scheduler` and `dask worker`, in a folder that holds none of the user's files."""
+
+    def __init__(self, folder):
+        self.folder, self.processes, port = folder, [], free_port()
+        self.address = f"tcp://127.0.0.1:{port}"
+        self.scheduler = self.start("scheduler", "--port", str(port), "--dashboard-address", "127.0.0.1:0")
+
+    def start(self, *arguments):
+        command = [
+            Path(sys.executable).with_name("dask"),
+            *arguments,
+            "--host",
+            "127.0.0.1",
+            "--no-dashboard",
+        ]
+        self.processes.append(psutil.Popen(command, cwd=self.folder, stderr=subprocess.DEVNULL))
+        return self.processes[-1]
+
+    def add_worker(self):
+        return self.start(
+            "worker", self.address, "--nthreads", "2", "--no-nanny", "--dashboard-address", "127.0.0.1:0"
+        )
+
+    def close(self):
+        for process in self.processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+                process.wait()
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    with contextlib.closing(Dask(tmp_path_factory.mktemp("dask"))) as dask:
+        dask.add_worker()
+        with Client(dask.address, timeout=60, set_as_default=False) as connected:
+            connected.wait_for_workers(1)
+            yield connected
+
+
+@pytest.fixture(params=["inline", "processes", "cluster"])
+def executor(request):
+    if request.param == "cluster":
+        made = Cluster(request.getfixturevalue("client"), Source(function_study()).load())
+    else:
+        made = Inline() if request.param == "inline" else Processes(2)
+    with made:
+        yield made
+
+
+def job(function="bowl", replicate=0, **params):
+    return job_of(function_study(function, params={"x": 0.0} | params), replicate=replicate)
+
+
+def test_each_task_comes_back_once_and_shares_no_random_state(executor):
+    jobs = {key: job("global_state", key) for key in range(6)}
+    for key, each in jobs.items():
+        executor.submit(key, each)
+    received = dict(executor.receive() for _ in jobs)
+    assert {key: each.run.returns for key, each in received.items()} == {
+        key: each.run().run.returns for key, each in jobs.items()
+    }
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), {"raise": "RuntimeError: once", "segfault": "SIGSEGV", "hang": "limit of 2 s"}.items()
+)
+def test_a_fault_is_a_failure_that_costs_no_other_task(executor, fault, cause):
+    fault, cause = (
+        ("raise", "RuntimeError: once") if isinstance(executor, Inline) else (fault, cause)
+    )  # it has no shield
+    faulty = job("faulty_once", fault=fault, marker=str(Path("happened").resolve()))
+    for key, each in {"faulty": faulty, "other": job(sleep=0.2)}.items():
+        executor.submit(key, each, seconds=2)
+    received = dict(executor.receive() for _ in range(2))
+    executor.submit("again", faulty)
+    assert cause in received["faulty"].cause
+    assert received["other"].run.state == executor.receive()[1].run.state == "complete"
+
+
+def test_the_users_module_reaches_the_cluster_and_models_come_back(client, capfd):
+    Path("beside").mkdir()
+    shutil.copy(TESTS / "probes.py", "beside/walks.py")
+    Path("beside/my_sim.py").write_text("from walks import Walk as Sim")
+    content = agent_study(
+        env="my_sim:Sim", params={"delta_std": {"low": 0.01, "high": 1}}, search={"runs": 6, "window": 1}
+    )
+    file = write(content | {"module_paths": []}, "beside/study.json")
+    results = tuner.run_study(file, "out", cluster=client)
+    assert "at most 1 of 2 workers busy. Raise search.window" in capfd.readouterr().err
+    assert fingerprint(results) == fingerprint(run(file, "local"))
+    assert [Path(each, "model.zip").exists() for each in results.runs.model.dropna()] == [True] * 4
+
+
+def test_other_versions_on_a_worker_are_reported_first(client, caplog, monkeypatch):
+    real = tuner.executors.cluster.modules.version_differences
+    monkeypatch.setattr(
+        tuner.modules, "version_differences", lambda here, there: real(here | {"torch": "0.1"}, there)
+    )
+    with Cluster(client):
+        assert "torch 0.1 -> " in caplog.text
+
+
+def test_workers_join_and_die_and_the_scheduler_is_lost(tmp_path_factory):
+    log = str(Path("calls.log").resolve())
+    content = function_study(runs=80, params={"x": X, "log": log, "sleep": 0.05})
+    command = [sys.executable, "-m", "tuner.run", "--study", write(content), "--out", "out", "--cluster"]
+    with contextlib.closing(Dask(tmp_path_factory.mktemp("dask"))) as dask:
+        first = dask.add_worker()
+        Client(dask.address, timeout=60, set_as_default=False).close()
+        process = subprocess.Popen([*command, dask.address], stderr=subprocess.PIPE, text=True)
+        wait_for(lambda: len(calls()) > 10)
+        first.kill()
+        dask.add_worker()
+        wait_for(lambda: len(calls()) > 30)
+        dask.scheduler.kill()
+        errors = process.communicate(timeout=60)[1]
+    assert (process.returncode, "lost the Dask scheduler" in errors, "Traceback" in errors) == (
+        1,
+        True,
+        False,
+    ), errors
+    assert fingerprint(run(content, workers=2)) == fingerprint(run(content, "local", workers=4))
+
+
+def test_without_dask_the_error_gives_the_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(tuner.InputError, match=r"pip install '.\[dask\]'"):
+        tuner.run_study(function_study(), cluster=f"tcp://127.0.0.1:{free_port()}")

@@ -1,0 +1,144 @@
+import contextlib
+import json
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tuner import InputError
+from tuner.handover.starter import zoo_starter_file
+from tuner.spec.algorithms import default_ranges
+from tuner.spec.loading import Source
+from tuner.spec.zoo import read_expression
+from tuner.training.models import constructor_kwargs
+
+ZOO = Path(find_spec("rl_zoo3").origin).parent / "hyperparams"
+ENTRIES = [
+    (name, env, entry)
+    for name in ("ars", "ppo")
+    for env, entry in yaml.safe_load((ZOO / f"{name}.yml").read_text()).items()
+]
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env", "entry"), ENTRIES, ids=[f"{name}-{env}" for name, env, _ in ENTRIES]
+)
+def test_each_zoo_entry_becomes_the_baseline_inside_the_default_ranges(algorithm, env, entry):
+    Path("study.yaml").write_text(zoo_starter_file(ZOO / f"{algorithm}.yml", algorithm, env, None)[0])
+    study = Source("study.yaml").load()
+    baseline = study.arms["baseline"]
+    assert (baseline.timesteps, baseline.params["seeding"]) == (entry["n_timesteps"], "independent")
+    assert bool(study.env.wrappers) == ("env_wrapper" in entry)
+    built = baseline.params | constructor_kwargs(baseline.params)
+    for name in entry.keys() - {"n_timesteps", "env_wrapper", "n_envs"}:
+        value = entry[name]
+        if str(value).startswith("lin_"):
+            value = float(value[4:])
+            assert built[name](0.5) == value / 2
+        else:  # as the Zoo reads its own file
+            assert built[name] == (
+                eval(value, {"nn": torch.nn}) if "(" in str(value) or "{" in str(value) else value
+            )
+        searched = default_ranges(algorithm, baseline.timesteps).get(name, {})
+        assert "low" not in searched or searched["low"] <= value <= searched["high"]
+
+
+@pytest.mark.parametrize("algorithm", ["ars", "ppo"])
+def test_a_starter_file_runs_and_is_not_overwritten(algorithm, cli):
+    command = (
+        "init",
+        "--algorithm",
+        algorithm,
+        "--env",
+        "CartPole-v1",
+        "--timesteps",
+        "2e3",
+        "--to",
+        "mine.yaml",
+    )
+    cli(*command)
+    assert "exists" in cli(*command, status=2).err
+    assert (
+        "baseline"
+        in cli(
+            "run", "--study", "mine.yaml", "--workers", 0, "--set", "search.runs=6", "--set", "test.seeds=2"
+        ).out
+    )
+
+
+def test_a_missing_environment_and_another_version_only_draw_warnings(cli):
+    command = "init", "--from-zoo", ZOO / "ars.yml", "--algorithm", "ars", "--env"
+    assert "not available here" in cli(*command, "AntBulletEnv-v0").err
+    printed = cli(*command, "Hopper-v5")
+    assert ("'Hopper-v4' entry" in printed.err, "alive_bonus_offset: -1" in printed.out) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("callback: my.Callback", "line 3: A-v0.callback: this cannot be converted"),
+        (
+            "policy_kwargs: \"dict(net_arch=open('made', 'w'))\"",
+            "line 3: A-v0.policy_kwargs: cannot read open",
+        ),
+        ("n_stesp: 4", "Did you mean 'n_steps'"),
+    ],
+)
+def test_an_entry_is_refused_with_the_key_that_stops_it(line, message, cli):
+    Path("zoo.yml").write_text(f"A-v0:\n  n_timesteps: 100\n  {line}\n")
+    assert (
+        message in cli("init", "--from-zoo", "zoo.yml", "--algorithm", "ppo", "--env", "A-v0", status=2).err
+    )
+    assert not Path("made").exists()
+
+
+plain = (
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | st.text(max_size=5)
+)
+
+
+@given(
+    st.recursive(
+        plain,
+        lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=3),
+    )
+)
+def test_any_literal_reads_as_python_reads_it(value):
+    assert read_expression(f"dict(a={value!r},\n)") == {"a": value}
+
+
+@given(
+    st.lists(
+        st.sampled_from(
+            [
+                "dict(",
+                ")",
+                "a=",
+                "[",
+                "]",
+                "1",
+                "-",
+                "**",
+                "nn.ReLU",
+                ",",
+                "lambda:",
+                "{",
+                "}",
+                "\0",
+                "'",
+                "1e999",
+            ]
+        )
+    )
+)
+def test_any_other_text_is_read_or_refused(parts):
+    with contextlib.suppress(InputError):
+        assert json.dumps(read_expression("".join(parts)), allow_nan=False)

@@ -1,0 +1,117 @@
+"""Tiny environments, each of which shows one thing."""
+
+from typing import ClassVar
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3 import PPO
+
+RESETS = []  # (instance, seed), for each reset of a Walk
+STEPS = []
+
+
+class Walk(gym.Env):
+    """Ten steps towards a random target. The observations drift, so normalisation matters."""
+
+    def __init__(self, length=10, bonus=0.0):
+        self.observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float32)
+        self.action_space = spaces.Box(-1, 1, (1,), np.float32)
+        self.length, self.bonus = length, bonus
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        RESETS.append((id(self), seed))
+        self.target, self.t = self.np_random.uniform(-1, 1), 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.t += 1
+        STEPS.append(1)
+        miss = abs(float(np.ravel(action)[0]) - self.target)
+        return self.observe(), self.bonus - miss, self.t == self.length, False, {"is_success": miss < 0.5}
+
+    def observe(self):
+        return np.array([self.target, 100 + 3 * self.t], np.float32)
+
+
+class IgnoresSeed(Walk):
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.target = np.random.uniform(-1, 1)
+        return self.observe(), {}
+
+
+class Remembers(Walk):
+    episodes = 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.episodes += 1
+        self.target += 0.01 * self.episodes
+        return self.observe(), {}
+
+
+class Deterministic(Walk):
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=0)
+
+
+class Raises(Walk):
+    def step(self, action):
+        raise ValueError("the simulator is down")
+
+
+class GivesNan(Walk):
+    def __init__(self, discrete=False):
+        super().__init__()
+        self.action_space = spaces.Discrete(2) if discrete else self.action_space
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, np.nan, *rest
+
+
+class NanObservations(Walk):
+    def observe(self):
+        return super().observe() * (np.nan if self.t == 5 else 1)
+
+
+class Keyed(Walk):
+    def __init__(self):
+        super().__init__()
+        self.observation_space = spaces.Dict(
+            vector=self.observation_space, late=spaces.Box(0, 1, (1,), np.float32)
+        )
+
+    def observe(self):
+        return {"vector": super().observe(), "late": np.array([self.t > 5], np.float32)}
+
+
+class Pictured(Walk):
+    def __init__(self):
+        super().__init__()
+        self.observation_space = spaces.Box(0, 255, (36, 36, 1), np.uint8)
+
+    def observe(self):
+        return np.full((36, 36, 1), 100 + 100 * self.target + self.t, np.uint8)
+
+
+class Scaled(gym.RewardWrapper):
+    def __init__(self, env, factor):
+        super().__init__(env)
+        self.factor = factor
+
+    def reward(self, reward):
+        return self.factor * reward
+
+
+class MarkedPPO(PPO):
+    marks: ClassVar[list] = []
+
+    def __init__(self, *args, mark: int = 1, **kwargs):
+        self.marks.append(mark)
+        super().__init__(*args, **kwargs)
+
+
+gym.register("Walk-v0", entry_point=Walk)

@@ -1,0 +1,121 @@
+"""Small versions of benchmarks/verdicts.py, and the warnings."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+import scipy.stats
+import verdicts
+from helpers import X, agent_study, function_study, optuna_trials, run
+
+STUDIES = 120
+
+
+def summary_of(content):
+    return verdicts.simulate(content)[1]
+
+
+def at_most(rate, n):
+    """A count that a true `rate` exceeds in one simulation of a thousand."""
+    return scipy.stats.binom.isf(0.001, n, rate)
+
+
+@pytest.mark.parametrize("noise", list(verdicts.NOISE)[:5])
+def test_intervals_cover_and_identical_arms_stay_undecided(noise):
+    covered, false_verdicts, _ = np.sum([verdicts.one_look(noise, seed) for seed in range(STUDIES)], axis=0)
+    assert STUDIES - covered <= at_most(0.07, STUDIES)
+    assert false_verdicts <= at_most(0.05, STUDIES)
+
+
+def test_adding_seeds_until_a_verdict_appears_finds_few():
+    assert sum(map(verdicts.many_looks, range(STUDIES))) <= at_most(0.05, STUDIES)
+
+
+def test_the_summary_is_what_scipy_computes_from_the_tables():
+    arms = {"low": {"params": {"stream": 1}}, "high": {"params": {"stream": 2, "offset": 1}}}
+    results = run(function_study(test_seeds=12, compare=arms, baseline={"params": {"x": 0.3, "stream": 3}}))
+    summary = json.loads(json.dumps(results.summary(), allow_nan=False))
+    scores = results.runs.query("phase == 'test'").pivot(index="seed", columns="arm", values="mean_reward")
+    episodes = results.episodes.query("phase == 'test' and arm == 'high'")
+    high = summary["arms"]["high"]
+    assert scores.shape == (12, 3)
+    assert high["interval"] == pytest.approx(scipy.stats.ttest_1samp(scores.high, 0).confidence_interval())
+    assert [high[f"{key}_reward"] for key in ("mean", "std", "seed_std", "median")] == pytest.approx(
+        [episodes.reward.mean(), episodes.reward.std(ddof=0), scores.high.std(), scores.high.median()]
+    )
+    assert [(each["a"], each["b"], each["verdict"]) for each in summary["comparisons"]] == [
+        ("low", "high", "worse"), ("low", "baseline", "undecided"), ("high", "baseline", "better"),
+    ]  # fmt: skip
+    paired = scipy.stats.ttest_rel(scores.low, scores.high).confidence_interval(1 - 0.035 / 3)
+    assert summary["comparisons"][0]["interval"] == pytest.approx(paired)
+    assert summary["comparisons"][1]["more_seeds"] > 0
+    assert (
+        "It is better than low and the baseline. The verdicts are about these winners"
+        in summary["conclusion"]
+    )
+    assert [trial.value for trial in optuna_trials("study")] == pytest.approx(
+        scores[["low", "high", "baseline"]].mean().tolist()
+    )
+    assert results.episodes.groupby("episode_seed").phase.nunique().max() == 1
+
+
+def test_with_repeats_the_searches_are_the_units():
+    summary = summary_of(function_study(search={"repeats": 4}, baseline={"params": {"x": 0}}))
+    arm = summary["arms"]["main"]
+    means = [winner["mean_reward"] for winner in arm["winners"]]
+    assert len({winner["params"]["x"] for winner in arm["winners"]}) == 4
+    assert arm["interval"] == pytest.approx(scipy.stats.ttest_1samp(means, 0).confidence_interval())
+    assert arm["params"] == max(arm["winners"], key=lambda winner: winner["search_reward"])["params"]
+    assert (arm["test_seeds"], arm["search_runs"]) == (4, 12)
+    assert "about the arms" in summary["conclusion"]
+
+
+def test_a_diverged_test_run_scores_the_worst_of_the_whole_phase():
+    arms = {"fine": {"params": {"x": 0}}, "lost": {"params": {"x": 1}}}
+    results = run(function_study("cliff", params={}, compare=arms))
+    lost = results.summary()["arms"]["lost"]
+    assert (lost["mean_reward"], lost["diverged_runs"]) == (
+        pytest.approx(results.runs.query("arm == 'fine'").mean_reward.min()),
+        4,
+    )
+
+
+@pytest.mark.parametrize(
+    ("noise", "episode_noise", "advice"),
+    [(1, 0.1, "more episodes would not"), (0, 1, "more episodes would help")],
+)
+def test_whether_more_episodes_would_help(noise, episode_noise, advice):
+    assert (
+        advice
+        in summary_of(function_study(test_seeds=30, params={"noise": noise, "episode_noise": episode_noise}))[
+            "advice"
+        ]
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "warning"),
+    [
+        (function_study("slope", 30, 10), "x of .* sits on its upper bound"),
+        (function_study("constant", 30, 10), "cannot be told apart"),
+        (function_study(test_seeds=3), "too few"),
+        (verdicts.identical_arms("5% failures", 0, arms=1, test_seeds=200), "heavily skewed.*rare failures"),
+    ],
+)
+def test_warnings(content, warning):
+    assert re.search(warning, "\n".join(summary_of(content)["warnings"]))
+
+
+def test_a_sound_study_has_no_warning():
+    assert summary_of(function_study(runs=30, test_seeds=20, params={"x": X}))["warnings"] == []
+
+
+def test_a_rollout_above_the_budget_and_a_batch_above_the_rollout_are_flagged():
+    results = run(agent_study("ppo", timesteps=1000, params={"n_steps": 4096, "batch_size": 5000}))
+    summary = results.summary()
+    assert set(results.runs.steps) == {4096}
+    assert summary["arms"]["main"]["params"]["batch_size"] == 4096
+    assert re.search(
+        "up to 4,096 steps on a budget of 1,000.*batch_size was above", " ".join(summary["warnings"])
+    )

@@ -1,0 +1,101 @@
+from pathlib import Path
+
+import probes
+import pytest
+from helpers import agent_study, run, write
+
+from tuner import InputError, StudyError
+from tuner.jobs import Check
+from tuner.spec.loading import Source
+
+
+def check(content):
+    study = Source(content).load()
+    return Check(study, study.module_paths).run()
+
+
+@pytest.mark.parametrize(
+    ("env", "warned", "fresh"),
+    [
+        ("probes:Walk", False, False),
+        ("probes:Deterministic", False, False),
+        ("probes:GivesNan", False, False),
+        ("probes:IgnoresSeed", True, False),
+        ("probes:Remembers", False, True),
+        ("BipedalWalker-v3", False, True),
+    ],
+)
+def test_how_an_environment_follows_its_seed(env, warned, fresh):
+    facts = check(agent_study(env=env)).facts
+    assert (any("self.np_random" in warning for warning in facts.warnings), facts.fresh_instances) == (
+        warned,
+        fresh,
+    )
+
+
+def test_fresh_instances_make_returns_independent_of_the_engine():
+    arms = run(
+        agent_study(env="probes:Remembers", compare={"a": {"engine": "fast"}, "b": {"engine": "sb3"}})
+    ).summary()["arms"]
+    assert arms["a"]["mean_reward"] == pytest.approx(arms["b"]["mean_reward"], rel=1e-4)
+
+
+def test_dict_observations_get_their_policy_and_the_reason_for_their_engine():
+    findings = check(agent_study("ppo", "probes:Keyed"))
+    assert (findings.facts.policy, findings.engines) == (
+        "MultiInputPolicy",
+        {"main": "sb3, because the observations are no Box"},
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (agent_study(env="Pendulum-v7"), "env: .*Pendulum"),
+        (agent_study(env="CartPoel-v1"), "Did you mean 'CartPole-v1'"),
+        (agent_study(env={"id": "Pendulum-v1", "kwargs": {"gravity": 1}}), "gravity"),
+        (agent_study(env={"id": "Pendulum-v1", "wrappers": ["probes.Scald"]}), "Did you mean 'Scaled'"),
+        (agent_study(env={"id": "probes:Walk", "kwargs": {"length": -1}}), "set env.max_episode_steps"),
+        (agent_study("stable_baselines3:SAC"), "does not suit CartPole-v1"),
+        (agent_study("ppo", params={"use_sde": {"choices": [False, True]}}), "continuous actions"),
+        (agent_study("ppo", params={"policy": "MplPolicy"}), "params.policy: .*Did you mean 'MlpPolicy'"),
+        (agent_study("ppo", params={"policy_kwargs": {"net_ach": [4]}}), "Did you mean 'net_arch'"),
+        (
+            agent_study(params={"seeding": "native"}, engine="fast"),
+            "engine: the fast engine cannot .*unmodified SB3",
+        ),
+        (agent_study(env="probes:Walk", evaluation={"metric": "success"}), "Did you mean 'is_success'"),
+        (agent_study(env="probes:Walk", test={"variants": {"v": {"bonsu": 1}}}), "test.variants.v: .*bonsu"),
+    ],
+)
+def test_what_cannot_train_is_refused_before_anything_is_made(content, message):
+    with pytest.raises(InputError, match=rf"study.json, line 1: .*{message}"):
+        run(write(content), "results/new")
+    assert not Path("results").exists()
+
+
+def test_an_environment_that_raises_shows_the_users_traceback_and_none_of_ours():
+    with pytest.raises(StudyError, match=r"(?s)probes.py.*the simulator is down") as caught:
+        run(agent_study(env="probes:Raises"))
+    assert "tuner/training" not in str(caught.value)
+
+
+def test_a_subclass_gets_its_own_parameter_beside_searched_policy_kwargs():
+    params = {"n_steps": 16, "batch_size": 16, "n_epochs": 1, "mark": {"low": 5, "high": 9}}
+    params["policy_kwargs"] = {"net_arch": {"choices": {"small": [3], "wide": [5]}}, "log_std_init": -1.5}
+    probes.MarkedPPO.marks.clear()
+    results = run(
+        agent_study("probes:MarkedPPO", "probes:Walk", 16, params, search={"runs": 4}, baseline=None)
+    )
+    winner = results.summary()["arms"]["main"]["params"]
+    model = probes.PPO.load(Path(results.runs.model.iloc[-1], "model.zip"))
+    assert probes.MarkedPPO.marks[-1] == winner["mark"] in range(5, 10)
+    assert model.policy.net_arch == winner["policy_kwargs"]["net_arch"]
+    assert model.policy.log_std.item() == pytest.approx(-1.5, abs=0.01)
+
+
+def test_the_command_says_which_engine_and_how_long(cli):
+    printed = cli("check", "--study", "smoke").out
+    assert "main: 22 runs. Engine: fast, on compiled dynamics." in printed
+    assert "It should take about" in printed
+    assert not list(Path().iterdir())

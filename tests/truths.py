@@ -1,0 +1,116 @@
+"""Training functions whose truth is known."""
+
+import ctypes
+import os
+import random
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+
+from tuner.seeds import derive
+
+
+def bowl(params, seed, episode_seeds):
+    """The best x is 0.3. With `log`, it records each call; with `sleep`, it takes an uneven time."""
+    if "log" in params:
+        with Path(params["log"]).open("a") as log:
+            print(params.get("x"), seed, file=log)
+    time.sleep(params.get("sleep", 0) * random.random() * 2)
+    luck = np.random.default_rng([seed, params.get("stream", 0)]).normal() * params.get("noise", 0.1)
+    truth = params.get("offset", 0) - (params.get("x", 0.3) - 0.3) ** 2
+    return [
+        truth + luck + params.get("episode_noise", 0.01) * np.random.default_rng(each).normal()
+        for each in episode_seeds
+    ]
+
+
+def flat(params, seed, episode_seeds):
+    return [np.random.default_rng(seed).normal()] * len(episode_seeds)
+
+
+def constant(params, seed, episode_seeds):
+    return [7.0] * len(episode_seeds)
+
+
+def slope(params, seed, episode_seeds):
+    return [params["x"]] * len(episode_seeds)
+
+
+def one_two_nine(params, seed, episode_seeds):
+    scores = dict(zip(derive(0, "search", range(3)).tolist(), (1.0, 2.0, 9.0), strict=True))
+    return [scores.get(seed, 0.0)] * len(episode_seeds)
+
+
+def lucky_a(params, seed, episode_seeds):
+    searching = seed in derive(0, "search", range(100))
+    return [{"A": 10.0 if searching else 0.0, "B": 5.0}[params["who"]]] * len(episode_seeds)
+
+
+def mixed(params, seed, episode_seeds):
+    """The best is n = 20, rate = 0.01, kind = b and gamma = 0.99."""
+    loss = np.log(params["n"] / 20) ** 2 + np.log10(params["rate"] / 0.01) ** 2 + 2 * (params["kind"] != "b")
+    loss += np.log10((1 - params["gamma"]) / 0.01) ** 2
+    assert type(params["n"]) is int
+    return [0.3 * np.random.default_rng(seed).normal() - loss] * len(episode_seeds)
+
+
+def cliff(params, seed, episode_seeds):
+    return [np.nan] * len(episode_seeds) if params["x"] > 0.5 else bowl(params, seed, episode_seeds)
+
+
+def patchy(params, seed, episode_seeds):
+    if params["x"] < -0.6:
+        raise ValueError(params.get("message", "too low"))
+    return cliff(params, seed, episode_seeds)
+
+
+def broken(params, seed, episode_seeds):
+    bowl(params, seed, episode_seeds)
+    if not Path("mended").exists():
+        raise ValueError(f"no licence for seed {seed}")
+    return bowl(params, seed, episode_seeds)
+
+
+def faulty_once(params, seed, episode_seeds):
+    returns = bowl(params, seed, episode_seeds)
+    try:
+        Path(params["marker"]).touch(exist_ok=False)
+    except FileExistsError:
+        return returns
+    if params["fault"] == "segfault":
+        ctypes.string_at(0)
+    if params["fault"] == "kill":
+        os.kill(os.getpid(), signal.SIGKILL)
+    if params["fault"] == "hang":
+        time.sleep(600)
+    raise RuntimeError("once")
+
+
+def stuck(params, seed, episode_seeds):
+    """Holds the GIL, as a simulator in C may."""
+    bowl(params, seed, episode_seeds)
+    ctypes.PyDLL(None).sleep(600)
+
+
+def interrupted(params, seed, episode_seeds):
+    """Ctrl-C in the call whose number is in the file `stop_at`."""
+    returns = bowl(params, seed, episode_seeds)
+    if Path("stop_at").exists() and len(Path(params["log"]).read_text().splitlines()) == int(
+        Path("stop_at").read_text()
+    ):
+        raise KeyboardInterrupt
+    return returns
+
+
+def chatty(params, seed, episode_seeds):
+    print("from Python")
+    os.write(1, b"from C\n")
+    return bowl(params, seed, episode_seeds)
+
+
+def global_state(params, seed, episode_seeds):
+    np.random.seed(seed)
+    time.sleep(0.05)
+    return (np.random.normal(size=len(episode_seeds)) - params["x"] ** 2).tolist()

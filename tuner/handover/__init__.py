@@ -1,0 +1,1 @@
+"""Getting in and out: starter files, retraining, and exports."""

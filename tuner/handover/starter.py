@@ -1,0 +1,114 @@
+"""`tuner init`: a commented study file, from the default ranges or from an RL Zoo entry."""
+
+from pathlib import Path
+from typing import Any
+
+from tuner.errors import InputError
+from tuner.records import Params
+from tuner.spec.algorithms import default_ranges
+from tuner.spec.model import Env
+from tuner.spec.reader import to_yaml
+from tuner.spec.zoo import read_entry
+
+_TIMESTEPS = {"ars": 1_000_000, "ppo": 100_000}
+_COMMENTS = {
+    "seeding": "which training episodes share a reset seed",
+    "zero_policy": "start from weights of zero",
+    "delta_std": "the size of a perturbation",
+    "n_delta": "directions per iteration",
+    "top_fraction": "n_top, as a share of n_delta",
+    "n_steps": "per environment and rollout",
+    "alive_bonus_offset": "-1 cancels a reward of 1 for staying alive",
+}
+_FILE = """\
+# Check this with `tuner check --study FILE`, and run it with `tuner run --study FILE`.
+algorithm: {algorithm}
+env: {env}  # an id, module:id or module:Class; or {{id, kwargs, wrappers, max_episode_steps}}
+timesteps: {timesteps:_}  # per run
+seed: 0  # every other seed derives from this one
+
+params:  # SB3's own names. A value is fixed; {{low, high}} or {{choices}} is searched
+{params}
+{baseline}
+search:
+  runs: 100  # training runs, confirmation included
+evaluation:
+  episodes: 50  # per run
+test:
+  seeds: 30  # fresh training seeds, for the winner and for the baseline
+"""
+
+
+def starter_file(algorithm: str, env_id: str, timesteps: int | None) -> str:
+    timesteps = timesteps or _TIMESTEPS[algorithm]
+    params = default_ranges(algorithm, timesteps)
+    params |= {"seeding": "common", "alive_bonus_offset": 0} if algorithm == "ars" else {}
+    baseline = (
+        "# The baseline is SB3's defaults for what is searched. For your own: baseline: {params: {...}}\n"
+    )
+    return _render(algorithm, Env(id=env_id), timesteps, params, baseline)
+
+
+def zoo_starter_file(path: Path, algorithm: str, env_id: str, timesteps: int | None) -> tuple[str, list[str]]:
+    """The entry is the baseline. Its numbers are searched around, and its structure is kept."""
+    entry = read_entry(path, algorithm, env_id)
+    timesteps = timesteps or entry.timesteps
+    ranges = {
+        name: _holding(value, entry.params.get(name))
+        for name, value in default_ranges(algorithm, timesteps).items()
+        if isinstance(value, dict) and "low" in value
+    }
+    tuned = {name: value for name, value in entry.params.items() if name in ranges or name == "n_top"}
+    fixed = {name: value for name, value in entry.params.items() if name not in tuned}
+    baseline = (
+        "baseline:  # the Zoo's entry, seeded as the Zoo trains it. It has the fixed values above too\n"
+    )
+    baseline += f"  params: {_flow({'seeding': 'independent'} | tuned)}\n"
+    return _render(algorithm, entry.env, timesteps, fixed | ranges, baseline), entry.notes
+
+
+def unknown_env(env_id: str) -> list[str]:
+    """A warning if the environment is not there. The file may be meant for another machine."""
+    import gymnasium as gym
+
+    from tuner import modules
+
+    module, _, name = env_id.rpartition(":")
+    modules.add_paths([str(Path.cwd())])
+    try:
+        if not (module and hasattr(modules.import_module(module), name)):
+            gym.spec(name)
+    except (InputError, gym.error.Error) as error:
+        return [f"{env_id} is not available here: {error}"]
+    return []
+
+
+def _holding(given: Params, value: Any) -> Params:
+    """The range, widened to hold the Zoo's value, and decaying if that does."""
+    if value is None:
+        return given
+    linear = isinstance(value, str)
+    number = float(value[4:]) if linear else value
+    widened = given | {"low": min(given["low"], number), "high": max(given["high"], number)}
+    if widened["low"] <= 0 or (widened.get("log") == "near_one" and widened["high"] >= 1):
+        widened.pop("log", None)
+    return widened | ({"schedule": "linear"} if linear else {})
+
+
+def _render(algorithm: str, env: Env, timesteps: int, params: Params, baseline: str) -> str:
+    lines = [
+        f"  {name}: {_flow(value)}" + (f"  # {_COMMENTS[name]}" if name in _COMMENTS else "")
+        for name, value in params.items()
+    ]
+    given = env.model_dump(exclude_defaults=True)
+    return _FILE.format(
+        algorithm=algorithm,
+        env=_flow(given if len(given) > 1 else env.id),
+        timesteps=timesteps,
+        params="\n".join(lines) + "\n",
+        baseline=baseline,
+    )
+
+
+def _flow(value: Any) -> str:
+    return to_yaml([value], flow=True).strip()[1:-1]
