@@ -24,18 +24,14 @@ def main():
     args = parser.parse_args()
     study = workloads.study(args.runs, sleep=1, test_seeds=4 * args.workers, window=args.window)
     study["module_paths"] = [str(Path(__file__).resolve().parent)]
-    cluster = LocalCluster(
-        n_workers=4, threads_per_worker=args.workers // 4, host="127.0.0.1", dashboard_address=None
-    )
+    cluster = LocalCluster(n_workers=4, threads_per_worker=args.workers // 4, host="127.0.0.1", dashboard_address=None)
     with cluster, Client(cluster) as client, tempfile.TemporaryDirectory() as out:
         cpu = time.thread_time()
         runs = tuner.run_study(study, out, cluster=client, progress=False).runs
         cpu = time.thread_time() - cpu
         storage = f"sqlite:///{out}/study.db"
         trials = [
-            t
-            for name in ("bowl/main/0", "bowl")
-            for t in optuna.load_study(study_name=name, storage=storage).trials
+            t for name in ("bowl/main/0", "bowl") for t in optuna.load_study(study_name=name, storage=storage).trials
         ]
     seconds = (trials[-1].datetime_complete - trials[0].datetime_start).total_seconds()
     print(

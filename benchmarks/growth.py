@@ -17,9 +17,7 @@ import workloads
 def watch(folder, runs, *flags, until=None):
     """Run the study. Gives the seconds at which each phase began, and the peaks of memory and open files."""
     file = folder / "study.json"
-    file.write_text(
-        json.dumps(workloads.study(runs) | {"module_paths": [str(Path(__file__).resolve().parent)]})
-    )
+    file.write_text(json.dumps(workloads.study(runs) | {"module_paths": [str(Path(__file__).resolve().parent)]}))
     command = [sys.executable, "-m", "tuner.run", "--study", file, "--out", folder / "out", *flags]
     start, moments, memory, files = time.monotonic(), {}, 0, 0
     with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
@@ -45,9 +43,7 @@ def main():
             folder = Path(name)
             moments, memory, files = watch(folder, runs, "--workers", "0")
             start = time.monotonic()
-            subprocess.run(
-                [sys.executable, "-m", "tuner", "report", folder / "out"], check=True, capture_output=True
-            )
+            subprocess.run([sys.executable, "-m", "tuner", "report", folder / "out"], check=True, capture_output=True)
             report, size = time.monotonic() - start, (folder / "out/report.html").stat().st_size / 1e6
             resume = watch(folder, runs + 100, "--workers", "0", until="search")[0]["search"]
         each = (moments["test"] - moments["search"]) / runs * 1000

@@ -35,15 +35,9 @@ def finish(study, out):
     assert process.returncode == 0, errors
     results = tuner.load_results(out)
     assert (out / "report.html").read_text().endswith("</html>")
-    assert all(
-        zipfile.ZipFile(Path(each, "model.zip")).testzip() is None for each in results.runs.model.dropna()
-    )
+    assert all(zipfile.ZipFile(Path(each, "model.zip")).testzip() is None for each in results.runs.model.dropna())
     runs = results.runs.drop(columns=["seconds", "model"])
-    return (
-        json.loads(printed),
-        runs.to_json(double_precision=15),
-        results.episodes.to_json(double_precision=15),
-    )
+    return (json.loads(printed), runs.to_json(double_precision=15), results.episodes.to_json(double_precision=15))
 
 
 def kill(process, number):
@@ -84,9 +78,7 @@ def main():
                 try:
                     process.wait(rng.uniform(0, seconds))
                 except psutil.TimeoutExpired:
-                    kills += kill(
-                        process, rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
-                    )
+                    kills += kill(process, rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT]))
                 else:
                     break
             same += finish(STUDY, out) == expected

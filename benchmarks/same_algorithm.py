@@ -34,10 +34,7 @@ def main():
         study |= {"compare": {engine: {"engine": engine} for engine in ("fast", "sb3")}}
         study |= {"test": {"seeds": args.seeds}, "evaluation": {"episodes": 10}}
         summary = tuner.run_study(study, args.out / name, progress=False).summary()
-        means, gap = (
-            [figure(arm["mean_reward"]) for arm in summary["arms"].values()],
-            summary["comparisons"][0],
-        )
+        means, gap = ([figure(arm["mean_reward"]) for arm in summary["arms"].values()], summary["comparisons"][0])
         print(
             f"| {name} | {timesteps:,} | {' | '.join(means)} | {figure(gap['difference'], True)} | {span(gap['interval'])} |",
             flush=True,

@@ -30,10 +30,7 @@ from tuner.jobs import Job
 from tuner.spec.algorithms import find_algorithm
 from tuner.spec.model import Env, Evaluation
 
-SETTINGS = {
-    "ars": {"policy_kwargs": {"net_arch": [16]}, "zero_policy": False, "n_delta": 4},
-    "ppo": {"n_steps": 512},
-}
+SETTINGS = {"ars": {"policy_kwargs": {"net_arch": [16]}, "zero_policy": False, "n_delta": 4}, "ppo": {"n_steps": 512}}
 CLASSIC = ("Pendulum-v1", "CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0")
 
 
@@ -51,12 +48,8 @@ def stock(algorithm, env_id):
 def fast(algorithm, env_id, steps, in_python=False, **extra):
     """A whole run, with building the model and the environments, and one evaluation episode."""
     own = {"normalize": {"norm_reward": False}} if algorithm == "ars" else {"n_envs": 4}
-    params = (
-        find_algorithm(algorithm).defaults() | {"policy": "MlpPolicy"} | SETTINGS[algorithm] | own | extra
-    )
-    env = Env(
-        id=env_id, wrappers=["gymnasium.Wrapper"] * in_python
-    )  # any wrapper rules out compiled dynamics
+    params = find_algorithm(algorithm).defaults() | {"policy": "MlpPolicy"} | SETTINGS[algorithm] | own | extra
+    env = Env(id=env_id, wrappers=["gymnasium.Wrapper"] * in_python)  # any wrapper rules out compiled dynamics
     job = Job(algorithm, algorithm, params, env, steps, "fast", Evaluation(), seed=0, episode_seeds=[0])
     job.prepare()
     gc.freeze()  # as workers do
@@ -107,9 +100,7 @@ def ppo_rows(args):
 
 def seconds(*arguments, **environment):
     start = time.perf_counter()
-    subprocess.run(
-        [sys.executable, *arguments], capture_output=True, check=True, env=os.environ | environment
-    )
+    subprocess.run([sys.executable, *arguments], capture_output=True, check=True, env=os.environ | environment)
     return time.perf_counter() - start
 
 

@@ -114,9 +114,7 @@ def main():
             "| Scores | Intervals that cover | Studies with a false verdict | Arms warned of skew |\n|---|--:|--:|--:|"
         )
         for noise in NOISE:
-            print(
-                "| {} | {:.1%} | {:.1%} | {:.0%} |".format(noise, *mean(partial(one_look, noise))), flush=True
-            )
+            print("| {} | {:.1%} | {:.1%} | {:.0%} |".format(noise, *mean(partial(one_look, noise))), flush=True)
         print(f"False verdicts over six looks: {mean(many_looks):.1%}")
         print(f"Intervals that cover a tuned winner's true score: {mean(partial(tuned, repeats=1))[0]:.1%}")
         print(f"False verdicts between arms with 5 repeats: {mean(partial(tuned, repeats=5))[1]:.1%}")

@@ -34,9 +34,7 @@ class WindyDrone(gym.Env):
         return self._observation(), reward, False, False, {"is_success": distance < 0.3}
 
     def _observation(self) -> np.ndarray:
-        return np.array(
-            [self.position.real, self.position.imag, self.velocity.real, self.velocity.imag], np.float32
-        )
+        return np.array([self.position.real, self.position.imag, self.velocity.real, self.velocity.imag], np.float32)
 
 
 gym.register("WindyDrone-v0", entry_point=WindyDrone, max_episode_steps=100)

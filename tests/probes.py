@@ -80,9 +80,7 @@ class NanObservations(Walk):
 class Keyed(Walk):
     def __init__(self):
         super().__init__()
-        self.observation_space = spaces.Dict(
-            vector=self.observation_space, late=spaces.Box(0, 1, (1,), np.float32)
-        )
+        self.observation_space = spaces.Dict(vector=self.observation_space, late=spaces.Box(0, 1, (1,), np.float32))
 
     def observe(self):
         return {"vector": super().observe(), "late": np.array([self.t > 5], np.float32)}

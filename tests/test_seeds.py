@@ -40,10 +40,7 @@ def test_seeds_are_those_that_stored_studies_were_made_with():
 
 
 def test_neighbouring_training_seeds_share_no_environment_stream():
-    assert (
-        len({*env_resets("independent", 0, 4, range(4), 0), *env_resets("independent", 1, 4, range(4), 0)})
-        == 8
-    )
+    assert len({*env_resets("independent", 0, 4, range(4), 0), *env_resets("independent", 1, 4, range(4), 0)}) == 8
 
 
 def test_the_seeder_gives_any_shape_and_never_repeats():

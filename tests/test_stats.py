@@ -15,9 +15,7 @@ def test_the_interval_is_scipys():
 
 
 def test_the_probability_of_improvement_is_mann_whitneys():
-    assert stats.probability_of_improvement(A, B) == pytest.approx(
-        scipy.stats.mannwhitneyu(A, B).statistic / 600
-    )
+    assert stats.probability_of_improvement(A, B) == pytest.approx(scipy.stats.mannwhitneyu(A, B).statistic / 600)
 
 
 def test_all_looks_together_spend_at_most_five_percent():

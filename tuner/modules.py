@@ -14,17 +14,7 @@ from typing import Any
 
 from tuner.errors import InputError, suggest
 
-_LIBRARIES = (
-    "tuner",
-    "stable-baselines3",
-    "sb3-contrib",
-    "gymnasium",
-    "torch",
-    "numpy",
-    "numba",
-    "optuna",
-    "mujoco",
-)
+_LIBRARIES = ("tuner", "stable-baselines3", "sb3-contrib", "gymnasium", "torch", "numpy", "numba", "optuna", "mujoco")
 
 
 def add_paths(paths: Sequence[str]) -> None:

@@ -30,23 +30,13 @@ def test_a_fault_costs_only_its_own_run_which_is_retried_on_the_same_seeds(fault
 def test_a_run_that_keeps_failing_is_recorded_with_its_cause():
     results = run(
         function_study(
-            "patchy",
-            params={},
-            compare={"down": {"params": {"x": -1}}, "up": {"params": {"x": 0}}},
-            test_seeds=15,
+            "patchy", params={}, compare={"down": {"params": {"x": -1}}, "up": {"params": {"x": 0}}}, test_seeds=15
         )
     )
     summary, failed = results.summary(), results.runs.query("arm == 'down'")
     assert set(zip(failed.state, failed.attempts, strict=True)) == {("failed", 3)}
-    assert [summary["arms"]["down"][key] for key in ("mean_reward", "failed_runs", "failed_share")] == [
-        None,
-        15,
-        1,
-    ]
-    assert (
-        "down: 15 of 15 runs failed, and have no score. The first cause: ValueError: too low"
-        in summary["warnings"]
-    )
+    assert [summary["arms"]["down"][key] for key in ("mean_reward", "failed_runs", "failed_share")] == [None, 15, 1]
+    assert "down: 15 of 15 runs failed, and have no score. The first cause: ValueError: too low" in summary["warnings"]
 
 
 def test_the_same_error_in_every_run_stops_the_study_which_starts_anew_once_mended(cli):
@@ -70,12 +60,7 @@ def test_the_same_error_in_every_run_stops_the_study_which_starts_anew_once_mend
 
 def test_a_study_without_any_score_gives_counts_and_the_first_cause(cli):
     printed = cli(
-        "run",
-        "--study",
-        write(function_study("cliff", params={"x": {"low": 1, "high": 2}})),
-        "--workers",
-        0,
-        status=1,
+        "run", "--study", write(function_study("cliff", params={"x": {"low": 1, "high": 2}})), "--workers", 0, status=1
     )
     assert "diverged). The first cause:\nthe training function gave a return that is NaN" in printed.err
     assert Path("results/study/report.html").exists()
@@ -83,9 +68,7 @@ def test_a_study_without_any_score_gives_counts_and_the_first_cause(cli):
 
 @pytest.mark.parametrize("workers", [0, 1])
 def test_standard_output_holds_the_summary_alone(workers):
-    done = python(
-        "-m", "tuner.run", "--study", write(function_study("chatty")), "--workers", workers, "--json"
-    )
+    done = python("-m", "tuner.run", "--study", write(function_study("chatty")), "--workers", workers, "--json")
     assert json.loads(done.stdout) == tuner.load_results("study").summary()
     assert all(text in done.stderr for text in ("from Python", "from C", "search: 0 of 16 runs"))
 
@@ -123,21 +106,13 @@ def test_a_full_disk_harms_nothing_that_is_stored():
 def test_a_read_only_folder_can_be_read_and_is_refused_for_writing():
     run(function_study())
     subprocess.run(["chmod", "-R", "a-w", "out"], check=True)
-    as_user = (
-        ["setpriv", "--bounding-set", "-dac_override"] if os.geteuid() == 0 else []
-    )  # root ignores modes
+    as_user = ["setpriv", "--bounding-set", "-dac_override"] if os.geteuid() == 0 else []  # root ignores modes
     command = [*as_user, sys.executable, "-m", "tuner"]
     assert subprocess.run([*command, "show", "out"], capture_output=True).returncode == 0
     done = subprocess.run(
-        [*command, "run", "--study", write(function_study(runs=20)), "--out", "out"],
-        capture_output=True,
-        text=True,
+        [*command, "run", "--study", write(function_study(runs=20)), "--out", "out"], capture_output=True, text=True
     )
-    assert (done.returncode, "Permission denied" in done.stderr, "Traceback" in done.stderr) == (
-        1,
-        True,
-        False,
-    )
+    assert (done.returncode, "Permission denied" in done.stderr, "Traceback" in done.stderr) == (1, True, False)
 
 
 def damaged():
@@ -148,14 +123,8 @@ def damaged():
 FOREIGN = {
     "text": (lambda: Path("out/study.db").write_text("my notes " * 100), "damaged or no database"),
     "cut short": (damaged, "damaged"),
-    "other tables": (
-        lambda: sqlite3.connect("out/study.db").execute("CREATE TABLE mine (x)"),
-        "no Optuna database",
-    ),
-    "plain Optuna": (
-        lambda: optuna.create_study(study_name="study", storage="sqlite:///out/study.db"),
-        "did not make",
-    ),
+    "other tables": (lambda: sqlite3.connect("out/study.db").execute("CREATE TABLE mine (x)"), "no Optuna database"),
+    "plain Optuna": (lambda: optuna.create_study(study_name="study", storage="sqlite:///out/study.db"), "did not make"),
     "another study": (lambda: run(function_study(name="other")), "holds the study 'other'"),
     "a report of the user's": (lambda: Path("out/report.html").write_text("mine"), "has a report.html"),
 }

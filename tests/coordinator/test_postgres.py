@@ -43,7 +43,7 @@ class Server:
 
 @pytest.fixture(scope="module")
 def server():
-    found = shutil.which("pg_ctl") or max(Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"), default=None)
+    found = max(Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"), default=shutil.which("pg_ctl"))
     with tempfile.TemporaryDirectory() as folder:
         made = Server(Path(need(found, "PostgreSQL")).parent, Path(folder))
         made.start()
@@ -65,9 +65,7 @@ def test_the_study_is_the_same_and_every_reader_works_and_the_password_stays_out
     monkeypatch.setenv("PGPASSWORD", PASSWORD)
     printed += [cli(*command, "out") for command in (["show"], ["report", "--csv"], ["retrain"])]
     assert fingerprint(run(content)) == expected
-    dump = subprocess.run(
-        [server.programs / "pg_dump", server.url], capture_output=True, text=True, check=True
-    ).stdout
+    dump = subprocess.run([server.programs / "pg_dump", server.url], capture_output=True, text=True, check=True).stdout
     files = [path.read_text() for path in Path("out").rglob("*") if path.is_file()]
     assert "mean_reward" in dump
     assert not any(PASSWORD in text for text in (str(printed), dump, *files))
@@ -83,6 +81,4 @@ def test_one_coordinator_at_a_time_and_a_restart_loses_nothing(server):
     server.start()
     errors = process.communicate()[1]
     assert (process.returncode, "Lost the database" in errors, len(calls())) == (0, True, 64)
-    assert fingerprint(tuner.load_results("out", storage=server.url)) == fingerprint(
-        run(content, "local", workers=4)
-    )
+    assert fingerprint(tuner.load_results("out", storage=server.url)) == fingerprint(run(content, "local", workers=4))

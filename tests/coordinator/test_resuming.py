@@ -1,5 +1,4 @@
 import json
-import os
 import shlex
 import shutil
 import signal
@@ -23,9 +22,7 @@ def test_any_number_of_workers_gives_the_same_study():
     content = function_study("patchy", 20, params={"x": X, "sleep": 0.01}, **TWO_ARMS)
     prints = [fingerprint(run(content, f"out{workers}", workers)) for workers in (0, 1, 3)]
     assert prints[0] == prints[1] == prints[2]
-    values = [
-        [(t.state, t.value, t.params) for t in optuna_trials("study/a/0", out)] for out in ("out0", "out3")
-    ]
+    values = [[(t.state, t.value, t.params) for t in optuna_trials("study/a/0", out)] for out in ("out0", "out3")]
     assert values[0] == values[1]
 
 
@@ -46,9 +43,7 @@ def test_an_interrupt_in_any_phase_loses_only_the_run_that_it_hits(search):
         assert tuner.load_results("out").summary()["comparisons"] == []
     assert fingerprint(run(content)) == expected
     assert len(calls()) == 18 + 4 + len(stops)
-    assert {trial.state.name for name in ("study", "study/main/0") for trial in optuna_trials(name)} == {
-        "COMPLETE"
-    }
+    assert {trial.state.name for name in ("study", "study/main/0") for trial in optuna_trials(name)} == {"COMPLETE"}
 
 
 def test_a_budget_of_7_with_3_workers_run_twice():
@@ -94,9 +89,7 @@ def test_of_eight_starts_at_once_one_runs():
         refused = [each for each in processes if each.poll() is not None]
         for each in processes:
             each.kill()
-    assert all(
-        each.returncode == 1 and "another process is running" in each.stderr.read() for each in refused
-    )
+    assert all(each.returncode == 1 and "another process is running" in each.stderr.read() for each in refused)
     assert len(calls()) == 1
 
 
@@ -174,7 +167,7 @@ def test_any_folder_name_works_also_for_the_dashboard(out, cli):
     printed = cli("run", "--study", write(function_study()), "--out", out, "--workers", 0).out
     url = shlex.split(printed.splitlines()[-1])[-1]
     assert optuna.get_all_study_names(url) == ["study", "study/main/0"]
-    assert sorted(os.listdir()) == sorted([out, "study.json"])
+    assert sorted(path.name for path in Path().iterdir()) == sorted([out, "study.json"])
 
 
 FIXTURES = sorted((TESTS / "stored").glob("*/*/study.db"))
@@ -195,9 +188,7 @@ def test_every_stored_format_opens_and_resumes(database):
 def test_a_newer_format_is_refused():
     run(function_study())
     with sqlite3.connect("out/study.db") as database:
-        database.execute(
-            "UPDATE study_system_attributes SET value_json = '{\"format\": 99}' WHERE key = 'tuner'"
-        )
+        database.execute("UPDATE study_system_attributes SET value_json = '{\"format\": 99}' WHERE key = 'tuner'")
     for attempt in (lambda: tuner.load_results("out"), lambda: run(function_study())):
         with pytest.raises(tuner.InputError, match=r"format 99.*upgrade"):
             attempt()

@@ -9,19 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 from distributed import Client
-from helpers import (
-    TESTS,
-    X,
-    agent_study,
-    calls,
-    fingerprint,
-    free_port,
-    function_study,
-    job_of,
-    run,
-    wait_for,
-    write,
-)
+from helpers import TESTS, X, agent_study, calls, fingerprint, free_port, function_study, job_of, run, wait_for, write
 
 import tuner
 from tuner.executors.cluster import Cluster
@@ -39,20 +27,12 @@ class Dask:
         self.scheduler = self.start("scheduler", "--port", str(port), "--dashboard-address", "127.0.0.1:0")
 
     def start(self, *arguments):
-        command = [
-            Path(sys.executable).with_name("dask"),
-            *arguments,
-            "--host",
-            "127.0.0.1",
-            "--no-dashboard",
-        ]
+        command = [Path(sys.executable).with_name("dask"), *arguments, "--host", "127.0.0.1", "--no-dashboard"]
         self.processes.append(psutil.Popen(command, cwd=self.folder, stderr=subprocess.DEVNULL))
         return self.processes[-1]
 
     def add_worker(self):
-        return self.start(
-            "worker", self.address, "--nthreads", "2", "--no-nanny", "--dashboard-address", "127.0.0.1:0"
-        )
+        return self.start("worker", self.address, "--nthreads", "2", "--no-nanny", "--dashboard-address", "127.0.0.1:0")
 
     def close(self):
         for process in self.processes:
@@ -126,9 +106,7 @@ def test_the_users_module_reaches_the_cluster_and_models_come_back(client, capfd
 
 def test_other_versions_on_a_worker_are_reported_first(client, caplog, monkeypatch):
     real = tuner.executors.cluster.modules.version_differences
-    monkeypatch.setattr(
-        tuner.modules, "version_differences", lambda here, there: real(here | {"torch": "0.1"}, there)
-    )
+    monkeypatch.setattr(tuner.modules, "version_differences", lambda here, there: real(here | {"torch": "0.1"}, there))
     with Cluster(client):
         assert "torch 0.1 -> " in caplog.text
 
@@ -147,11 +125,7 @@ def test_workers_join_and_die_and_the_scheduler_is_lost(tmp_path_factory):
         wait_for(lambda: len(calls()) > 30)
         dask.scheduler.kill()
         errors = process.communicate(timeout=60)[1]
-    assert (process.returncode, "lost the Dask scheduler" in errors, "Traceback" in errors) == (
-        1,
-        True,
-        False,
-    ), errors
+    assert (process.returncode, "lost the Dask scheduler" in errors, "Traceback" in errors) == (1, True, False), errors
     assert fingerprint(run(content, workers=2)) == fingerprint(run(content, "local", workers=4))
 
 

@@ -24,9 +24,7 @@ ENTRIES = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("algorithm", "env", "entry"), ENTRIES, ids=[f"{name}-{env}" for name, env, _ in ENTRIES]
-)
+@pytest.mark.parametrize(("algorithm", "env", "entry"), ENTRIES, ids=[f"{name}-{env}" for name, env, _ in ENTRIES])
 def test_each_zoo_entry_becomes_the_baseline_inside_the_default_ranges(algorithm, env, entry):
     Path("study.yaml").write_text(zoo_starter_file(ZOO / f"{algorithm}.yml", algorithm, env, None)[0])
     study = Source("study.yaml").load()
@@ -40,33 +38,19 @@ def test_each_zoo_entry_becomes_the_baseline_inside_the_default_ranges(algorithm
             value = float(value[4:])
             assert built[name](0.5) == value / 2
         else:  # as the Zoo reads its own file
-            assert built[name] == (
-                eval(value, {"nn": torch.nn}) if "(" in str(value) or "{" in str(value) else value
-            )
+            assert built[name] == (eval(value, {"nn": torch.nn}) if "(" in str(value) or "{" in str(value) else value)
         searched = default_ranges(algorithm, baseline.timesteps).get(name, {})
         assert "low" not in searched or searched["low"] <= value <= searched["high"]
 
 
 @pytest.mark.parametrize("algorithm", ["ars", "ppo"])
 def test_a_starter_file_runs_and_is_not_overwritten(algorithm, cli):
-    command = (
-        "init",
-        "--algorithm",
-        algorithm,
-        "--env",
-        "CartPole-v1",
-        "--timesteps",
-        "2e3",
-        "--to",
-        "mine.yaml",
-    )
+    command = ("init", "--algorithm", algorithm, "--env", "CartPole-v1", "--timesteps", "2e3", "--to", "mine.yaml")
     cli(*command)
     assert "exists" in cli(*command, status=2).err
     assert (
         "baseline"
-        in cli(
-            "run", "--study", "mine.yaml", "--workers", 0, "--set", "search.runs=6", "--set", "test.seeds=2"
-        ).out
+        in cli("run", "--study", "mine.yaml", "--workers", 0, "--set", "search.runs=6", "--set", "test.seeds=2").out
     )
 
 
@@ -81,34 +65,24 @@ def test_a_missing_environment_and_another_version_only_draw_warnings(cli):
     ("line", "message"),
     [
         ("callback: my.Callback", "line 3: A-v0.callback: this cannot be converted"),
-        (
-            "policy_kwargs: \"dict(net_arch=open('made', 'w'))\"",
-            "line 3: A-v0.policy_kwargs: cannot read open",
-        ),
+        ("policy_kwargs: \"dict(net_arch=open('made', 'w'))\"", "line 3: A-v0.policy_kwargs: cannot read open"),
         ("n_stesp: 4", "Did you mean 'n_steps'"),
     ],
 )
 def test_an_entry_is_refused_with_the_key_that_stops_it(line, message, cli):
     Path("zoo.yml").write_text(f"A-v0:\n  n_timesteps: 100\n  {line}\n")
-    assert (
-        message in cli("init", "--from-zoo", "zoo.yml", "--algorithm", "ppo", "--env", "A-v0", status=2).err
-    )
+    assert message in cli("init", "--from-zoo", "zoo.yml", "--algorithm", "ppo", "--env", "A-v0", status=2).err
     assert not Path("made").exists()
 
 
 plain = (
-    st.none()
-    | st.booleans()
-    | st.integers()
-    | st.floats(allow_nan=False, allow_infinity=False)
-    | st.text(max_size=5)
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(max_size=5)
 )
 
 
 @given(
     st.recursive(
-        plain,
-        lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=3),
+        plain, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=3)
     )
 )
 def test_any_literal_reads_as_python_reads_it(value):
@@ -118,24 +92,7 @@ def test_any_literal_reads_as_python_reads_it(value):
 @given(
     st.lists(
         st.sampled_from(
-            [
-                "dict(",
-                ")",
-                "a=",
-                "[",
-                "]",
-                "1",
-                "-",
-                "**",
-                "nn.ReLU",
-                ",",
-                "lambda:",
-                "{",
-                "}",
-                "\0",
-                "'",
-                "1e999",
-            ]
+            ["dict(", ")", "a=", "[", "]", "1", "-", "**", "nn.ReLU", ",", "lambda:", "{", "}", "\0", "'", "1e999"]
         )
     )
 )

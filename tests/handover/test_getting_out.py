@@ -28,9 +28,7 @@ WITH_PROBES = {"env": os.environ | {"PYTHONPATH": str(TESTS)}}
 
 def study(algorithm="ars", **params):
     return run(
-        agent_study(
-            algorithm, ENV, 64, PARAMS | params, search={"runs": 6, "finalists": 0, "sampler": "random"}
-        )
+        agent_study(algorithm, ENV, 64, PARAMS | params, search={"runs": 6, "finalists": 0, "sampler": "random"})
     )
 
 
@@ -50,9 +48,7 @@ def test_retraining_takes_the_winner_or_a_trial_and_overwrites_nothing(cli):
 def test_a_stored_run_replays_in_a_new_process(cli):
     runs = run("smoke").runs
     for _, stored in runs.groupby("phase").head(1).iterrows():
-        printed = cli(
-            "retrain", "out", "--replay", stored.seed, "--arm", stored.arm, "--trial", stored.trial
-        ).out
+        printed = cli("retrain", "out", "--replay", stored.seed, "--arm", stored.arm, "--trial", stored.trial).out
         assert "all 5 returns are the same" in printed
 
 
@@ -93,10 +89,7 @@ def test_each_export_really_runs(algorithm, cls, params, cli):
     check(cls.load("model.zip"))
     assert Path("vecnormalize.pkl").exists()
 
-    assert (
-        "common seeding, which the Zoo lacks"
-        in cli("export", "out", "--format", "zoo", "--to", "zoo.yml").err
-    )
+    assert "common seeding, which the Zoo lacks" in cli("export", "out", "--format", "zoo", "--to", "zoo.yml").err
     usage = Path("zoo.yml").read_text().splitlines()[0].replace("THIS_FILE", "zoo.yml")
     python(*usage.split()[2:], "--eval-freq", -1, **WITH_PROBES)
     check(cls.load(f"logs/{algorithm}/Walk-v0_1/Walk-v0.zip"))
@@ -110,9 +103,7 @@ def test_each_export_really_runs(algorithm, cls, params, cli):
 def test_what_the_zoo_cannot_take_is_refused_and_the_script_takes_it(cli):
     run(agent_study("probes:MarkedPPO", "probes:Walk", 16, {"n_steps": 16, "mark": 3}))
     assert "try --format script" in cli("export", "out", "--format", "zoo", status=2).err
-    Path("train.py").write_text(
-        cli("export", "out", "--format", "script").out + "print(probes.MarkedPPO.marks)"
-    )
+    Path("train.py").write_text(cli("export", "out", "--format", "script").out + "print(probes.MarkedPPO.marks)")
     assert python("train.py", **WITH_PROBES).stdout.strip() == "[3]"
 
 

@@ -54,9 +54,7 @@ def test_the_leader_on_fresh_seeds_wins_and_both_rankings_are_shown():
     assert (table.search_reward.idxmax(), table.confirm_reward.idxmax(), len(table)) == ("A", "B", 2)
 
 
-@given(
-    st.integers(1, 60), st.sampled_from(["auto", 1, 3]), st.sampled_from(["auto", 0, 1, 3]), st.integers(1, 9)
-)
+@given(st.integers(1, 60), st.sampled_from(["auto", 1, 3]), st.sampled_from(["auto", 0, 1, 3]), st.integers(1, 9))
 def test_a_search_spends_its_budget_and_no_more(runs, seeds, finalists, window):
     search = {"sampler": "random", "seeds_per_trial": seeds, "finalists": finalists, "window": window}
     try:
@@ -135,29 +133,19 @@ def test_any_position_in_the_cube_is_a_valid_point(position):
 def test_the_kernels_loss_has_the_gradient_that_it_claims(monkeypatch):
     rng, losses = np.random.default_rng(0), []
     real = gaussian_process.minimize
-    monkeypatch.setattr(
-        gaussian_process, "minimize", lambda loss, *a, **k: losses.append(loss) or real(loss, *a, **k)
-    )
+    monkeypatch.setattr(gaussian_process, "minimize", lambda loss, *a, **k: losses.append(loss) or real(loss, *a, **k))
     gaussian_process.fit_kernel(
         gaussian_process.Observations(rng.random((12, 2)), rng.normal(size=12), rng.integers(1, 4, 12), 3.0)
     )
     at = rng.normal(-1, 0.5, 5)
-    np.testing.assert_allclose(
-        losses[0](at)[1], approx_fprime(at, lambda logs: losses[0](logs)[0]), atol=1e-4
-    )
+    np.testing.assert_allclose(losses[0](at)[1], approx_fprime(at, lambda logs: losses[0](logs)[0]), atol=1e-4)
 
 
 def test_the_objective_stores_the_same_attributes():
     study = optuna.create_study(direction="maximize")
-    study.optimize(
-        tuner.objective(function_study("mixed", params=MIXED, search={"seeds_per_trial": 2})), n_trials=3
-    )
+    study.optimize(tuner.objective(function_study("mixed", params=MIXED, search={"seeds_per_trial": 2})), n_trials=3)
     attributes = study.best_trial.user_attrs
-    assert (attributes["mean_reward"], attributes["n_seeds"], attributes["n_episodes"]) == (
-        study.best_value,
-        2,
-        6,
-    )
+    assert (attributes["mean_reward"], attributes["n_seeds"], attributes["n_episodes"]) == (study.best_value, 2, 6)
     assert math.isclose(attributes["params"]["n"], study.best_params["n"])
     with pytest.raises(tuner.InputError, match="maximize"):
         optuna.create_study().optimize(tuner.objective("smoke"), n_trials=1)

@@ -24,10 +24,7 @@ def whole(out):
     arms = {"common": {}, "fixed": {"params": {"seeding": "fixed"}}}
     test = {"seeds": 4, "variants": {"rich": {"bonus": 1}}}
     run(
-        agent_study(
-            "ars", "probes:Walk", 400, params, compare=arms, search={"runs": 24, "prune": True}, test=test
-        ),
-        out,
+        agent_study("ars", "probes:Walk", 400, params, compare=arms, search={"runs": 24, "prune": True}, test=test), out
     )
 
 
@@ -54,8 +51,7 @@ STUDIES = {
 @pytest.fixture(scope="module")
 def browser():
     path = need(
-        shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome"),
-        "Chromium",
+        shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome"), "Chromium"
     )
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=["--disable-background-networking"])
@@ -96,11 +92,7 @@ def test_the_report_and_the_dashboard_open(kind, browser):
     summary, report = tuner.load_results("out").summary(), Path("out/report.html").resolve().as_uri()
     with visit(browser, report, report) as page:
         assert page.locator(".conclusion").text_content() == summary["conclusion"]
-        assert (
-            page.locator(".figure").count()
-            == page.locator(".figure:has(.main-svg .trace)").count()
-            == in_report
-        )
+        assert page.locator(".figure").count() == page.locator(".figure:has(.main-svg .trace)").count() == in_report
         assert page.locator("h1").text_content() == summary["study"]
         assert page.locator("img").count() == 0
     plain = Path(sys.executable).with_name("optuna-dashboard"), "sqlite:///out/study.db"

@@ -50,10 +50,7 @@ def test_the_summary_is_what_scipy_computes_from_the_tables():
     paired = scipy.stats.ttest_rel(scores.low, scores.high).confidence_interval(1 - 0.035 / 3)
     assert summary["comparisons"][0]["interval"] == pytest.approx(paired)
     assert summary["comparisons"][1]["more_seeds"] > 0
-    assert (
-        "It is better than low and the baseline. The verdicts are about these winners"
-        in summary["conclusion"]
-    )
+    assert "It is better than low and the baseline. The verdicts are about these winners" in summary["conclusion"]
     assert [trial.value for trial in optuna_trials("study")] == pytest.approx(
         scores[["low", "high", "baseline"]].mean().tolist()
     )
@@ -82,15 +79,12 @@ def test_a_diverged_test_run_scores_the_worst_of_the_whole_phase():
 
 
 @pytest.mark.parametrize(
-    ("noise", "episode_noise", "advice"),
-    [(1, 0.1, "more episodes would not"), (0, 1, "more episodes would help")],
+    ("noise", "episode_noise", "advice"), [(1, 0.1, "more episodes would not"), (0, 1, "more episodes would help")]
 )
 def test_whether_more_episodes_would_help(noise, episode_noise, advice):
     assert (
         advice
-        in summary_of(function_study(test_seeds=30, params={"noise": noise, "episode_noise": episode_noise}))[
-            "advice"
-        ]
+        in summary_of(function_study(test_seeds=30, params={"noise": noise, "episode_noise": episode_noise}))["advice"]
     )
 
 
@@ -116,6 +110,4 @@ def test_a_rollout_above_the_budget_and_a_batch_above_the_rollout_are_flagged():
     summary = results.summary()
     assert set(results.runs.steps) == {4096}
     assert summary["arms"]["main"]["params"]["batch_size"] == 4096
-    assert re.search(
-        "up to 4,096 steps on a budget of 1,000.*batch_size was above", " ".join(summary["warnings"])
-    )
+    assert re.search("up to 4,096 steps on a budget of 1,000.*batch_size was above", " ".join(summary["warnings"]))

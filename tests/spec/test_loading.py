@@ -26,22 +26,14 @@ def load(content, overrides=None):
 def test_each_bundled_study_loads_and_survives_being_saved(path):
     study = load(path)
     Path("saved.yaml").write_text(to_yaml(study.as_file(), flow=None))
-    assert load("saved.yaml").model_dump(exclude={"module_paths"}) == study.model_dump(
-        exclude={"module_paths"}
-    )
+    assert load("saved.yaml").model_dump(exclude={"module_paths"}) == study.model_dump(exclude={"module_paths"})
 
 
 @pytest.mark.parametrize(("name", "cls"), [("ars", ARS), ("ppo", PPO)])
 def test_the_tables_of_parameters_match_sb3(name, cls):
     theirs, ours = inspect.signature(cls).parameters, find_algorithm(name)
     assert set(theirs) - set(ours.parameters) == {"env", "seed", "tensorboard_log", "_init_setup_model"}
-    assert set(ours.parameters) - set(theirs) <= {
-        "seeding",
-        "normalize",
-        "n_envs",
-        "frame_stack",
-        "top_fraction",
-    }
+    assert set(ours.parameters) - set(theirs) <= {"seeding", "normalize", "n_envs", "frame_stack", "top_fraction"}
     assert all(theirs[key].default == value for key, value in ours.defaults().items() if key in theirs)
 
 
@@ -80,9 +72,7 @@ def test_overrides_merge_deeply_but_replace_ranges_whole():
     params = {"policy_kwargs": {"net_arch": [8], "with_bias": False}, "top_fraction": 0.5}
     params["delta_std"] = {"low": 0.1, "high": 1, "log": True}
     own = {"policy_kwargs": {"net_arch": [4]}, "delta_std": {"low": 0.2, "high": 0.3}, "n_top": 1}
-    arms = load(
-        MINIMAL | {"params": params, "compare": {"a": {"params": own}, "b": {"algorithm": "PPO"}}}
-    ).arms
+    arms = load(MINIMAL | {"params": params, "compare": {"a": {"params": own}, "b": {"algorithm": "PPO"}}}).arms
     assert arms["a"].params["policy_kwargs"] == {"net_arch": [4], "with_bias": False}
     assert arms["a"].params["delta_std"] == {"low": 0.2, "high": 0.3}
     assert "top_fraction" not in arms["a"].params
@@ -102,10 +92,7 @@ def test_a_range_has_the_type_of_its_parameter():
         "n_steps": {"low": 8.0, "high": 64},
         "vf_coef": {"low": 0, "high": 1},
         "learning_rate": {"low": 1e-4, "high": 1e-3, "schedule": "linear"},
-        "policy_kwargs": {
-            "net_arch": [{"low": 4, "high": 8}, 4],
-            "activation_fn": {"choices": ["Tanh", "ReLU"]},
-        },
+        "policy_kwargs": {"net_arch": [{"low": 4, "high": 8}, 4], "activation_fn": {"choices": ["Tanh", "ReLU"]}},
         "normalize": {"choices": [False, {"norm_reward": False}]},
     }
     arm = load(agent_study("ppo", params=params | {"batch_size": 32})).arms["main"]
@@ -124,19 +111,13 @@ def test_other_ranges_are_real_unless_they_say_otherwise():
         .arms["main"]
         .params
     )
-    assert [type(each).__name__ for each in space.distributions.values()] == [
-        "FloatDistribution",
-        "IntDistribution",
-    ]
+    assert [type(each).__name__ for each in space.distributions.values()] == ["FloatDistribution", "IntDistribution"]
 
 
 def test_a_dict_may_hold_numpy_numbers_and_classes():
     params = {"n_delta": np.int64(3), "policy_kwargs": {"activation_fn": torch.nn.Tanh}}
     loaded = load(agent_study(params=params)).arms["main"].params
-    assert (loaded["n_delta"], loaded["policy_kwargs"]["activation_fn"]) == (
-        3,
-        "torch.nn.modules.activation:Tanh",
-    )
+    assert (loaded["n_delta"], loaded["policy_kwargs"]["activation_fn"]) == (3, "torch.nn.modules.activation:Tanh")
 
 
 @pytest.mark.parametrize(

@@ -51,10 +51,7 @@ WRONG = {
     "comma": (CLEAN + "  ent_coef: 0,02\n", "line 9: params.ent_coef: .*decimal point"),
     "comma in a range": (CLEAN.replace("0.02", "0,02"), "line 7: .*decimal point"),
     "comma in a list": (CLEAN + "  ent_coef: {choices: [0,02]}\n", "line 9: .*decimal point"),
-    "low above high": (
-        CLEAN.replace("0.001", "0.5"),
-        r"line 7: params.learning_rate: low \(0.5\) is above high",
-    ),
+    "low above high": (CLEAN.replace("0.001", "0.5"), r"line 7: params.learning_rate: low \(0.5\) is above high"),
     "log from 0": (CLEAN.replace("0.001", "0"), "line 7: .*needs low above 0"),
     "misspelt": (CLEAN.replace("use_sde", "use_sed"), "line 6: params.use_sed: .*Did you mean 'use_sde'"),
     "misspelt top key": (CLEAN.replace("algorithm", "algoritm"), "line 2: .*Did you mean 'algorithm'"),
@@ -88,19 +85,12 @@ def test_each_fault_is_named_with_its_line_and_leaves_nothing(fault, cli):
     assert [path.name for path in Path().iterdir()] == ["s.yaml"]
 
 
-scalars = (
-    st.none()
-    | st.booleans()
-    | st.integers(-(10**12), 10**12)
-    | st.floats(allow_nan=False, allow_infinity=False)
-)
+scalars = st.none() | st.booleans() | st.integers(-(10**12), 10**12) | st.floats(allow_nan=False, allow_infinity=False)
 words = st.sampled_from(
     ["yes", "1e5", "0,02", "null", "007", "low", "high", "choices", "auto", "id", "params"]
 ) | st.text("ab é:#-", max_size=6)
 values = st.recursive(
-    scalars | words,
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(words, inner, max_size=3),
-    max_leaves=8,
+    scalars | words, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(words, inner, max_size=3), max_leaves=8
 )
 
 

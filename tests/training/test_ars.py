@@ -35,9 +35,7 @@ def training_resets(job):
 
 
 @ENGINES
-@pytest.mark.parametrize(
-    ("scheme", "distinct"), {"independent": 36, "paired": 18, "common": 6, "fixed": 2}.items()
-)
+@pytest.mark.parametrize(("scheme", "distinct"), {"independent": 36, "paired": 18, "common": 6, "fixed": 2}.items())
 def test_ars_resets_follow_the_scheme(scheme, distinct, engine):
     params = {"seeding": scheme, "n_delta": 3, "n_eval_episodes": 2}
     resets = training_resets(job_of(agent_study("ars", "probes:Walk", 360, params, engine=engine)))
@@ -54,9 +52,7 @@ def test_ppo_resets_follow_the_scheme(scheme, distinct, engine):
     resets = training_resets(
         job_of(agent_study("ppo", "probes:Walk", 96, {"seeding": scheme, "n_envs": 3}, engine=engine))
     )
-    seeds = np.array(
-        [[seed for who, seed in resets if who == env] for env in dict(resets)]
-    )  # environment, episode
+    seeds = np.array([[seed for who, seed in resets if who == env] for env in dict(resets)])  # environment, episode
     assert (seeds.shape, len(np.unique(seeds))) == ((3, 4), distinct)
     assert (seeds == seeds[:1]).all() == (scheme == "common")
     assert (seeds == seeds[:, :1]).all() == (scheme == "fixed")
@@ -65,25 +61,17 @@ def test_ppo_resets_follow_the_scheme(scheme, distinct, engine):
 @pytest.mark.parametrize(("scheme", "distinct"), [("common", 1), ("independent", 4)])
 def test_identical_candidates_get_identical_returns_under_common(scheme, distinct):
     env = VecNormalize(make_vec_env("Pendulum-v1"))
-    model = SeededARS(
-        "MlpPolicy", env, n_delta=2, n_eval_episodes=2, zero_policy=False, seeding=scheme, seed=0
-    )
+    model = SeededARS("MlpPolicy", env, n_delta=2, n_eval_episodes=2, zero_policy=False, seeding=scheme, seed=0)
     _, callback = model._setup_learn(1)
-    assert (
-        len(set(model.evaluate_candidates(model.weights.repeat(4, 1), callback, None).tolist())) == distinct
-    )
+    assert len(set(model.evaluate_candidates(model.weights.repeat(4, 1), callback, None).tolist())) == distinct
     assert env.obs_rms.count == pytest.approx(4 * 2 * 200, abs=0.01)
 
 
 @pytest.mark.parametrize(("name", "cls", "n_envs"), [("ars", ARS, 1), ("ppo", PPO, 2)])
 def test_native_is_a_plain_script_bit_for_bit(name, cls, n_envs):
-    content = agent_study(
-        name, "Pendulum-v1", 900, {"seeding": "native", "normalize": True, "n_envs": n_envs}
-    )
+    content = agent_study(name, "Pendulum-v1", 900, {"seeding": "native", "normalize": True, "n_envs": n_envs})
     job, kwargs = job_of(content), agent_study(name)["params"]
-    plain = cls(
-        "MlpPolicy", VecNormalize(make_vec_env("Pendulum-v1", n_envs)), seed=job.seed, **kwargs
-    ).learn(900)
+    plain = cls("MlpPolicy", VecNormalize(make_vec_env("Pendulum-v1", n_envs)), seed=job.seed, **kwargs).learn(900)
     assert flat_weights(trained(job, cls).policy).tolist() == flat_weights(plain.policy).tolist()
 
 
@@ -91,11 +79,7 @@ def test_seeded_ars_has_the_same_weights_for_any_number_of_processes():
     def learn(n_processes):
         env = VecFrameStack(VecNormalize(make_vec_env(probes.Walk)), 2)
         model = SeededARS("LinearPolicy", env, n_delta=3, seed=1, n_processes=n_processes).learn(300)
-        return (
-            model.weights.tolist(),
-            model.get_vec_normalize_env().obs_rms.mean.tolist(),
-            model.num_timesteps,
-        )
+        return (model.weights.tolist(), model.get_vec_normalize_env().obs_rms.mean.tolist(), model.num_timesteps)
 
     assert learn(1) == learn(2)
 
@@ -105,9 +89,7 @@ def test_a_callback_stops_seeded_ars():
         def _on_step(self):
             return self.num_timesteps < 55
 
-    assert (
-        SeededARS("LinearPolicy", probes.Walk(), n_delta=2, seed=0).learn(10_000, Stop()).num_timesteps == 55
-    )
+    assert SeededARS("LinearPolicy", probes.Walk(), n_delta=2, seed=0).learn(10_000, Stop()).num_timesteps == 55
 
 
 def test_seeded_ars_goes_on_from_a_saved_model():
@@ -122,21 +104,14 @@ POLICIES = [
     {"policy": "LinearPolicy", "policy_kwargs": None},
     {"policy_kwargs": {"net_arch": [16]}, "zero_policy": False, "normalize": True},
     {
-        "policy_kwargs": {
-            "net_arch": [5, 3],
-            "activation_fn": "Tanh",
-            "with_bias": False,
-            "squash_output": False,
-        },
+        "policy_kwargs": {"net_arch": [5, 3], "activation_fn": "Tanh", "with_bias": False, "squash_output": False},
         "zero_policy": False,
     },
 ]
 
 
 @pytest.mark.parametrize("params", POLICIES)
-@pytest.mark.parametrize(
-    "env", [{"id": "Pendulum-v1", "max_episode_steps": 25}, "CartPole-v1", "probes:Walk"], ids=str
-)
+@pytest.mark.parametrize("env", [{"id": "Pendulum-v1", "max_episode_steps": 25}, "CartPole-v1", "probes:Walk"], ids=str)
 def test_the_fast_engine_makes_the_updates_of_sb3_contrib(env, params):
     params = params | {
         "n_delta": 5,

@@ -27,10 +27,7 @@ def check(content):
 )
 def test_how_an_environment_follows_its_seed(env, warned, fresh):
     facts = check(agent_study(env=env)).facts
-    assert (any("self.np_random" in warning for warning in facts.warnings), facts.fresh_instances) == (
-        warned,
-        fresh,
-    )
+    assert (any("self.np_random" in warning for warning in facts.warnings), facts.fresh_instances) == (warned, fresh)
 
 
 def test_fresh_instances_make_returns_independent_of_the_engine():
@@ -60,10 +57,7 @@ def test_dict_observations_get_their_policy_and_the_reason_for_their_engine():
         (agent_study("ppo", params={"use_sde": {"choices": [False, True]}}), "continuous actions"),
         (agent_study("ppo", params={"policy": "MplPolicy"}), "params.policy: .*Did you mean 'MlpPolicy'"),
         (agent_study("ppo", params={"policy_kwargs": {"net_ach": [4]}}), "Did you mean 'net_arch'"),
-        (
-            agent_study(params={"seeding": "native"}, engine="fast"),
-            "engine: the fast engine cannot .*unmodified SB3",
-        ),
+        (agent_study(params={"seeding": "native"}, engine="fast"), "engine: the fast engine cannot .*unmodified SB3"),
         (agent_study(env="probes:Walk", evaluation={"metric": "success"}), "Did you mean 'is_success'"),
         (agent_study(env="probes:Walk", test={"variants": {"v": {"bonsu": 1}}}), "test.variants.v: .*bonsu"),
     ],
@@ -84,9 +78,7 @@ def test_a_subclass_gets_its_own_parameter_beside_searched_policy_kwargs():
     params = {"n_steps": 16, "batch_size": 16, "n_epochs": 1, "mark": {"low": 5, "high": 9}}
     params["policy_kwargs"] = {"net_arch": {"choices": {"small": [3], "wide": [5]}}, "log_std_init": -1.5}
     probes.MarkedPPO.marks.clear()
-    results = run(
-        agent_study("probes:MarkedPPO", "probes:Walk", 16, params, search={"runs": 4}, baseline=None)
-    )
+    results = run(agent_study("probes:MarkedPPO", "probes:Walk", 16, params, search={"runs": 4}, baseline=None))
     winner = results.summary()["arms"]["main"]["params"]
     model = probes.PPO.load(Path(results.runs.model.iloc[-1], "model.zip"))
     assert probes.MarkedPPO.marks[-1] == winner["mark"] in range(5, 10)

@@ -75,9 +75,7 @@ def test_steps_are_gymnasiums(env_id, kwargs, limits):
     if "Mountain" in env_id:
         starts[:, 0] = starts[:, 0].clip(max=0.6)
     discrete = isinstance(env.action_space, gym.spaces.Discrete)
-    actions = (rng.integers(env.action_space.n, size=n) if discrete else rng.uniform(-3, 3, n)).astype(
-        np.float32
-    )
+    actions = (rng.integers(env.action_space.n, size=n) if discrete else rng.uniform(-3, 3, n)).astype(np.float32)
     state, observation = np.zeros((dynamics.STATE_ROWS, n)), np.zeros((*env.observation_space.shape, n))
     state[: len(limits)], reward, ended = starts.T, np.zeros(n), np.zeros(n, bool)
     step(compiled_dynamics(env), state, actions, reward, ended, observation)

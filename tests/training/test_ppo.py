@@ -17,10 +17,7 @@ from tuner.training.fast_ppo import Learner
 from tuner.training.kernels import ppo_rollout, ppo_update
 from tuner.training.models import build_model
 
-PENDULUM, CARTPOLE = (
-    {"id": "Pendulum-v1", "max_episode_steps": 13},
-    {"id": "CartPole-v1", "max_episode_steps": 17},
-)
+PENDULUM, CARTPOLE = ({"id": "Pendulum-v1", "max_episode_steps": 13}, {"id": "CartPole-v1", "max_episode_steps": 17})
 HOPPER = {"id": "Hopper-v5", "max_episode_steps": 20}
 OPTIONS = {
     "discrete": (CARTPOLE, {"ent_coef": 0.05}),
@@ -32,14 +29,8 @@ OPTIONS = {
     "value clipping": (PENDULUM, {"clip_range_vf": 0.02, "clip_range": 0.01}),
     "raw advantages": (CARTPOLE, {"normalize_advantage": False, "max_grad_norm": 100, "vf_coef": 0.1}),
     "target_kl": (PENDULUM, {"target_kl": 0.001, "learning_rate": 0.01}),
-    "schedules": (
-        CARTPOLE,
-        {"learning_rate": "lin_0.003", "clip_range": "lin_0.02", "clip_range_vf": "lin_0.1"},
-    ),
-    "ReLU, apart": (
-        PENDULUM,
-        {"policy_kwargs": {"net_arch": {"pi": [7], "vf": [9, 5, 6]}, "activation_fn": "ReLU"}},
-    ),
+    "schedules": (CARTPOLE, {"learning_rate": "lin_0.003", "clip_range": "lin_0.02", "clip_range_vf": "lin_0.1"}),
+    "ReLU, apart": (PENDULUM, {"policy_kwargs": {"net_arch": {"pi": [7], "vf": [9, 5, 6]}, "activation_fn": "ReLU"}}),
     "a last batch of one": (CARTPOLE, {"batch_size": 19, "normalize": {"norm_obs": False}}),
 }
 
@@ -60,11 +51,7 @@ def both_after_a_rollout(option):
     if dynamics := compiled_dynamics(make()):
         next(fast_ppo._compiled_rollouts(learner, dynamics, "independent", job.seed))
     else:
-        next(
-            fast_ppo._real_rollouts(
-                learner, [SeededResets(make(), "independent", job.seed, 3, i) for i in range(3)]
-            )
-        )
+        next(fast_ppo._real_rollouts(learner, [SeededResets(make(), "independent", job.seed, 3, i) for i in range(3)]))
     ppo_rollout.finish(learner.policy, learner.rollout, 0.99, 0.95)
 
     stock = build_model(job, make)

@@ -70,9 +70,7 @@ def test_a_saved_model_gives_back_the_recorded_returns(algorithm, env, params, e
     outcome = job.run()
     assert outcome.run.engine == engine
     assert replace(job.run().run, seconds=0) == replace(outcome.run, seconds=0)
-    np.testing.assert_allclose(
-        list(play_in_plain_sb3(job, outcome.files)), outcome.run.returns, rtol=1e-5, atol=1e-5
-    )
+    np.testing.assert_allclose(list(play_in_plain_sb3(job, outcome.files)), outcome.run.returns, rtol=1e-5, atol=1e-5)
 
 
 @EVERY_TRAINER
@@ -93,9 +91,7 @@ def test_kwargs_and_wrappers_reach_training_scores_and_variants(algorithm, engin
 @EVERY_TRAINER
 def test_a_key_of_the_last_info_can_be_the_score(algorithm, engine):
     run = (
-        job_of(agent_study(algorithm, "probes:Walk", 40, engine=engine, evaluation={"metric": "is_success"}))
-        .run()
-        .run
+        job_of(agent_study(algorithm, "probes:Walk", 40, engine=engine, evaluation={"metric": "is_success"})).run().run
     )
     assert set(run.returns) == {0.0, 1.0}
 
@@ -103,9 +99,7 @@ def test_a_key_of_the_last_info_can_be_the_score(algorithm, engine):
 @EVERY_TRAINER
 def test_no_training_step_follows_pruning(algorithm, engine):
     job = job_of(
-        agent_study(
-            algorithm, "probes:Walk", 640, engine=engine, evaluation={"episodes": 3, "checkpoints": 4}
-        )
+        agent_study(algorithm, "probes:Walk", 640, engine=engine, evaluation={"episodes": 3, "checkpoints": 4})
     )
     probes.STEPS.clear()
     run = replace(job, thresholds={"160": 0.0}).run().run
@@ -148,16 +142,13 @@ def test_a_linear_schedule_never_goes_below_zero():
 @pytest.mark.parametrize("params", [{}, {"use_sde": True}])
 def test_stochastic_evaluation_repeats_and_leaves_training_unchanged(params):
     jobs = [
-        job_of(
-            agent_study("ppo", "probes:Walk", 64, params, evaluation={"episodes": 3, "deterministic": flag})
-        )
+        job_of(agent_study("ppo", "probes:Walk", 64, params, evaluation={"episodes": 3, "deterministic": flag}))
         for flag in (False, False, True)
     ]
     first, second, deterministic = (job.run() for job in jobs)
     assert first.run.returns == second.run.returns != deterministic.run.returns
     weights = [
-        flat_weights(PPO.load(io.BytesIO(each.files["model.zip"])).policy).tolist()
-        for each in (first, deterministic)
+        flat_weights(PPO.load(io.BytesIO(each.files["model.zip"])).policy).tolist() for each in (first, deterministic)
     ]
     assert weights[0] == weights[1]
 
@@ -167,12 +158,7 @@ def test_evaluate_leaves_statistics_and_random_state_alone():
     model = PPO("MlpPolicy", env, n_steps=32, seed=0).learn(64)
 
     def state():
-        return (
-            env.obs_rms.count,
-            torch.get_rng_state().tolist(),
-            np.random.get_state()[1].tolist(),
-            random.getstate(),
-        )
+        return (env.obs_rms.count, torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate())
 
     before = state()
     episodes = tuner.evaluate(model, probes.Walk, np.arange(4), deterministic=False)
@@ -182,7 +168,4 @@ def test_evaluate_leaves_statistics_and_random_state_alone():
         [10] * 4,
         ["is_success"],
     )
-    assert (
-        tuner.evaluate(model, env, [3, 1], deterministic=False).returns.tolist()
-        == episodes.returns[[3, 1]].tolist()
-    )
+    assert tuner.evaluate(model, env, [3, 1], deterministic=False).returns.tolist() == episodes.returns[[3, 1]].tolist()

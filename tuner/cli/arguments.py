@@ -4,9 +4,7 @@ from argparse import ArgumentParser
 
 
 def parser() -> ArgumentParser:
-    top = ArgumentParser(
-        "tuner", description="Tune Stable-Baselines3 agents, with results that hold on fresh seeds."
-    )
+    top = ArgumentParser("tuner", description="Tune Stable-Baselines3 agents, with results that hold on fresh seeds.")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str) -> ArgumentParser:
@@ -16,9 +14,7 @@ def parser() -> ArgumentParser:
 
     run = _on_file(command("run", "run a study, or go on with it"))
     run.add_argument("--out", metavar="DIR", help="the study's own folder (default: results/NAME)")
-    run.add_argument(
-        "--workers", type=int, metavar="N", help="processes (default: all cores; 0: this process)"
-    )
+    run.add_argument("--workers", type=int, metavar="N", help="processes (default: all cores; 0: this process)")
     run.add_argument("--storage", metavar="URL", help="a database to use instead of DIR/study.db")
     run.add_argument("--cluster", metavar="ADDRESS", help="a Dask scheduler to send the runs to")
     run.add_argument("--json", action="store_true", help="print the summary as JSON")
@@ -46,9 +42,7 @@ def parser() -> ArgumentParser:
     retrain = _on_setting(command("retrain", "train the winner or any trial again"))
     retrain.add_argument("--seed", type=int, help="the training seed (default: an unused one)")
     retrain.add_argument("--timesteps", metavar="N", help="default: the study's")
-    retrain.add_argument(
-        "--replay", type=int, metavar="SEED", help="repeat the stored run that has this seed"
-    )
+    retrain.add_argument("--replay", type=int, metavar="SEED", help="repeat the stored run that has this seed")
     retrain.add_argument("--to", metavar="DIR", help="for the model (default: a new one in FOLDER/retrained)")
 
     export = _on_setting(command("export", "export the winner or any trial"))
@@ -63,15 +57,9 @@ def parser() -> ArgumentParser:
 
 
 def _on_file(command: ArgumentParser) -> ArgumentParser:
+    command.add_argument("--study", required=True, metavar="NAME_OR_FILE", help="a file, or a name in studies/")
     command.add_argument(
-        "--study", required=True, metavar="NAME_OR_FILE", help="a file, or a name in studies/"
-    )
-    command.add_argument(
-        "--set",
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="override one key, as in search.runs=20",
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="override one key, as in search.runs=20"
     )
     return command
 

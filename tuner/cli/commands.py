@@ -43,10 +43,7 @@ def check(args: Namespace) -> None:
 
     study, findings = check_study(args.study, _overrides(args))
     tuned = dict(study.searches())
-    runs = {
-        arm: study.search.repeats * (study.search.runs * (arm in tuned) + study.test.seeds)
-        for arm in study.arms
-    }
+    runs = {arm: study.search.repeats * (study.search.runs * (arm in tuned) + study.test.seeds) for arm in study.arms}
     _say(f"{study.name} is valid.")
     for arm, engine in findings.engines.items():
         _say(f"  {arm}: {runs[arm]:,} runs. Engine: {engine}.")

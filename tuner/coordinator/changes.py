@@ -88,7 +88,7 @@ def _differences(old: Study, new: Study) -> Iterator[tuple[str, Any, Any]]:
         elif before != after and not dotted(key).startswith(_FREE):
             yield dotted(key), before, after
 
-    return walk(*(study.model_dump() for study in (old, new)), ())
+    return walk(old.model_dump(), new.model_dump(), ())
 
 
 def _arm_keys(study: Study) -> set[str]:
@@ -101,7 +101,5 @@ def _shown(value: Any) -> str:
 
 def _processor() -> str:
     info = Path("/proc/cpuinfo")
-    names = [
-        line for line in (info.read_text() if info.exists() else "").splitlines() if "model name" in line
-    ]
+    names = [line for line in (info.read_text() if info.exists() else "").splitlines() if "model name" in line]
     return names[0].partition(":")[2].strip() if names else platform.processor()

@@ -42,15 +42,10 @@ class Coordinator:
     def _search(self) -> dict[str, list[Winner | None]]:
         study, searches = self._study, {}
         for arm, repeat in study.searches():
-            trials, first = (
-                self._stored.searches.get((arm, repeat), []),
-                self._header.first_points.get(arm, []),
-            )
+            trials, first = (self._stored.searches.get((arm, repeat), []), self._header.first_points.get(arm, []))
             searches[arm, repeat] = search = Search(study, arm, repeat, self._resolve[arm], trials, first)
             self._stored.searches[arm, repeat] = search.trials
-        left = len(searches) * study.search.runs - sum(
-            len(t.runs) for s in searches.values() for t in s.trials
-        )
+        left = len(searches) * study.search.runs - sum(len(t.runs) for s in searches.values() for t in s.trials)
         to_test = len(study.arms) * study.search.repeats * study.test.seeds
         if left > 0:
             self._mention_idle_workers(len(searches))
@@ -94,9 +89,7 @@ class Coordinator:
             left -= 1
         # A diverged run scores the worst of the whole phase, so no test trial can be finished earlier.
         header.finished = True
-        self._store.finish(
-            header, [trial for trial in tests if not trial.closed], self._stored.test_failure_reward()
-        )
+        self._store.finish(header, [trial for trial in tests if not trial.closed], self._stored.test_failure_reward())
         self._on_run("done", 0)
 
     def _keep(self, trial: Trial, replicate: int, outcome: Outcome, search: Search | None = None) -> None:

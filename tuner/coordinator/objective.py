@@ -50,8 +50,9 @@ def objective(
         if failure_reward is None and any(run.score is None for run in runs):
             earlier = [each.value for each in trial.study.get_trials(False, [TrialState.COMPLETE])]
             failure_reward = min((v for v in (*earlier, worst_score(runs)) if v is not None), default=None)
-        attributes = reward_attributes(scored(runs, failure_reward)) | {"params": params}
-        attributes |= {"cause": f"{run.state}: {run.cause}" for run in runs if run.cause}
+        attributes: dict[str, Any] = reward_attributes(scored(runs, failure_reward)) | {"params": params}
+        if odd := next((run for run in runs if run.cause), None):
+            attributes["cause"] = f"{odd.state}: {odd.cause}"
         for key, value in attributes.items():
             trial.set_user_attr(key, value)
         for steps, value in mean_curve(runs).items():

@@ -5,6 +5,7 @@ import re
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain, zip_longest
 
 from tuner.errors import StudyError
 from tuner.executors import Executor
@@ -21,15 +22,13 @@ def run_check(executor: Executor, study: Study, timed: bool = False) -> Findings
     """The check runs on a worker and is retried like a run, because it too calls the user's simulator."""
     limit = study.limits.seconds_per_run
     for _ in range(study.limits.retries + 1):
-        executor.submit(
-            "check", Check(study, study.module_paths, timed), None if timed else limit and limit + 30
-        )
+        executor.submit("check", Check(study, study.module_paths, timed), None if timed else limit and limit + 30)
         result = executor.receive()[1]
         if not isinstance(result, Failure):
             return result
         if result.bad_input:
             raise result.bad_input
-    raise StudyError(f"the environment failed when it was checked:\n{result.details}")
+    raise StudyError(f"the environment failed when it was checked:\n{result}")
 
 
 class Runner:
@@ -44,10 +43,9 @@ class Runner:
         return bool(self._waiting or self._out)
 
     def add(self, trials: Iterable[Trial]) -> None:
-        """Queue the runs that these trials lack."""
-        self._waiting += [
-            (trial, each) for trial in trials for each in trial.replicates if each not in trial.runs
-        ]
+        """Queue the runs that these trials lack. The trials take turns, so each shows early how it does."""
+        lacking = [[(trial, each) for each in trial.replicates if each not in trial.runs] for trial in trials]
+        self._waiting += filter(None, chain.from_iterable(zip_longest(*lacking)))
         self._fill()
 
     def next(self) -> tuple[Trial, int, Outcome]:
@@ -62,9 +60,7 @@ class Runner:
                 continue
             self._fill()
             if isinstance(result, Failure):
-                cause = (
-                    result.cause if result.cause == result.details else f"{result.cause}\n{result.details}"
-                )
+                cause = f"{result.cause}\n{result.traceback}".strip()
                 result = Outcome(Run(job.seed, job.episode_seeds, "failed", cause=cause))
             return trial, replicate, replace(result, run=replace(result.run, attempts=attempt))
 
@@ -72,9 +68,7 @@ class Runner:
         # Twice the slots, so that no worker waits while the coordinator stores and decides.
         while self._waiting and len(self._out) < 2 * max(self._executor.slots, 1):
             trial, replicate = self._waiting.popleft()
-            job = make_job(
-                self._study, self._facts, trial.arm, trial.params, trial.phase, replicate, trial.repeat
-            )
+            job = make_job(self._study, self._facts, trial.arm, trial.params, trial.phase, replicate, trial.repeat)
             self._submit(trial, replicate, replace(job, thresholds=trial.thresholds), attempt=1)
 
     def _submit(self, trial: Trial, replicate: int, job: Job, attempt: int) -> None:
@@ -91,9 +85,7 @@ class Breaker:
         self._cause, self._streak = "", set[tuple]()
 
     def record(self, trial: Trial, run: Run) -> None:
-        cause = re.sub(
-            r"[\d.]+", "#", str(run.cause).splitlines()[0]
-        )  # a message may hold the seed or a value
+        cause = re.sub(r"[\d.]+", "#", str(run.cause).splitlines()[0])  # a message may hold the seed or a value
         if run.state != "failed" or cause != self._cause:
             self._cause, self._streak = cause, set()
         if run.state != "failed":
@@ -102,6 +94,4 @@ class Breaker:
             # The seeds of one bad proposal count once.
             self._streak.add((trial.arm, trial.repeat, trial.number if trial.phase == "search" else run.seed))
         if len(self._streak) >= STOP_AFTER * (2 if self._working else 1):
-            raise StudyError(
-                f"stopped early, because {len(self._streak)} runs in a row failed alike:\n{run.details}"
-            )
+            raise StudyError(f"stopped early, because {len(self._streak)} runs in a row failed alike:\n{run.details}")

@@ -59,10 +59,7 @@ def run_study(
     with _explained(source), Claim(folder, storage, spec.name) as claim, progress_display(progress) as show:
         stored = claim.read()
         if stored and all(run.state == "failed" for run in stored.runs()):
-            worthless, stored = (
-                stored,
-                None,
-            )  # so a study that never worked gets a new start once it is mended
+            worthless, stored = (stored, None)  # so a study that never worked gets a new start once it is mended
         else:
             worthless = None
         if stored:
@@ -149,6 +146,4 @@ def _explained(source: Source) -> Iterator[None]:
         raise source.locate(error) from None
     except OSError as error:
         where = f" {error.filename}" if error.filename else ""
-        raise StudyError(
-            f"cannot write{where}: {error.strerror or error}. What is stored is unharmed"
-        ) from None
+        raise StudyError(f"cannot write{where}: {error.strerror or error}. What is stored is unharmed") from None

@@ -39,9 +39,7 @@ def _nearest(space: Space, row: dict[Any, Any]) -> Params:
         for part in name.split("."):
             value = value.get(part) if isinstance(value, dict) else None
         if isinstance(dimension, Choices):
-            point[name] = next(
-                (label for label, v in dimension.labelled().items() if v == value), point[name]
-            )
+            point[name] = next((label for label, v in dimension.labelled().items() if v == value), point[name])
         elif (number := _number(row.get(f"params_{name}"), value)) is not None:
             point[name] = dimension.nearest(number)
     return point

@@ -45,9 +45,7 @@ class Cluster(Executor):
                 _log.warning("The cluster has no workers yet. Waiting for one.")
             for address, versions in self._client.run(modules.versions, on_error="return").items():
                 if isinstance(versions, BaseException):
-                    raise StudyError(
-                        f"the Dask worker {address} cannot run tuner ({versions}); install it there"
-                    )
+                    raise StudyError(f"the Dask worker {address} cannot run tuner ({versions}); install it there")
                 self._compare(versions)
         except BaseException:
             self.close()
@@ -80,14 +78,12 @@ class Cluster(Executor):
                 future.add_done_callback(self._ended.put)
                 continue
             except KilledWorker:
-                result = Failure(*["the Dask workers that ran it died"] * 2)
+                result = Failure("the Dask workers that ran it died")
             return self._futures.pop(future), result
 
     def close(self) -> None:
         if self._client.status == "running":
-            with contextlib.suppress(
-                Exception
-            ):  # the scheduler or a worker may be gone, and its runs with it
+            with contextlib.suppress(Exception):  # the scheduler or a worker may be gone, and its runs with it
                 self._client.cancel(list(self._futures))
                 self._client.run(_release, self._id, on_error="ignore", callback_timeout=5)
         if self._own_client:
@@ -108,18 +104,15 @@ class Cluster(Executor):
         differences = ", ".join(modules.version_differences(self._versions, versions))
         if differences and differences not in self._reported:
             self._reported.add(differences)
-            _log.warning(
-                "A Dask worker has other versions (here -> there), so results may differ: %s", differences
-            )
+            _log.warning("A Dask worker has other versions (here -> there), so results may differ: %s", differences)
 
 
 def _connect(address: str) -> Any:
     try:
         from distributed import Client
     except ImportError:
-        raise InputError(
-            "a cluster needs an extra. In tuner's checkout, run: pip install '.[dask]'"
-        ) from None
+        raise InputError("a cluster needs an extra. In tuner's checkout, run: pip install '.[dask]'") from None
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # it logs a lost scheduler as tracebacks
     try:
         return Client(address, timeout=10, set_as_default=False)
     except ValueError as error:

@@ -43,5 +43,5 @@ class Processes(Executor):
             try:
                 result = worker.call(task, seconds)
             except Exception as error:  # no process could start; without an answer, the study would hang
-                result = Failure(f"no worker could take it: {error}", repr(error))
+                result = Failure(f"no worker could take it: {error}")
             self._results.put((key, result))

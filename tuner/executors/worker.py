@@ -30,8 +30,11 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep  # noqa: PTH120
 @dataclass(frozen=True)
 class Failure:
     cause: str  # one line
-    details: str  # with the traceback, if there is one
+    traceback: str = ""
     bad_input: InputError | None = None
+
+    def __str__(self) -> str:
+        return self.traceback or self.cause
 
 
 def attempt(work: Callable[[], Any]) -> Any:
@@ -42,9 +45,7 @@ def attempt(work: Callable[[], Any]) -> Any:
         report = traceback.TracebackException.from_exception(error)
         report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_PACKAGE)]
         cause = f"{type(error).__name__}: {error}".strip().splitlines()[0]
-        return Failure(
-            cause, "".join(report.format()).strip(), error if isinstance(error, InputError) else None
-        )
+        return Failure(cause, "".join(report.format()).strip(), error if isinstance(error, InputError) else None)
 
 
 class Worker:
@@ -58,7 +59,12 @@ class Worker:
         process = self._running()
         assert process.stdin and process.stdout
         late = threading.Event()
-        timer = threading.Timer(seconds or 0, lambda: (late.set(), _kill(process)))
+
+        def end() -> None:
+            late.set()
+            _kill(process)
+
+        timer = threading.Timer(seconds or 0, end)
         try:
             _send(process.stdin, pickle.dumps(task))
             if failure := pickle.load(process.stdout):
@@ -69,11 +75,9 @@ class Worker:
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(1)  # let it end by itself, so that its status tells why
-            cause = (
-                f"it took longer than the limit of {seconds:g} s" if late.is_set() else _death(process.poll())
-            )
+            cause = f"it took longer than the limit of {seconds:g} s" if late.is_set() else _death(process.poll())
             _kill(process)
-            return Failure(cause, cause)
+            return Failure(cause)
         finally:
             timer.cancel()
 

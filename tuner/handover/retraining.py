@@ -15,9 +15,7 @@ from tuner.results.results import Results
 from tuner.results.wording import figure
 
 
-def retrain(
-    results: Results, setting: Setting, seed: int | None, timesteps: int | None, to: str | None
-) -> str:
+def retrain(results: Results, setting: Setting, seed: int | None, timesteps: int | None, to: str | None) -> str:
     if seed is not None and not 0 <= seed < 2**32:
         raise InputError(f"--seed must be from 0 to {2**32 - 1}, not {seed}")
     if timesteps and setting.study.arms[setting.arm].family == "function":
@@ -45,15 +43,11 @@ def replay(results: Results, seed: int, arm: str | None, number: int | None, to:
     if not found:
         raise InputError(f"no stored run fits seed {seed}; `tuner report --csv` lists them in runs.csv")
     if len(found) > 1:
-        options = "; ".join(
-            f"--arm {t.arm}" + f" --trial {t.source}" * (t.source is not None) for t, _, _ in found
-        )
+        options = "; ".join(f"--arm {t.arm}" + f" --trial {t.source}" * (t.source is not None) for t, _, _ in found)
         raise InputError(f"several runs have seed {seed}. Add one of: {options}")
     trial, replicate, run = found[0]
     setting = choose(results, trial.arm, trial.source, trial.repeat)
-    job = replace(
-        setting.job(trial.phase, replicate), thresholds=trial.thresholds, keep_model=folder is not None
-    )
+    job = replace(setting.job(trial.phase, replicate), thresholds=trial.thresholds, keep_model=folder is not None)
     outcome = train(job)
     if folder:
         _save(folder, setting, outcome)
@@ -71,7 +65,7 @@ def train(job: Job) -> Outcome:
         executor.submit("retrain", job)
         result = executor.receive()[1]
     if isinstance(result, Failure):
-        raise result.bad_input or StudyError(f"the run failed:\n{result.details}")
+        raise result.bad_input or StudyError(f"the run failed:\n{result}")
     return result
 
 
@@ -82,8 +76,6 @@ def _new_folder(to: str | None) -> Path | None:
 
 
 def _save(folder: Path, setting: Setting, outcome: Outcome) -> None:
-    record = json.dumps(
-        {"arm": setting.arm, "trial": setting.trial, "params": setting.params} | asdict(outcome.run)
-    )
+    record = json.dumps({"arm": setting.arm, "trial": setting.trial, "params": setting.params} | asdict(outcome.run))
     for name, content in (outcome.files | {"run.json": record.encode()}).items():
         write_whole(folder / name, content)

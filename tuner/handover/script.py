@@ -63,10 +63,7 @@ def training_script(setting: Setting) -> str:
     kwargs = {name: value for name, value in params.items() if name not in SETUP} | {
         "device": params.get("device", "cpu")
     }
-    env_lines, scheme = (
-        _env_lines(job.env, imports),
-        _SCHEMES.get(params["seeding"]) if job.family != "ars" else None,
-    )
+    env_lines, scheme = (_env_lines(job.env, imports), _SCHEMES.get(params["seeding"]) if job.family != "ars" else None)
     if scheme:
         env_lines.append("env = SeededResets(env, index)")
         imports |= {"gymnasium", "numpy"}
@@ -83,9 +80,7 @@ def training_script(setting: Setting) -> str:
         if modules.split(params["policy"])[0]
         else repr(params["policy"]),
         "arguments": arguments(kwargs, imports, between=",\n    "),
-        "stack": "".join(
-            f"env = {name}(env, {arguments(given or {}, imports)})\n" for name, given in stack.items()
-        ),
+        "stack": "".join(f"env = {name}(env, {arguments(given or {}, imports)})\n" for name, given in stack.items()),
     }
     own = sorted(modules.local_files(imports, job.module_paths).keys() & {f"{name}.py" for name in imports})
     lines = [f"import {name}" for name in sorted(imports)] + [
@@ -121,16 +116,12 @@ def _env_lines(env: Env, imports: set[str]) -> list[str]:
     if env_builder(env.id):
         lines = [f"env = {python_name(env.id, imports)}({_plain(env.kwargs)})"]
         if limit:
-            lines.append(
-                f"env = {python_name('gymnasium.wrappers:TimeLimit', imports)}(env, {_plain(limit)})"
-            )
+            lines.append(f"env = {python_name('gymnasium.wrappers:TimeLimit', imports)}(env, {_plain(limit)})")
     else:
         imports |= {module} - {""}
         lines = [f"env = {python_name('gymnasium:make', imports)}({_plain(limit | env.kwargs, repr(name))})"]
     for wrapper in env.wrappers:
-        lines += [
-            f"env = {python_name(each, imports)}({_plain(kwargs, 'env')})" for each, kwargs in wrapper.items()
-        ]
+        lines += [f"env = {python_name(each, imports)}({_plain(kwargs, 'env')})" for each, kwargs in wrapper.items()]
     return lines
 
 

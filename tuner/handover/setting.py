@@ -44,9 +44,7 @@ def choose(results: Results, arm: str | None, trial: int | None, repeat: int | N
             if each["params"] is not None and repeat in (None, index)
         }
         if not winners:
-            raise InputError(
-                f"{arm} has no winner{'' if summary['finished'] else ' yet'}; name a trial with --trial"
-            )
+            raise InputError(f"{arm} has no winner{'' if summary['finished'] else ' yet'}; name a trial with --trial")
         repeat = max(winners, key=lambda index: winners[index]["search_reward"] or 0)
         source, params = winners[repeat]["trial"], winners[repeat]["params"]
     else:

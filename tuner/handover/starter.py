@@ -43,9 +43,7 @@ def starter_file(algorithm: str, env_id: str, timesteps: int | None) -> str:
     timesteps = timesteps or _TIMESTEPS[algorithm]
     params = default_ranges(algorithm, timesteps)
     params |= {"seeding": "common", "alive_bonus_offset": 0} if algorithm == "ars" else {}
-    baseline = (
-        "# The baseline is SB3's defaults for what is searched. For your own: baseline: {params: {...}}\n"
-    )
+    baseline = "# The baseline is SB3's defaults for what is searched. For your own: baseline: {params: {...}}\n"
     return _render(algorithm, Env(id=env_id), timesteps, params, baseline)
 
 
@@ -60,9 +58,7 @@ def zoo_starter_file(path: Path, algorithm: str, env_id: str, timesteps: int | N
     }
     tuned = {name: value for name, value in entry.params.items() if name in ranges or name == "n_top"}
     fixed = {name: value for name, value in entry.params.items() if name not in tuned}
-    baseline = (
-        "baseline:  # the Zoo's entry, seeded as the Zoo trains it. It has the fixed values above too\n"
-    )
+    baseline = "baseline:  # the Zoo's entry, seeded as the Zoo trains it. It has the fixed values above too\n"
     baseline += f"  params: {_flow({'seeding': 'independent'} | tuned)}\n"
     return _render(algorithm, entry.env, timesteps, fixed | ranges, baseline), entry.notes
 
@@ -111,4 +107,4 @@ def _render(algorithm: str, env: Env, timesteps: int, params: Params, baseline: 
 
 
 def _flow(value: Any) -> str:
-    return to_yaml([value], flow=True).strip()[1:-1]
+    return to_yaml({"k": value}, flow=True).strip().removeprefix("{k: ").removesuffix("}")

@@ -28,13 +28,9 @@ def entry_file(setting: Setting) -> str:
 def caveats(setting: Setting) -> list[str]:
     scheme, found = setting.params["seeding"], []
     if scheme not in ("independent", "native"):
-        found.append(
-            f"This result depends on {scheme} seeding, which the Zoo lacks. `--format script` keeps it."
-        )
+        found.append(f"This result depends on {scheme} seeding, which the Zoo lacks. `--format script` keeps it.")
     if setting.study.arms[setting.arm].family == "ars" and scheme != "native" and setting.params["normalize"]:
-        found.append(
-            "Here the normaliser was frozen during each iteration; in the Zoo it moves at every step."
-        )
+        found.append("Here the normaliser was frozen during each iteration; in the Zoo it moves at every step.")
     return found
 
 
@@ -84,11 +80,7 @@ def _names(setting: Setting) -> tuple[str, str, str]:
     if env_builder(env.id):
         raise InputError(f"the Zoo needs a registered id, but {env.id} is a class; try --format script")
     module, _, env_id = env.id.rpartition(":")
-    return (
-        stock[1].lower().replace("recurrentppo", "ppo_lstm"),
-        env_id,
-        f" --gym-packages {module}" * bool(module),
-    )
+    return (stock[1].lower().replace("recurrentppo", "ppo_lstm"), env_id, f" --gym-packages {module}" * bool(module))
 
 
 def _entry(setting: Setting) -> dict[str, Any]:

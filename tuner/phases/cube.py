@@ -32,8 +32,7 @@ class Cube:
         values = self._values(positions)
         snapped = (self._warp(values) - self._start) / self._width
         columns = [
-            (values[:, [i]] == np.arange(n)) / 2 if n > 2 else snapped[:, [i]]
-            for i, n in enumerate(self._choices)
+            (values[:, [i]] == np.arange(n)) / 2 if n > 2 else snapped[:, [i]] for i, n in enumerate(self._choices)
         ]
         return np.hstack(columns)
 

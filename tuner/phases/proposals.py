@@ -3,7 +3,7 @@
 import math
 
 from optuna.samplers import GPSampler, RandomSampler, TPESampler
-from optuna.trial import TrialState, create_trial
+from optuna.storages import InMemoryStorage
 
 from tuner.phases.sampler import NoiseAwareSampler
 from tuner.records import Params, Trial
@@ -27,7 +27,8 @@ class Proposals:
         self._auto = NoiseAwareSampler(
             self._distributions, self._seed(0), study.search.runs // (seeds or 1), repeat=seeds is None
         )
-        self._view = study_in_memory()
+        self._storage = InMemoryStorage()
+        self._view = study_in_memory(self._storage)
         self._view.sampler = self._auto
         self._trials: list[Trial] = []
         self._points: dict[tuple, Params] = {}  # 1 - (1 - x) need not be x, and a repeat has to be exact
@@ -47,9 +48,11 @@ class Proposals:
         self._trials.append(trial)
         self._points[tuple(drawn[name] for name in self._distributions)] = trial.point
         if not self._asked:
-            running = create_trial(state=TrialState.RUNNING, params=drawn, distributions=self._distributions)
-            self._view.add_trial(running)
+            self._view.ask()
         self._asked = False
+        # Also over what the sampler drew, so that it sees the very same numbers after a restart.
+        for name, each in self._distributions.items():
+            self._storage.set_trial_param(len(self._trials) - 1, name, each.to_internal_repr(drawn[name]), each)
 
     def tell(self, before: int) -> None:
         """Reveal the scores of the trials whose numbers are below `before`."""
@@ -62,9 +65,7 @@ class Proposals:
 
     def estimates(self) -> dict[int, float]:
         """How good the noise-aware model believes each setting to be, by its source trial."""
-        return {
-            self._trials[index].number: value for index, value in self._auto.estimates(self._view).items()
-        }
+        return {self._trials[index].number: value for index, value in self._auto.estimates(self._view).items()}
 
     def _seed(self, number: int) -> int:
         return int(derive(self._root, "sampler", number, self._repeat))

@@ -27,9 +27,7 @@ class NoiseAwareSampler(BaseSampler):
     could win. A proposal depends on the seed, the trial's number and the study's trials, and on no state.
     """
 
-    def __init__(
-        self, distributions: dict[str, BaseDistribution], seed: int, budget: int, repeat: bool
-    ) -> None:
+    def __init__(self, distributions: dict[str, BaseDistribution], seed: int, budget: int, repeat: bool) -> None:
         self._distributions, self._seed, self._repeat = distributions, seed, repeat
         self._cube = Cube(distributions)
         self._startup = int(np.clip(budget * 0.3, 4, 60))

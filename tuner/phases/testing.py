@@ -24,9 +24,7 @@ def _winner_changed(last: Look, winners: dict[str, list[Winner | None]]) -> bool
     return any((old and old.trial) != (new and new.trial) for old, new in pairs)
 
 
-def missing_trials(
-    look: Look, tests: list[Trial], searches: dict[tuple[str, int], list[Trial]]
-) -> list[Trial]:
+def missing_trials(look: Look, tests: list[Trial], searches: dict[tuple[str, int], list[Trial]]) -> list[Trial]:
     """New trials for the runs of `look` that no earlier test trial has."""
     trials: list[Trial] = []
     for arm, winners in look.winners.items():
@@ -36,7 +34,5 @@ def missing_trials(
             if winner and replicates:
                 point = {} if winner.trial is None else searches[arm, repeat][winner.trial].point
                 number = len(tests) + len(trials)
-                trials.append(
-                    Trial(arm, repeat, number, "test", winner.trial, point, winner.params, replicates)
-                )
+                trials.append(Trial(arm, repeat, number, "test", winner.trial, point, winner.params, replicates))
     return trials

@@ -27,9 +27,7 @@ def cautions(stored: Stored) -> list[str]:
     if header.finished and min(filter(None, counts), default=FEW_SEEDS) < FEW_SEEDS:
         found.append(f"Fewer than {FEW_SEEDS} test seeds are too few to conclude much; raise test.seeds.")
     if header.finished and 1 < header.study.search.repeats < 4 and stored.searches:
-        found.append(
-            "The intervals rest on fewer than 4 searches, so they are very wide; raise search.repeats."
-        )
+        found.append("The intervals rest on fewer than 4 searches, so they are very wide; raise search.repeats.")
     return found
 
 
@@ -66,9 +64,7 @@ def _on_bounds(stored: Stored, arm: str) -> Iterator[str]:
     given, found = stored.header.study.arms[arm], set()
     ranges = {name: each for name, each in Space(given.params).dimensions.items() if isinstance(each, Range)}
     for repeat, winner in enumerate(stored.header.looks[-1].winners[arm]):
-        point = (
-            stored.searches[arm, repeat][winner.trial].point if winner and winner.trial is not None else {}
-        )
+        point = stored.searches[arm, repeat][winner.trial].point if winner and winner.trial is not None else {}
         for name in [name for name in point if name in ranges and ranges[name].low < ranges[name].high]:
             place = ranges[name].place(point[name])
             side, bound = ("lower", ranges[name].low) if place < 0.5 else ("upper", ranges[name].high)

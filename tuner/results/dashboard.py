@@ -19,12 +19,12 @@ class Publisher:
 
     def __init__(self, store: Store, stored: Stored, out: Path) -> None:
         self.stored, self._store, self._out = stored, store, out
-        self._due = time.monotonic() + 10
+        self._due = 0.0
 
     def now_and_then(self) -> None:
         if (start := time.monotonic()) > self._due:
             self._publish(Results(self.stored, self._out))
-            self._due = time.monotonic() + max(60, 100 * (time.monotonic() - start))  # at most 1% of the time
+            self._due = time.monotonic() + max(30, 30 * (time.monotonic() - start))  # at most 3% of the time
 
     def finish(self, unless_done: bool) -> Results:
         from tuner.results.report import write_report
@@ -82,9 +82,7 @@ def _search_note(results: Results, arm: str, repeat: int) -> str:
         return f"**Trial {winner.trial} won**, on its search score and with no race. {why}"
     rows = [["trial", "search rank", "search score", "score on fresh seeds", "fresh runs"]]
     ranks = own.search_reward.rank(ascending=False, method="min")
-    for index, row in finalists.sort_values(
-        ["winner", "confirm_runs", "confirm_reward"], ascending=False
-    ).iterrows():
+    for index, row in finalists.sort_values(["winner", "confirm_runs", "confirm_reward"], ascending=False).iterrows():
         scores = map(wording.figure, (row.search_reward, row.confirm_reward))
         rows.append([str(row.trial), f"{ranks[index]:.0f}", *scores, str(row.confirm_runs)])
     return f"**Trial {winner.trial} was confirmed**: it won the race of the finalists on fresh seeds. {why}\n\n{_table(rows)}"

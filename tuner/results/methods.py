@@ -58,9 +58,7 @@ def _described(dimension: Range | Choices) -> str:
         f"in steps of {dimension.step}": dimension.step,
         "decaying linearly to 0": dimension.schedule,
     }
-    return ", ".join(
-        [f"{dimension.low:g} to {dimension.high:g}", *(note for note, holds in notes.items() if holds)]
-    )
+    return ", ".join([f"{dimension.low:g} to {dimension.high:g}", *(note for note, holds in notes.items() if holds)])
 
 
 def _task(study: Study) -> str:
@@ -75,9 +73,7 @@ def _task(study: Study) -> str:
         options = study.env.model_dump(exclude={"id"}, exclude_defaults=True)
         env = f" on {study.env.id}" + (f" with {json.dumps(options, ensure_ascii=False)}" if options else "")
     actions = f", with {'deterministic' if evaluation.deterministic else 'stochastic'} actions and a frozen normaliser"
-    failure = (
-        "the worst finite score" if evaluation.failure_reward is None else f"{evaluation.failure_reward:g}"
-    )
+    failure = "the worst finite score" if evaluation.failure_reward is None else f"{evaluation.failure_reward:g}"
     return (
         f"Each run trained {' or '.join(trained)}{env}. Its score is the mean {score_name(study)} of "
         f"{evaluation.episodes} seeded episodes after the last update{actions if env else ''}. "
@@ -104,9 +100,7 @@ def _tuning(results: Results) -> str:
 
 
 def _test(study: Study, looks: int) -> str:
-    who = (
-        "Each winner" + " and the baseline" * (BASELINE in study.arms) if study.searches() else "Each setting"
-    )
+    who = "Each winner" + " and the baseline" * (BASELINE in study.arms) if study.searches() else "Each setting"
     units = "the repeats' means" if study.search.repeats > 1 and study.searches() else "training seeds"
     return (
         f"{who} trained anew on {study.test.seeds} test seeds, with their own evaluation episodes. All seeds derive "

@@ -28,9 +28,7 @@ def write_report(results: Results, figures: dict[str, Figure]) -> Path:
             summary=summary,
             best=best_arm(summary),
             settings={
-                name: to_yaml({"params": arm["params"]})
-                for name, arm in all_arms(summary).items()
-                if arm["params"]
+                name: to_yaml({"params": arm["params"]}) for name, arm in all_arms(summary).items() if arm["params"]
             },
             arms=wording.arm_rows(summary),
             comparisons=wording.comparison_rows(summary),
@@ -60,8 +58,4 @@ def _cell(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula."""
     if isinstance(value, dict):
         return json.dumps(value, ensure_ascii=False)
-    return (
-        f"'{value}"
-        if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-        else value
-    )
+    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value

@@ -17,9 +17,7 @@ Scores = list[dict[int, float]]  # an arm's test scores, by repeat and replicate
 def summarise(stored: Stored) -> dict[str, Any]:
     header = stored.header
     arms = {name: _arm(stored, name) for name in header.study.arms}
-    pairs = (
-        list(combinations(arms, 2)) if header.finished else []
-    )  # a peek would be a look that nobody counted
+    pairs = list(combinations(arms, 2)) if header.finished else []  # a peek would be a look that nobody counted
     scores = {name: test_scores(stored, name) for name in arms}
     comparisons = [_compare(stored, a, b, scores, len(pairs)) for a, b in pairs]
     baseline = arms.pop(BASELINE, None)
@@ -40,9 +38,7 @@ def all_arms(summary: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 def best_arm(summary: dict[str, Any]) -> str | None:
     """The arm with the highest test mean. The baseline is no arm."""
-    means = {
-        name: arm["mean_reward"] for name, arm in summary["arms"].items() if arm["mean_reward"] is not None
-    }
+    means = {name: arm["mean_reward"] for name, arm in summary["arms"].items() if arm["mean_reward"] is not None}
     return max(means, key=means.__getitem__, default=None)
 
 
@@ -60,9 +56,7 @@ def _by_search(stored: Stored, *arms: str) -> bool:
 
 
 def _units(rows: Sequence[Sequence[float]], by_search: bool) -> list[float]:
-    return (
-        [float(np.mean(row)) for row in rows if len(row)] if by_search else [v for row in rows for v in row]
-    )
+    return [float(np.mean(row)) for row in rows if len(row)] if by_search else [v for row in rows for v in row]
 
 
 def _arm(stored: Stored, name: str) -> dict[str, Any]:
@@ -75,14 +69,10 @@ def _arm(stored: Stored, name: str) -> dict[str, Any]:
     chosen = max(filter(None, winners), key=lambda winner: winner.score or 0, default=None)
     entries = [_winner(winner, row) for winner, row in zip(winners, rows, strict=False)]
     luck = [
-        e["search_reward"] - e["mean_reward"]
-        for e in entries
-        if None not in (e["search_reward"], e["mean_reward"])
+        e["search_reward"] - e["mean_reward"] for e in entries if None not in (e["search_reward"], e["mean_reward"])
     ]
     rewards = reward_attributes(scored(tested, stored.test_failure_reward()))
-    searches = [
-        sum(len(t.runs) for t in trials) for (arm, _), trials in stored.searches.items() if arm == name
-    ]
+    searches = [sum(len(t.runs) for t in trials) for (arm, _), trials in stored.searches.items() if arm == name]
     return {
         "params": chosen.params if chosen else None,
         "search_reward": chosen.score if chosen else None,
@@ -98,12 +88,8 @@ def _arm(stored: Stored, name: str) -> dict[str, Any]:
         "pruned_runs": states.count("pruned"),
         "failed_share": states.count("failed") / len(states) if states else None,
         "engine": next((run.engine for run in tested or _runs(stored, name) if run.engine), None),
-        "variance": {
-            key: value for key, value in variance(stored, name)._asdict().items() if key != "p_alike"
-        },
-        "variants": {
-            variant: _variant(stored, name, variant) for variant in stored.header.study.test.variants
-        },
+        "variance": {key: value for key, value in variance(stored, name)._asdict().items() if key != "p_alike"},
+        "variants": {variant: _variant(stored, name, variant) for variant in stored.header.study.test.variants},
         "winners": entries,
     }
 
@@ -119,9 +105,7 @@ def _winner(winner: Winner | None, scores: list[float]) -> dict[str, Any]:
 
 def _variant(stored: Stored, arm: str, variant: str) -> dict[str, Any]:
     given = stored.header.study.evaluation.failure_reward
-    all_runs = [
-        run for name in stored.header.study.arms for row in stored.test_runs(name) for run in row.values()
-    ]
+    all_runs = [run for name in stored.header.study.arms for row in stored.test_runs(name) for run in row.values()]
     worst = min((float(np.mean(run.variants[variant])) for run in all_runs if run.variants), default=None)
     rows = [
         scored(
@@ -132,9 +116,7 @@ def _variant(stored: Stored, arm: str, variant: str) -> dict[str, Any]:
     ]
     rewards = reward_attributes([returns for row in rows for returns in row])
     units = _units([[float(np.mean(returns)) for returns in row] for row in rows], _by_search(stored, arm))
-    return {key: rewards[key] for key in ("mean_reward", "std_reward")} | {
-        "interval": _listed(stats.interval(units))
-    }
+    return {key: rewards[key] for key in ("mean_reward", "std_reward")} | {"interval": _listed(stats.interval(units))}
 
 
 def variance(stored: Stored, arm: str) -> stats.Variance:
@@ -142,12 +124,8 @@ def variance(stored: Stored, arm: str) -> stats.Variance:
     for trial in stored.trials():
         if trial.arm == arm:
             complete = [run.returns for run in trial.finished_runs() if run.state == "complete"]
-            settings.setdefault((trial.source is not None and trial.repeat, trial.source), []).extend(
-                complete
-            )
-    firsts = [
-        float(np.mean(runs[0])) for (_, source), runs in settings.items() if runs and source is not None
-    ]
+            settings.setdefault((trial.source is not None and trial.repeat, trial.source), []).extend(complete)
+    firsts = [float(np.mean(runs[0])) for (_, source), runs in settings.items() if runs and source is not None]
     return stats.split_variance(firsts, list(settings.values()))
 
 
@@ -158,17 +136,9 @@ def _compare(stored: Stored, a: str, b: str, scores: dict[str, Scores], comparis
     differences, alpha = _units(rows, by_search), stats.alpha_for(look, comparisons)
     interval = stats.interval(differences, alpha)
     verdict = (
-        "undecided"
-        if not interval or interval[0] <= 0 <= interval[1]
-        else "better"
-        if interval[0] > 0
-        else "worse"
+        "undecided" if not interval or interval[0] <= 0 <= interval[1] else "better" if interval[0] > 0 else "worse"
     )
-    more = (
-        stats.more_needed(differences, stats.alpha_for(look + 1, comparisons))
-        if verdict == "undecided"
-        else None
-    )
+    more = stats.more_needed(differences, stats.alpha_for(look + 1, comparisons)) if verdict == "undecided" else None
     x, y = ([score for row in scores[name] for score in row.values()] for name in (a, b))
     return {
         "a": a,

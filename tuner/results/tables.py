@@ -12,18 +12,7 @@ from tuner.records import Run, Trial, reward_attributes, scored, worst_score
 from tuner.storage.layout import Stored
 
 _PLACE = ["arm", "repeat", "trial", "phase", "replicate", "seed"]
-_RUN = [
-    "state",
-    "mean_reward",
-    "std_reward",
-    "reported",
-    "steps",
-    "seconds",
-    "engine",
-    "attempts",
-    "cause",
-    "model",
-]
+_RUN = ["state", "mean_reward", "std_reward", "reported", "steps", "seconds", "engine", "attempts", "cause", "model"]
 _PHASES = ("search", "confirm", "test")
 _TRIAL = [
     "arm", "repeat", "trial", "state", "winner", *reward_attributes([]),
@@ -38,9 +27,7 @@ def scored_runs(stored: Stored) -> Iterator[tuple[Trial, int, Run, list[float]]]
         worst = stored.test_failure_reward() if trials is stored.tests else None
         for trial in trials:
             if trial.phase != "test":  # the worst so far
-                worst = min(
-                    (v for v in (worst, worst_score(trial.runs.values())) if v is not None), default=None
-                )
+                worst = min((v for v in (worst, worst_score(trial.runs.values())) if v is not None), default=None)
             for replicate in sorted(trial.runs):
                 run = trial.runs[replicate]
                 yield trial, replicate, run, next(iter(scored([run], worst if given is None else given)), [])
@@ -65,7 +52,7 @@ def episodes_table(stored: Stored) -> pd.DataFrame:
     rows = []
     for trial, replicate, run, _ in scored_runs(stored):
         place = _place(trial, replicate, run)
-        for variant, returns in {None: run.returns, **run.variants}.items():
+        for variant, returns in ((None, run.returns), *run.variants.items()):
             lengths: Any = run.lengths if run.lengths and variant is None else [None] * len(returns)
             episodes = zip(run.episode_seeds, returns, lengths, strict=False)
             rows += [[*place, variant, index, *episode] for index, episode in enumerate(episodes)]
@@ -97,9 +84,7 @@ def trials_table(stored: Stored) -> pd.DataFrame:
         seen = states.get(key, set())
         row = dict(zip(_TRIAL, key, strict=False)) | {"winner": key in won, "params": trial.params}
         row["state"] = next((s for s in ("diverged", "complete", "pruned", "failed") if s in seen), "running")
-        row |= reward_attributes(
-            phases["test"] if trial.source is None else phases["search"] + phases["confirm"]
-        )
+        row |= reward_attributes(phases["test"] if trial.source is None else phases["search"] + phases["confirm"])
         for phase, table in phases.items():
             row |= {f"{phase}_reward": np.mean(table) if table else np.nan, f"{phase}_runs": len(table)}
         rows.append(row | {f"params_{name}": value for name, value in trial.point.items()})

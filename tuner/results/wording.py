@@ -60,9 +60,7 @@ def _relations(summary: Summary, arm: str) -> list[str]:
     flipped = {"better": "worse", "worse": "better", "undecided": "undecided"}
     for each in summary["comparisons"]:
         if arm in (each["a"], each["b"]) and each["difference"] is not None:
-            other, verdict = (
-                (each["b"], each["verdict"]) if each["a"] == arm else (each["a"], flipped[each["verdict"]])
-            )
+            other, verdict = (each["b"], each["verdict"]) if each["a"] == arm else (each["a"], flipped[each["verdict"]])
             others[verdict].append("the baseline" if other == BASELINE else other)
     phrases = {"better": "is better than", "worse": "is worse than", "undecided": "cannot be told from"}
     return [f"{phrases[verdict]} {_joined(names)}" for verdict, names in others.items() if names]
@@ -100,9 +98,7 @@ def arm_rows(summary: Summary) -> list[list[str]]:
     """A header, then the arms from best to worst."""
     rows = [["arm", "test mean", "95% interval", "median", "seed std", "search score", "engine"]]
     arms = all_arms(summary)
-    for name in sorted(
-        arms, key=lambda name: (arms[name]["mean_reward"] is None, -(arms[name]["mean_reward"] or 0))
-    ):
+    for name in sorted(arms, key=lambda name: (arms[name]["mean_reward"] is None, -(arms[name]["mean_reward"] or 0))):
         arm = arms[name]
         spread = [figure(arm[key]) for key in ("median_reward", "seed_std_reward", "search_reward")]
         rows.append([name, figure(arm["mean_reward"]), span(arm["interval"]), *spread, arm["engine"] or "-"])

@@ -172,9 +172,7 @@ def find_algorithm(name: str) -> Algorithm:
 
 
 def _from_class(name: str, cls: type) -> Algorithm:
-    bases = {
-        base.__name__ for base in cls.__mro__ if base.__module__.startswith(("stable_baselines3", "sb3_"))
-    }
+    bases = {base.__name__ for base in cls.__mro__ if base.__module__.startswith(("stable_baselines3", "sb3_"))}
     if "BaseAlgorithm" not in bases:
         raise InputError(f"{name} is a class, but no Stable-Baselines3 algorithm")
     family: Family = "ars" if "ARS" in bases else "ppo" if "PPO" in bases else "other"

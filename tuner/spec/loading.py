@@ -61,7 +61,7 @@ class Source:
 
     def _resolve(self, file: StudyFile) -> Study:
         folder = self._path.resolve().parent if self._path else Path.cwd()
-        paths = [str((folder / path).resolve()) for path in (*file.module_paths, ".", Path.cwd())]
+        paths = [str((folder / path).resolve()) for path in (*file.module_paths, ".", str(Path.cwd()))]
         modules.add_paths(paths := list(dict.fromkeys(paths)))
         shared = {key: getattr(file, key) for key in Shared.model_fields}
         if "name" not in file.model_fields_set and self._path:
@@ -90,14 +90,8 @@ def _arms(file: StudyFile, by_default: bool) -> dict[str, Arm]:
     top = _algorithm(file.algorithm, ("algorithm",))
 
     def inherited(algorithm: Algorithm) -> Params:
-        params = clean(
-            default_ranges(algorithm.name, file.timesteps or 0) if by_default else {}, algorithm, ()
-        )
-        return (
-            merge(params, clean(file.params or {}, top, ("params",)))
-            if algorithm.name == top.name
-            else params
-        )
+        params = clean(default_ranges(algorithm.name, file.timesteps or 0) if by_default else {}, algorithm, ())
+        return merge(params, clean(file.params or {}, top, ("params",))) if algorithm.name == top.name else params
 
     def arm(given: Override, key: Key) -> Arm:
         algorithm = _algorithm(given.algorithm, (*key, "algorithm")) if given.algorithm else top
@@ -161,14 +155,9 @@ def _check_study(study: Study) -> None:
     if seeds > search.runs:
         raise BadKey(("search", "seeds_per_trial"), f"{seeds} is above search.runs, which is {search.runs}")
     if finalists * (seeds + 1) > search.runs:
-        reason = (
-            f"trying and racing {finalists} finalists needs search.runs of {finalists * (seeds + 1)} or more"
-        )
+        reason = f"trying and racing {finalists} finalists needs search.runs of {finalists * (seeds + 1)} or more"
         raise BadKey(("search", "finalists"), reason)
-    if (
-        max(search.runs, study.test.seeds * search.repeats) * study.evaluation.episodes
-        > MAX_EPISODES_PER_PHASE
-    ):
+    if max(search.runs, study.test.seeds * search.repeats) * study.evaluation.episodes > MAX_EPISODES_PER_PHASE:
         reason = f"runs times episodes is above the limit of {MAX_EPISODES_PER_PHASE:,} for one phase"
         raise BadKey(("evaluation", "episodes"), reason)
 
@@ -177,11 +166,7 @@ def _override(content: Any, way: list[str], value: Any) -> Any:
     name, *rest = way
     if isinstance(content, list) and name.isdigit() and int(name) < len(content):
         index = int(name)
-        return [
-            *content[:index],
-            _override(content[index], rest, value) if rest else value,
-            *content[index + 1 :],
-        ]
+        return [*content[:index], _override(content[index], rest, value) if rest else value, *content[index + 1 :]]
     if not isinstance(content, dict):
         content = {}
     if not rest:

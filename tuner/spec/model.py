@@ -45,6 +45,9 @@ class Env(Section):
             wrappers.append({name: kwargs or {} for name, kwargs in named.items()})
         return wrappers
 
+    def variant(self, kwargs: dict[str, Any]) -> Self:
+        return self.model_copy(update={"kwargs": self.kwargs | kwargs})
+
 
 class Search(Section):
     runs: Runs = 100  # per search, confirmation included
@@ -136,9 +139,7 @@ class Study(Shared):
 
     def modules(self) -> set[str]:
         """The modules that the study may name."""
-        texts = re.findall(
-            r'"([A-Za-z_][\w.]*[.:][^"\s]+)"', json.dumps(self.model_dump(include={"env", "arms"}))
-        )
+        texts = re.findall(r'"([A-Za-z_][\w.]*[.:][^"\s]+)"', json.dumps(self.model_dump(include={"env", "arms"})))
         return {re.split("[.:]", text)[0] for text in texts}
 
     def with_paths(self, paths: list[str], start_from: str | None) -> Self:

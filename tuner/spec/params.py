@@ -25,9 +25,7 @@ def _clean(value: Any, place: Key, algorithm: Algorithm, key: Key) -> Any:
     if isinstance(value, dict) and len(value) > 0 and "choices" in value:
         choices = validate(Choices, value, key).choices
         labels = choices if isinstance(choices, dict) else range(len(choices))
-        cleaned = {
-            label: _clean(choices[label], place, algorithm, (*key, "choices", label)) for label in labels
-        }
+        cleaned = {label: _clean(choices[label], place, algorithm, (*key, "choices", label)) for label in labels}
         value = {"choices": cleaned if isinstance(choices, dict) else list(cleaned.values())}
         return validate(Choices, value, key).model_dump()
     if is_searched(value) or _is_misspelt_range(value, place, kind):
@@ -54,9 +52,7 @@ def _kind(place: Key, algorithm: Algorithm, key: Key) -> Any:
         if name == "seed":
             raise BadKey(key, "each run gets its seed from the study's top-level `seed`")
         if name not in algorithm.parameters:
-            raise BadKey(
-                key, f"{algorithm.name} has no such parameter. {suggest(name, algorithm.parameters)}"
-            )
+            raise BadKey(key, f"{algorithm.name} has no such parameter. {suggest(name, algorithm.parameters)}")
         return algorithm.parameters[name][0]
     if place[0] == "normalize" and len(place) == 2:
         if name not in Normalize.model_fields:

@@ -61,10 +61,7 @@ class Document:
         except RecursionError:
             raise InputError(f"{self.name}, line 1: nested above the limit of {MAX_DEPTH} levels") from None
         except MarkedYAMLError as error:
-            line, reason = (
-                error.problem_mark.line + 1,
-                ", ".join(filter(None, (error.context, error.problem))),
-            )
+            line, reason = (error.problem_mark.line + 1, ", ".join(filter(None, (error.context, error.problem))))
             if "\t" in "".join(text.split("\n")[line - 1 : line]):
                 reason = "YAML does not allow a tab here; use spaces"
             raise InputError(f"{self.name}, line {line}: {reason}") from None
@@ -82,9 +79,7 @@ class Document:
         if len(key) > MAX_DEPTH:
             raise BadKey(key[:3], f"nested above the limit of {MAX_DEPTH} levels")
         if str(node.tag).removeprefix(_CORE) not in _TAGS:
-            raise BadKey(
-                key, f"the tag {str(node.tag).replace(_CORE, '!!')} is not allowed; write a plain value"
-            )
+            raise BadKey(key, f"the tag {str(node.tag).replace(_CORE, '!!')} is not allowed; write a plain value")
         if isinstance(node, ScalarNode):
             return _scalar(node, key)
         if isinstance(node, MappingNode):
@@ -156,9 +151,7 @@ class _Representer(SafeRepresenter):
 
     def represent_scalar(self, tag: Any, value: Any, style: Any = None, anchor: Any = None) -> ScalarNode:
         ambiguous = str(tag) == f"{_CORE}str" and (
-            _COMMA_NUMBER.fullmatch(value)
-            or value.lower() in _FLAGS
-            or re.fullmatch(r"[-+]?[\d.][\w.+-]*", value)
+            _COMMA_NUMBER.fullmatch(value) or value.lower() in _FLAGS or re.fullmatch(r"[-+]?[\d.][\w.+-]*", value)
         )
         return super().represent_scalar(tag, value, "'" if ambiguous else style, anchor)
 

@@ -59,8 +59,7 @@ class Range(Section):
     def place(self, value: float) -> float:
         """From 0 at low to 1 at high, on the range's own scale."""
         low, at, high = (
-            math.log(1 - x if self.log == "near_one" else x) if self.log else x
-            for x in (self.low, value, self.high)
+            math.log(1 - x if self.log == "near_one" else x) if self.log else x for x in (self.low, value, self.high)
         )
         return (at - low) / (high - low)
 
@@ -151,9 +150,7 @@ class Space:
         self._keys = {dotted(key): key for key, _ in searched(params)}
         self.dimensions: dict[str, Range | Choices] = {
             dotted(key): Choices(**value) if "choices" in value else Range(**value)
-            for key, value in sorted(
-                searched(params), key=lambda found: dotted(found[0])
-            )  # whatever the file's order
+            for key, value in sorted(searched(params), key=lambda found: dotted(found[0]))  # whatever the file's order
         }
         self.distributions = {name: each.distribution() for name, each in self.dimensions.items()}
 
@@ -206,6 +203,6 @@ def quiet_optuna() -> Iterator[None]:
         optuna.logging.set_verbosity(verbosity)
 
 
-def study_in_memory() -> optuna.Study:
+def study_in_memory(storage: optuna.storages.InMemoryStorage | None = None) -> optuna.Study:
     with quiet_optuna():
-        return optuna.create_study(direction="maximize")
+        return optuna.create_study(storage=storage, direction="maximize")

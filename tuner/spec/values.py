@@ -66,9 +66,7 @@ def _explain(fault: Mapping[str, Any], kind: Any) -> str:
         case "model_type" | "dict_type":
             return f"expected keys and values, but got {given!r:.60}"
     reason = fault["msg"].removeprefix("Value error, ").replace("Input should be", "must be")
-    return (
-        reason if isinstance(given, dict) and "expected" not in reason else f"{reason}, but got {given!r:.60}"
-    )
+    return reason if isinstance(given, dict) and "expected" not in reason else f"{reason}, but got {given!r:.60}"
 
 
 def _keys_at(kind: Any, place: Key) -> list[str]:

@@ -35,9 +35,7 @@ def read_entry(path: Path, algorithm: str, env_id: str) -> Entry:
     document = Document.open(path)
     try:
         name, notes = _find(document.content, env_id)
-        entry = _convert(
-            validate(dict[str, Any], document.content[name], (name,)), algorithm, env_id, (name,)
-        )
+        entry = _convert(validate(dict[str, Any], document.content[name], (name,)), algorithm, env_id, (name,))
     except BadKey as error:
         raise document.locate(error) from None
     return entry._replace(notes=notes + entry.notes)

@@ -82,9 +82,7 @@ class Database:
             while not connection.exec_driver_sql(f"SELECT pg_try_advisory_lock({key})").scalar():
                 if (tries := tries - 1) == 0:
                     connection.close()
-                    raise StudyError(
-                        f"another process is running the study '{self._lock}' in {self.location}"
-                    )
+                    raise StudyError(f"another process is running the study '{self._lock}' in {self.location}")
                 time.sleep(0.5)
             connection.commit()
         self._connection = connection
@@ -115,9 +113,7 @@ class Database:
         cause = getattr(error, "orig", error)
         text = self.location.hide(" ".join(str(cause).split()))
         if type(cause) is sqlite3.DatabaseError:
-            return InputError(
-                f"{self.location.path} is damaged or no database ({text}); it was left as it is"
-            )
+            return InputError(f"{self.location.path} is damaged or no database ({text}); it was left as it is")
         if "I/O" in text:
             text += ", which a full disk also causes"
         return StudyError(f"cannot use {self.location}: {text}. What is stored is unharmed")

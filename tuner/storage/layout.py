@@ -59,9 +59,7 @@ class Stored:
     def test_failure_reward(self) -> float | None:
         study = self.header.study
         runs = (run for arm in study.arms for row in self.test_runs(arm) for run in row.values())
-        return (
-            worst_score(runs) if study.evaluation.failure_reward is None else study.evaluation.failure_reward
-        )
+        return worst_score(runs) if study.evaluation.failure_reward is None else study.evaluation.failure_reward
 
 
 def search_name(study: str, arm: str, repeat: int) -> str:
@@ -139,9 +137,7 @@ class Store:
         if _KEY not in attributes:
             raise InputError(f"{self.database.location} has a study '{self.name}' that tuner did not make")
         if (found := attributes[_KEY]["format"]) > FORMAT:
-            raise InputError(
-                f"'{self.name}' is stored in format {found}, but this tuner reads {FORMAT}; upgrade it"
-            )
+            raise InputError(f"'{self.name}' is stored in format {found}, but this tuner reads {FORMAT}; upgrade it")
         stored = Stored(Header.model_validate(attributes[_KEY]), tests=self._read_trials(optuna, self.name))
         for key in stored.header.study.searches():
             stored.searches[key] = self._read_trials(optuna, search_name(self.name, *key))
@@ -155,9 +151,7 @@ class Store:
             trial = Trial(**frozen.system_attrs[_KEY], closed=frozen.state.is_finished())
             for key, run in frozen.system_attrs.items():
                 if key.startswith(_RUN):
-                    trial.runs[int(key.removeprefix(_RUN))] = Run(
-                        **run | {"curve": [*map(tuple, run["curve"])]}
-                    )
+                    trial.runs[int(key.removeprefix(_RUN))] = Run(**run | {"curve": [*map(tuple, run["curve"])]})
             self._trial_ids[name, trial.number] = frozen._trial_id
             self._tested |= frozen.distributions if name == self.name else {}
             trials.append(trial)
@@ -172,9 +166,7 @@ class Store:
                     study_id = optuna.create_new_study([StudyDirection.MAXIMIZE], name)
                 label = "test score" if name == self.name else "score"
                 optuna.set_study_system_attr(study_id, "study:metric_names", [label])
-        optuna.set_study_system_attr(
-            optuna.get_study_id_from_name(self.name), _KEY, header.model_dump(mode="json")
-        )
+        optuna.set_study_system_attr(optuna.get_study_id_from_name(self.name), _KEY, header.model_dump(mode="json"))
 
     def _add(self, optuna: RDBStorage, study: Study, trial: Trial) -> None:
         key = self._study_name(trial), trial.number
@@ -183,14 +175,12 @@ class Store:
                 optuna.get_trial(self._trial_ids[key])
                 return
         distributions = Space(study.arms[trial.arm].params).distributions
-        attributes = {"phase": trial.phase, "params": trial.params}
+        attributes: dict[str, Any] = {"phase": trial.phase, "params": trial.params}
         if trial.phase == "test":
-            distributions = {
-                name: each for name, each in distributions.items() if self._fits_tests(name, each)
-            }
+            distributions = {name: each for name, each in distributions.items() if self._fits_tests(name, each)}
             attributes = {"arm": trial.arm, "params": trial.params}
         if trial.source is not None and (trial.phase != "search" or trial.source != trial.number):
-            attributes["source_trial"] = trial.source  # type: ignore[assignment]
+            attributes["source_trial"] = trial.source
         template: FrozenTrial = create_trial(
             state=TrialState.RUNNING,
             params={name: trial.point[name] for name in distributions},

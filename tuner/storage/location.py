@@ -29,9 +29,7 @@ class Location:
         try:
             url = sqlalchemy.make_url(given.replace("postgres://", "postgresql://", 1))
         except (sqlalchemy.exc.ArgumentError, ValueError):
-            raise InputError(
-                "the storage is no URL like postgresql://user@host/db or sqlite:///file"
-            ) from None
+            raise InputError("the storage is no URL like postgresql://user@host/db or sqlite:///file") from None
         if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
             return cls(URL.create("sqlite", database=str(Path(str(url.database)).resolve())))
         if url.get_backend_name() != "postgresql":

@@ -86,9 +86,7 @@ class Claim:
         names = study_names(database)
         if self._own_file and names and self._name not in names:
             other = next((name for name, ours in names.items() if ours), next(iter(names)))
-            raise InputError(
-                f"{self._out} holds the study '{other}', not '{self._name}'; choose another --out"
-            )
+            raise InputError(f"{self._out} holds the study '{other}', not '{self._name}'; choose another --out")
         self._store = Store(database, self._name)
         return self._store
 

@@ -35,9 +35,7 @@ def print_results(results: Results) -> None:
         say(f"Warning: {warning}", "yellow")
     if not summary["finished"]:
         for (arm, phase), runs in results.runs.groupby(["arm", "phase"], sort=False):
-            say(
-                f"{arm}: {len(runs)} {phase} runs so far, the best scoring {wording.figure(runs.mean_reward.max())}"
-            )
+            say(f"{arm}: {len(runs)} {phase} runs so far, the best scoring {wording.figure(runs.mean_reward.max())}")
     say(f"\n{summary['conclusion']}\n", "bold")
     if best := best_arm(summary):
         params = summary["arms"][best]["params"]
@@ -47,11 +45,7 @@ def print_results(results: Results) -> None:
         say(f"Models:    {folder / 'models' / file_name(best)}, one folder for each test seed")
     if (folder / "report.html").exists():
         say(f"Report:    {folder / 'report.html'}")
-    say(
-        f"Dashboard: optuna-dashboard {shlex.quote(str(Location.of(folder, None)))}"
-        if folder.is_dir()
-        else ""
-    )
+    say(f"Dashboard: optuna-dashboard {shlex.quote(str(Location.of(folder, None)))}" if folder.is_dir() else "")
 
 
 def _table(rows: list[list[str]]) -> Table:

@@ -40,18 +40,14 @@ class _Display(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self._console = Console(stderr=True, soft_wrap=True, force_jupyter=False)
-        self.bar = Progress(
-            BarColumn(), TextColumn("{task.description}"), console=self._console, transient=True
-        )
+        self.bar = Progress(BarColumn(), TextColumn("{task.description}"), console=self._console, transient=True)
         self._task = self.bar.add_task("")
         self._ends: deque[float] = deque(maxlen=100)  # when the latest runs ended
         self._done, self._phase, self._printed = -1, "", 0.0
 
     def emit(self, record: logging.LogRecord) -> None:
         text = printable(record.getMessage())
-        self._console.print(
-            Text(f"Warning: {text}", "bold yellow") if record.levelno > logging.INFO else Text(text)
-        )
+        self._console.print(Text(f"Warning: {text}", "bold yellow") if record.levelno > logging.INFO else Text(text))
 
     def update(self, phase: str, left: int) -> None:
         now, self._done = time.monotonic(), self._done + 1

@@ -14,6 +14,7 @@ from threadpoolctl import ThreadpoolController
 from tuner.errors import suggest
 from tuner.jobs import Job, Outcome
 from tuner.records import Run
+from tuner.spec.model import Env
 from tuner.training import sb3_engine
 from tuner.training.curve import Curve, Diverged, Pruned
 from tuner.training.engines import why_not_fast
@@ -40,9 +41,7 @@ def run_agent(job: Job) -> Outcome:
         except Diverged as diverged:
             run = replace(run, state="diverged", cause=str(diverged))
         files = model_files(model) if job.keep_model and run.returns else {}
-    return Outcome(
-        replace(run, curve=curve.points, steps=curve.steps, seconds=time.perf_counter() - start), files
-    )
+    return Outcome(replace(run, curve=curve.points, steps=curve.steps, seconds=time.perf_counter() - start), files)
 
 
 def train(job: Job, model: BaseAlgorithm, make_env: MakeEnv, curve: Curve, fast: bool) -> None:
@@ -58,27 +57,22 @@ def _score(run: Run, job: Job, model: BaseAlgorithm, fast: bool) -> Run:
     assert job.env is not None
     if not all(torch.isfinite(weights).all() for weights in model.policy.parameters()):
         raise Diverged("the weights became NaN or infinite")  # a discrete policy would still act, and score
-    scores, lengths = {}, []
-    for name, kwargs in {None: {}, **job.variants}.items():
-        env = job.env.model_copy(update={"kwargs": job.env.kwargs | kwargs})
-        episodes = _play(job, model, env_factory(env, job.fresh_instances), fast)
-        scores[name] = metric(episodes, job.evaluation.metric)
-        lengths = lengths or episodes.lengths.tolist()
-        if not np.isfinite(scores[name]).all():
-            raise Diverged("an evaluation return was NaN or infinite" + (f" on {name}" if name else ""))
-    return replace(
-        run, returns=scores.pop(None), lengths=lengths, variants={str(k): v for k, v in scores.items()}
-    )
+    episodes = _play(job, model, job.env, fast)
+    variants = {name: _play(job, model, job.env.variant(kwargs), fast) for name, kwargs in job.variants.items()}
+    returns = metric(episodes, job.evaluation.metric)
+    by_variant = {name: metric(each, job.evaluation.metric) for name, each in variants.items()}
+    if not np.isfinite([returns, *by_variant.values()]).all():
+        raise Diverged("an evaluation return was NaN or infinite")
+    return replace(run, returns=returns, lengths=episodes.lengths.tolist(), variants=by_variant)
 
 
-def _play(job: Job, model: BaseAlgorithm, make_env: MakeEnv, fast: bool) -> Episodes:
+def _play(job: Job, model: BaseAlgorithm, env: Env, fast: bool) -> Episodes:
+    make_env = env_factory(env, job.fresh_instances)
     if not fast or not (job.evaluation.deterministic or job.family == "ars"):
         return evaluate(model, make_env, job.episode_seeds, job.evaluation.deterministic)
     from tuner.training.players import evaluate_fast
 
-    return evaluate_fast(
-        model, make_env, job.episode_seeds, real=job.real_env or job.evaluation.metric != "return"
-    )
+    return evaluate_fast(model, make_env, job.episode_seeds, real=job.real_env or job.evaluation.metric != "return")
 
 
 def metric(episodes: Episodes, name: str) -> list[float]:

@@ -1,6 +1,7 @@
 """From SB3's and Gymnasium's objects to the arrays that kernels take, and back."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -37,10 +38,7 @@ def compiled_dynamics(env: gym.Env) -> Dynamics | None:
     kind, option = _COMPILED[type(env)]
     # A factory function may have changed a mass or a length after construction.
     stock = vars(type(env)())
-    changed = {k for k, v in vars(env).items() if np.isscalar(v) and v != stock.get(k)} - {
-        option,
-        "render_mode",
-    }
+    changed = {k for k, v in vars(env).items() if np.isscalar(v) and v != stock.get(k)} - {option, "render_mode"}
     return None if changed else Dynamics(kind, float(getattr(env, option, 0)), int(min(limits)))
 
 
@@ -60,11 +58,11 @@ def critic_network(policy: ActorCriticPolicy) -> Network:
 
 def _network(policy: BasePolicy, modules: Iterable[torch.nn.Module]) -> Network:
     parameters = list(policy.parameters())
-    offsets = dict(zip(parameters, np.cumsum([0] + [each.numel() for each in parameters]), strict=False))
-    linear = [module for module in modules if isinstance(module, torch.nn.Linear)]
-    layers = np.array(
-        [(offsets[each.weight], each.in_features, each.out_features) for each in linear], np.int64
+    offsets: dict[Any, int] = dict(
+        zip(parameters, np.cumsum([0] + [each.numel() for each in parameters]), strict=False)
     )
+    linear = [module for module in modules if isinstance(module, torch.nn.Linear)]
+    layers = np.array([(offsets[each.weight], each.in_features, each.out_features) for each in linear], np.int64)
     space = policy.action_space
     if isinstance(space, gym.spaces.Box):
         output, bounds = SQUASH if policy.squash_output else CLIP, [space.low.ravel(), space.high.ravel()]
@@ -80,10 +78,10 @@ def env_actions(actions: NDArray, space: gym.Space) -> NDArray:
 
 
 def observation_scaler(model: BaseAlgorithm) -> Scaler:
-    source = model.get_vec_normalize_env()
+    source: Any = model.get_vec_normalize_env()
     if source is None or not source.norm_obs:
         return _scaler(None, gym.spaces.flatdim(model.observation_space), np.inf, 0)
-    return _scaler(source.obs_rms, source.obs_rms.mean.size, source.clip_obs, source.epsilon)  # type: ignore[arg-type, union-attr]
+    return _scaler(source.obs_rms, source.obs_rms.mean.size, source.clip_obs, source.epsilon)
 
 
 def reward_scaler(model: BaseAlgorithm) -> Scaler:

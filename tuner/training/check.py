@@ -45,15 +45,13 @@ def check_study(study: Study, timed: bool) -> Findings:
         jobs = [make_job(study, facts, name, params, "search", 0) for params in settings]
         engines[name] = "; for some settings, ".join(dict.fromkeys(_check_job(job, key) for job in jobs))
         if timed:
-            seconds[name] = _time_run(
-                replace(jobs[0], params=resolve(arm, space.params(space.middle()), facts.policy))
-            )
+            seconds[name] = _time_run(replace(jobs[0], params=resolve(arm, space.params(space.middle()), facts.policy)))
     return Findings(facts, engines, seconds)
 
 
 def _check_env(study: Study, spec: Env) -> Facts:
     for name, kwargs in study.test.variants.items():
-        _build(spec.model_copy(update={"kwargs": spec.kwargs | kwargs}), ("test", "variants", name)).close()
+        _build(spec.variant(kwargs), ("test", "variants", name)).close()
     seeds, found = derive(study.seed, "check", range(PROBES)).tolist(), []
     with _build(spec, ("env",)) as env:
         _check_ending(env, seeds[0], study.evaluation.metric)
@@ -81,9 +79,7 @@ def _build(spec: Env, key: Key) -> gym.Env:
         return build_env(spec)
     except gym.error.UnregisteredEnv:
         hint = suggest(spec.id, gym.registry) if "Did you" in suggest(spec.id, gym.registry) else ""
-        raise BadKey(
-            key, f"Gymnasium has no '{spec.id}'. {hint} Name your own as module:id or module:Class"
-        ) from None
+        raise BadKey(key, f"Gymnasium has no '{spec.id}'. {hint} Name your own as module:id or module:Class") from None
     except (InputError, gym.error.Error, ImportError, TypeError) as error:
         raise BadKey(key, f"cannot build {spec.id}: {_describe(error)}") from None
 
@@ -92,14 +88,9 @@ def _check_ending(env: gym.Env, seed: int, metric_name: str) -> None:
     started = env.reset(seed=seed)
     if not (isinstance(started, tuple) and len(started) == 2 and isinstance(started[1], dict)):
         raise BadKey(("env",), "reset must return (observation, info), as Gymnasium has it")
-    if (
-        isinstance(env.observation_space, gym.spaces.Box)
-        and np.shape(started[0]) != env.observation_space.shape
-    ):
+    if isinstance(env.observation_space, gym.spaces.Box) and np.shape(started[0]) != env.observation_space.shape:
         shapes = np.shape(started[0]), env.observation_space.shape
-        raise BadKey(
-            ("env",), "reset gave an observation of shape {}, but observation_space says {}".format(*shapes)
-        )
+        raise BadKey(("env",), "reset gave an observation of shape {}, but observation_space says {}".format(*shapes))
     env.action_space.seed(seed)
     for _ in range(episode_cap(env)):
         stepped = env.step(env.action_space.sample())
@@ -118,11 +109,7 @@ def _episode(env: gym.Env, seed: int) -> list[Any]:
     def frozen(observation: Any) -> Any:
         if isinstance(observation, dict):
             return {key: frozen(value) for key, value in observation.items()}
-        return (
-            hash(np.asarray(observation).tobytes())
-            if not isinstance(observation, tuple)
-            else repr(observation)
-        )
+        return hash(np.asarray(observation).tobytes()) if not isinstance(observation, tuple) else repr(observation)
 
     trace = [frozen(env.reset(seed=seed)[0])]
     env.action_space.seed(seed)

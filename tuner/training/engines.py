@@ -42,8 +42,7 @@ def _obstacles(job: Job, model: BaseAlgorithm) -> dict[str, Any]:
         f"policy_kwargs has {others}": others,
         "the activation is neither Tanh nor ReLU": activation not in (torch.nn.Tanh, torch.nn.ReLU),
         "PPO squashes its actions": job.family == "ppo" and model.policy.squash_output,
-        "it has its own rollout buffer": params.get("rollout_buffer_class")
-        or params.get("rollout_buffer_kwargs"),
+        "it has its own rollout buffer": params.get("rollout_buffer_class") or params.get("rollout_buffer_kwargs"),
         "it asks for SB3's log": params.get("verbose"),
         "it asks for a device other than the CPU": model.device.type != "cpu",
     }

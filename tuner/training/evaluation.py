@@ -53,9 +53,7 @@ class View:
             elif isinstance(stack, VecFrameStack):
                 self._layers.insert(0, _one_stack(stack))
             elif not isinstance(stack, VecMonitor | VecCheckNan):
-                raise ValueError(
-                    f"cannot seed episodes behind {type(stack).__name__}; use a gymnasium.Wrapper"
-                )
+                raise ValueError(f"cannot seed episodes behind {type(stack).__name__}; use a gymnasium.Wrapper")
             stack = stack.venv
 
     def __call__(self, observation: Any, first: bool) -> Any:
@@ -73,16 +71,12 @@ class View:
         return batch
 
 
-def play(
-    policy: Any, view: View, env: gym.Env, seed: int, deterministic: bool = True
-) -> tuple[float, int, dict]:
+def play(policy: Any, view: View, env: gym.Env, seed: int, deterministic: bool = True) -> tuple[float, int, dict]:
     """One episode's return, length and last info."""
     observation, info = env.reset(seed=seed)
     total, state = 0.0, None
     for step in range(episode_cap(env)):
-        action, state = policy.predict(
-            view(observation, step == 0), state, np.array([step == 0]), deterministic
-        )
+        action, state = policy.predict(view(observation, step == 0), state, np.array([step == 0]), deterministic)
         observation, reward, terminated, truncated, info = env.step(action[0])
         total += float(reward)
         if terminated or truncated:
@@ -91,10 +85,7 @@ def play(
 
 
 def evaluate(
-    model: BaseAlgorithm,
-    env: str | gym.Env | VecEnv | MakeEnv,
-    seeds: Iterable[int],
-    deterministic: bool = True,
+    model: BaseAlgorithm, env: str | gym.Env | VecEnv | MakeEnv, seeds: Iterable[int], deterministic: bool = True
 ) -> Episodes:
     """Play one episode from each seed, with frozen normaliser statistics and raw rewards.
 
@@ -130,7 +121,7 @@ def _opened(env: str | gym.Env | VecEnv | Callable[[], gym.Env]) -> Iterator[gym
             yield made
 
 
-def _seed_actions(model: BaseAlgorithm, seed: int, deterministic: bool) -> None:
+def _seed_actions(model: Any, seed: int, deterministic: bool) -> None:
     if deterministic:
         return
     torch.manual_seed(seed)

@@ -95,9 +95,7 @@ class Learner:
         ppo_rollout.finish(self.policy, rollout, float(model.gamma), float(model.gae_lambda))
         for _ in range(model.n_epochs):
             model._n_updates += 1
-            if not train_epoch(
-                self.policy, self.adam, rollout, self.rng.permutation(len(rollout.ends)), settings
-            ):
+            if not train_epoch(self.policy, self.adam, rollout, self.rng.permutation(len(rollout.ends)), settings):
                 break
         rollout.observations[: model.n_envs] = rollout.observations[-model.n_envs :]
 
@@ -118,9 +116,7 @@ class Learner:
 # Both of these fill the learner's rollout, then yield the sum and number of the episodes that finished in it.
 
 
-def _compiled_rollouts(
-    learner: Learner, env: Dynamics, scheme: str, seed: int
-) -> Iterator[tuple[float, int]]:
+def _compiled_rollouts(learner: Learner, env: Dynamics, scheme: str, seed: int) -> Iterator[tuple[float, int]]:
     n, n_steps, step = learner.model.n_envs, learner.model.n_steps, learner.step
     episodes = Episodes(np.zeros((STATE_ROWS, n)), np.zeros(n), np.zeros(n, np.int64), np.ones(n, np.int64))
     lanes, gamma = np.arange(n), float(learner.model.gamma)

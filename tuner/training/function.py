@@ -17,14 +17,8 @@ def run_function(job: Job) -> Outcome:
     returns = np.array(list(given) if np.iterable(given) else given, float)
     if returns.shape != (wanted,):
         got = f"{returns.size} values" if returns.ndim == 1 else repr(given)[:80]
-        raise ValueError(
-            f"{job.algorithm} must give one return for each of {wanted} episode seeds, not {got}"
-        )
+        raise ValueError(f"{job.algorithm} must give one return for each of {wanted} episode seeds, not {got}")
     if not np.isfinite(returns).all():
         cause = "the training function gave a return that is NaN or infinite"
-        return Outcome(
-            Run(job.seed, job.episode_seeds, "diverged", seconds=seconds, engine="function", cause=cause)
-        )
-    return Outcome(
-        Run(job.seed, job.episode_seeds, returns=returns.tolist(), seconds=seconds, engine="function")
-    )
+        return Outcome(Run(job.seed, job.episode_seeds, "diverged", seconds=seconds, engine="function", cause=cause))
+    return Outcome(Run(job.seed, job.episode_seeds, returns=returns.tolist(), seconds=seconds, engine="function"))

@@ -37,7 +37,8 @@ class Player:
         if self._dynamics:
             arguments = self._dynamics, self._network, policies, scaler, seeds
             self._kernel = self._kernel or bound(population.play, *arguments)
-            return Played(*self._kernel(*arguments), infos=[])
+            returns, lengths, sums = self._kernel(*arguments)
+            return Played(returns, lengths, sums, infos=[])
         owners, batches = np.arange(seeds.size) // seeds.shape[1], []
         for first in range(0, seeds.size, self._max_envs):
             lanes = slice(first, first + self._max_envs)

@@ -17,9 +17,7 @@ def learn(model: BaseAlgorithm, timesteps: int, curve: Curve) -> None:
         # NaN shows as a plain error from torch.distributions. Any other error is a failure, and the user's.
         raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
         if raised_in.parts[-3:-1] == ("torch", "distributions"):
-            raise Diverged(
-                f"the policy's output was NaN or infinite, by step {model.num_timesteps:,}"
-            ) from None
+            raise Diverged(f"the policy's output was NaN or infinite, by step {model.num_timesteps:,}") from None
         raise
     finally:
         curve.steps = model.num_timesteps

@@ -41,6 +41,8 @@ class SeededARS(ARS):
     from the iteration that it interrupts. A saved model also loads with `ARS.load`.
     """
 
+    weights: Any
+
     def __init__(self, *args: Any, seeding: str = "common", n_processes: int = 1, **kwargs: Any) -> None:
         if seeding not in SCHEMES:
             raise ValueError(f"unknown seeding '{seeding}'. {suggest(seeding, SCHEMES)}")
@@ -52,9 +54,7 @@ class SeededARS(ARS):
 
     def learn(self, total_timesteps: int, *args: Any, **kwargs: Any) -> Self:
         if self.seeding != "native" and self.n_envs > 1:
-            warnings.warn(
-                "SeededARS plays on the first environment; n_processes spreads its work", stacklevel=2
-            )
+            warnings.warn("SeededARS plays on the first environment; n_processes spreads its work", stacklevel=2)
         with ExitStack() as cleanup:
             if self.n_processes > 1:
                 self._processes = cleanup.enter_context(Processes(self.n_processes))
@@ -103,9 +103,7 @@ class SeededARS(ARS):
     ) -> tuple[int, BaseCallback]:  # fmt: skip
         """SB3 would reset the environment here, with a seed outside the scheme that the normaliser would see."""
         if self.seeding == "native":
-            return super()._setup_learn(
-                total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
-            )
+            return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
         if reset_num_timesteps:
             self.num_timesteps = self._episode_num = 0
             if log := self.tensorboard_log:  # SB3 goes on in the latest folder, so start a new one
@@ -128,7 +126,7 @@ class SeededARS(ARS):
             self._processes.submit(index, _Share(*pickled, weights[share], seeds[share]))
         for _, result in sorted(self._processes.receive() for _ in shares):
             if isinstance(result, Failure):
-                raise RuntimeError(f"a process that played candidates failed: {result.details}")
+                raise RuntimeError(f"a process that played candidates failed: {result}")
             yield from result
 
 
@@ -162,14 +160,11 @@ class _Share:
             return list(_play_candidates(policy, view, env, self.weights, self.seeds))
 
 
-def _play_candidates(
-    policy: Any, view: View, env: gym.Env, weights: NDArray, seeds: NDArray
-) -> Iterator[_Played]:
+def _play_candidates(policy: Any, view: View, env: gym.Env, weights: NDArray, seeds: NDArray) -> Iterator[_Played]:
     for vector, episode_seeds in zip(weights, seeds.tolist(), strict=True):
-        policy.load_from_vector(
-            torch.tensor(vector)
-        )  # a copy, because rounding depends on the alignment in memory
-        view.seen = seen = []
+        policy.load_from_vector(torch.tensor(vector))  # a copy, because rounding depends on the alignment in memory
+        seen: list[Any] = []
+        view.seen = seen
         returns, lengths, _ = zip(*(play(policy, view, env, seed) for seed in episode_seeds), strict=True)
         keys = [*seen[0]] if seen and isinstance(seen[0], dict) else [None] * bool(seen)
         statistics = {key: _moments([each if key is None else each[key] for each in seen]) for key in keys}
@@ -186,8 +181,4 @@ def _statistics(normalizer: VecNormalize | None) -> Statistics:
     """The running statistics that training should update."""
     if normalizer is None or not (normalizer.training and normalizer.norm_obs):
         return {}
-    return (
-        dict(normalizer.obs_rms.items())
-        if isinstance(normalizer.obs_rms, dict)
-        else {None: normalizer.obs_rms}
-    )
+    return dict(normalizer.obs_rms.items()) if isinstance(normalizer.obs_rms, dict) else {None: normalizer.obs_rms}

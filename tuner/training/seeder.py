@@ -33,8 +33,7 @@ class Seeder:
         """
         make, taken = partial(build_env, Env(id=env)) if isinstance(env, str) else env, self._take(n)
         pairs = zip(
-            *(derive(self._root, purpose, taken).tolist() for purpose in ("seeder", "action spaces")),
-            strict=True,
+            *(derive(self._root, purpose, taken).tolist() for purpose in ("seeder", "action spaces")), strict=True
         )
         return [partial(_SeededOnce, make, *pair) for pair in pairs]
 

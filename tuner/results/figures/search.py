@@ -27,19 +27,13 @@ def luck(data: Data) -> Figure:
                 )  # fmt: skip
     if ends:
         diagonal = [min(ends), max(ends)]
-        figure.add_scatter(
-            x=diagonal, y=diagonal, mode="lines", line={"color": GREY, "dash": "dot"}, name="no luck"
-        )
+        figure.add_scatter(x=diagonal, y=diagonal, mode="lines", line={"color": GREY, "dash": "dot"}, name="no luck")
     caption = (
         "Filled: the score that each winner was chosen on. Open: the best score of any trial in its search, which "
         "a usual tuner would report. The distance to the right of the line was luck."
     )
     return styled(
-        figure,
-        "Search score against test score",
-        caption,
-        f"search {data.unit}",
-        f"winner's test {data.unit}",
+        figure, "Search score against test score", caption, f"search {data.unit}", f"winner's test {data.unit}"
     )
 
 
@@ -75,9 +69,7 @@ def race(data: Data) -> Figure:
             line={"color": data.colour(name, 1 if setting.winner else 0.35), "width": 3 if setting.winner else 1.3},
             **_cell(arms.index(name)),
         )  # fmt: skip
-    figure.update_xaxes(title_text="fresh runs so far", title_standoff=4).update_yaxes(
-        title_text=data.unit, col=1
-    )
+    figure.update_xaxes(title_text="fresh runs so far", title_standoff=4).update_yaxes(title_text=data.unit, col=1)
     caption = (
         "Each line is a finalist: its search score at 0, then its running mean on fresh seeds. After each round "
         "the worse half drops out. The thick line won."
@@ -107,9 +99,7 @@ def parameters(data: Data) -> Figure:
     figure.update_xaxes(dtick="D2", minorloglabels="complete", tickfont_size=10, selector={"type": "log"})
     figure.update_yaxes(title_text=data.unit, col=1)
     caption = "Each dot is a setting, at its mean over search and confirmation runs. Stars are winners."
-    return styled(
-        figure, f"{data.score.capitalize()} against each hyperparameter", caption, None, None, _height(keys)
-    )
+    return styled(figure, f"{data.score.capitalize()} against each hyperparameter", caption, None, None, _height(keys))
 
 
 def importances(data: Data) -> Figure:
@@ -130,7 +120,9 @@ def importances(data: Data) -> Figure:
             **data.named(name),
         )
     figure.update_layout(xaxis_tickformat=".0%", yaxis=rows_axis(table.index))
-    caption = "How far each parameter's best trials stand apart from all trials (PED-ANOVA). Noisy scores make this rough."
+    caption = (
+        "How far each parameter's best trials stand apart from all trials (PED-ANOVA). Noisy scores make this rough."
+    )
     return styled(
         figure,
         "Hyperparameter importance",
@@ -147,9 +139,7 @@ def _importances(settings: pd.DataFrame, space: Space) -> dict[str, float]:
         point = {name: row[f"params_{name}"] for name in space.dimensions}
         point = {name: None if pd.isna(value) else value for name, value in point.items()}
         trial = optuna.trial.create_trial(
-            params=space.to_sampler(point),
-            distributions=space.sampler_distributions(),
-            value=row["search_reward"],
+            params=space.to_sampler(point), distributions=space.sampler_distributions(), value=row["search_reward"]
         )
         study.add_trial(trial)
     with warnings.catch_warnings():

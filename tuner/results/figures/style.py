@@ -56,9 +56,7 @@ def error_bar(mean: float, interval: list[float] | None, **style: Any) -> dict[s
     return {"array": [high - mean], "arrayminus": [mean - low], "thickness": 2, "width": 5} | style
 
 
-def styled(
-    figure: Figure, title: str, caption: str, x: str | None, y: str | None, height: int = 380
-) -> Figure:
+def styled(figure: Figure, title: str, caption: str, x: str | None, y: str | None, height: int = 380) -> Figure:
     """The caption says what the marks and bands mean. It is part of the figure, so that it goes where that goes."""
     lines = textwrap.wrap(caption, 105)
     top = 56 + 16 * len(lines)

@@ -8,9 +8,7 @@ from tuner.results.figures.style import GREY, Data, error_bar, rows_axis, styled
 
 
 def _over(data: Data) -> str:
-    return (
-        "repeated searches" if data.study.search.repeats > 1 and data.study.searches() else "training seeds"
-    )
+    return "repeated searches" if data.study.search.repeats > 1 and data.study.searches() else "training seeds"
 
 
 def test_scores(data: Data) -> Figure:
@@ -30,9 +28,7 @@ def test_scores(data: Data) -> Figure:
             hovertemplate="mean %{x:.4g}", **data.named(name, False),
         )  # fmt: skip
     figure.update_yaxes(rows_axis(names))
-    caption = (
-        f"Each dot is one fresh training seed. Diamonds are means, with 95% intervals over {_over(data)}."
-    )
+    caption = f"Each dot is one fresh training seed. Diamonds are means, with 95% intervals over {_over(data)}."
     return styled(figure, f"Test {data.score}", caption, data.unit, None, 80 + 55 * len(names))
 
 
@@ -53,9 +49,7 @@ def differences(data: Data) -> Figure:
         f"Paired differences, with {level} intervals over {_over(data)}, so that all verdicts together are wrong "
         "in at most 5% of studies. A decided pair has the colour of the better arm."
     )
-    styled(
-        figure, "Differences between arms", caption, f"difference in {data.unit}", None, 90 + 26 * len(pairs)
-    )
+    styled(figure, "Differences between arms", caption, f"difference in {data.unit}", None, 90 + 26 * len(pairs))
     return figure.update_xaxes(zeroline=True, zerolinecolor=GREY, rangemode="tozero")
 
 
@@ -72,12 +66,7 @@ def variants(data: Data) -> Figure:
     figure.update_yaxes(rows_axis(["as trained", *names]))
     caption = f"The same trained models on each variant of the environment. Bars are 95% intervals over {_over(data)}."
     return styled(
-        figure,
-        "Environment variants",
-        caption,
-        data.unit,
-        None,
-        80 + (len(names) + 1) * (25 + 12 * len(data.arms)),
+        figure, "Environment variants", caption, data.unit, None, 80 + (len(names) + 1) * (25 + 12 * len(data.arms))
     )
 
 
@@ -87,20 +76,13 @@ def learning_curves(data: Data) -> Figure:
     for name, own in curves.groupby("arm", sort=False):
         by_steps = own.groupby("steps").training_return
         mean = by_steps.mean()
-        low, high = zip(
-            *(stats.interval(values) or (values.mean(),) * 2 for _, values in by_steps), strict=True
-        )
+        low, high = zip(*(stats.interval(values) or (values.mean(),) * 2 for _, values in by_steps), strict=True)
         figure.add_scatter(
             x=[*mean.index, *mean.index[::-1]], y=[*high, *low[::-1]], mode="none", fill="toself",
             fillcolor=data.colour(name, 0.15), hoverinfo="skip", **data.named(name, False),
         )  # fmt: skip
         figure.add_scatter(
-            x=mean.index,
-            y=mean,
-            mode="lines+markers",
-            marker_size=4,
-            line_color=data.colour(name),
-            **data.named(name),
+            x=mean.index, y=mean, mode="lines+markers", marker_size=4, line_color=data.colour(name), **data.named(name)
         )
     caption = (
         "The test runs' training episodes, which include exploration and use the scheme's own resets. "
@@ -126,9 +108,7 @@ def variance(data: Data) -> Figure:
             insidetextanchor="middle", textfont_color="white" if opacity == 1 else "#222", hoverinfo="x+name",
         )  # fmt: skip
     figure.update_layout(barmode="stack", xaxis_tickformat=".0%", yaxis=rows_axis(arms))
-    caption = "Dark: hyperparameters. Medium: training seed. Light: episode. " + (
-        data.summary["advice"] or ""
-    )
+    caption = "Dark: hyperparameters. Medium: training seed. Light: episode. " + (data.summary["advice"] or "")
     return styled(
         figure,
         "Where the variance comes from",

@@ -21,13 +21,7 @@ def perturb(weights: NDArray, deltas: NDArray, delta_std: float) -> NDArray:
 
 @kernel
 def update(
-    weights: NDArray,
-    deltas: NDArray,
-    returns: NDArray,
-    lengths: NDArray,
-    bonus: float,
-    n_top: int,
-    rate: float,
+    weights: NDArray, deltas: NDArray, returns: NDArray, lengths: NDArray, bonus: float, n_top: int, rate: float
 ) -> None:
     """Step along the best `n_top` directions. Returns and lengths are [candidate, episode]."""
     n_delta = len(deltas)
@@ -38,7 +32,7 @@ def update(
         best[k] = max(fitness[k], fitness[n_delta + k])
     top, kept = np.empty(n_top, np.int64), np.empty(2 * n_top)
     for place in range(n_top):
-        top[place] = k = best.argmax()  # the first of equals
+        top[place] = k = int(best.argmax())  # the first of equals
         kept[place], kept[n_top + place], best[k] = fitness[k], fitness[n_delta + k], -np.inf
     std = np.sqrt(kept.var() * len(kept) / (len(kept) - 1))
     for place in range(n_top):

@@ -95,9 +95,7 @@ def gaussian_slope(
         for sample in range(head.shape[1]):
             distance, inverse = actions[j, sample] - head[j, sample], 1 / variance[j, sample]
             slope[j, sample] = by_log_p[sample] * distance * inverse
-            by_variance[sample] = (
-                by_log_p[sample] * (distance * distance * inverse - 1) + by_entropy
-            ) * inverse
+            by_variance[sample] = (by_log_p[sample] * (distance * distance * inverse - 1) + by_entropy) * inverse
         for source in range(len(latent) if policy.sde else 1):
             total, index = float32(0), source * len(head) + j
             for sample in range(head.shape[1]):

@@ -74,9 +74,7 @@ def _pendulum(g: float, angle: NDArray, speed: NDArray, action: NDArray, reward:
 
 
 @loop
-def _cartpole(
-    sutton_barto: float, state: NDArray, action: NDArray, reward: NDArray, terminated: NDArray
-) -> None:
+def _cartpole(sutton_barto: float, state: NDArray, action: NDArray, reward: NDArray, terminated: NDArray) -> None:
     x, speed, angle, spin = state[0], state[1], state[2], state[3]
     for lane in range(len(action)):
         sine, cosine = sin_cos(angle[lane])
@@ -117,9 +115,7 @@ def _acrobot(state: NDArray, action: NDArray, reward: NDArray, terminated: NDArr
 
 
 @scalar
-def _acrobot_accelerations(
-    a1: float, a2: float, spin1: float, spin2: float, torque: float
-) -> tuple[float, float]:
+def _acrobot_accelerations(a1: float, a2: float, spin1: float, spin2: float, torque: float) -> tuple[float, float]:
     """The equations of Sutton and Barto's book, with the links' masses and lengths of 1 put in."""
     (sin1, cos1), (sin2, cos2) = sin_cos(a1), sin_cos(a2)
     d1, d2 = 3.5 + cos2, 1.25 + 0.5 * cos2
@@ -131,13 +127,7 @@ def _acrobot_accelerations(
 
 @loop
 def _mountain_car(
-    continuous: bool,
-    goal_speed: float,
-    x: NDArray,
-    speed: NDArray,
-    action: NDArray,
-    reward: NDArray,
-    done: NDArray,
+    continuous: bool, goal_speed: float, x: NDArray, speed: NDArray, action: NDArray, reward: NDArray, done: NDArray
 ) -> None:
     for lane in range(len(action)):
         push = 0.0015 * clip(action[lane], -1.0, 1.0) if continuous else 0.001 * (action[lane] - 1.0)

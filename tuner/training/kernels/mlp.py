@@ -35,9 +35,7 @@ def forward(network: Network, weights: NDArray, x: NDArray) -> list[NDArray]:
 
 
 @part
-def backward(
-    network: Network, weights: NDArray, values: list[NDArray], slope: NDArray, gradient: NDArray
-) -> None:
+def backward(network: Network, weights: NDArray, values: list[NDArray], slope: NDArray, gradient: NDArray) -> None:
     """Fill the network's part of `gradient`, from the loss's slope at its last layer."""
     for index in range(len(network.layers) - 1, -1, -1):
         by_matrix, by_bias = _layer(network, gradient, index)

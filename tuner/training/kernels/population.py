@@ -31,9 +31,7 @@ class Network(NamedTuple):
 
 
 @loop
-def _layer(
-    weights: NDArray, offset: int, inputs: int, outputs: int, bias: bool, x: NDArray, y: NDArray
-) -> None:
+def _layer(weights: NDArray, offset: int, inputs: int, outputs: int, bias: bool, x: NDArray, y: NDArray) -> None:
     for j in range(outputs):
         for lane in range(0, x.shape[1], WIDTH):
             total = load(weights, offset + inputs * outputs + j, lane) if bias else repeat(0)
@@ -106,9 +104,7 @@ def play(
             dynamics.reset(env, seeds[policy, episode], state, lane)
             for i in range(len(weights)):
                 weights[i, lane] = policies[policy, i]
-        sums = _play_lanes(
-            env, network, weights, scaler, state, returns[first : first + lanes], lengths[first:]
-        )
+        sums = _play_lanes(env, network, weights, scaler, state, returns[first : first + lanes], lengths[first:])
         for power, i, lane in np.ndindex(2, size, lanes):
             all_sums[power, i, first + lane] = sums[power, i, lane]
     return returns.reshape(seeds.shape), lengths.reshape(seeds.shape), all_sums
@@ -122,11 +118,7 @@ def _play_lanes(
     size, lanes = network.layers[0, 1], state.shape[1]
     raw, sums, reward = np.empty((size, lanes)), np.zeros((2, size, lanes)), np.empty(lanes)
     x, y = np.empty((network.width, lanes), float32), np.empty((network.width, lanes), float32)
-    actions, playing, ended = (
-        np.empty((1, lanes), float32),
-        np.zeros(lanes, np.bool_),
-        np.zeros(lanes, np.bool_),
-    )
+    actions, playing, ended = (np.empty((1, lanes), float32), np.zeros(lanes, np.bool_), np.zeros(lanes, np.bool_))
     playing[: len(returns)], action = True, actions[0]
     for _ in range(env.time_limit):
         dynamics.observe(env, state, raw)

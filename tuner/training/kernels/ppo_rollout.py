@@ -71,9 +71,7 @@ def act(policy: Policy, rollout: Rollout, t: int, noise: NDArray) -> NDArray:
 
 
 @kernel
-def record(
-    policy: Policy, rollout: Rollout, t: int, normalizer: Normalizer, step: Step, gamma: float
-) -> None:
+def record(policy: Policy, rollout: Rollout, t: int, normalizer: Normalizer, step: Step, gamma: float) -> None:
     n_envs, discounted, scaler = len(step.rewards), normalizer.discounted, normalizer.rewards
     take_observations(rollout, t + 1, normalizer, step.raw)
     for env in range(n_envs):
@@ -158,8 +156,6 @@ def _advantages(rollout: Rollout, gamma: float, gae_lambda: float) -> None:
     n_envs = len(rollout.values) - samples
     for sample in range(samples - 1, -1, -1):
         following, going_on = sample + n_envs, 1 - rollout.ends[sample]
-        error = (
-            rollout.rewards[sample] + gamma * going_on * rollout.values[following] - rollout.values[sample]
-        )
+        error = rollout.rewards[sample] + gamma * going_on * rollout.values[following] - rollout.values[sample]
         later = rollout.advantages[following] if following < samples else 0.0
         rollout.advantages[sample] = error + gamma * gae_lambda * going_on * later

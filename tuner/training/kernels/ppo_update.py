@@ -7,13 +7,7 @@ from numpy import float32
 from numpy.typing import NDArray
 
 from tuner.training.kernels import kernel, mlp, part, section, summing
-from tuner.training.kernels.distributions import (
-    Policy,
-    categorical_slope,
-    gaussian_slope,
-    log_probability,
-    spread,
-)
+from tuner.training.kernels.distributions import Policy, categorical_slope, gaussian_slope, log_probability, spread
 from tuner.training.kernels.functions import clip
 from tuner.training.kernels.population import ARGMAX
 from tuner.training.kernels.ppo_rollout import Rollout
@@ -51,9 +45,7 @@ def train_epoch(policy: Policy, adam: Adam, rollout: Rollout, order: NDArray, se
 
 
 @section
-def fill_gradient(
-    policy: Policy, rollout: Rollout, batch: NDArray, settings: Settings, gradient: NDArray
-) -> float:
+def fill_gradient(policy: Policy, rollout: Rollout, batch: NDArray, settings: Settings, gradient: NDArray) -> float:
     """The gradient of one minibatch's loss. Returns the approximate KL divergence from the old policy."""
     observations, actions = mlp.columns(rollout.observations, batch), mlp.columns(rollout.actions, batch)
     layers = mlp.forward(policy.actor, policy.weights, observations)
@@ -68,16 +60,12 @@ def fill_gradient(
     mlp.backward(policy.actor, policy.weights, layers, slope, gradient)
 
     layers = mlp.forward(policy.critic, policy.weights, observations)
-    mlp.backward(
-        policy.critic, policy.weights, layers, _value_slope(rollout, batch, layers[-1], settings), gradient
-    )
+    mlp.backward(policy.critic, policy.weights, layers, _value_slope(rollout, batch, layers[-1], settings), gradient)
     return kl
 
 
 @part
-def _surrogate_slope(
-    rollout: Rollout, batch: NDArray, log_p: NDArray, settings: Settings
-) -> tuple[NDArray, float]:
+def _surrogate_slope(rollout: Rollout, batch: NDArray, log_p: NDArray, settings: Settings) -> tuple[NDArray, float]:
     n = len(batch)
     advantages = np.empty(n)
     for i in range(n):
@@ -89,9 +77,7 @@ def _surrogate_slope(
     for i in range(n):
         advantage, log_ratio = (advantages[i] - mean) / std, log_p[i] - rollout.log_probabilities[batch[i]]
         ratio = np.exp(log_ratio)
-        clipped = advantage * ratio > advantage * clip(
-            ratio, 1 - settings.clip_range, 1 + settings.clip_range
-        )
+        clipped = advantage * ratio > advantage * clip(ratio, 1 - settings.clip_range, 1 + settings.clip_range)
         slope[i] = 0.0 if clipped else -advantage * ratio / n
         kl += (ratio - 1 - log_ratio) / n
     return slope, kl
@@ -103,9 +89,7 @@ def _value_slope(rollout: Rollout, batch: NDArray, values: NDArray, settings: Se
     for i in range(len(batch)):
         moved = values[0, i] - rollout.values[batch[i]]
         error = moved - rollout.advantages[batch[i]]  # the target is the old value plus the advantage
-        slope[0, i] = (
-            0.0 if abs(moved) > settings.clip_range_vf else 2 * settings.vf_coef * error / len(batch)
-        )
+        slope[0, i] = 0.0 if abs(moved) > settings.clip_range_vf else 2 * settings.vf_coef * error / len(batch)
     return slope
 
 
@@ -123,11 +107,7 @@ def _adam_step(adam: Adam, weights: NDArray, gradient: NDArray, shrink: float, r
     adam.steps[0] += 1
     step = float32(rate / (1 - 0.9 ** float(adam.steps[0])))
     unbias = float32(1 / np.sqrt(1 - 0.999 ** float(adam.steps[0])))
-    tiny, means, squares = (
-        float32(1e-30),
-        adam.mean,
-        adam.square,
-    )  # a dead unit's would decay to slow subnormals
+    tiny, means, squares = (float32(1e-30), adam.mean, adam.square)  # a dead unit's would decay to slow subnormals
     for i in range(len(weights)):
         g = gradient[i] * float32(shrink)
         mean = float32(0.9) * means[i] + float32(0.1) * g
