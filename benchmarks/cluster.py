@@ -34,12 +34,9 @@ def main():
             t for name in ("bowl/main/0", "bowl") for t in optuna.load_study(study_name=name, storage=storage).trials
         ]
     seconds = (trials[-1].datetime_complete - trials[0].datetime_start).total_seconds()
-    print(
-        f"{args.workers} workers were {runs.seconds.sum() / seconds / args.workers:.0%} busy, from the first trial to the last run"
-    )
-    print(
-        f"The coordinator spent {cpu / len(runs) * 1000:.0f} ms per run, so it saturates near {len(runs) / cpu:.0f} runs a second"
-    )
+    busy, cost = runs.seconds.sum() / seconds / args.workers, cpu / len(runs)
+    print(f"{args.workers} workers were {busy:.0%} busy, from the first trial to the last run")
+    print(f"The coordinator spent {cost * 1000:.0f} ms per run, so it saturates near {1 / cost:.0f} runs a second")
 
 
 if __name__ == "__main__":

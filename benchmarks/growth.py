@@ -48,7 +48,8 @@ def main():
             resume = watch(folder, runs + 100, "--workers", "0", until="search")[0]["search"]
         each = (moments["test"] - moments["search"]) / runs * 1000
         print(
-            f"| {runs:,} | {moments['end']:.1f} s | {each:.0f} ms | {memory:.0f} MB | {files} | {resume:.1f} s | {report:.1f} s | {size:.1f} MB |",
+            f"| {runs:,} | {moments['end']:.1f} s | {each:.0f} ms | {memory:.0f} MB | {files} "
+            f"| {resume:.1f} s | {report:.1f} s | {size:.1f} MB |",
             flush=True,
         )
 

@@ -1,6 +1,7 @@
 """PPO in SBX or rejax, for speed.py. It runs in an environment of its own, and prints steps per second.
 
-    python -m venv /tmp/peers && /tmp/peers/bin/pip install -c constraints.txt sbx-rl rejax==0.1.3 gymnax==0.0.9 'gymnasium[mujoco]'
+    python -m venv peers
+    peers/bin/pip install torch==2.13.0 sbx-rl rejax==0.1.3 gymnax==0.0.9 'gymnasium[mujoco]'
 
 The settings are SB3's defaults with 4 environments and n_steps 512. Compiling is left out of the time.
 """

@@ -12,15 +12,34 @@ from tuner.results.wording import figure, span
 TASKS = {
     "ARS, CartPole": ("ars", "CartPole-v1", 10_000, {"policy": "LinearPolicy", "n_delta": 2}),
     "ARS, Pendulum": (
-        "ars", "Pendulum-v1", 40_000,
-        {"policy_kwargs": {"net_arch": [16]}, "zero_policy": False, "normalize": True, "n_delta": 4, "learning_rate": 0.1, "delta_std": 0.2},
+        "ars",
+        "Pendulum-v1",
+        40_000,
+        {
+            "policy_kwargs": {"net_arch": [16]},
+            "zero_policy": False,
+            "normalize": True,
+            "n_delta": 4,
+            "learning_rate": 0.1,
+            "delta_std": 0.2,
+        },
     ),
     "PPO, CartPole": ("ppo", "CartPole-v1", 8192, {"n_envs": 8, "n_steps": 128, "batch_size": 128}),
     "PPO, Pendulum": (
-        "ppo", "Pendulum-v1", 24_576,
-        {"n_envs": 8, "n_steps": 256, "batch_size": 128, "gamma": 0.9, "learning_rate": 1e-3, "use_sde": True, "sde_sample_freq": 4},
+        "ppo",
+        "Pendulum-v1",
+        24_576,
+        {
+            "n_envs": 8,
+            "n_steps": 256,
+            "batch_size": 128,
+            "gamma": 0.9,
+            "learning_rate": 1e-3,
+            "use_sde": True,
+            "sde_sample_freq": 4,
+        },
     ),
-}  # fmt: skip
+}
 
 
 def main():
@@ -36,7 +55,8 @@ def main():
         summary = tuner.run_study(study, args.out / name, progress=False).summary()
         means, gap = ([figure(arm["mean_reward"]) for arm in summary["arms"].values()], summary["comparisons"][0])
         print(
-            f"| {name} | {timesteps:,} | {' | '.join(means)} | {figure(gap['difference'], True)} | {span(gap['interval'])} |",
+            f"| {name} | {timesteps:,} | {' | '.join(means)} | "
+            f"{figure(gap['difference'], True)} | {span(gap['interval'])} |",
             flush=True,
         )
 

@@ -33,9 +33,14 @@ def test_three_seeds_that_score_1_2_and_9():
     (trial,) = optuna_trials("study/main/0")
     assert trial.value == 4
     assert trial.user_attrs == {
-        "mean_reward": 4, "std_reward": pytest.approx(np.std([1, 2, 9])), "seed_std_reward": pytest.approx(np.std([1, 2, 9], ddof=1)),
-        "n_seeds": 3, "n_episodes": 9, "params": trial.params, "phase": "search",
-    }  # fmt: skip
+        "mean_reward": 4,
+        "std_reward": pytest.approx(np.std([1, 2, 9])),
+        "seed_std_reward": pytest.approx(np.std([1, 2, 9], ddof=1)),
+        "n_seeds": 3,
+        "n_episodes": 9,
+        "params": trial.params,
+        "phase": "search",
+    }
     assert results.runs.query("phase == 'search'").mean_reward.tolist() == [1, 2, 9]
 
 

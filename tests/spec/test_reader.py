@@ -101,10 +101,27 @@ def test_what_is_written_reads_back_here_and_in_pyyaml(content):
 
 
 @given(
-    st.sampled_from(["env", "timesteps", "search", "search.runs", "params", "params.gamma", "params.gamma.low", "params.normalize",
-                     "params.policy_kwargs.net_arch", "compare", "compare.a", "baseline", "test.variants", "env.wrappers", "name"]),
+    st.sampled_from(
+        [
+            "env",
+            "timesteps",
+            "search",
+            "search.runs",
+            "params",
+            "params.gamma",
+            "params.gamma.low",
+            "params.normalize",
+            "params.policy_kwargs.net_arch",
+            "compare",
+            "compare.a",
+            "baseline",
+            "test.variants",
+            "env.wrappers",
+            "name",
+        ]
+    ),
     values,
-)  # fmt: skip
+)
 @settings(max_examples=400)
 def test_any_value_anywhere_loads_or_is_refused(key, value):
     with contextlib.suppress(InputError):

@@ -25,9 +25,14 @@ _log = logging.getLogger("tuner")
 
 class Coordinator:
     def __init__(
-        self, study: Study, store: Store, stored: Stored, executor: Executor, out: Path,
+        self,
+        study: Study,
+        store: Store,
+        stored: Stored,
+        executor: Executor,
+        out: Path,
         on_run: Callable[[str, int], None],
-    ) -> None:  # fmt: skip
+    ) -> None:
         """`on_run` gets the phase, and how many runs the study has left."""
         self._study, self._store, self._stored, self._out, self._on_run = study, store, stored, out, on_run
         self._header, self._executor = stored.header, executor
@@ -108,5 +113,7 @@ class Coordinator:
         if slots > per_window * search.window:
             _log.warning(
                 "The search keeps at most %d of %d workers busy. Raise search.window to %d to use them all.",
-                per_window * search.window, slots, -(-2 * slots // per_window),
-            )  # fmt: skip
+                per_window * search.window,
+                slots,
+                -(-2 * slots // per_window),
+            )

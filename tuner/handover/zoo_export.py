@@ -62,7 +62,7 @@ def _model(results: Results, setting: Setting) -> tuple[dict[str, bytes], str]:
             }
             return (
                 files,
-                f"the best of its {len(runs)} test runs, whose score of {figure(run.mean_reward)} is therefore optimistic",
+                f"the best of its {len(runs)} test runs, so its score of {figure(run.mean_reward)} is optimistic",
             )
     outcome = train(setting.job("retrain", 0))
     if not outcome.files:

@@ -107,9 +107,17 @@ class Search:
             setting, start = self.trials[source], len(earlier.get(source, []))
             replicates = list(range(start, start + runs))  # the k-th run of every finalist has the same seeds
             trial = Trial(
-                self.arm, self.repeat, len(self.trials), "confirm", source, setting.point, setting.params,
-                replicates, self._study.search.runs, stage,
-            )  # fmt: skip
+                self.arm,
+                self.repeat,
+                len(self.trials),
+                "confirm",
+                source,
+                setting.point,
+                setting.params,
+                replicates,
+                self._study.search.runs,
+                stage,
+            )
             trials.append(self._add(trial))
         return trials
 

@@ -83,6 +83,7 @@ def _skewed(stored: Stored, arm: str) -> Iterator[str]:
     scores = [score for row in test_scores(stored, arm) for score in row.values()]
     if len(scores) >= FEW_SEEDS and abs(skew := stats.skewness(scores)) > HEAVY_SKEW:
         yield (
-            f"the test scores are heavily skewed ({skew:+.1f}), as with rare {'failures' if skew < 0 else 'successes'}, "
+            f"the test scores are heavily skewed ({skew:+.1f}), "
+            f"as with rare {'failures' if skew < 0 else 'successes'}, "
             "so the interval covers less than 95%. See the median too, or raise test.seeds."
         )

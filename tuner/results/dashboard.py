@@ -85,7 +85,7 @@ def _search_note(results: Results, arm: str, repeat: int) -> str:
     for index, row in finalists.sort_values(["winner", "confirm_runs", "confirm_reward"], ascending=False).iterrows():
         scores = map(wording.figure, (row.search_reward, row.confirm_reward))
         rows.append([str(row.trial), f"{ranks[index]:.0f}", *scores, str(row.confirm_runs)])
-    return f"**Trial {winner.trial} was confirmed**: it won the race of the finalists on fresh seeds. {why}\n\n{_table(rows)}"
+    return f"**Trial {winner.trial} was confirmed**: it won the race on fresh seeds. {why}\n\n{_table(rows)}"
 
 
 def _table(rows: list[list[str]]) -> str:

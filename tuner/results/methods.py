@@ -8,6 +8,7 @@ from tuner.results.wording import score_name
 from tuner.spec.model import Study
 from tuner.spec.space import Choices, Range, Space
 
+_NAMES = {"ars": "ARS", "ppo": "PPO"}
 _SAMPLERS = {
     "auto": "a Gaussian process that models noise, by its upper confidence bound",
     "tpe": "Optuna's TPE sampler",
@@ -65,7 +66,7 @@ def _task(study: Study) -> str:
     trained = dict.fromkeys(
         f"the function {arm.algorithm}"
         if arm.family == "function"
-        else f"{arm.algorithm.upper() if arm.algorithm == arm.family else arm.algorithm} for {arm.timesteps:,} timesteps"
+        else f"{_NAMES.get(arm.algorithm, arm.algorithm)} for {arm.timesteps:,} timesteps"
         for arm in study.arms.values()
     )
     evaluation, env = study.evaluation, ""

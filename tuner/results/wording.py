@@ -40,10 +40,9 @@ def conclusion(summary: Summary, study: Study) -> str:
     interval = f" (95% interval {span(arm['interval'])})" if arm["interval"] else ""
     seeds = f"{arm['test_seeds']} fresh seed{'s' * (arm['test_seeds'] != 1)}"
     seeds += f" for each of {study.search.repeats} repeats" if study.search.repeats > 1 else ""
-    verb = "has the highest mean test" if several else "has a mean test"
-    sentences = [
-        f"{subject} {verb} {score_name(study)}{':' if several else ' of'} {figure(arm['mean_reward'])}{interval} on {seeds}."
-    ]
+    score = f"mean test {score_name(study)}"
+    claim = f"has the highest {score}:" if several else f"has a {score} of"
+    sentences = [f"{subject} {claim} {figure(arm['mean_reward'])}{interval} on {seeds}."]
     if relations := _relations(summary, best):
         sentences.append(f"It {_joined(relations, last='; it ', between='; it ')}.")
     if summary["comparisons"] and tuned:

@@ -125,9 +125,17 @@ def _compiled_rollouts(learner: Learner, env: Dynamics, scheme: str, seed: int) 
     while True:
         seeds = env_resets(scheme, seed, n, lanes[:, None], episodes.numbers[:, None] + np.arange(n_steps))
         yield ppo_rollout.collect(
-            env, episodes, np.ascontiguousarray(seeds), learner.policy, learner.rollout,
-            learner.normalizer, step, learner.draw_noise(), learner.noise_steps, gamma,
-        )  # fmt: skip
+            env,
+            episodes,
+            np.ascontiguousarray(seeds),
+            learner.policy,
+            learner.rollout,
+            learner.normalizer,
+            step,
+            learner.draw_noise(),
+            learner.noise_steps,
+            gamma,
+        )
 
 
 def _real_rollouts(learner: Learner, envs: list[SeededResets]) -> Iterator[tuple[float, int]]:

@@ -98,9 +98,13 @@ class SeededARS(ARS):
         self.weights = torch.nn.utils.parameters_to_vector(self.policy.parameters()).detach()
 
     def _setup_learn(
-        self, total_timesteps: int, callback: Any = None, reset_num_timesteps: bool = True,
-        tb_log_name: str = "run", progress_bar: bool = False,
-    ) -> tuple[int, BaseCallback]:  # fmt: skip
+        self,
+        total_timesteps: int,
+        callback: Any = None,
+        reset_num_timesteps: bool = True,
+        tb_log_name: str = "run",
+        progress_bar: bool = False,
+    ) -> tuple[int, BaseCallback]:
         """SB3 would reset the environment here, with a seed outside the scheme that the normaliser would see."""
         if self.seeding == "native":
             return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)

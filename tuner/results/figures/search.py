@@ -22,9 +22,13 @@ def luck(data: Data) -> Figure:
                 x = [own[own["repeat"] == repeat].search_reward.max(), winner["search_reward"]]
                 ends += [*x, winner["mean_reward"]]
                 figure.add_scatter(
-                    x=x, y=[winner["mean_reward"]] * 2, mode="markers+lines", line={"color": data.colour(name), "width": 1},
-                    marker={"size": 11, "symbol": ["circle-open", "circle"]}, **data.named(name, repeat == 0),
-                )  # fmt: skip
+                    x=x,
+                    y=[winner["mean_reward"]] * 2,
+                    mode="markers+lines",
+                    line={"color": data.colour(name), "width": 1},
+                    marker={"size": 11, "symbol": ["circle-open", "circle"]},
+                    **data.named(name, repeat == 0),
+                )
     if ends:
         diagonal = [min(ends), max(ends)]
         figure.add_scatter(x=diagonal, y=diagonal, mode="lines", line={"color": GREY, "dash": "dot"}, name="no luck")
@@ -41,14 +45,24 @@ def history(data: Data) -> Figure:
     figure = Figure()
     for name, own in data.searched.groupby("arm", sort=False):
         figure.add_scatter(
-            x=own.trial.astype(int), y=own.mean_reward, mode="markers", customdata=own.n_seeds,
+            x=own.trial.astype(int),
+            y=own.mean_reward,
+            mode="markers",
+            customdata=own.n_seeds,
             marker={
-                "color": data.colour(name, 0.7), "size": np.where(own.winner, 15, 6),
+                "color": data.colour(name, 0.7),
+                "size": np.where(own.winner, 15, 6),
                 "symbol": np.where(own.winner, "star", np.where(own.state == "complete", "circle", "x")),
             },
-            error_y={"array": (own.seed_std_reward / np.sqrt(own.n_seeds)).fillna(0), "color": data.colour(name, 0.6), "width": 0, "thickness": 1.5},
-            hovertemplate="trial %{x}: %{y:.4g} over %{customdata} runs", **data.named(name),
-        )  # fmt: skip
+            error_y={
+                "array": (own.seed_std_reward / np.sqrt(own.n_seeds)).fillna(0),
+                "color": data.colour(name, 0.6),
+                "width": 0,
+                "thickness": 1.5,
+            },
+            hovertemplate="trial %{x}: %{y:.4g} over %{customdata} runs",
+            **data.named(name),
+        )
     caption = (
         "Each setting's mean over its search and confirmation runs. Bars are one standard error over seeds, "
         "where a setting has several. Stars are winners; crosses diverged or were pruned."
@@ -64,11 +78,15 @@ def race(data: Data) -> Figure:
     for (name, trial), own in runs.groupby(["arm", "trial"], sort=False):
         setting = data.searched[(data.searched.arm == name) & (data.searched.trial == trial)].iloc[0]
         figure.add_scatter(
-            x=list(range(len(own) + 1)), y=[setting.search_reward, *own.mean_reward.expanding().mean()],
-            mode="lines+markers", marker_size=5, name=f"trial {trial}", showlegend=False,
+            x=list(range(len(own) + 1)),
+            y=[setting.search_reward, *own.mean_reward.expanding().mean()],
+            mode="lines+markers",
+            marker_size=5,
+            name=f"trial {trial}",
+            showlegend=False,
             line={"color": data.colour(name, 1 if setting.winner else 0.35), "width": 3 if setting.winner else 1.3},
             **_cell(arms.index(name)),
-        )  # fmt: skip
+        )
     figure.update_xaxes(title_text="fresh runs so far", title_standoff=4).update_yaxes(title_text=data.unit, col=1)
     caption = (
         "Each line is a finalist: its search score at 0, then its running mean on fresh seeds. After each round "
@@ -89,10 +107,17 @@ def parameters(data: Data) -> Figure:
             ranged = isinstance(dimension, Range)
             near_one = isinstance(dimension, Range) and dimension.log == "near_one"
             figure.add_scatter(
-                x=1 - values if near_one else values if ranged else values.map(text), y=own.mean_reward, mode="markers",
-                marker={"color": data.colour(name, 0.6), "size": np.where(own.winner, 14, 5), "symbol": np.where(own.winner, "star", "circle")},
-                **data.named(name, index == 0), **_cell(keys.index(key)),
-            )  # fmt: skip
+                x=1 - values if near_one else values if ranged else values.map(text),
+                y=own.mean_reward,
+                mode="markers",
+                marker={
+                    "color": data.colour(name, 0.6),
+                    "size": np.where(own.winner, 14, 5),
+                    "symbol": np.where(own.winner, "star", "circle"),
+                },
+                **data.named(name, index == 0),
+                **_cell(keys.index(key)),
+            )
             scale = "category" if not ranged else "log" if getattr(dimension, "log", False) else "linear"
             title = text(f"1 − {key}" if near_one else key)
             figure.update_xaxes(title_text=title, title_standoff=4, type=scale, **_cell(keys.index(key)))

@@ -63,11 +63,19 @@ def styled(figure: Figure, title: str, caption: str, x: str | None, y: str | Non
     figure.update_layout(
         template="none",
         title={"text": title, "subtitle": {"text": "<br>".join(lines), "font": {"size": 12, "color": "#555"}}},
-        title_x=0.01, title_xanchor="left", title_y=1, title_yanchor="top", title_pad_t=20, title_font_size=16,
+        title_x=0.01,
+        title_xanchor="left",
+        title_y=1,
+        title_yanchor="top",
+        title_pad_t=20,
+        title_font_size=16,
         font={"family": "system-ui, sans-serif", "size": 12, "color": "#222"},
-        paper_bgcolor="white", plot_bgcolor="white",
-        height=height + top, margin={"l": 70, "r": 20, "t": top + 10, "b": 50}, hovermode="closest",
-    )  # fmt: skip
+        paper_bgcolor="white",
+        plot_bgcolor="white",
+        height=height + top,
+        margin={"l": 70, "r": 20, "t": top + 10, "b": 50},
+        hovermode="closest",
+    )
     figure.update_xaxes(automargin=True, zeroline=False, gridcolor="#eee", **({"title_text": x} if x else {}))
     figure.update_yaxes(automargin=True, zeroline=False, gridcolor="#eee", **({"title_text": y} if y else {}))
     return figure

@@ -18,15 +18,23 @@ def test_scores(data: Data) -> Figure:
     for row, name in enumerate(names):
         own, mean = runs[runs.reported & (runs.arm == name)], tested[name]["mean_reward"]
         figure.add_scatter(
-            x=own.mean_reward, y=row + np.random.default_rng(0).uniform(-0.25, 0.25, len(own)), mode="markers",
-            marker={"color": data.colour(name, 0.45), "size": 7}, customdata=own.seed,
-            hovertemplate="%{x:.4g}, seed %{customdata}", **data.named(name, False),
-        )  # fmt: skip
+            x=own.mean_reward,
+            y=row + np.random.default_rng(0).uniform(-0.25, 0.25, len(own)),
+            mode="markers",
+            marker={"color": data.colour(name, 0.45), "size": 7},
+            customdata=own.seed,
+            hovertemplate="%{x:.4g}, seed %{customdata}",
+            **data.named(name, False),
+        )
         figure.add_scatter(
-            x=[mean], y=[row], mode="markers", error_x=error_bar(mean, tested[name]["interval"], color="#222"),
+            x=[mean],
+            y=[row],
+            mode="markers",
+            error_x=error_bar(mean, tested[name]["interval"], color="#222"),
             marker={"color": data.colour(name), "size": 13, "symbol": "diamond", "line": {"width": 1.5}},
-            hovertemplate="mean %{x:.4g}", **data.named(name, False),
-        )  # fmt: skip
+            hovertemplate="mean %{x:.4g}",
+            **data.named(name, False),
+        )
     figure.update_yaxes(rows_axis(names))
     caption = f"Each dot is one fresh training seed. Diamonds are means, with 95% intervals over {_over(data)}."
     return styled(figure, f"Test {data.score}", caption, data.unit, None, 80 + 55 * len(names))
@@ -39,10 +47,14 @@ def differences(data: Data) -> Figure:
         decided = each["verdict"] != "undecided"
         colour = data.colour(each["a"] if each["verdict"] == "better" else each["b"]) if decided else "#bbb"
         figure.add_scatter(
-            x=[each["difference"]], y=[row], mode="markers", showlegend=False, hoverinfo="x",
+            x=[each["difference"]],
+            y=[row],
+            mode="markers",
+            showlegend=False,
+            hoverinfo="x",
             marker={"color": colour, "size": 10, "symbol": "circle" if decided else "circle-open"},
             error_x=error_bar(each["difference"], each["interval"], color=colour),
-        )  # fmt: skip
+        )
     figure.update_yaxes(rows_axis(f"{each['a']} − {each['b']}: {each['verdict']}" for each in pairs))
     level = f"{pairs[0]['level']:.2%}" if pairs else ""
     caption = (
@@ -59,10 +71,14 @@ def variants(data: Data) -> Figure:
         for row, result in enumerate([arm, *arm["variants"].values()]):
             if (mean := result["mean_reward"]) is not None:
                 figure.add_scatter(
-                    x=[mean], y=[row + 0.6 * ((index + 0.5) / len(data.arms) - 0.5)], mode="markers",
-                    marker={"color": data.colour(name), "size": 9}, hoverinfo="x+name",
-                    error_x=error_bar(mean, result["interval"], color=data.colour(name)), **data.named(name, row == 0),
-                )  # fmt: skip
+                    x=[mean],
+                    y=[row + 0.6 * ((index + 0.5) / len(data.arms) - 0.5)],
+                    mode="markers",
+                    marker={"color": data.colour(name), "size": 9},
+                    hoverinfo="x+name",
+                    error_x=error_bar(mean, result["interval"], color=data.colour(name)),
+                    **data.named(name, row == 0),
+                )
     figure.update_yaxes(rows_axis(["as trained", *names]))
     caption = f"The same trained models on each variant of the environment. Bars are 95% intervals over {_over(data)}."
     return styled(
@@ -78,9 +94,14 @@ def learning_curves(data: Data) -> Figure:
         mean = by_steps.mean()
         low, high = zip(*(stats.interval(values) or (values.mean(),) * 2 for _, values in by_steps), strict=True)
         figure.add_scatter(
-            x=[*mean.index, *mean.index[::-1]], y=[*high, *low[::-1]], mode="none", fill="toself",
-            fillcolor=data.colour(name, 0.15), hoverinfo="skip", **data.named(name, False),
-        )  # fmt: skip
+            x=[*mean.index, *mean.index[::-1]],
+            y=[*high, *low[::-1]],
+            mode="none",
+            fill="toself",
+            fillcolor=data.colour(name, 0.15),
+            hoverinfo="skip",
+            **data.named(name, False),
+        )
         figure.add_scatter(
             x=mean.index, y=mean, mode="lines+markers", marker_size=4, line_color=data.colour(name), **data.named(name)
         )
@@ -102,11 +123,18 @@ def variance(data: Data) -> Figure:
     for key, (label, opacity) in sources.items() if arms else ():
         shares = [(parts[key] or 0) / sum(filter(None, parts.values())) for parts in arms.values()]
         figure.add_bar(
-            x=shares, y=list(range(len(arms))), orientation="h", name=label, showlegend=False,
+            x=shares,
+            y=list(range(len(arms))),
+            orientation="h",
+            name=label,
+            showlegend=False,
             marker={"color": [data.colour(name, opacity) for name in arms], "line": {"color": "white", "width": 2}},
-            text=[f"{label} {share:.0%}" if share > 0.16 else "" for share in shares], textposition="inside",
-            insidetextanchor="middle", textfont_color="white" if opacity == 1 else "#222", hoverinfo="x+name",
-        )  # fmt: skip
+            text=[f"{label} {share:.0%}" if share > 0.16 else "" for share in shares],
+            textposition="inside",
+            insidetextanchor="middle",
+            textfont_color="white" if opacity == 1 else "#222",
+            hoverinfo="x+name",
+        )
     figure.update_layout(barmode="stack", xaxis_tickformat=".0%", yaxis=rows_axis(arms))
     caption = "Dark: hyperparameters. Medium: training seed. Light: episode. " + (data.summary["advice"] or "")
     return styled(

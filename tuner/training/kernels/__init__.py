@@ -43,9 +43,9 @@ def kernel(function: Function, **options: Any) -> Function:
     """Compiled once per machine: the first process holds a lock, and the others then load its result."""
     if _LOCK is None:
         return numba.njit(**_OPTIONS, **options)(function)
-    before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_CACHE)  # type: ignore[attr-defined]
+    before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_CACHE)
     dispatcher: Any = numba.njit(cache=True, **_OPTIONS, **options)(function)
-    numba.config.CACHE_DIR = before  # type: ignore[attr-defined]
+    numba.config.CACHE_DIR = before
     dispatcher.compile = _LOCK(dispatcher.compile)
     return dispatcher
 

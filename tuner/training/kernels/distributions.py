@@ -86,9 +86,15 @@ def categorical_slope(log_p: NDArray, actions: NDArray, by_log_p: NDArray, by_en
 
 @summing
 def gaussian_slope(
-    policy: Policy, head: NDArray, latent: NDArray, variance: NDArray, actions: NDArray,
-    by_log_p: NDArray, by_entropy: float, gradient: NDArray,
-) -> NDArray:  # fmt: skip
+    policy: Policy,
+    head: NDArray,
+    latent: NDArray,
+    variance: NDArray,
+    actions: NDArray,
+    by_log_p: NDArray,
+    by_entropy: float,
+    gradient: NDArray,
+) -> NDArray:
     """The loss's slope at the means. Also fills log_std's gradient; gSDE sends none into `latent`."""
     slope, by_variance = np.empty_like(head), np.empty(head.shape[1], float32)  # the second is doubled
     for j in range(len(head)):

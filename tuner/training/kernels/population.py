@@ -73,9 +73,16 @@ def to_actions(network: Network, head: NDArray, actions: NDArray) -> None:
 
 @loop_kernel
 def act(
-    network: Network, weights: NDArray, scaler: Scaler, raw: NDArray, playing: NDArray, sums: NDArray,
-    x: NDArray, y: NDArray, actions: NDArray,
-) -> None:  # fmt: skip
+    network: Network,
+    weights: NDArray,
+    scaler: Scaler,
+    raw: NDArray,
+    playing: NDArray,
+    sums: NDArray,
+    x: NDArray,
+    y: NDArray,
+    actions: NDArray,
+) -> None:
     """Fill `actions`, and add the observations to `sums`. x and y are scratch, float32 [width, lane]."""
     add_to_sums(scaler, raw, playing, sums)
     scale(scaler, raw, x)
@@ -112,9 +119,14 @@ def play(
 
 @section
 def _play_lanes(
-    env: Dynamics, network: Network, weights: NDArray, scaler: Scaler, state: NDArray,
-    returns: NDArray, lengths: NDArray,
-) -> NDArray:  # fmt: skip
+    env: Dynamics,
+    network: Network,
+    weights: NDArray,
+    scaler: Scaler,
+    state: NDArray,
+    returns: NDArray,
+    lengths: NDArray,
+) -> NDArray:
     size, lanes = network.layers[0, 1], state.shape[1]
     raw, sums, reward = np.empty((size, lanes)), np.zeros((2, size, lanes)), np.empty(lanes)
     x, y = np.empty((network.width, lanes), float32), np.empty((network.width, lanes), float32)

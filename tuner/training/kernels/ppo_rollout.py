@@ -107,9 +107,17 @@ def start(env: Dynamics, episodes: Episodes, seeds: NDArray, raw: NDArray) -> No
 
 @kernel
 def collect(
-    env: Dynamics, episodes: Episodes, seeds: NDArray, policy: Policy, rollout: Rollout,
-    normalizer: Normalizer, step: Step, noise: NDArray, noise_steps: int, gamma: float,
-) -> tuple[float, int]:  # fmt: skip
+    env: Dynamics,
+    episodes: Episodes,
+    seeds: NDArray,
+    policy: Policy,
+    rollout: Rollout,
+    normalizer: Normalizer,
+    step: Step,
+    noise: NDArray,
+    noise_steps: int,
+    gamma: float,
+) -> tuple[float, int]:
     """A whole rollout on compiled dynamics, with the next seeds[env, episode]. Sums the finished episodes."""
     n_envs, total, finished = len(seeds), 0.0, 0
     used = np.zeros(n_envs, np.int64)
