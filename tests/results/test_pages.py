@@ -102,7 +102,7 @@ def test_the_report_and_the_dashboard_open(kind, browser):
             wait_for(lambda: page.locator(".gtitle-subtitle").count() >= in_dashboard)
         with visit(browser, f"{url}/dashboard/studies/1/note", url) as page:
             page.get_by_text(summary["conclusion"][-25:]).first.wait_for()
-        with visit(browser, f"{url}/dashboard/studies/2/trialTable", url) as page:
+        with visit(browser, f"{url}/dashboard/studies/2/smartSelection", url) as page:
             page.get_by_text("mean_reward" if summary["finished"] else "phase").first.wait_for()
 
 

@@ -91,7 +91,7 @@ def test_whether_more_episodes_would_help(noise, episode_noise, advice):
 @pytest.mark.parametrize(
     ("content", "warning"),
     [
-        (function_study("slope", 30, 10), "x of .* sits on its upper bound"),
+        (function_study("slope", 30, 10), "sits on the upper bound of x"),
         (function_study("constant", 30, 10), "cannot be told apart"),
         (function_study(test_seeds=3), "too few"),
         (verdicts.identical_arms("5% failures", 0, arms=1, test_seeds=200), "heavily skewed.*rare failures"),

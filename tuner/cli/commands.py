@@ -72,15 +72,13 @@ def report(args: Namespace) -> None:
 
 
 def dashboard(args: Namespace) -> None:
-    from optuna_dashboard import run_server
-
+    from tuner.cli.server import serve_dashboard
     from tuner.storage.opening import find_folder, reading
 
     if not 0 < args.port < 65536:
         raise InputError(f"--port must be from 1 to 65535, not {args.port}")
     with reading(find_folder(args.folder), args.storage) as (store, _):
-        # It has no login, and its API can delete studies.
-        run_server(store.database.optuna, host="127.0.0.1", port=args.port)
+        serve_dashboard(store.database.optuna, args.port)
 
 
 def retrain(args: Namespace) -> None:

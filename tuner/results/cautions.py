@@ -61,7 +61,7 @@ def _corrected(stored: Stored, arm: str) -> Iterator[str]:
 
 
 def _on_bounds(stored: Stored, arm: str) -> Iterator[str]:
-    given, found = stored.header.study.arms[arm], set()
+    given, found = stored.header.study.arms[arm], {}
     ranges = {name: each for name, each in Space(given.params).dimensions.items() if isinstance(each, Range)}
     for repeat, winner in enumerate(stored.header.looks[-1].winners[arm]):
         point = stored.searches[arm, repeat][winner.trial].point if winner and winner.trial is not None else {}
@@ -69,9 +69,10 @@ def _on_bounds(stored: Stored, arm: str) -> Iterator[str]:
             place = ranges[name].place(point[name])
             side, bound = ("lower", ranges[name].low) if place < 0.5 else ("upper", ranges[name].high)
             natural = given.family != "function" and _NATURAL_ENDS.get(name) == bound
-            if min(place, 1 - place) <= NEAR_BOUND and not natural and (name, side) not in found:
-                found.add((name, side))
-                yield f"the winner's {name} of {point[name]:.4g} sits on its {side} bound, {bound:g}; widen the range."
+            if min(place, 1 - place) <= NEAR_BOUND and not natural:
+                found[name, side] = f"the {side} bound of {name} ({bound:g})"
+    if found:
+        yield f"the winner sits on {' and '.join(found.values())}. A wider range may hold a better one."
 
 
 def _trials_alike(stored: Stored, arm: str) -> Iterator[str]:

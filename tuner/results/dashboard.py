@@ -50,7 +50,8 @@ class Publisher:
                 save_note(optuna.load_study(study_name=study_name, storage=storage), note)
             study = optuna.load_study(study_name=name, storage=storage)
             for figure_name, figure in figures.items():
-                save_plotly_graph_object(study, figure, graph_object_id=figure_name)
+                fitted = type(figure)(figure).update_layout(height=None)  # the dashboard has one size of card
+                save_plotly_graph_object(study, fitted, graph_object_id=figure_name)
 
         self._store.database.transact(work)
 
@@ -89,7 +90,7 @@ def _search_note(results: Results, arm: str, repeat: int) -> str:
 
 
 def _table(rows: list[list[str]]) -> str:
-    lines = [[*map(_plain, row)] for row in rows]
+    lines = [[f"{_plain(cell)}&emsp;" for cell in row] for row in rows]  # the dashboard's cells have no padding
     lines.insert(1, ["---"] * len(rows[0]))
     return "\n".join(f"| {' | '.join(line)} |" for line in lines) if len(rows) > 1 else ""
 

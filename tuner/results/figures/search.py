@@ -121,7 +121,7 @@ def parameters(data: Data) -> Figure:
             scale = "category" if not ranged else "log" if getattr(dimension, "log", False) else "linear"
             title = text(f"1 − {key}" if near_one else key)
             figure.update_xaxes(title_text=title, title_standoff=4, type=scale, **_cell(keys.index(key)))
-    figure.update_xaxes(dtick="D2", minorloglabels="complete", tickfont_size=10, selector={"type": "log"})
+    figure.update_xaxes(dtick=1, selector={"type": "log"})
     figure.update_yaxes(title_text=data.unit, col=1)
     caption = "Each dot is a setting, at its mean over search and confirmation runs. Stars are winners."
     return styled(figure, f"{data.score.capitalize()} against each hyperparameter", caption, None, None, _height(keys))

@@ -47,7 +47,7 @@ def rows_axis(labels: Iterable[str]) -> dict[str, Any]:
         "tickvals": list(range(len(labels))),
         "ticktext": labels,
         "range": [len(labels) - 0.4, -0.6],
-        "showgrid": False,
+        "showgrid": False, "ticklabelstandoff": 8,
     }
 
 
