@@ -57,6 +57,12 @@ class Database:
             self._disconnect()
             time.sleep(0.5)
 
+    @property
+    def connection(self) -> sqlalchemy.Connection:
+        """For use inside `transact`."""
+        assert self._connection
+        return self._connection
+
     def close(self) -> None:
         self._disconnect()
         self._engine.dispose()

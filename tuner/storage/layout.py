@@ -6,10 +6,9 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from optuna.distributions import BaseDistribution, check_distribution_compatibility
-from optuna.exceptions import UpdateFinishedTrialError
 from optuna.storages import RDBStorage
 from optuna.study import StudyDirection
-from optuna.trial import FrozenTrial, TrialState, create_trial
+from optuna.trial import TrialState
 from pydantic import BaseModel, Field
 
 from tuner.errors import InputError
@@ -17,6 +16,7 @@ from tuner.jobs import Facts
 from tuner.records import Look, Params, Run, Trial, mean_curve, reward_attributes, scored, worst_score
 from tuner.spec.model import Study
 from tuner.spec.space import Space, quiet_optuna
+from tuner.storage import rows
 from tuner.storage.database import Database
 
 FORMAT = 1
@@ -53,8 +53,8 @@ class Stored:
     def test_runs(self, arm: str) -> list[dict[int, Run]]:
         """An arm's runs in the last look, by repeat and replicate."""
         runs = {replicate: run for t in self.tests if t.arm == arm for replicate, run in t.runs.items()}
-        rows = self.header.looks[-1].replicates if self.header.looks else []
-        return [{replicate: runs[replicate] for replicate in row if replicate in runs} for row in rows]
+        repeats = self.header.looks[-1].replicates if self.header.looks else []
+        return [{replicate: runs[replicate] for replicate in row if replicate in runs} for row in repeats]
 
     def test_failure_reward(self) -> float | None:
         study = self.header.study
@@ -77,6 +77,7 @@ class Store:
 
     def __init__(self, database: Database, name: str) -> None:
         self.database, self.name = database, name
+        self._study_ids: dict[str, int] = {}
         self._trial_ids: dict[tuple[str, int], int] = {}
         self._tested: dict[str, BaseDistribution] = {}  # the parameters that the study of tests has
 
@@ -94,7 +95,7 @@ class Store:
     def add_trials(self, study: Study, trials: Sequence[Trial], header: Header | None = None) -> None:
         def work(optuna: RDBStorage) -> None:
             for trial in trials:
-                self._add(optuna, study, trial)
+                self._add(study, trial)
             if header:
                 self._write_header(optuna, header)
 
@@ -104,18 +105,17 @@ class Store:
         """Store a run, and finish the trials in `closing`, each with what a diverged run scores in it."""
 
         def work(optuna: RDBStorage) -> None:
-            with contextlib.suppress(UpdateFinishedTrialError):
-                run = _fields(trial.runs[replicate])
-                optuna.set_trial_system_attr(self._trial_id(trial), f"{_RUN}{replicate}", run)
+            run = _fields(trial.runs[replicate])
+            rows.set_system_attr(self.database.connection, self._trial_id(trial), f"{_RUN}{replicate}", run)
             for each, failure_reward in closing:
-                self._close(optuna, each, failure_reward)
+                self._close(each, failure_reward)
 
         self.database.transact(work)
 
     def finish(self, header: Header, trials: Sequence[Trial], failure_reward: float | None) -> None:
         def work(optuna: RDBStorage) -> None:
             for trial in trials:
-                self._close(optuna, trial, failure_reward)
+                self._close(trial, failure_reward)
             self._write_header(optuna, header)
 
         self.database.transact(work)
@@ -146,8 +146,8 @@ class Store:
     def _read_trials(self, optuna: RDBStorage, name: str) -> list[Trial]:
         trials = []
         for frozen in optuna.get_all_trials(optuna.get_study_id_from_name(name), deepcopy=False):
-            if _KEY not in frozen.system_attrs:  # someone added it in the dashboard, or with Optuna
-                continue
+            if _KEY not in frozen.system_attrs:
+                raise InputError(f"trial {frozen.number} of '{name}' is not tuner's, which must be the only writer")
             trial = Trial(**frozen.system_attrs[_KEY], closed=frozen.state.is_finished())
             for key, run in frozen.system_attrs.items():
                 if key.startswith(_RUN):
@@ -160,20 +160,15 @@ class Store:
     def _write_header(self, optuna: RDBStorage, header: Header) -> None:
         for name in (self.name, *(search_name(self.name, *key) for key in header.study.searches())):
             try:
-                optuna.get_study_id_from_name(name)
+                self._study_ids[name] = optuna.get_study_id_from_name(name)
             except KeyError:
                 with quiet_optuna():
-                    study_id = optuna.create_new_study([StudyDirection.MAXIMIZE], name)
+                    self._study_ids[name] = optuna.create_new_study([StudyDirection.MAXIMIZE], name)
                 label = "test score" if name == self.name else "score"
-                optuna.set_study_system_attr(study_id, "study:metric_names", [label])
-        optuna.set_study_system_attr(optuna.get_study_id_from_name(self.name), _KEY, header.model_dump(mode="json"))
+                optuna.set_study_system_attr(self._study_ids[name], "study:metric_names", [label])
+        optuna.set_study_system_attr(self._study_ids[self.name], _KEY, header.model_dump(mode="json"))
 
-    def _add(self, optuna: RDBStorage, study: Study, trial: Trial) -> None:
-        key = self._study_name(trial), trial.number
-        if key in self._trial_ids:  # the connection was lost, perhaps after the commit
-            with contextlib.suppress(KeyError):
-                optuna.get_trial(self._trial_ids[key])
-                return
+    def _add(self, study: Study, trial: Trial) -> None:
         distributions = Space(study.arms[trial.arm].params).distributions
         attributes: dict[str, Any] = {"phase": trial.phase, "params": trial.params}
         if trial.phase == "test":
@@ -181,14 +176,12 @@ class Store:
             attributes = {"arm": trial.arm, "params": trial.params}
         if trial.source is not None and (trial.phase != "search" or trial.source != trial.number):
             attributes["source_trial"] = trial.source
-        template: FrozenTrial = create_trial(
-            state=TrialState.RUNNING,
-            params={name: trial.point[name] for name in distributions},
-            distributions=distributions,
-            user_attrs=attributes,
-            system_attrs={_KEY: {k: v for k, v in _fields(trial).items() if k not in ("runs", "closed")}},
+        params = {name: (trial.point[name], each) for name, each in distributions.items()}
+        record = {key: value for key, value in _fields(trial).items() if key not in ("runs", "closed")}
+        name = self._study_name(trial)
+        self._trial_ids[name, trial.number] = rows.add_trial(
+            self.database.connection, self._study_ids[name], trial.number, params, attributes, {_KEY: record}
         )
-        self._trial_ids[key] = optuna.create_new_trial(optuna.get_study_id_from_name(key[0]), template)
 
     def _fits_tests(self, name: str, distribution: BaseDistribution) -> bool:
         """Arms may search one name in different ways, and an Optuna study takes only one of those."""
@@ -198,21 +191,15 @@ class Store:
             return False
         return True
 
-    def _close(self, optuna: RDBStorage, trial: Trial, failure_reward: float | None) -> None:
-        runs, trial_id = trial.finished_runs(), self._trial_id(trial)
+    def _close(self, trial: Trial, failure_reward: float | None) -> None:
+        runs = trial.finished_runs()
         attributes = reward_attributes(scored(runs, failure_reward))
         if odd := next((run for run in runs if run.state != "complete"), None):
             attributes["cause"] = f"{odd.state}: {str(odd.cause).splitlines()[0]:.200}"
         value, pruned = attributes["mean_reward"], all(run.state == "pruned" for run in runs)
         state = TrialState.FAIL if value is None else TrialState.PRUNED if pruned else TrialState.COMPLETE
-        with contextlib.suppress(UpdateFinishedTrialError):
-            for name, attribute in attributes.items():
-                if value is not None or name == "cause":
-                    optuna.set_trial_user_attr(trial_id, name, attribute)
-            for steps, training_return in mean_curve(runs).items():
-                if steps < 2**31:  # the column's limit
-                    optuna.set_trial_intermediate_value(trial_id, steps, training_return)
-            optuna.set_trial_state_values(trial_id, state, None if value is None else [value])
+        kept = {key: each for key, each in attributes.items() if value is not None or key == "cause"}
+        rows.finish_trial(self.database.connection, self._trial_id(trial), state, value, kept, mean_curve(runs))
 
     def _study_name(self, trial: Trial) -> str:
         return self.name if trial.phase == "test" else search_name(self.name, trial.arm, trial.repeat)

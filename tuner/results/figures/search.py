@@ -8,14 +8,14 @@ import pandas as pd
 from plotly.graph_objects import Figure
 from plotly.subplots import make_subplots
 
-from tuner.results.figures.style import GREY, Data, rows_axis, styled, text
+from tuner.results.figures.style import GREY, Data, blank, rows_axis, styled, text
 from tuner.spec.space import Range, Space, study_in_memory
 
 MAX_IMPORTANCE_TRIALS = 1000
 
 
 def luck(data: Data) -> Figure:
-    figure, ends = Figure(), []
+    figure, ends = blank(), []
     for name, own in data.searched.groupby("arm", sort=False):
         for repeat, winner in enumerate(data.arms[name]["winners"]):
             if winner["mean_reward"] is not None:
@@ -42,7 +42,7 @@ def luck(data: Data) -> Figure:
 
 
 def history(data: Data) -> Figure:
-    figure = Figure()
+    figure = blank()
     for name, own in data.searched.groupby("arm", sort=False):
         figure.add_scatter(
             x=own.trial.astype(int),
@@ -128,7 +128,7 @@ def parameters(data: Data) -> Figure:
 
 
 def importances(data: Data) -> Figure:
-    figure = Figure()
+    figure = blank()
     found = {
         name: _importances(own.tail(MAX_IMPORTANCE_TRIALS), Space(data.study.arms[name].params))
         for name, own in data.searched.groupby("arm", sort=False)
@@ -174,11 +174,12 @@ def _importances(settings: pd.DataFrame, space: Space) -> dict[str, float]:
 
 def _panels(titles: list[str]) -> Figure:
     if not titles:
-        return make_subplots()
+        return blank()
     rows = -(-len(titles) // 3)
     figure = make_subplots(
         rows,
         min(len(titles), 3),
+        figure=blank(),
         shared_yaxes="all",
         subplot_titles=[*map(text, titles)],
         vertical_spacing=0.36 / rows,

@@ -35,6 +35,11 @@ class Data:
         return {"name": text(arm), "legendgroup": text(arm), "showlegend": legend}
 
 
+def blank() -> Figure:
+    """Without Plotly's default template, which is slow to copy and larger than most of these figures."""
+    return Figure(layout={"template": {"layout": {}}})
+
+
 def text(value: object) -> str:
     """Plotly reads tags in any label, and TeX between dollars."""
     return html.escape(str(value), quote=False).replace("$", "&#36;")
@@ -47,7 +52,8 @@ def rows_axis(labels: Iterable[str]) -> dict[str, Any]:
         "tickvals": list(range(len(labels))),
         "ticktext": labels,
         "range": [len(labels) - 0.4, -0.6],
-        "showgrid": False, "ticklabelstandoff": 8,
+        "showgrid": False,
+        "ticklabelstandoff": 8,
     }
 
 
@@ -58,10 +64,11 @@ def error_bar(mean: float, interval: list[float] | None, **style: Any) -> dict[s
 
 def styled(figure: Figure, title: str, caption: str, x: str | None, y: str | None, height: int = 380) -> Figure:
     """The caption says what the marks and bands mean. It is part of the figure, so that it goes where that goes."""
+    if not figure.data:
+        return figure
     lines = textwrap.wrap(caption, 105)
     top = 56 + 16 * len(lines)
     figure.update_layout(
-        template="none",
         title={"text": title, "subtitle": {"text": "<br>".join(lines), "font": {"size": 12, "color": "#555"}}},
         title_x=0.01,
         title_xanchor="left",

@@ -4,7 +4,7 @@ import numpy as np
 from plotly.graph_objects import Figure
 
 from tuner import stats
-from tuner.results.figures.style import GREY, Data, error_bar, rows_axis, styled
+from tuner.results.figures.style import GREY, Data, blank, error_bar, rows_axis, styled
 
 
 def _over(data: Data) -> str:
@@ -12,7 +12,7 @@ def _over(data: Data) -> str:
 
 
 def test_scores(data: Data) -> Figure:
-    figure, runs = Figure(), data.results.runs
+    figure, runs = blank(), data.results.runs
     tested = {name: arm for name, arm in data.arms.items() if arm["mean_reward"] is not None}
     names = sorted(tested, key=lambda name: -tested[name]["mean_reward"])
     for row, name in enumerate(names):
@@ -41,7 +41,7 @@ def test_scores(data: Data) -> Figure:
 
 
 def differences(data: Data) -> Figure:
-    figure = Figure()
+    figure = blank()
     pairs = [each for each in data.summary["comparisons"] if each["difference"] is not None]
     for row, each in enumerate(pairs):
         decided = each["verdict"] != "undecided"
@@ -66,7 +66,7 @@ def differences(data: Data) -> Figure:
 
 
 def variants(data: Data) -> Figure:
-    figure, names = Figure(), list(data.study.test.variants)
+    figure, names = blank(), list(data.study.test.variants)
     for index, (name, arm) in enumerate(data.arms.items() if names else ()):
         for row, result in enumerate([arm, *arm["variants"].values()]):
             if (mean := result["mean_reward"]) is not None:
@@ -87,7 +87,7 @@ def variants(data: Data) -> Figure:
 
 
 def learning_curves(data: Data) -> Figure:
-    figure, runs = Figure(), data.results.runs
+    figure, runs = blank(), data.results.runs
     curves = data.results.curves.merge(runs.loc[runs.reported, ["arm", "seed"]])
     for name, own in curves.groupby("arm", sort=False):
         by_steps = own.groupby("steps").training_return
@@ -113,7 +113,7 @@ def learning_curves(data: Data) -> Figure:
 
 
 def variance(data: Data) -> Figure:
-    figure = Figure()
+    figure = blank()
     arms = {name: arm["variance"] for name, arm in data.arms.items() if any(arm["variance"].values())}
     sources = {
         "hyperparameters": ("hyperparameters", 1.0),
