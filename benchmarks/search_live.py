@@ -1,6 +1,6 @@
 """The search against one-seed TPE on live training: ARS on Pendulum, with the ranges of ars_seeding.
 
-    python benchmarks/search_live.py [--searches 20] [--out results/search_live]
+    python benchmarks/search_live.py [--arm common] [--searches 16] [--out results/search_live]
 
 Both methods' winners meet the same test seeds, so the difference is paired by search.
 """
@@ -19,16 +19,17 @@ from tuner.spec.loading import Source
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--searches", type=int, default=20)
+    parser.add_argument("--searches", type=int, default=16)
+    parser.add_argument("--arm", default="common", help="of ars_seeding")
     parser.add_argument("--out", type=Path, default=Path("results/search_live"))
     args = parser.parse_args()
     study = Source("ars_seeding").load().as_file()
-    study |= {"compare": {"common": study["compare"]["common"]}, "baseline": None, "test": {"seeds": 20}}
+    study |= {"compare": {args.arm: study["compare"][args.arm]}, "baseline": None, "test": {"seeds": 20}}
     print("| Method | Score it was chosen on | Test return | 95% interval |\n|---|--:|--:|--:|")
     tested = {}
     for method in ("tpe-1", "auto"):
         search = {"runs": 100, "repeats": args.searches} | METHODS[method]
-        arm = tuner.run_study(study | {"search": search}, args.out / method).summary()["arms"]["common"]
+        arm = tuner.run_study(study | {"search": search}, args.out / args.arm / method).summary()["arms"][args.arm]
         chosen, tested[method] = (
             np.array([w[key] for w in arm["winners"]]) for key in ("search_reward", "mean_reward")
         )

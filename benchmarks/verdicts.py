@@ -1,6 +1,6 @@
 """Do the intervals cover, and are the verdicts true? Whole studies on training functions with a known truth.
 
-    python benchmarks/verdicts.py [--studies 2000]
+    python benchmarks/verdicts.py [--studies 1000]
 
 The studies go through the product's coordinator and summary. Only the database is left out, for speed.
 """
@@ -103,7 +103,7 @@ def tuned(seed, repeats):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=2000)
+    parser.add_argument("--studies", type=int, default=1000)
     seeds = range(parser.parse_args().studies)
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
 

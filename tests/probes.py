@@ -107,7 +107,7 @@ class Scaled(gym.RewardWrapper):
 class MarkedPPO(PPO):
     marks: ClassVar[list] = []
 
-    def __init__(self, *args, mark: int = 1, **kwargs):
+    def __init__(self, *args, mark: int = 1, layers: tuple[int, ...] = (), every: "int | None" = None, **kwargs):
         self.marks.append(mark)
         super().__init__(*args, **kwargs)
 

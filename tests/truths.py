@@ -114,3 +114,13 @@ def global_state(params, seed, episode_seeds):
     np.random.seed(seed)
     time.sleep(0.05)
     return (np.random.normal(size=len(episode_seeds)) - params["x"] ** 2).tolist()
+
+
+def outage(params, seed, episode_seeds):
+    """Raises from the call whose number is in the file `down_from`."""
+    returns = bowl(params, seed, episode_seeds)
+    if Path("down_from").exists() and len(Path(params["log"]).read_text().splitlines()) >= int(
+        Path("down_from").read_text()
+    ):
+        raise ConnectionError("the licence server is down")
+    return returns

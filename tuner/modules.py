@@ -17,8 +17,21 @@ from tuner.errors import InputError, suggest
 _LIBRARIES = ("tuner", "stable-baselines3", "sb3-contrib", "gymnasium", "torch", "numpy", "numba", "optuna", "mujoco")
 
 
+_added: set[str] = set()
+
+
 def add_paths(paths: Sequence[str]) -> None:
-    sys.path[:0] = [path for path in paths if path not in sys.path]
+    """Look there first. A module of the same name from another study's folder is forgotten."""
+    if sys.path[: len(paths)] == list(paths):
+        return
+    sys.path[:] = [*paths, *(path for path in sys.path if path not in paths)]
+    others = _added - set(paths)
+    _added.update(paths)
+    for name, module in list(sys.modules.items()):
+        file, top = getattr(module, "__dict__", {}).get("__file__") or "", name.partition(".")[0]
+        from_other = any(file.startswith(str(Path(path, top))) for path in others)
+        if from_other and PathFinder.find_spec(top, list(paths)):
+            del sys.modules[name]
 
 
 def import_module(name: str) -> Any:

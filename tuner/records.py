@@ -23,7 +23,7 @@ class Run:
     state: State = "complete"
     returns: list[float] = field(default_factory=list)  # by episode; empty if diverged or failed
     lengths: list[int] = field(default_factory=list)
-    variants: dict[str, list[float]] = field(default_factory=dict)  # returns on each variant
+    variants: dict[str, list[float]] = field(default_factory=dict)  # returns on each; empty if it diverged there
     curve: list[tuple[int, float]] = field(default_factory=list)  # (checkpoint's steps, training return)
     steps: int | None = None
     seconds: float = 0.0
@@ -83,6 +83,11 @@ class Look:
 
     winners: dict[str, list[Winner | None]]  # by arm and repeat; None if the search found nothing
     replicates: list[list[int]]  # by repeat, and the same for every arm
+
+
+def are_finite(returns: Iterable[float]) -> bool:
+    """A return whose square would overflow is as good as infinite."""
+    return all(abs(value) < 1e100 for value in returns)
 
 
 def worst_score(runs: Iterable[Run]) -> float | None:

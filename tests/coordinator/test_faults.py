@@ -58,6 +58,33 @@ def test_the_same_error_in_every_run_stops_the_study_which_starts_anew_once_mend
     assert json.loads(cli(*command, "--json").out)["arms"]["main"]["failed_runs"] == 0
 
 
+@pytest.mark.parametrize("down_from", [10, 34, 45])
+def test_an_outage_in_any_phase_stops_the_study_and_costs_no_run(down_from):
+    content = function_study("outage", 40, 20, params=LOGGED)
+    Path("down_from").write_text(str(down_from))
+    for _ in range(2):
+        with pytest.raises(tuner.StudyError, match="licence server is down"):
+            run(content)
+    Path("down_from").unlink()
+    assert fingerprint(run(content)) == fingerprint(run(content, "undisturbed"))
+
+
+def test_bad_settings_and_a_broken_arm_are_no_outage():
+    arms = {
+        "down": {"params": {"x": {"low": -2, "high": -1}}},
+        "mostly down": {"params": {"x": {"low": -6, "high": 0}}},
+    }
+    content = function_study("patchy", 100, search={"sampler": "random"}, compare=arms, limits={"retries": 0})
+    content["compare"]["up"] = {"params": {"x": {"low": 0, "high": 0.4}}}
+    assert run(content).summary()["finished"]
+    alone = run(
+        content
+        | {"compare": {"a": {"params": {"x": {"low": -1.6, "high": 0}}}}, "search": {"runs": 600, "sampler": "random"}},
+        "alone",
+    )
+    assert "f" * 12 in "".join(alone.runs.state.str[0])
+
+
 def test_a_study_without_any_score_gives_counts_and_the_first_cause(cli):
     printed = cli(
         "run", "--study", write(function_study("cliff", params={"x": {"low": 1, "high": 2}})), "--workers", 0, status=1

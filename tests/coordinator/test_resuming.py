@@ -5,6 +5,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import kills
@@ -100,6 +101,7 @@ def test_more_test_seeds_and_a_new_arm_reuse_the_runs_and_count_as_looks():
     assert len(calls()) == 2 * 12 + 3 * 6
     assert second["arms"]["a"]["params"] == first["arms"]["a"]["params"]
     assert (first["looks"], second["looks"], second["arms"]["a"]["test_seeds"]) == (1, 2, 6)
+    assert pytest.approx(second["arms"]["a"]["mean_reward"]) in [trial.value for trial in optuna_trials("study")]
     assert second["comparisons"][0]["level"] > first["comparisons"][0]["level"]
 
 
@@ -155,6 +157,16 @@ def test_changed_source_and_versions_are_warned_of(monkeypatch):
     warnings = " ".join(run(content, overrides={"test.seeds": 5}).summary()["warnings"])
     assert f"torch {versions['torch']} -> 9.9" in warnings
     assert "(mine.py)" in warnings
+
+
+def test_two_studies_with_modules_of_one_name_each_get_their_own():
+    for folder in "121":
+        Path(folder).mkdir(exist_ok=True)
+        Path(folder, "twin.py").write_text(f"def train(params, seed, episodes): return [{folder}] * len(episodes)")
+        results = run(
+            write({"algorithm": "twin:train", "test": {"seeds": 1}}, f"{folder}/s.json"), tempfile.mkdtemp(dir=".")
+        )
+        assert results.summary()["arms"]["main"]["mean_reward"] == int(folder)
 
 
 def test_the_saved_study_file_runs_again_as_it_is():

@@ -101,6 +101,21 @@ def test_warnings(content, warning):
     assert re.search(warning, "\n".join(summary_of(content)["warnings"]))
 
 
+def test_arms_may_search_one_name_in_different_ways():
+    ways = [{"choices": [0.5, "auto"]}, {"low": 0.9, "high": 0.99, "log": "near_one"}, {"choices": [None, True]}]
+    arms = {name: {"params": {"g": way}} for name, way in zip(("low", "high", "choices"), ways, strict=True)}
+    run(function_study(compare=arms, search={"finalists": 0}))
+    assert "parameters" in run(function_study(compare=arms | {"mid": {}}, search={"finalists": 0})).figures()
+
+
+def test_nan_on_a_variant_leaves_the_main_score_alone():
+    content = agent_study(env="probes:Walk", test={"seeds": 2, "variants": {"odd": {"bonus": 1e200}}})
+    summary = run(content).summary()
+    assert summary["arms"]["main"]["mean_reward"] > -20
+    assert summary["arms"]["main"]["variants"]["odd"]["mean_reward"] is None
+    assert "on the variant odd" in summary["warnings"][0]
+
+
 def test_a_sound_study_has_no_warning():
     assert summary_of(function_study(runs=30, test_seeds=20, params={"x": X}))["warnings"] == []
 

@@ -114,6 +114,12 @@ def test_other_ranges_are_real_unless_they_say_otherwise():
     assert [type(each).__name__ for each in space.distributions.values()] == ["FloatDistribution", "IntDistribution"]
 
 
+def test_the_annotations_of_a_subclass_give_its_types():
+    params = {"layers": [1, 2], "every": {"low": 1, "high": 4}}
+    loaded = load(agent_study("probes:MarkedPPO", params=params)).arms["main"].params
+    assert (loaded["layers"], loaded["every"]["type"]) == ([1, 2], "int")
+
+
 def test_a_dict_may_hold_numpy_numbers_and_classes():
     params = {"n_delta": np.int64(3), "policy_kwargs": {"activation_fn": torch.nn.Tanh}}
     loaded = load(agent_study(params=params)).arms["main"].params

@@ -61,6 +61,7 @@ def carry_over(old: Header, new: Header) -> Header:
             "sources": new.sources,
             "warnings": old.warnings + drift(old, new),
             "finished": False,
+            "published": False,
         }
     )
 
@@ -82,10 +83,13 @@ _ABSENT = object()
 
 def _differences(old: Study, new: Study) -> Iterator[tuple[str, Any, Any]]:
     def walk(before: Any, after: Any, key: Key) -> Iterator[tuple[str, Any, Any]]:
-        if all(isinstance(value, dict) and not is_searched(value) for value in (before, after)):
+        ranged = "params" in key and (is_searched(before) or is_searched(after))
+        if isinstance(before, dict) and isinstance(after, dict) and not ranged:
             for name in before | after:
                 yield from walk(before.get(name, _ABSENT), after.get(name, _ABSENT), (*key, name))
-        elif before != after and not dotted(key).startswith(_FREE):
+        elif dotted(key).startswith(_FREE):
+            return
+        elif before != after or (ranged and str(before) != str(after)):  # the order of labels counts
             yield dotted(key), before, after
 
     return walk(old.model_dump(), new.model_dump(), ())

@@ -8,11 +8,13 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from tuner.coordinator.runner import Breaker, Runner
+from tuner.coordinator.breaker import Breaker
+from tuner.coordinator.runner import Runner
+from tuner.errors import StudyError
 from tuner.executors import Executor
 from tuner.files import model_folder, write_whole
 from tuner.jobs import Outcome
-from tuner.phases.search import Search
+from tuner.phases.search import Search, unstarted
 from tuner.phases.testing import missing_trials, next_look
 from tuner.records import Trial, Winner
 from tuner.signals import uninterrupted
@@ -36,7 +38,8 @@ class Coordinator:
         """`on_run` gets the phase, and how many runs the study has left."""
         self._study, self._store, self._stored, self._out, self._on_run = study, store, stored, out, on_run
         self._header, self._executor = stored.header, executor
-        self._runner, self._breaker = Runner(executor, study, stored.header.facts), Breaker(stored.trials())
+        self._runner = Runner(executor, study, stored.header.facts)
+        self._breaker = Breaker(self._runner, stored.trials())
         self._resolve = {
             name: partial(resolve, arm, policy=self._header.facts.policy) for name, arm in study.arms.items()
         }
@@ -94,7 +97,7 @@ class Coordinator:
             left -= 1
         # A diverged run scores the worst of the whole phase, so no test trial can be finished earlier.
         header.finished = True
-        self._store.finish(header, [trial for trial in tests if not trial.closed], self._stored.test_failure_reward())
+        self._store.finish(self._stored)
         self._on_run("done", 0)
 
     def _keep(self, trial: Trial, replicate: int, outcome: Outcome, search: Search | None = None) -> None:
@@ -105,7 +108,16 @@ class Coordinator:
             self._store.add_run(trial, replicate, search.close_trials() if search else [])
         if outcome.run.state == "failed":
             _log.warning("A run of %s failed: %s", trial.arm, str(outcome.run.cause).splitlines()[0])
-        self._breaker.record(trial, outcome.run)
+        if self._breaker.trips(trial, replicate):
+            self._forget(self._breaker.streak)
+            count = len(self._breaker.streak)
+            raise StudyError(f"stopped early, because {count} runs in a row failed alike:\n{outcome.run.details}")
+
+    def _forget(self, failed: list[tuple[Trial, int]]) -> None:
+        """Take back the runs of an outage, and the trials that were proposed in their light."""
+        for trial, replicate in failed:
+            del trial.runs[replicate]
+        self._store.take_back(failed, [t for trials in self._stored.searches.values() for t in unstarted(trials)])
 
     def _mention_idle_workers(self, searches: int) -> None:
         search, slots = self._study.search, self._executor.slots

@@ -1,11 +1,11 @@
-"""Handing jobs to an executor: retries, and the early stop when everything fails."""
+"""Handing jobs to an executor, and retrying those that fail."""
 
 import logging
-import re
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain, zip_longest
+from typing import Any
 
 from tuner.errors import StudyError
 from tuner.executors import Executor
@@ -14,7 +14,6 @@ from tuner.jobs import Check, Facts, Findings, Job, Outcome, make_job
 from tuner.records import Run, Trial
 from tuner.spec.model import Study
 
-STOP_AFTER = 6  # failures in a row with one cause; twice that once something has worked
 _log = logging.getLogger("tuner")
 
 
@@ -36,6 +35,7 @@ class Runner:
         self._executor, self._study, self._facts = executor, study, facts
         self._waiting: deque[tuple[Trial, int]] = deque()
         self._out: dict[int, tuple[Trial, int, Job, int]] = {}  # by ticket, with the number of the attempt
+        self._received: deque[tuple[int, Any]] = deque()
         self._tickets = 0
 
     def __bool__(self) -> bool:
@@ -52,7 +52,7 @@ class Runner:
         """Wait for a run to finish, or to fail for the last time."""
         limits = self._study.limits
         while True:
-            ticket, result = self._executor.receive()
+            ticket, result = self._received.popleft() if self._received else self._executor.receive()
             trial, replicate, job, attempt = self._out.pop(ticket)
             if isinstance(result, Failure) and attempt <= limits.retries:
                 _log.info("Retrying a run of %s on the same seeds: %s", trial.arm, result.cause)
@@ -68,30 +68,24 @@ class Runner:
         # Twice the slots, so that no worker waits while the coordinator stores and decides.
         while self._waiting and len(self._out) < 2 * max(self._executor.slots, 1):
             trial, replicate = self._waiting.popleft()
-            job = make_job(self._study, self._facts, trial.arm, trial.params, trial.phase, replicate, trial.repeat)
-            self._submit(trial, replicate, replace(job, thresholds=trial.thresholds), attempt=1)
+            self._submit(trial, replicate, self._job(trial, replicate), attempt=1)
 
     def _submit(self, trial: Trial, replicate: int, job: Job, attempt: int) -> None:
         self._tickets += 1
         self._out[self._tickets] = trial, replicate, job, attempt
         self._executor.submit(self._tickets, job, self._study.limits.seconds_per_run)
 
+    def arms(self) -> set[str]:
+        """Those with runs still to come."""
+        return {trial.arm for trial, *_ in (*self._waiting, *self._out.values())}
 
-class Breaker:
-    """Stops a study in which run after run fails in the same way."""
+    def still_works(self, trial: Trial, replicate: int) -> bool:
+        """Repeat a run that once worked. What else ends meanwhile is kept for `next`."""
+        self._executor.submit("canary", self._job(trial, replicate), self._study.limits.seconds_per_run)
+        while (received := self._executor.receive())[0] != "canary":
+            self._received.append(received)
+        return not isinstance(received[1], Failure)
 
-    def __init__(self, trials: Iterable[Trial]) -> None:
-        self._working = {t.arm for t in trials if any(run.state != "failed" for run in t.runs.values())}
-        self._cause, self._streak = "", set[tuple]()
-
-    def record(self, trial: Trial, run: Run) -> None:
-        cause = re.sub(r"[\d.]+", "#", str(run.cause).splitlines()[0])  # a message may hold the seed or a value
-        if run.state != "failed" or cause != self._cause:
-            self._cause, self._streak = cause, set()
-        if run.state != "failed":
-            self._working.add(trial.arm)
-        elif trial.arm in self._working or not self._working:  # one broken arm does not stop the others
-            # The seeds of one bad proposal count once.
-            self._streak.add((trial.arm, trial.repeat, trial.number if trial.phase == "search" else run.seed))
-        if len(self._streak) >= STOP_AFTER * (2 if self._working else 1):
-            raise StudyError(f"stopped early, because {len(self._streak)} runs in a row failed alike:\n{run.details}")
+    def _job(self, trial: Trial, replicate: int) -> Job:
+        job = make_job(self._study, self._facts, trial.arm, trial.params, trial.phase, replicate, trial.repeat)
+        return replace(job, thresholds=trial.thresholds)

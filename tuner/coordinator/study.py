@@ -57,22 +57,20 @@ def run_study(
     folder = Path("results", file_name(spec.name)) if out is None else Path(out)
     _check_workers(workers, cluster)
     with _explained(source), Claim(folder, storage, spec.name) as claim, progress_display(progress) as show:
-        stored = claim.read()
-        if stored and all(run.state == "failed" for run in stored.runs()):
-            worthless, stored = (stored, None)  # so a study that never worked gets a new start once it is mended
-        else:
-            worthless = None
+        # A study in which no run ever worked has nothing to lose, and gets a new start once it is mended.
+        found = claim.read()
+        stored = found if found and any(run.state != "failed" for run in found.runs()) else None
         if stored:
             changes.refuse_incomparable(stored.header.study, spec, folder)
         if stored and stored.header.finished and not changes.has_grown(stored.header.study, spec):
             for warning in changes.drift(stored.header, changes.new_header(spec, Facts(), folder)):
                 _log.warning(warning)
-            return _conclude(Publisher(claim.store(), stored, folder), again=True)
+            return _conclude(Publisher(claim.store(), stored, folder))
         with open_executor(spec, workers, cluster) as executor:
             stored = _prepare(spec, stored, run_check(executor, spec), folder)
             store = claim.store()
-            if worthless:
-                store.delete(worthless)
+            if found and found is not stored:
+                store.delete(found)
             store.write_header(stored.header)
             write_whole(folder / "resolved.yaml", to_yaml(spec.as_file(), flow=None))
             publisher = Publisher(store, stored, folder)
@@ -82,7 +80,7 @@ def run_study(
                 publisher.now_and_then()
 
             Coordinator(spec, store, stored, executor, folder, on_run).run()
-        return _conclude(publisher, again=False)
+        return _conclude(publisher)
 
 
 def check_study(study: StudySource, overrides: Mapping[str, Any] | None = None) -> tuple[Study, Findings]:
@@ -129,12 +127,12 @@ def _prepare(spec: Study, stored: Stored | None, findings: Findings, out: Path) 
     return stored
 
 
-def _conclude(publisher: Publisher, again: bool) -> Results:
-    results = publisher.finish(unless_done=again)
+def _conclude(publisher: Publisher) -> Results:
+    results = publisher.finish()
     runs = publisher.stored.runs()
     if all(run.score is None for run in runs):
         counts = ", ".join(f"{count} {state}" for state, count in Counter(run.state for run in runs).items())
-        raise StudyError(f"no run has a score ({counts}). The first cause:\n{runs[0].details}")
+        raise StudyError(f"no run came to a finite score ({counts}). The first cause:\n{runs[0].details}")
     return results
 
 

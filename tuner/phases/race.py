@@ -4,7 +4,7 @@ import math
 
 from tuner.spec.model import Search
 
-RACE_SHARE = 0.22  # of search.runs
+RACE_SHARE = 0.25  # of search.runs
 
 
 def race_budget(search: Search) -> int:
@@ -17,7 +17,7 @@ def race_budget(search: Search) -> int:
 
 def field_size(search: Search, runs: int) -> int:
     """How many finalists start a race of `runs`."""
-    return min(runs, search.finalists or max(2, round(1.4 * math.sqrt(runs))))
+    return min(runs, search.finalists or max(2, round(1.8 * math.sqrt(runs))))
 
 
 def share_out(runs: int, field: int) -> list[int]:

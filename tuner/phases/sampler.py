@@ -95,7 +95,7 @@ class NoiseAwareSampler(BaseSampler):
 
 
 def _standardise(scores: NDArray) -> NDArray:
-    """Half the scores themselves, since their mean is the goal, and half their ranks, which no outlier sways.
+    """Mostly the scores themselves, since their mean is the goal, and partly their ranks, which no outlier sways.
 
     A run without a score counts as a little worse than the worst.
     """
@@ -105,7 +105,7 @@ def _standardise(scores: NDArray) -> NDArray:
 
     worst = scores[np.isfinite(scores)].min(initial=np.inf)
     bounded = scores.clip(min=worst) if np.isfinite(worst) else np.zeros(len(scores))
-    return unit(unit(bounded) + unit(ndtri((rankdata(scores) - 0.5) / len(scores))))
+    return unit(3 * unit(bounded) + unit(ndtri((rankdata(scores) - 0.5) / len(scores))))
 
 
 def _subset(firsts: NDArray, merit: NDArray) -> NDArray:
@@ -123,4 +123,4 @@ def _near(leaders: NDArray, rng: np.random.Generator) -> NDArray:
     """Positions around the leaders, at short and long distances."""
     centres = leaders.repeat(40, axis=0)
     moved = centres + rng.normal(size=centres.shape) * rng.choice([0.05, 0.15, 0.4], (len(centres), 1))
-    return moved.clip(0, 1)
+    return 1 - np.abs(1 - np.abs(moved) % 2)  # reflected at the walls, since clipping would crowd the corners

@@ -174,6 +174,16 @@ class Search:
         return trial
 
 
+def unstarted(trials: list[Trial]) -> list[Trial]:
+    """The last trials, as far as they have no run and would be made again. A round of the race is made whole."""
+    started = [trial for trial in trials if trial.runs]
+    if not started:
+        return trials
+    last = started[-1]
+    same_round = ("confirm", last.budget, last.stage) if last.phase == "confirm" else None
+    return [t for t in trials[last.number + 1 :] if (t.phase, t.budget, t.stage) != same_round]
+
+
 def _identity(point: Params) -> tuple:
     return tuple(sorted(point.items()))
 

@@ -38,6 +38,9 @@ def _lost_runs(stored: Stored, arm: str) -> Iterator[str]:
             given = state == "diverged" and stored.header.study.evaluation.failure_reward is not None
             effect = "count as evaluation.failure_reward" if given else effect
             yield f"{len(causes)} of {len(runs)} runs {state}, and {effect}. The first cause: {causes[0]}"
+    for variant in stored.header.study.test.variants:
+        if count := sum(run.variants.get(variant) == [] for run in runs):
+            yield f"{count} test runs gave NaN or infinity on the variant {variant}, and count as diverged there."
 
 
 def _over_budget(stored: Stored, arm: str) -> Iterator[str]:

@@ -26,14 +26,16 @@ class Publisher:
             self._publish(Results(self.stored, self._out))
             self._due = time.monotonic() + max(30, 30 * (time.monotonic() - start))  # at most 3% of the time
 
-    def finish(self, unless_done: bool) -> Results:
+    def finish(self) -> Results:
         from tuner.results.report import write_report
 
         results = Results(self.stored, self._out)
-        if not (unless_done and (self._out / "report.html").exists()):
+        if not (self.stored.header.published and (self._out / "report.html").exists()):
             figures = results.figures()
             self._publish(results, {name: figures[name] for name in MAIN_FIGURES if name in figures})
-            write_report(results, figures)  # last, so that its presence says that all of this is done
+            write_report(results, figures)
+            self.stored.header.published = True
+            self._store.write_header(self.stored.header)
         return results
 
     def _publish(self, results: Results, figures: dict | None = None) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tuner import stats
-from tuner.records import BASELINE, Run, Winner, reward_attributes, scored
+from tuner.records import BASELINE, Run, Winner, reward_attributes, scored, worst_score
 from tuner.storage.layout import Stored
 
 Scores = list[dict[int, float]]  # an arm's test scores, by repeat and replicate
@@ -104,16 +104,16 @@ def _winner(winner: Winner | None, scores: list[float]) -> dict[str, Any]:
 
 
 def _variant(stored: Stored, arm: str, variant: str) -> dict[str, Any]:
-    given = stored.header.study.evaluation.failure_reward
-    all_runs = [run for name in stored.header.study.arms for row in stored.test_runs(name) for run in row.values()]
-    worst = min((float(np.mean(run.variants[variant])) for run in all_runs if run.variants), default=None)
-    rows = [
-        scored(
-            [replace(run, returns=run.variants.get(variant, [])) for run in row.values()],
-            worst if given is None else given,
+    def there(run: Run) -> Run:
+        returns = run.variants.get(variant, [])
+        return (
+            run if run.state == "failed" else replace(run, returns=returns, state=run.state if returns else "diverged")
         )
-        for row in stored.test_runs(arm)
-    ]
+
+    study = stored.header.study
+    worst = worst_score(there(run) for name in study.arms for row in stored.test_runs(name) for run in row.values())
+    failure_reward = worst if study.evaluation.failure_reward is None else study.evaluation.failure_reward
+    rows = [scored(map(there, row.values()), failure_reward) for row in stored.test_runs(arm)]
     rewards = reward_attributes([returns for row in rows for returns in row])
     units = _units([[float(np.mean(returns)) for returns in row] for row in rows], _by_search(stored, arm))
     return {key: rewards[key] for key in ("mean_reward", "std_reward")} | {"interval": _listed(stats.interval(units))}

@@ -7,7 +7,8 @@ tables to SB3's signatures.
 import inspect
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, get_args
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -199,11 +200,12 @@ def _arguments(cls: type) -> Iterator[inspect.Parameter]:
 
 def _kind(argument: inspect.Parameter) -> Any:
     annotation = argument.annotation
-    types = set(get_args(annotation) or [annotation])
-    if types <= {int, "int"}:
-        return Integer
-    if types <= {float, "float"}:
-        return Real
-    if types <= {bool, "bool"}:
-        return bool
-    return Annotated[Any, AfterValidator(_count_or_other)] if int in types and float not in types else Any
+    if isinstance(annotation, str):  # postponed
+        types = {part.strip() for part in annotation.split("|")}
+    else:
+        parts = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
+        types = {getattr(part, "__name__", "") for part in parts}
+    for name, kind in {"int": Integer, "float": Real, "bool": bool}.items():
+        if types == {name}:
+            return kind
+    return Annotated[Any, AfterValidator(_count_or_other)] if "int" in types and "float" not in types else Any

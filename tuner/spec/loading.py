@@ -89,14 +89,14 @@ def _arms(file: StudyFile, by_default: bool) -> dict[str, Arm]:
         raise BadKey(("compare", BASELINE), "this name is taken; use the top-level key `baseline`")
     top = _algorithm(file.algorithm, ("algorithm",))
 
-    def inherited(algorithm: Algorithm) -> Params:
-        params = clean(default_ranges(algorithm.name, file.timesteps or 0) if by_default else {}, algorithm, ())
+    def inherited(algorithm: Algorithm, timesteps: int | None) -> Params:
+        params = clean(default_ranges(algorithm.name, timesteps or 0) if by_default else {}, algorithm, ())
         return merge(params, clean(file.params or {}, top, ("params",))) if algorithm.name == top.name else params
 
     def arm(given: Override, key: Key) -> Arm:
         algorithm = _algorithm(given.algorithm, (*key, "algorithm")) if given.algorithm else top
         own = clean(given.params or {}, algorithm, (*key, "params"))
-        base = inherited(algorithm)
+        base = inherited(algorithm, given.timesteps or file.timesteps)
         if key == (BASELINE,):
             base = without_searched(base)
             for place, _ in searched(own):
@@ -113,7 +113,9 @@ def _arms(file: StudyFile, by_default: bool) -> dict[str, Arm]:
 
     arms = {name: arm(given or Override(), ("compare", name)) for name, given in file.compare.items()}
     arms = arms or {"main": arm(Override(), ())}
-    implied = BASELINE not in file.model_fields_set and top.family != "function" and Space(inherited(top))
+    implied = (
+        BASELINE not in file.model_fields_set and top.family != "function" and Space(inherited(top, file.timesteps))
+    )
     if file.baseline or implied:
         arms[BASELINE] = arm(file.baseline or Override(), (BASELINE,))
     return arms
@@ -162,21 +164,20 @@ def _check_study(study: Study) -> None:
         raise BadKey(("evaluation", "episodes"), reason)
 
 
-def _override(content: Any, way: list[str], value: Any) -> Any:
+def _override(content: Any, way: list[str], value: Any, in_params: bool = False) -> Any:
     name, *rest = way
-    if isinstance(content, list) and name.isdigit() and int(name) < len(content):
-        index = int(name)
-        return [*content[:index], _override(content[index], rest, value) if rest else value, *content[index + 1 :]]
-    if not isinstance(content, dict):
-        content = {}
+    if isinstance(content, list) and name.isdigit() and (index := int(name)) < len(content):
+        new = _override(content[index], rest, value, in_params) if rest else value
+        return [*content[:index], new, *content[index + 1 :]]
+    content = content if isinstance(content, dict) else {}
     if not rest:
-        return merge(content, {name: value})
+        return merge(content, {name: value}, in_params)
     inner = content.get(name)
     if name == "env" and isinstance(inner, str):
         inner = {"id": inner}
-    if is_searched(inner) and (rest[0] == "choices") != ("choices" in (inner or ())):
+    if in_params and is_searched(inner) and (rest[0] == "choices") != ("choices" in (inner or ())):
         inner = {}
-    return content | {name: _override(inner, rest, value)}
+    return content | {name: _override(inner, rest, value, in_params or name == "params")}
 
 
 def _depth(content: Any, key: Key) -> int:

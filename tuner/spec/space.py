@@ -131,14 +131,14 @@ def without_searched(params: Params) -> Params:
     return fixed
 
 
-def merge(base: Params, override: Params) -> Params:
-    """Merge deeply, except that ranges and choices replace, and are replaced, whole."""
+def merge(base: Params, override: Params, in_params: bool = True) -> Params:
+    """Merge deeply, except that in `params`, ranges and choices replace, and are replaced, whole."""
     rivals = {"n_top", "top_fraction"}
     merged = {k: v for k, v in base.items() if k not in rivals or rivals.isdisjoint(override)}
     for name, new in override.items():
-        old = merged.get(name)
-        both_plain = all(isinstance(value, dict) and not is_searched(value) for value in (old, new))
-        merged[name] = merge(merged[name], new) if both_plain else new
+        pair = merged.get(name), new
+        deep = all(isinstance(value, dict) and not (in_params and is_searched(value)) for value in pair)
+        merged[name] = merge(merged[name], new, in_params or name == "params") if deep else new
     return merged
 
 

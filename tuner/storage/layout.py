@@ -36,6 +36,7 @@ class Header(BaseModel):
     warnings: list[str] = Field(default_factory=list)
     looks: list[Look] = Field(default_factory=list)
     finished: bool = False
+    published: bool = False  # whether the report and the dashboard's notes show the finished study
 
 
 @dataclass
@@ -108,16 +109,31 @@ class Store:
             run = _fields(trial.runs[replicate])
             rows.set_system_attr(self.database.connection, self._trial_id(trial), f"{_RUN}{replicate}", run)
             for each, failure_reward in closing:
-                self._close(each, failure_reward)
+                self._close(each, each.finished_runs(), failure_reward)
 
         self.database.transact(work)
 
-    def finish(self, header: Header, trials: Sequence[Trial], failure_reward: float | None) -> None:
+    def take_back(self, runs: Sequence[tuple[Trial, int]], trials: Sequence[Trial]) -> None:
         def work(optuna: RDBStorage) -> None:
+            for trial, replicate in runs:
+                keys = [*reward_attributes([]), "cause"]
+                rows.reopen_trial(self.database.connection, self._trial_id(trial), f"{_RUN}{replicate}", keys)
             for trial in trials:
-                self._close(trial, failure_reward)
-            self._write_header(optuna, header)
+                rows.delete_trial(self.database.connection, self._trial_id(trial))
 
+        self.database.transact(work)
+
+    def finish(self, stored: Stored) -> None:
+        """Finish the test trials. One that adds seeds to an earlier one shows the score over all of them."""
+
+        def work(optuna: RDBStorage) -> None:
+            for trial in [trial for trial in stored.tests if not trial.closed]:
+                reported = stored.test_runs(trial.arm)[trial.repeat]
+                runs = [*reported.values()] if trial.replicates[0] in reported else trial.finished_runs()
+                self._close(trial, runs, failure_reward)
+            self._write_header(optuna, stored.header)
+
+        failure_reward = stored.test_failure_reward()
         self.database.transact(work)
 
     def delete(self, stored: Stored) -> None:
@@ -191,8 +207,7 @@ class Store:
             return False
         return True
 
-    def _close(self, trial: Trial, failure_reward: float | None) -> None:
-        runs = trial.finished_runs()
+    def _close(self, trial: Trial, runs: list[Run], failure_reward: float | None) -> None:
         attributes = reward_attributes(scored(runs, failure_reward))
         if odd := next((run for run in runs if run.state != "complete"), None):
             attributes["cause"] = f"{odd.state}: {str(odd.cause).splitlines()[0]:.200}"

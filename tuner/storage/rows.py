@@ -9,12 +9,14 @@ import json
 from datetime import datetime
 from typing import Any
 
-from optuna.distributions import BaseDistribution, distribution_to_json
+from optuna.distributions import BaseDistribution
+from optuna.distributions import distribution_to_json as to_json
 from optuna.storages._rdb import models
 from optuna.trial import TrialState
 from sqlalchemy import Connection, delete, insert, select, update
 
-_Trial, _System = models.TrialModel, models.TrialSystemAttributeModel
+_Trial, _User, _System = models.TrialModel, models.TrialUserAttributeModel, models.TrialSystemAttributeModel
+_RESULTS = models.TrialValueModel, models.TrialIntermediateValueModel
 
 
 def add_trial(
@@ -34,12 +36,12 @@ def add_trial(
         {
             "param_name": name,
             "param_value": each.to_internal_repr(value),
-            "distribution_json": distribution_to_json(each),
+            "distribution_json": to_json(each),
         }
         for name, (value, each) in params.items()
     ]
     _insert(connection, models.TrialParamModel, trial_id, rows)
-    _insert(connection, models.TrialUserAttributeModel, trial_id, _attributes(user_attrs))
+    _insert(connection, _User, trial_id, _attributes(user_attrs))
     _insert(connection, _System, trial_id, _attributes(system_attrs))
     return trial_id
 
@@ -68,7 +70,22 @@ def finish_trial(
     ]
     _insert(connection, models.TrialValueModel, trial_id, values)
     _insert(connection, models.TrialIntermediateValueModel, trial_id, points)
-    _insert(connection, models.TrialUserAttributeModel, trial_id, _attributes(user_attrs))
+    _insert(connection, _User, trial_id, _attributes(user_attrs))
+
+
+def reopen_trial(connection: Connection, trial_id: int, system_key: str, user_keys: list[str]) -> None:
+    """Undo `finish_trial`, whose attributes are `user_keys`, and remove one system attribute."""
+    running = {"state": TrialState.RUNNING, "datetime_complete": None}
+    connection.execute(update(_Trial).filter_by(trial_id=trial_id).values(running))
+    connection.execute(delete(_System).filter_by(trial_id=trial_id, key=system_key))
+    connection.execute(delete(_User).filter_by(trial_id=trial_id).where(_User.key.in_(user_keys)))
+    for model in _RESULTS:
+        connection.execute(delete(model).filter_by(trial_id=trial_id))
+
+
+def delete_trial(connection: Connection, trial_id: int) -> None:
+    for model in (*_RESULTS, models.TrialParamModel, _User, _System, _Trial):
+        connection.execute(delete(model).filter_by(trial_id=trial_id))
 
 
 def _attributes(values: dict[str, Any]) -> list[dict[str, Any]]:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
-import numpy as np
 import scipy.linalg  # noqa: F401 - loads the BLAS that kernels call, so that the controller below knows it
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -13,7 +12,7 @@ from threadpoolctl import ThreadpoolController
 
 from tuner.errors import suggest
 from tuner.jobs import Job, Outcome
-from tuner.records import Run
+from tuner.records import Run, are_finite
 from tuner.spec.model import Env
 from tuner.training import sb3_engine
 from tuner.training.curve import Curve, Diverged, Pruned
@@ -61,8 +60,9 @@ def _score(run: Run, job: Job, model: BaseAlgorithm, fast: bool) -> Run:
     variants = {name: _play(job, model, job.env.variant(kwargs), fast) for name, kwargs in job.variants.items()}
     returns = metric(episodes, job.evaluation.metric)
     by_variant = {name: metric(each, job.evaluation.metric) for name, each in variants.items()}
-    if not np.isfinite([returns, *by_variant.values()]).all():
+    if not are_finite(returns):
         raise Diverged("an evaluation return was NaN or infinite")
+    by_variant = {name: each if are_finite(each) else [] for name, each in by_variant.items()}
     return replace(run, returns=returns, lengths=episodes.lengths.tolist(), variants=by_variant)
 
 

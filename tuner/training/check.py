@@ -50,9 +50,10 @@ def check_study(study: Study, timed: bool) -> Findings:
 
 
 def _check_env(study: Study, spec: Env) -> Facts:
-    for name, kwargs in study.test.variants.items():
-        _build(spec.variant(kwargs), ("test", "variants", name)).close()
     seeds, found = derive(study.seed, "check", range(PROBES)).tolist(), []
+    for name, kwargs in study.test.variants.items():
+        with _build(spec.variant(kwargs), ("test", "variants", name)) as env:
+            _check_ending(env, seeds[0], study.evaluation.metric)
     with _build(spec, ("env",)) as env:
         _check_ending(env, seeds[0], study.evaluation.metric)
         reused = [_episode(env, seed) for seed in seeds]

@@ -7,7 +7,7 @@ import numpy as np
 
 from tuner import modules
 from tuner.jobs import Job, Outcome
-from tuner.records import Run
+from tuner.records import Run, are_finite
 
 
 def run_function(job: Job) -> Outcome:
@@ -18,7 +18,7 @@ def run_function(job: Job) -> Outcome:
     if returns.shape != (wanted,):
         got = f"{returns.size} values" if returns.ndim == 1 else repr(given)[:80]
         raise ValueError(f"{job.algorithm} must give one return for each of {wanted} episode seeds, not {got}")
-    if not np.isfinite(returns).all():
+    if not are_finite(returns):
         cause = "the training function gave a return that is NaN or infinite"
         return Outcome(Run(job.seed, job.episode_seeds, "diverged", seconds=seconds, engine="function", cause=cause))
     return Outcome(Run(job.seed, job.episode_seeds, returns=returns.tolist(), seconds=seconds, engine="function"))

@@ -1,6 +1,7 @@
 """Figures of the search and the race."""
 
 import warnings
+from collections.abc import Sized
 
 import numpy as np
 import optuna
@@ -9,7 +10,7 @@ from plotly.graph_objects import Figure
 from plotly.subplots import make_subplots
 
 from tuner.results.figures.style import GREY, Data, blank, rows_axis, styled, text
-from tuner.spec.space import Range, Space, study_in_memory
+from tuner.spec.space import Choices, Range, Space, study_in_memory
 
 MAX_IMPORTANCE_TRIALS = 1000
 
@@ -91,23 +92,23 @@ def race(data: Data) -> Figure:
     caption = (
         "Each line is a finalist: its search score at 0, then its running mean on fresh seeds. After each round "
         "the worse half drops out. The thick line won."
-        + " The first repeat is shown."
-        * (data.study.search.repeats > 1)
     )
+    caption += " The first repeat is shown." * (data.study.search.repeats > 1)
     return styled(figure, "The confirmation race", caption, None, None, _height(arms))
 
 
 def parameters(data: Data) -> Figure:
     spaces = {name: Space(data.study.arms[name].params) for name in data.searched.arm.unique()}
-    dimensions = {key: each for space in spaces.values() for key, each in space.dimensions.items()}
-    figure, keys = _panels([""] * len(dimensions)), list(dimensions)
+    keys = list(
+        dict.fromkeys((key, _scale(each)) for space in spaces.values() for key, each in space.dimensions.items())
+    )
+    figure = _panels([""] * len(keys))
     for name, own in data.searched.groupby("arm", sort=False):
-        for index, key in enumerate(spaces[name].dimensions):
-            values, dimension = own[f"params_{key}"], dimensions[key]
-            ranged = isinstance(dimension, Range)
-            near_one = isinstance(dimension, Range) and dimension.log == "near_one"
+        for index, (key, dimension) in enumerate(spaces[name].dimensions.items()):
+            values, scale = own[f"params_{key}"], _scale(dimension)
+            near_one, cell = scale == "near_one", _cell(keys.index((key, scale)))
             figure.add_scatter(
-                x=1 - values if near_one else values if ranged else values.map(text),
+                x=1 - values if near_one else values.map(text) if scale == "category" else values,
                 y=own.mean_reward,
                 mode="markers",
                 marker={
@@ -116,15 +117,20 @@ def parameters(data: Data) -> Figure:
                     "symbol": np.where(own.winner, "star", "circle"),
                 },
                 **data.named(name, index == 0),
-                **_cell(keys.index(key)),
+                **cell,
             )
-            scale = "category" if not ranged else "log" if getattr(dimension, "log", False) else "linear"
             title = text(f"1 − {key}" if near_one else key)
-            figure.update_xaxes(title_text=title, title_standoff=4, type=scale, **_cell(keys.index(key)))
+            figure.update_xaxes(title_text=title, title_standoff=4, type="log" if near_one else scale, **cell)
     figure.update_xaxes(dtick=1, selector={"type": "log"})
     figure.update_yaxes(title_text=data.unit, col=1)
     caption = "Each dot is a setting, at its mean over search and confirmation runs. Stars are winners."
     return styled(figure, f"{data.score.capitalize()} against each hyperparameter", caption, None, None, _height(keys))
+
+
+def _scale(dimension: Range | Choices) -> str:
+    if isinstance(dimension, Choices):
+        return "category"
+    return "near_one" if dimension.log == "near_one" else "log" if dimension.log else "linear"
 
 
 def importances(data: Data) -> Figure:
@@ -173,8 +179,7 @@ def _importances(settings: pd.DataFrame, space: Space) -> dict[str, float]:
 
 
 def _panels(titles: list[str]) -> Figure:
-    if not titles:
-        return blank()
+    titles = titles or [""]
     rows = -(-len(titles) // 3)
     figure = make_subplots(
         rows,
@@ -192,5 +197,5 @@ def _cell(index: int) -> dict[str, int]:
     return {"row": index // 3 + 1, "col": index % 3 + 1}
 
 
-def _height(panels: list[str]) -> int:
+def _height(panels: Sized) -> int:
     return 60 + 240 * -(-len(panels) // 3)
