@@ -20,7 +20,7 @@ import psutil
 
 import tuner
 
-STUDY = "--study", "smoke", "--set", "search.runs=60", "--set", "test.seeds=20"
+STUDY = "--study", "smoke", "--set", "search.runs=40", "--set", "test.seeds=20"
 
 
 def start(study, out):

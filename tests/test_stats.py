@@ -18,6 +18,10 @@ def test_the_probability_of_improvement_is_mann_whitneys():
     assert stats.probability_of_improvement(A, B) == pytest.approx(scipy.stats.mannwhitneyu(A, B).statistic / 600)
 
 
+def test_the_interquartile_mean_is_scipys():
+    assert stats.interquartile_mean(B) == pytest.approx(scipy.stats.trim_mean(B, 0.25))
+
+
 def test_all_looks_together_spend_at_most_five_percent():
     assert sum(3 * stats.alpha_for(look, 3) for look in range(1, 10_000)) == pytest.approx(0.05, abs=1e-5)
 

@@ -88,7 +88,9 @@ class Check:
         if all(arm.family == "function" for arm in self.study.arms.values()):
             for arm in self.study.arms.values():
                 modules.load(arm.algorithm)
-            return Findings(Facts(), dict.fromkeys(self.study.arms, "the training function"))
+            unused = self.study.env or any(arm.timesteps for arm in self.study.arms.values())
+            engine = "the training function" + ", which gets neither env nor timesteps" * bool(unused)
+            return Findings(Facts(), dict.fromkeys(self.study.arms, engine))
         from tuner.training.check import check_study
 
         return check_study(self.study, self.timed)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy.special import fdtrc, ndtri, stdtrit
 
 FALSE_VERDICTS = 0.05  # the chance of any, over all comparisons and all looks of a study
 FIRST_LOOK = 0.035  # its share of that
@@ -17,7 +17,7 @@ def interval(values: ArrayLike, alpha: float = 0.05) -> tuple[float, float] | No
     x = np.asarray(values, float)
     if len(x) < 2:
         return None
-    half = stats.t.isf(alpha / 2, len(x) - 1) * x.std(ddof=1) / math.sqrt(len(x))
+    half = -stdtrit(len(x) - 1, alpha / 2) * x.std(ddof=1) / math.sqrt(len(x))
     return float(x.mean() - half), float(x.mean() + half)
 
 
@@ -32,8 +32,8 @@ def more_needed(differences: ArrayLike, alpha: float) -> int | None:
     x = np.asarray(differences, float)
     if len(x) < 2 or abs(x.mean()) < 1e-9 * x.std() or x.mean() == 0:
         return None
-    z = stats.norm.isf(alpha / 2)
-    total = ((z + stats.norm.ppf(0.8)) * x.std(ddof=1) / x.mean()) ** 2 + z * z / 2  # the last term is for t
+    z = -ndtri(alpha / 2)
+    total = ((z + ndtri(0.8)) * x.std(ddof=1) / x.mean()) ** 2 + z * z / 2  # the last term is for t
     return max(1, math.ceil(total) - len(x))
 
 
@@ -44,7 +44,8 @@ def probability_of_improvement(a: ArrayLike, b: ArrayLike) -> float:
 
 
 def interquartile_mean(values: ArrayLike) -> float:
-    return float(stats.trim_mean(values, 0.25))
+    x = np.sort(np.asarray(values, float))
+    return float(x[len(x) // 4 : len(x) - len(x) // 4].mean())
 
 
 def skewness(values: ArrayLike) -> float:
@@ -80,5 +81,5 @@ def split_variance(first_runs: Sequence[float], settings: Sequence[Sequence[Sequ
     if len(first_runs) < 2:
         return Variance(None, seed, episode, None)
     between = float(np.var(first_runs, ddof=1))
-    p = stats.f.sf(between / within, len(first_runs) - 1, freedom) if within > 0 else between == 0
+    p = fdtrc(len(first_runs) - 1, freedom, between / within) if within > 0 else between == 0
     return Variance(max(between - within, 0.0), seed, episode, float(p))

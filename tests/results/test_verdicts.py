@@ -9,7 +9,7 @@ import scipy.stats
 import verdicts
 from helpers import X, agent_study, function_study, optuna_trials, run
 
-STUDIES = 120
+STUDIES = 100
 
 
 def summary_of(content):

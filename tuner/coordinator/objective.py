@@ -1,5 +1,6 @@
 """A study's training and scoring, as an objective for the user's own Optuna study."""
 
+import logging
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -37,6 +38,8 @@ def objective(
         facts = Check(spec, spec.module_paths).run().facts
     except BadKey as error:
         raise source.locate(error) from None
+    for warning in facts.warnings:
+        logging.getLogger("tuner").warning(warning)
     space, seeds = Space(spec.arms[name].params), spec.search.seeds_per_trial or 1
 
     def score(trial: optuna.Trial) -> float:

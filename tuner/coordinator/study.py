@@ -69,9 +69,7 @@ def run_study(
         with open_executor(spec, workers, cluster) as executor:
             stored = _prepare(spec, stored, run_check(executor, spec), folder)
             store = claim.store()
-            if found and found is not stored:
-                store.delete(found)
-            store.write_header(stored.header)
+            store.write_header(stored.header, replacing=None if found is stored else found)
             write_whole(folder / "resolved.yaml", to_yaml(spec.as_file(), flow=None))
             publisher = Publisher(store, stored, folder)
 

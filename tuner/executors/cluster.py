@@ -64,8 +64,6 @@ class Cluster(Executor):
         future.add_done_callback(self._ended.put)
 
     def receive(self) -> tuple[Any, Any]:
-        from distributed import KilledWorker
-
         while True:
             try:
                 future = self._ended.get(timeout=1)
@@ -77,8 +75,10 @@ class Cluster(Executor):
             except TimeoutError:  # its worker left with the result, and Dask computes it again
                 future.add_done_callback(self._ended.put)
                 continue
-            except KilledWorker:
-                result = Failure("the Dask workers that ran it died")
+            except StudyError:
+                raise
+            except Exception as error:  # such as KilledWorker
+                result = Failure(f"Dask could not run it: {type(error).__name__}")
             return self._futures.pop(future), result
 
     def close(self) -> None:

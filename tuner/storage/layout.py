@@ -90,8 +90,15 @@ class Store:
                 raise
             raise InputError(f"the study in {self.database.location} is damaged: {error!s:.200}") from None
 
-    def write_header(self, header: Header) -> None:
-        self.database.transact(lambda optuna: self._write_header(optuna, header))
+    def write_header(self, header: Header, replacing: Stored | None = None) -> None:
+        def work(optuna: RDBStorage) -> None:
+            for name in _optuna_names(replacing.header.study) if replacing else ():
+                with contextlib.suppress(KeyError):
+                    optuna.delete_study(optuna.get_study_id_from_name(name))
+                self._tested.clear()
+            self._write_header(optuna, header)
+
+        self.database.transact(work)
 
     def add_trials(self, study: Study, trials: Sequence[Trial], header: Header | None = None) -> None:
         def work(optuna: RDBStorage) -> None:
@@ -136,15 +143,6 @@ class Store:
         failure_reward = stored.test_failure_reward()
         self.database.transact(work)
 
-    def delete(self, stored: Stored) -> None:
-        def work(optuna: RDBStorage) -> None:
-            for name in (self.name, *(search_name(self.name, *key) for key in stored.searches)):
-                with contextlib.suppress(KeyError):
-                    optuna.delete_study(optuna.get_study_id_from_name(name))
-
-        self.database.transact(work)
-        self._tested.clear()
-
     def _read(self, optuna: RDBStorage) -> Stored | None:
         try:
             attributes = optuna.get_study_system_attrs(optuna.get_study_id_from_name(self.name))
@@ -174,7 +172,7 @@ class Store:
         return trials
 
     def _write_header(self, optuna: RDBStorage, header: Header) -> None:
-        for name in (self.name, *(search_name(self.name, *key) for key in header.study.searches())):
+        for name in _optuna_names(header.study):
             try:
                 self._study_ids[name] = optuna.get_study_id_from_name(name)
             except KeyError:
@@ -221,6 +219,10 @@ class Store:
 
     def _trial_id(self, trial: Trial) -> int:
         return self._trial_ids[self._study_name(trial), trial.number]
+
+
+def _optuna_names(study: Study) -> list[str]:
+    return [study.name, *(search_name(study.name, *key) for key in study.searches())]
 
 
 def _fields(record: Any) -> dict[str, Any]:
