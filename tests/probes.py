@@ -42,6 +42,16 @@ class IgnoresSeed(Walk):
         return self.observe(), {}
 
 
+class SeedsTheGlobalGenerator(Walk):
+    def reset(self, *, seed=None, options=None):
+        np.random.seed(seed)
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.target += np.random.normal(0, 0.1)
+        return super().step(action)
+
+
 class Remembers(Walk):
     episodes = 0
 

@@ -29,11 +29,11 @@ def dotted(key: Key) -> str:
     return ".".join(map(str, key))
 
 
-def suggest(name: object, valid: Iterable[str]) -> str:
+def suggest(name: object, valid: Iterable[str], otherwise: str = "") -> str:
     """A sentence with the valid name nearest to `name`, or with all of them if none is near."""
     names = {each.lower(): each for each in valid}
     typed = str(name).lower()
     if near := get_close_matches(typed, names):
         nearest = min(near, key=lambda each: sorted(each) != sorted(typed))  # swapped letters come first
         return f"Did you mean '{names[nearest]}'?"
-    return f"Choose from: {', '.join(names.values())}." if names else ""
+    return f"Choose from: {', '.join(names.values())}." if names and not otherwise else otherwise

@@ -38,6 +38,7 @@ SAME = {
     "underscore": CLEAN.replace("100000", "100_000").encode(),
     "quoted": CLEAN.replace("100000", "'1e5'").replace("0.02", '"0.02"').replace("false", '"false"').encode(),
     "yes": CLEAN.replace("true", "yes").replace("false", "No").encode(),
+    "no-break spaces": CLEAN.replace(" ", "\xa0").encode(),
     "anchors": ANCHORED.encode(),
     "JSON": json.dumps(yaml.safe_load(CLEAN), indent="\t").encode(),
     "empty section": (CLEAN + "search:\n  # runs: 3\n").encode(),

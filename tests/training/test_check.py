@@ -21,6 +21,7 @@ def check(content):
         ("probes:Deterministic", False, False),
         ("probes:GivesNan", False, False),
         ("probes:IgnoresSeed", True, False),
+        ("probes:SeedsTheGlobalGenerator", True, False),
         ("probes:Remembers", False, True),
         ("BipedalWalker-v3", False, True),
     ],

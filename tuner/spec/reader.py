@@ -139,9 +139,11 @@ def _decode(data: bytes, path: Path) -> str:
         encodings = ["utf-8-sig", "cp1252"]  # the second is what Notepad calls ANSI
     for encoding in encodings:
         try:
-            return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+            text = data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
         except UnicodeDecodeError:
             continue
+        # Text from a web page has no-break spaces where YAML needs plain ones.
+        return re.sub(r"(?m)(^|[:,])[ \xa0]+", lambda found: found[0].replace("\xa0", " "), text)
     raise InputError(f"{path}, line 1: this is not text in UTF-8 or UTF-16")
 
 

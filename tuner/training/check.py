@@ -1,6 +1,7 @@
 """Finding out, before anything trains, whether the environment and the arms will work together."""
 
 import inspect
+import random
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -8,7 +9,6 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.utils.env_checker import data_equivalence
 
 from tuner.errors import BadKey, InputError, Key, suggest
 from tuner.jobs import Facts, Findings, Job, make_job
@@ -58,11 +58,13 @@ def _check_env(study: Study, spec: Env) -> Facts:
         _check_ending(env, seeds[0], study.evaluation.metric)
         reused = [_episode(env, seed) for seed in seeds]
         observations = env.observation_space
-    fresh = []
-    for seed in seeds + seeds[:2]:
+    fresh, again = [], []
+    for seed in seeds:
         with build_env(spec) as env:
             fresh.append(_episode(env, seed))
-    ignores_seed = not data_equivalence(fresh[:2], fresh[PROBES:], exact=True)
+        with build_env(spec) as env:
+            again.append(_episode(env, seed, in_company=True))
+    ignores_seed = fresh != again
     if ignores_seed:
         found.append(IGNORES_SEED)
     normalizes = any(arm.params.get("normalize") for arm in study.arms.values())
@@ -70,7 +72,7 @@ def _check_env(study: Study, spec: Env) -> Facts:
         found.append(f"The observations are {observations}, so `normalize` leaves them as they are.")
     return Facts(
         policy="MultiInputPolicy" if isinstance(observations, gym.spaces.Dict) else "MlpPolicy",
-        fresh_instances=not ignores_seed and not data_equivalence(reused, fresh[:PROBES], exact=True),
+        fresh_instances=not ignores_seed and reused != fresh,
         warnings=found,
     )
 
@@ -79,8 +81,10 @@ def _build(spec: Env, key: Key) -> gym.Env:
     try:
         return build_env(spec)
     except gym.error.UnregisteredEnv:
-        hint = suggest(spec.id, gym.registry) if "Did you" in suggest(spec.id, gym.registry) else ""
-        raise BadKey(key, f"Gymnasium has no '{spec.id}'. {hint} Name your own as module:id or module:Class") from None
+        hint = suggest(
+            spec.id.rpartition(":")[2], gym.registry, otherwise="Name your own as module:id or module:Class."
+        )
+        raise BadKey(key, f"Gymnasium has no '{spec.id}'. {hint}") from None
     except (InputError, gym.error.Error, ImportError, TypeError) as error:
         raise BadKey(key, f"cannot build {spec.id}: {_describe(error)}") from None
 
@@ -104,7 +108,7 @@ def _check_ending(env: gym.Env, seed: int, metric_name: str) -> None:
     raise BadKey(("env",), str(EndlessEpisode()))
 
 
-def _episode(env: gym.Env, seed: int) -> list[Any]:
+def _episode(env: gym.Env, seed: int, in_company: bool = False) -> list[Any]:
     """The start of an episode under random actions, in a form that compares NaN equal to itself."""
 
     def frozen(observation: Any) -> Any:
@@ -115,6 +119,8 @@ def _episode(env: gym.Env, seed: int) -> list[Any]:
     trace = [frozen(env.reset(seed=seed)[0])]
     env.action_space.seed(seed)
     for _ in range(PROBE_STEPS):
+        if in_company:  # seeding the global generators in reset fails once other instances draw from them too
+            np.random.random(), random.random()
         observation, reward, terminated, truncated, _ = env.step(env.action_space.sample())
         trace += [frozen(observation), repr(float(reward))]
         if terminated or truncated:
