@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 
 os.environ["OMP_NUM_THREADS"] = "1"
 
@@ -15,6 +16,7 @@ settings.load_profile("quick")
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path[:])  # each study adds its folder
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import os
 import platform
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,8 +16,6 @@ from typing import Any
 from tuner.errors import InputError, suggest
 
 _LIBRARIES = ("tuner", "stable-baselines3", "sb3-contrib", "gymnasium", "torch", "numpy", "numba", "optuna", "mujoco")
-
-
 _added: set[str] = set()
 
 
@@ -28,9 +27,9 @@ def add_paths(paths: Sequence[str]) -> None:
     others = _added - set(paths)
     _added.update(paths)
     for name, module in list(sys.modules.items()):
-        file, top = getattr(module, "__dict__", {}).get("__file__") or "", name.partition(".")[0]
-        from_other = any(file.startswith(str(Path(path, top))) for path in others)
-        if from_other and PathFinder.find_spec(top, list(paths)):
+        file = getattr(module, "__dict__", {}).get("__file__") or ""
+        found_in = file.rpartition(os.sep + name.replace(".", os.sep))[0]
+        if found_in in others and PathFinder.find_spec(name.partition(".")[0], list(paths)):
             del sys.modules[name]
 
 

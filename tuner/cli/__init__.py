@@ -1,5 +1,7 @@
 """The `tuner` command. Exit status: 0 done, 1 the study failed, 2 bad input, 130 interrupted."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -15,6 +17,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # the cores are for the workers
         os.environ.setdefault(name, "1")
+    gc.set_threshold(200_000)  # at the default, collecting is a quarter of the time that importing takes
+    atexit.register(gc.freeze)  # nor need the last collection walk through it all
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         from tuner.cli import commands

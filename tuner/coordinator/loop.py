@@ -40,6 +40,7 @@ class Coordinator:
         self._header, self._executor = stored.header, executor
         self._runner = Runner(executor, study, stored.header.facts)
         self._breaker = Breaker(self._runner, stored.trials())
+        self._earlier_looks, self._earlier_tests = stored.header.looks, len(stored.tests)
         self._resolve = {
             name: partial(resolve, arm, policy=self._header.facts.policy) for name, arm in study.arms.items()
         }
@@ -117,7 +118,11 @@ class Coordinator:
         """Take back the runs of an outage, and the trials that were proposed in their light."""
         for trial, replicate in failed:
             del trial.runs[replicate]
-        self._store.take_back(failed, [t for trials in self._stored.searches.values() for t in unstarted(trials)])
+        trials = [trial for search in self._stored.searches.values() for trial in unstarted(search)]
+        tests = self._stored.tests[self._earlier_tests :]
+        if not any(trial.runs for trial in tests):  # the winners may yet change, and no score was seen
+            self._header.looks, trials = self._earlier_looks, trials + tests
+        self._store.take_back(failed, trials, self._header)
 
     def _mention_idle_workers(self, searches: int) -> None:
         search, slots = self._study.search, self._executor.slots

@@ -77,7 +77,7 @@ class Runner:
 
     def arms(self) -> set[str]:
         """Those with runs still to come."""
-        return {trial.arm for trial, *_ in (*self._waiting, *self._out.values())}
+        return {trial.arm for trial, _ in self._waiting} | {each[0].arm for each in self._out.values()}
 
     def still_works(self, trial: Trial, replicate: int) -> bool:
         """Repeat a run that once worked. What else ends meanwhile is kept for `next`."""

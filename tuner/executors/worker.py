@@ -23,7 +23,8 @@ from tuner.errors import InputError
 from tuner.jobs import Task
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-_START = "import sys; sys.path[:] = sys.argv[1:]; from tuner.executors.worker import serve; serve()"
+# Collecting garbage is a quarter of the time that importing takes, so it waits until the first task is prepared.
+_START = "import gc, sys; gc.disable(); sys.path[:] = sys.argv[1:]; import tuner.executors.worker as w; w.serve()"
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep  # noqa: PTH120
 
 
@@ -141,8 +142,9 @@ def serve() -> None:
     while True:
         task = pickle.loads(tasks.get())
         failure = attempt(task.prepare)
-        if not gc.get_freeze_count():
+        if not gc.isenabled():
             gc.freeze()  # or each full collection would walk through all of torch, for a third of a second
+            gc.enable()
         _send(answers, failure)
         if failure is None:
             _send(answers, attempt(task.run))

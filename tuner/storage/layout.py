@@ -120,13 +120,14 @@ class Store:
 
         self.database.transact(work)
 
-    def take_back(self, runs: Sequence[tuple[Trial, int]], trials: Sequence[Trial]) -> None:
+    def take_back(self, runs: Sequence[tuple[Trial, int]], trials: Sequence[Trial], header: Header) -> None:
         def work(optuna: RDBStorage) -> None:
             for trial, replicate in runs:
                 keys = [*reward_attributes([]), "cause"]
                 rows.reopen_trial(self.database.connection, self._trial_id(trial), f"{_RUN}{replicate}", keys)
             for trial in trials:
                 rows.delete_trial(self.database.connection, self._trial_id(trial))
+            self._write_header(optuna, header)
 
         self.database.transact(work)
 

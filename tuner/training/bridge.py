@@ -49,7 +49,7 @@ def flat_weights(policy: BasePolicy) -> NDArray:
 def actor_network(policy: BasePolicy) -> Network:
     if isinstance(policy, ActorCriticPolicy):
         return _network(policy, [*policy.mlp_extractor.policy_net, policy.action_net])
-    return _network(policy, policy.action_net)  # type: ignore[arg-type]
+    return _network(policy, policy.action_net)
 
 
 def critic_network(policy: ActorCriticPolicy) -> Network:
