@@ -1,16 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test notebooks
+.PHONY: run test lint pytest notebooks
 
 run: .venv/base.installed
 	$(BIN)/python -m tuner.run --study ars_seeding
 
-test: .venv/dev.installed
+test: lint pytest
+
+lint: .venv/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+pytest: .venv/dev.installed
 	$(BIN)/pytest -n 2 --dist worksteal
 
 notebooks: .venv/notebooks.installed

@@ -24,6 +24,7 @@ STUDY = "--study", "smoke", "--set", "search.runs=40", "--set", "test.seeds=20"
 
 
 def start(study, out):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job would hand down "ignore"
     command = [sys.executable, "-m", "tuner.run", *study, "--out", str(out), "--workers", "2", "--json"]
     return psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 

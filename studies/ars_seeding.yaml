@@ -28,4 +28,4 @@ search:
 evaluation:
   episodes: 50
 test:
-  seeds: 60
+  seeds: 40

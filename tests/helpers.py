@@ -6,7 +6,9 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
+from unittest.mock import patch
 
 import optuna
 import pytest
@@ -54,8 +56,10 @@ def job_of(content, phase="test", replicate=0, **facts):
     return make_job(study, facts, "main", resolve(arm, arm.params, facts.policy), phase, replicate)
 
 
-def run(content, out="out", workers=0, **options):
-    return tuner.run_study(content, out, workers, progress=False, **options)
+def run(content, out="out", workers=0, drawn=False, **options):
+    """Unless it is `drawn`, its report has no figures, which take longer than a small study."""
+    with nullcontext() if drawn else patch("tuner.results.figures.all_figures", return_value={}):
+        return tuner.run_study(content, out, workers, progress=False, **options)
 
 
 def fingerprint(results):

@@ -34,8 +34,9 @@ def add_paths(paths: Sequence[str]) -> None:
 
 
 def import_module(name: str) -> Any:
+    if name not in sys.modules:
+        importlib.invalidate_caches()  # the file may be newer than Python's listing of its folder
     try:
-        importlib.invalidate_caches()
         return importlib.import_module(name)
     except Exception as error:
         absent = isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}.")

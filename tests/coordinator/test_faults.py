@@ -24,7 +24,7 @@ def test_a_fault_costs_only_its_own_run_which_is_retried_on_the_same_seeds(fault
     results = run(content, workers=2)
     assert (len(calls()), len(set(calls()))) == (17, 16)
     assert sorted(results.runs.attempts) == [1] * 15 + [2]
-    assert fingerprint(results) == fingerprint(run(content, "undisturbed", workers=2))
+    assert fingerprint(results) == fingerprint(run(content, "undisturbed"))
 
 
 def test_a_run_that_keeps_failing_is_recorded_with_its_cause():

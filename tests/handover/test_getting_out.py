@@ -5,11 +5,9 @@ import shlex
 from pathlib import Path
 
 import pytest
-from helpers import TESTS, agent_study, python, run
+from helpers import TESTS, agent_study, function_study, python, run
 from sb3_contrib import ARS
 from stable_baselines3 import PPO
-
-import tuner
 
 ENV = {
     "id": "probes:Walk-v0",
@@ -108,7 +106,7 @@ def test_what_the_zoo_cannot_take_is_refused_and_the_script_takes_it(cli):
 
 
 def test_show_prints_the_result_by_name_or_folder(cli):
-    conclusion = tuner.run_study("smoke", workers=0).summary()["conclusion"]
+    conclusion = run(function_study(name="smoke"), None).summary()["conclusion"]
     assert conclusion in cli("show", "smoke").out
     assert json.loads(cli("show", "results/smoke", "--json").out)["conclusion"] == conclusion
     assert "no study in nowhere" in cli("show", "nowhere", status=2).err

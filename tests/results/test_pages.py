@@ -15,34 +15,35 @@ from optuna_dashboard import get_note
 from playwright.sync_api import sync_playwright
 
 import tuner
+from tuner.results.report import write_report
 
 NASTY = "=<img src=x onerror=alert(1)></script>[red]*$a$\x1b[2J"
 
 
-def whole(out):
+def whole(out, drawn=True):
     params = {"delta_std": {"low": 0.01, "high": 3, "log": True}, "zero_policy": {"choices": [False, True]}}
     arms = {"common": {}, "fixed": {"params": {"seeding": "fixed"}}}
     test = {"seeds": 4, "variants": {"rich": {"bonus": 1}}}
-    run(
-        agent_study("ars", "probes:Walk", 400, params, compare=arms, search={"runs": 24, "prune": True}, test=test), out
-    )
+    search = {"runs": 24, "prune": True}
+    run(agent_study("ars", "probes:Walk", 400, params, compare=arms, search=search, test=test), out, drawn=drawn)
 
 
-def with_failures(out):
+def with_failures(out, drawn=True):
     content = function_study("patchy", 20, params={"x": X, "message": NASTY}, name=NASTY, description=NASTY)
-    run(content | {"compare": {NASTY: {}, "down": {"params": {"x": -1}}}}, out)
+    run(content | {"compare": {NASTY: {}, "down": {"params": {"x": -1}}}}, out, drawn=drawn)
 
 
 def unfinished(out):
     Path("stop_at").write_text("1")
     with contextlib.suppress(KeyboardInterrupt):
-        run(function_study("interrupted", params={"x": X, "log": "calls.log"}), out)
-    python("-m", "tuner", "report", out)
+        run(function_study("interrupted", params={"x": X, "log": "calls.log"}), out, drawn=True)
+    results = tuner.load_results(out)
+    write_report(results, results.figures())
 
 
 STUDIES = {
     "whole": (whole, 10, 5),  # how to make it, and its figures in the report and in the dashboard
-    "constant, with one arm": (lambda out: run(function_study("constant"), out), 5, 2),
+    "constant, with one arm": (lambda out: run(function_study("constant"), out, drawn=True), 5, 2),
     "failed and diverged runs": (with_failures, 6, 2),
     "no finished trial": (unfinished, 0, 0),
 }
@@ -74,6 +75,11 @@ def visit(browser, url, allowed):
     assert problems == []
 
 
+def follow(page, path):
+    """As a link inside the dashboard does, without loading it all again."""
+    page.evaluate("path => { history.pushState({}, '', path); dispatchEvent(new PopStateEvent('popstate')) }", path)
+
+
 @contextlib.contextmanager
 def serving(*command):
     port = free_port()
@@ -96,18 +102,18 @@ def test_the_report_and_the_dashboard_open(kind, browser):
         assert page.locator("h1").text_content() == summary["study"]
         assert page.locator("img").count() == 0
     plain = Path(sys.executable).with_name("optuna-dashboard"), "sqlite:///out/study.db"
-    with serving(*plain if kind == "whole" else (sys.executable, "-m", "tuner", "dashboard", "out")) as url:
-        with visit(browser, f"{url}/dashboard/studies/1", url) as page:
-            page.wait_for_selector(".main-svg")
-            wait_for(lambda: page.locator(".gtitle-subtitle").count() >= in_dashboard)
-        with visit(browser, f"{url}/dashboard/studies/1/note", url) as page:
-            page.get_by_text(summary["conclusion"][-25:]).first.wait_for()
-        with visit(browser, f"{url}/dashboard/studies/2/smartSelection", url) as page:
-            page.get_by_text("mean_reward" if summary["finished"] else "phase").first.wait_for()
+    command = plain if kind == "whole" else (sys.executable, "-m", "tuner", "dashboard", "out")
+    with serving(*command) as url, visit(browser, f"{url}/dashboard/studies/1", url) as page:
+        page.wait_for_selector(".main-svg")
+        page.wait_for_function(f"document.querySelectorAll('.gtitle-subtitle').length >= {in_dashboard}")
+        follow(page, "/dashboard/studies/1/note")
+        page.get_by_text(summary["conclusion"][-25:]).first.wait_for()
+        follow(page, "/dashboard/studies/2/smartSelection")
+        page.get_by_text("mean_reward" if summary["finished"] else "phase").first.wait_for()
 
 
 def test_trials_have_curves_and_a_search_says_what_was_confirmed():
-    whole("out")
+    whole("out", drawn=False)
     winner = tuner.load_results("out").summary()["arms"]["common"]["winners"][0]["trial"]
     assert list(optuna_trials("study/common/0")[0].intermediate_values) == list(range(40, 401, 40))
     search = optuna.load_study(study_name="study/common/0", storage="sqlite:///out/study.db")
@@ -115,7 +121,7 @@ def test_trials_have_curves_and_a_search_says_what_was_confirmed():
 
 
 def test_the_users_text_stays_text_in_the_terminal_and_the_csv(cli):
-    with_failures("out")
+    with_failures("out", drawn=False)
     printed = cli("show", "out").out
     assert "\x1b" not in printed
     assert NASTY.replace("\x1b", r"\x1b") in printed
@@ -124,7 +130,7 @@ def test_the_users_text_stays_text_in_the_terminal_and_the_csv(cli):
 
 
 def test_an_arm_keeps_its_colour_and_reading_needs_neither_torch_nor_the_users_code():
-    whole("out")
+    whole("out", drawn=False)
     for figure in tuner.load_results("out").figures().values():
         assert all("230,159,0" in str(trace) for trace in figure.data if trace.name == "fixed")
     code = "import sys, tuner; r = tuner.load_results('out'); r.figures(); r.episodes; print(*sys.modules)"

@@ -63,7 +63,8 @@ def test_dict_observations_get_their_policy_and_the_reason_for_their_engine():
         (agent_study(env="probes:Walk", test={"variants": {"v": {"bonsu": 1}}}), "test.variants.v: .*bonsu"),
     ],
 )
-def test_what_cannot_train_is_refused_before_anything_is_made(content, message):
+def test_what_cannot_train_is_refused_before_anything_is_made(content, message, monkeypatch):
+    monkeypatch.setattr("tuner.training.envs.EPISODE_CAP", 1000)
     with pytest.raises(InputError, match=rf"study.json, line 1: .*{message}"):
         run(write(content), "results/new")
     assert not Path("results").exists()

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from tuner import stats
 from tuner.results.summary import test_scores, variance
+from tuner.results.wording import joined
 from tuner.spec.space import Range, Space
 from tuner.storage.layout import Stored
 
@@ -75,7 +76,7 @@ def _on_bounds(stored: Stored, arm: str) -> Iterator[str]:
             if min(place, 1 - place) <= NEAR_BOUND and not natural:
                 found[name, side] = f"the {side} bound of {name} ({bound:g})"
     if found:
-        yield f"the winner sits on {' and '.join(found.values())}. A wider range may hold a better one."
+        yield f"the winner sits on {joined([*found.values()])}. A wider range may hold a better one."
 
 
 def _trials_alike(stored: Stored, arm: str) -> Iterator[str]:

@@ -44,7 +44,7 @@ def conclusion(summary: Summary, study: Study) -> str:
     claim = f"has the highest {score}:" if several else f"has a {score} of"
     sentences = [f"{subject} {claim} {figure(arm['mean_reward'])}{interval} on {seeds}."]
     if relations := _relations(summary, best):
-        sentences.append(f"It {_joined(relations, last='; it ', between='; it ')}.")
+        sentences.append(f"It {joined(relations, last='; it ', between='; it ')}.")
     if summary["comparisons"] and tuned:
         sentences.append(
             "The verdicts include the variation between searches, so they are about the arms."
@@ -62,10 +62,10 @@ def _relations(summary: Summary, arm: str) -> list[str]:
             other, verdict = (each["b"], each["verdict"]) if each["a"] == arm else (each["a"], flipped[each["verdict"]])
             others[verdict].append("the baseline" if other == BASELINE else other)
     phrases = {"better": "is better than", "worse": "is worse than", "undecided": "cannot be told from"}
-    return [f"{phrases[verdict]} {_joined(names)}" for verdict, names in others.items() if names]
+    return [f"{phrases[verdict]} {joined(names)}" for verdict, names in others.items() if names]
 
 
-def _joined(parts: list[str], last: str = " and ", between: str = ", ") -> str:
+def joined(parts: list[str], last: str = " and ", between: str = ", ") -> str:
     return last.join(filter(None, [between.join(parts[:-1]), parts[-1]]))
 
 

@@ -51,7 +51,8 @@ class _Display(logging.Handler):
 
     def update(self, phase: str, left: int) -> None:
         now, self._done = time.monotonic(), self._done + 1
-        self._ends.append(now)
+        if self._done:  # the wait for the first run is mostly importing and compiling
+            self._ends.append(now)
         line = f"{phase}: {self._done:,} of {self._done + left:,} runs"
         if left and len(self._ends) > 4:
             line += f", about {duration(left * (now - self._ends[0]) / (len(self._ends) - 1))} left"
