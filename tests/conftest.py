@@ -13,6 +13,11 @@ settings.register_profile("quick", max_examples=60, derandomize=True, deadline=N
 settings.load_profile("quick")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest test goes first, or the other processes would wait for it at the end."""
+    items.sort(key=lambda item: item.path.name != "test_notebooks.py")
+
+
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -55,7 +55,8 @@ def browser():
         shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome"), "Chromium"
     )
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-background-networking"])
+        chromium = playwright.chromium.launch(executable_path=path, args=["--disable-background-networking"])
+        yield chromium.new_context(viewport={"width": 800, "height": 300})  # with no GPU, each pixel takes time
 
 
 @contextlib.contextmanager
