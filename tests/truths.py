@@ -124,3 +124,8 @@ def outage(params, seed, episode_seeds):
     ):
         raise ConnectionError("the licence server is down")
     return returns
+
+
+def all_or_nothing(params, seed, episode_seeds):
+    """Settings above 0.5 succeed on 6 seeds of 10, and the others never."""
+    return [float(params["x"] > 0.5 and np.random.default_rng(seed).random() < 0.6)] * len(episode_seeds)

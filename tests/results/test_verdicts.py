@@ -101,6 +101,12 @@ def test_warnings(content, warning):
     assert re.search(warning, "\n".join(summary_of(content)["warnings"]))
 
 
+def test_trials_differ_if_only_the_good_ones_are_noisy():
+    for seed in range(5):
+        summary = summary_of(function_study("all_or_nothing", 60, 100, search={"sampler": "random"}, seed=seed))
+        assert "told apart" not in str(summary["warnings"])
+
+
 def test_arms_may_search_one_name_in_different_ways():
     ways = [{"choices": [0.5, "auto"]}, {"low": 0.9, "high": 0.99, "log": "near_one"}, {"choices": [None, True]}]
     arms = {name: {"params": {"g": way}} for name, way in zip(("low", "high", "choices"), ways, strict=True)}

@@ -63,7 +63,8 @@ def training_script(setting: Setting) -> str:
     kwargs = {name: value for name, value in params.items() if name not in SETUP} | {
         "device": params.get("device", "cpu")
     }
-    env_lines, scheme = (_env_lines(job.env, imports), _SCHEMES.get(params["seeding"]) if job.family != "ars" else None)
+    env_lines = _env_lines(job.env, imports)
+    scheme = _SCHEMES.get(params["seeding"]) if job.family != "ars" else None
     if scheme:
         env_lines.append("env = SeededResets(env, index)")
         imports |= {"gymnasium", "numpy"}

@@ -80,7 +80,7 @@ def _names(setting: Setting) -> tuple[str, str, str]:
     if env_builder(env.id):
         raise InputError(f"the Zoo needs a registered id, but {env.id} is a class; try --format script")
     module, _, env_id = env.id.rpartition(":")
-    return (stock[1].lower().replace("recurrentppo", "ppo_lstm"), env_id, f" --gym-packages {module}" * bool(module))
+    return stock[1].lower().replace("recurrentppo", "ppo_lstm"), env_id, f" --gym-packages {module}" * bool(module)
 
 
 def _entry(setting: Setting) -> dict[str, Any]:

@@ -145,7 +145,7 @@ class Search:
         def merit(source: int) -> tuple[bool, float, int]:
             own = [run for run in runs[source] if run.state != "failed"]
             mean = fmean(floor if run.score is None else run.score for run in own)
-            return (any(run.state == "complete" for run in own), mean, -sum(r.score is None for r in runs[source]))
+            return any(run.state == "complete" for run in own), mean, -sum(r.score is None for r in runs[source])
 
         return sorted(finite, key=merit, reverse=True)
 

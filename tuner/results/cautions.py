@@ -80,7 +80,13 @@ def _on_bounds(stored: Stored, arm: str) -> Iterator[str]:
 
 
 def _trials_alike(stored: Stored, arm: str) -> Iterator[str]:
-    if (variance(stored, arm).p_alike or 0) > 0.05:
+    if (variance(stored, arm).p_alike or 0) <= 0.05:
+        return
+    # That test assumes the noise of the good settings, which may be the noisiest. A clear winner overrules it.
+    tried = [run for t in stored.trials() if (t.arm, t.phase) == (arm, "search") for run in t.finished_runs()]
+    rest = stats.interval([run.score for run in tried if run.score is not None])
+    winner = stats.interval([score for row in test_scores(stored, arm) for score in row.values()])
+    if not (rest and winner and winner[0] > rest[1]):
         yield "the trials cannot be told apart: they differ no more than the seeds of one setting do."
 
 

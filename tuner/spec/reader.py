@@ -61,7 +61,7 @@ class Document:
         except RecursionError:
             raise InputError(f"{self.name}, line 1: nested above the limit of {MAX_DEPTH} levels") from None
         except MarkedYAMLError as error:
-            line, reason = (error.problem_mark.line + 1, ", ".join(filter(None, (error.context, error.problem))))
+            line, reason = error.problem_mark.line + 1, ", ".join(filter(None, (error.context, error.problem)))
             if "\t" in "".join(text.split("\n")[line - 1 : line]):
                 reason = "YAML does not allow a tab here; use spaces"
             raise InputError(f"{self.name}, line {line}: {reason}") from None

@@ -33,11 +33,7 @@ def add_trial(
     row = {"study_id": study_id, "number": number, "state": TrialState.RUNNING, "datetime_start": datetime.now()}
     trial_id = connection.execute(insert(_Trial), row).inserted_primary_key[0]  # type: ignore[index]
     rows = [
-        {
-            "param_name": name,
-            "param_value": each.to_internal_repr(value),
-            "distribution_json": to_json(each),
-        }
+        {"param_name": name, "param_value": each.to_internal_repr(value), "distribution_json": to_json(each)}
         for name, (value, each) in params.items()
     ]
     _insert(connection, models.TrialParamModel, trial_id, rows)
