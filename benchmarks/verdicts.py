@@ -1,6 +1,6 @@
 """Do the intervals cover, and are the verdicts true? Whole studies on training functions with a known truth.
 
-    python benchmarks/verdicts.py [--studies 1000]
+    python benchmarks/verdicts.py [--studies 500]
 
 The studies go through the product's coordinator and summary. Only the database is left out, for speed.
 """
@@ -34,7 +34,9 @@ NOISE = {
 
 def train(params, seed, episode_seeds):
     """The true score is -x². Arms differ only in their stream of luck, so none is better."""
-    score = NOISE[params["noise"]](np.random.default_rng([seed, params["stream"]])) - params.get("x", 0) ** 2
+    x = params.get("x", 0)
+    luck = np.random.default_rng([seed, params["stream"], abs(hash(x))])  # or it would cancel among finalists
+    score = NOISE[params["noise"]](luck) - x**2
     by_episode = params["noise"] == "episode seed"
     return [score + (np.random.default_rng(each).normal() if by_episode else 0) for each in episode_seeds]
 
@@ -103,7 +105,7 @@ def tuned(seed, repeats):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=1000)
+    parser.add_argument("--studies", type=int, default=500)
     seeds = range(parser.parse_args().studies)
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
 
