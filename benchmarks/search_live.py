@@ -24,7 +24,8 @@ def main():
     parser.add_argument("--out", type=Path, default=Path("results/search_live"))
     args = parser.parse_args()
     study = Source("ars_seeding").load().as_file()
-    study |= {"compare": {args.arm: study["compare"][args.arm]}, "baseline": None, "test": {"seeds": 20}}
+    study |= {"compare": {args.arm: study["compare"][args.arm]}, "baseline": None}
+    study |= {"evaluation": {"episodes": 50}, "test": {"seeds": 20}}
     print("| Method | Score it was chosen on | Test return | 95% interval |\n|---|--:|--:|--:|")
     tested = {}
     for method in ("tpe-1", "auto"):

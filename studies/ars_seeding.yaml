@@ -24,8 +24,8 @@ compare:
   fixed: {params: {seeding: fixed}}
 
 search:
-  runs: 100
+  runs: 80
 evaluation:
-  episodes: 50
+  episodes: 25
 test:
   seeds: 40

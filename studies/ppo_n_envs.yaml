@@ -17,4 +17,4 @@ compare:
   16 envs, same rollout: {params: {n_envs: 16, n_steps: 256}}
 
 test:
-  seeds: 30
+  seeds: 20

@@ -17,6 +17,6 @@ baseline:  # RL Zoo's settings
   params: {learning_rate: 1e-3, n_steps: 1024, gamma: 0.9, gae_lambda: 0.95, clip_range: 0.2}
 
 search:
-  runs: 80
+  runs: 50
 test:
-  seeds: 30
+  seeds: 20

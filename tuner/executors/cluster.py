@@ -61,25 +61,22 @@ class Cluster(Executor):
         parcel = _Parcel(self._id, task, seconds, self._source)
         future = self._ask(self._client.submit, _Parcel.run, parcel, key=f"tuner-{uuid.uuid4().hex}")
         self._futures[future] = key
-        future.add_done_callback(self._ended.put)
+        future.add_done_callback(self._fetch)
 
     def receive(self) -> tuple[Any, Any]:
         while True:
             try:
-                future = self._ended.get(timeout=1)
-                result, versions = self._ask(future.result, timeout=2)
-                self._compare(versions)
+                future, fetched = self._ended.get(timeout=1)
+                break
             except queue.Empty:
                 self._ask(lambda: None)
-                continue
-            except TimeoutError:  # its worker left with the result, and Dask computes it again
-                future.add_done_callback(self._ended.put)
-                continue
-            except StudyError:
-                raise
-            except Exception as error:  # such as KilledWorker
-                result = Failure(f"Dask could not run it: {type(error).__name__}")
-            return self._futures.pop(future), result
+        if isinstance(fetched, StudyError):
+            raise fetched
+        if isinstance(fetched, Exception):  # such as KilledWorker
+            return self._futures.pop(future), Failure(f"Dask could not run it: {type(fetched).__name__}")
+        result, versions = fetched
+        self._compare(versions)
+        return self._futures.pop(future), result
 
     def close(self) -> None:
         if self._client.status == "running":
@@ -89,6 +86,15 @@ class Cluster(Executor):
         if self._own_client:
             with contextlib.suppress(Exception):
                 self._client.close(timeout=2)
+
+    def _fetch(self, future: Any) -> None:
+        """On a thread of Dask's, so that the coordinator need not wait for the round trip."""
+        try:
+            self._ended.put((future, self._ask(future.result, timeout=2)))
+        except TimeoutError:  # its worker left with the result, and Dask computes it again
+            future.add_done_callback(self._fetch)
+        except Exception as error:
+            self._ended.put((future, error))
 
     def _ask(self, call: Any, *args: Any, **kwargs: Any) -> Any:
         if self._client.status != "running":

@@ -63,17 +63,22 @@ def fit_kernel(seen: Observations) -> Kernel:
     return Kernel(best[:-3], *best[-3:])
 
 
-def predict(kernel: Kernel, seen: Observations, at: NDArray, pending: NDArray) -> tuple[NDArray, NDArray]:
-    """The mean and standard deviation of the true score at each point.
+class Posterior:
+    """What is believed of the true scores.
 
     Runs at `pending` points have no score yet. They leave the mean as it is and shrink the deviation,
     which spreads out the trials that are in flight together.
     """
-    points = np.vstack([seen.points, pending])
-    counts = np.r_[seen.counts, np.ones(len(pending))]
-    factor = cholesky(kernel.between(points, points) + np.diag(kernel.noise / counts), lower=True)
-    shared = solve_triangular(factor, kernel.between(at, points).T, lower=True, check_finite=False)
-    n = len(seen.means)
-    mean = solve_triangular(factor[:n, :n], seen.means, lower=True) @ shared[:n]
-    variance = kernel.smooth + kernel.own - np.einsum("ij,ij->j", shared, shared)
-    return mean, np.sqrt(variance.clip(min=0))
+
+    def __init__(self, kernel: Kernel, seen: Observations, pending: NDArray) -> None:
+        self._kernel, self._points, n = kernel, np.vstack([seen.points, pending]), len(seen.means)
+        noise = kernel.noise / np.r_[seen.counts, np.ones(len(pending))]
+        self._factor = cholesky(kernel.between(self._points, self._points) + np.diag(noise), lower=True)
+        self._weights = solve_triangular(self._factor[:n, :n], seen.means, lower=True)
+
+    def at(self, points: NDArray) -> tuple[NDArray, NDArray]:
+        """The mean and standard deviation at each point."""
+        covariance = self._kernel.between(points, self._points).T
+        shared = solve_triangular(self._factor, covariance, lower=True, overwrite_b=True, check_finite=False)
+        variance = self._kernel.smooth + self._kernel.own - np.einsum("ij,ij->j", shared, shared)
+        return self._weights @ shared[: len(self._weights)], np.sqrt(variance.clip(min=0))

@@ -12,7 +12,7 @@ from scipy.special import ndtri
 from scipy.stats import qmc, rankdata
 
 from tuner.phases.cube import Cube
-from tuner.phases.gaussian_process import Kernel, Observations, fit_kernel, predict
+from tuner.phases.gaussian_process import Kernel, Observations, Posterior, fit_kernel
 from tuner.records import Params
 
 MAX_SETTINGS = 200  # in the model, which bounds the cost of a proposal in a search of any length
@@ -47,11 +47,11 @@ class NoiseAwareSampler(BaseSampler):
         if trial.number < self._startup or len(scores) < 3:
             return self._cube.params(self._design[trial.number])
         kernel, seen, firsts = self._model(positions, scores)
-        pending = self._cube.features(positions[len(scores) :][-MAX_PENDING:])
+        posterior = Posterior(kernel, seen, pending=self._cube.features(positions[len(scores) :][-MAX_PENDING:]))
         rng = np.random.default_rng([self._seed, trial.number])
 
         def bound(candidates: NDArray) -> NDArray:
-            mean, deviation = predict(kernel, seen, self._cube.features(candidates), pending)
+            mean, deviation = posterior.at(self._cube.features(candidates))
             return mean + OPTIMISM * deviation
 
         tried = bound(positions[firsts])
@@ -66,7 +66,7 @@ class NoiseAwareSampler(BaseSampler):
         """How good each setting is believed to be, by the number of its first trial. Only the order counts."""
         positions, scores = self._read(study.get_trials(deepcopy=False))
         kernel, seen, firsts = self._model(positions, scores)
-        mean, _ = predict(kernel, seen, seen.points, seen.points[:0])
+        mean, _ = Posterior(kernel, seen, pending=seen.points[:0]).at(seen.points)
         return dict(zip(firsts.tolist(), mean.tolist(), strict=True))
 
     def _read(self, trials: list[FrozenTrial]) -> tuple[NDArray, NDArray]:
