@@ -10,7 +10,6 @@ import argparse
 import os
 import tempfile
 import time
-from pathlib import Path
 
 os.environ["OMP_NUM_THREADS"] = "1"  # as the command line has it
 
@@ -29,7 +28,6 @@ def main():
     parser.add_argument("--seconds", type=float, default=1, help="per run")
     args = parser.parse_args()
     study = workloads.study(args.runs, sleep=args.seconds, test_seeds=4 * args.workers, window=args.window)
-    study["module_paths"] = [str(Path(__file__).resolve().parent)]
     cluster = SubprocessCluster(
         "127.0.0.1", dashboard_address="127.0.0.1:0", n_workers=4, threads_per_worker=args.workers // 4
     )

@@ -17,7 +17,7 @@ import workloads
 def watch(folder, runs, *flags, until=None):
     """Run the study. Gives the seconds at which each phase began, and the peaks of memory and open files."""
     file = folder / "study.json"
-    file.write_text(json.dumps(workloads.study(runs) | {"module_paths": [str(Path(__file__).resolve().parent)]}))
+    file.write_text(json.dumps(workloads.study(runs)))
     command = [sys.executable, "-m", "tuner.run", "--study", file, "--out", folder / "out", *flags]
     start, moments, memory, files = time.monotonic(), {}, 0, 0
     with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:

@@ -1,8 +1,9 @@
 """Kill a study at random moments, resume it, and compare all that it stored with an undisturbed run.
 
-    python benchmarks/kills.py [--kills 100]
+    python benchmarks/kills.py [--kills 100] [--ars]
 
-Each study is killed up to three times, by SIGKILL, SIGTERM or SIGINT, before it is left to finish.
+Each study is killed up to three times, by SIGKILL, SIGTERM or SIGINT, before it is left to finish. It trains a
+function that takes no time, or with --ars real agents, which is slower and also writes models.
 """
 
 import argparse
@@ -17,10 +18,11 @@ import zipfile
 from pathlib import Path
 
 import psutil
+import workloads
 
 import tuner
 
-STUDY = "--study", "smoke", "--set", "search.runs=40", "--set", "test.seeds=20"
+ARS = "--study", "smoke", "--set", "search.runs=40", "--set", "test.seeds=20"
 
 
 def start(study, out):
@@ -66,23 +68,25 @@ def _alive(process):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=100)
-    wanted, rng = parser.parse_args().kills, random.Random(0)
+    parser.add_argument("--ars", action="store_true")
+    args, rng = parser.parse_args(), random.Random(0)
     kills = studies = same = 0
     with tempfile.TemporaryDirectory() as folder:
-        began = time.monotonic()
-        expected = finish(STUDY, Path(folder, "undisturbed"))
+        Path(folder, "study.json").write_text(json.dumps(workloads.study(60)))
+        study, began = ARS if args.ars else ("--study", f"{folder}/study.json"), time.monotonic()
+        expected = finish(study, Path(folder, "undisturbed"))
         seconds = time.monotonic() - began
-        while kills < wanted:
+        while kills < args.kills:
             out, studies = Path(folder, str(studies)), studies + 1
-            for _ in range(min(3, wanted - kills)):
-                process = start(STUDY, out)
+            for _ in range(min(3, args.kills - kills)):
+                process = start(study, out)
                 try:
                     process.wait(rng.uniform(0, seconds))
                 except psutil.TimeoutExpired:
                     kills += kill(process, rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT]))
                 else:
                     break
-            same += finish(STUDY, out) == expected
+            same += finish(study, out) == expected
     print(f"{kills} kills in {studies} studies; {same} ended exactly like the undisturbed one")
     return same != studies
 

@@ -1,6 +1,7 @@
 """Training functions that cost nothing or only sleep, for measuring the coordinator."""
 
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -16,6 +17,7 @@ def study(runs, sleep=0, test_seeds=10, **search):
     return {
         "name": "bowl",
         "algorithm": "workloads:bowl",
+        "module_paths": [str(Path(__file__).resolve().parent)],
         "params": {"x": {"low": -1, "high": 1}, "y": {"low": 1e-4, "high": 1, "log": True}, "sleep": sleep},
         "baseline": {"params": {"x": 0, "y": 0.1}},
         "search": {"runs": runs} | search,

@@ -3,6 +3,7 @@
 from contextlib import closing
 from typing import Any
 
+import numpy as np
 import torch
 
 from tuner.jobs import Job
@@ -10,7 +11,7 @@ from tuner.seeds import ars_resets
 from tuner.training import bridge
 from tuner.training.curve import Curve
 from tuner.training.envs import MakeEnv
-from tuner.training.kernels import ars
+from tuner.training.kernels import ars, bound
 from tuner.training.kernels.scaler import merge_sums
 from tuner.training.players import Player
 
@@ -20,6 +21,7 @@ def learn(model: Any, job: Job, make_env: MakeEnv, curve: Curve) -> None:
     resets = ars_resets(model.seeding, job.seed, model.n_delta, model.n_eval_episodes)
     directions = torch.empty(model.n_delta, len(weights))
     deltas, bonus = directions.numpy(), float(model.alive_bonus_offset)
+    merge = bound(merge_sums, scaler, np.empty((2, 1, 1)), 0)
     try:
         with closing(Player(model, make_env)) as player:
             while steps < job.timesteps:
@@ -31,7 +33,7 @@ def learn(model: Any, job: Job, make_env: MakeEnv, curve: Curve) -> None:
                 steps += taken
                 curve.add(steps, float(returns.sum()), returns.size)
                 if scaler.enabled:
-                    merge_sums(scaler, sums, taken)
+                    merge(scaler, sums, taken)
                 ars.update(weights, deltas, returns, lengths, bonus, model.n_top, model.lr_schedule(left))
                 model._n_updates += 1
     finally:  # a pruned run is scored too
