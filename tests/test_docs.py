@@ -1,0 +1,115 @@
+"""The manual's examples run, its links lead somewhere, and it names exactly the public surface."""
+
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+from helpers import ROOT, function_study, run
+from pydantic import BaseModel
+from ruamel.yaml import YAML
+
+import tuner
+from tuner.cli.arguments import parser
+from tuner.spec.loading import Source
+from tuner.spec.model import StudyFile
+
+PAGES = {path.name: path for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}
+
+
+def blocks(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```", PAGES[page].read_text(), re.S | re.M)
+
+
+def named(page):
+    """The words that a page sets as code."""
+    return set(re.findall(r"[\w.-]+", " ".join(re.findall(r"`([^`\n]+)`", PAGES[page].read_text()))))
+
+
+@pytest.fixture
+def quick():
+    """Other tests cover the report's figures and the workers, and both take longer than these studies."""
+    from tuner.executors.inline import Inline
+
+    with (
+        patch("tuner.results.figures.all_figures", return_value={}),
+        patch("tuner.coordinator.study.Processes", lambda workers: Inline()),
+    ):
+        yield
+
+
+def test_the_tutorial_runs_from_top_to_bottom(cli, quick):
+    shutil.copy(ROOT / "studies/windy_drone.py", ".")
+    study = YAML(typ="safe").load(ROOT / "studies/custom_env.yaml")
+    small = {
+        "timesteps": 500,
+        "search": {"runs": 4},
+        "evaluation": {"episodes": 2},
+        "test": study["test"] | {"seeds": 2},
+    }
+    Path("custom_env.yaml").write_text(json.dumps(study | small))
+    for language, code in blocks("tutorial.md"):
+        if language == "python":
+            exec(code, {})
+        for line in code.splitlines() * (language == "sh"):
+            cli(*shlex.split(line.replace("2e5", "1e3"))[1:])
+    assert Path("train.py").exists()
+    assert {"report.html", "retrained", "zoo"} <= {path.name for path in Path("results/custom_env").iterdir()}
+
+
+def test_the_examples_of_the_api_run(quick):
+    names = {}
+    for _, code in blocks("api.md"):
+        exec(code.replace(" n_processes=2,", ""), names)
+    assert names["results"].summary()["arms"]["main"]["search_runs"] == 20
+    assert (len(names["study"].trials), len(names["episodes"].returns)) == (5, 5)
+
+
+def test_the_example_of_params_loads():
+    (text,) = [code for language, code in blocks("study-file.md") if language == "yaml"]
+    Path("study.yaml").write_text(f"algorithm: ppo\nenv: Pendulum-v1\ntimesteps: 1e5\n{text}")
+    assert Source("study.yaml").load().arms["main"].params["clip_range"] == "lin_0.2"
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_and_commands_lead_somewhere(page):
+    text = PAGES[page].read_text()
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = PAGES[page].parent / (file or page)
+        assert target.exists(), file
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+    for script in re.findall(r"benchmarks/\w+\.py", text):
+        assert (ROOT / script).exists()
+    for line in "".join(code for language, code in blocks(page) if language == "sh").splitlines():
+        if line.startswith("tuner "):
+            parser().parse_args(shlex.split(line, comments=True)[1:])
+
+
+def keys(model, prefix=""):
+    for name, field in model.model_fields.items():
+        nested = isinstance(field.default, BaseModel)
+        yield from keys(type(field.default), f"{name}.") if nested else [prefix + name]
+
+
+def test_the_reference_has_exactly_the_keys_of_a_study_file():
+    table = PAGES["study-file.md"].read_text().split("## Keys")[1].split("##")[0]
+    assert set(re.findall(r"^\| `(\S+)`", table, re.M)) == {*keys(StudyFile), "env.wrappers"}
+
+
+def test_the_api_page_names_all_that_is_public():
+    commands = parser()._subparsers._group_actions[0].choices
+    flags = {flag for command in commands.values() for flag in command._option_string_actions} - {"-h", "--help"}
+    assert flags == {word for word in named("api.md") if word.startswith("--")}
+
+    results = run(function_study(baseline={"params": {"x": 0}}))
+    summary = results.summary()
+    tables = results.trials, results.runs, results.episodes, results.curves
+    public = {*commands, *tuner.__all__, *(name for name in dir(results) if not name.startswith("_"))}
+    public |= {*summary, *summary["baseline"], *summary["comparisons"][0], *summary["arms"]["main"]["winners"][0]}
+    public |= {column.replace("params_x", "params_NAME") for table in tables for column in table}
+    assert public - named("api.md") == set()
