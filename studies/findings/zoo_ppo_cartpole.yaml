@@ -1,0 +1,24 @@
+description: Does PPO with RL Zoo's settings reach the published score on CartPole, and does tuning beat them?
+algorithm: ppo
+env: CartPole-v1
+timesteps: 100_000
+
+params:
+  n_envs: 8
+  policy: MlpPolicy
+  learning_rate: {low: 1.0e-05, high: 0.003, log: true, schedule: linear}
+  n_steps: {low: 8, high: 2048, log: true}
+  batch_size: {low: 32, high: 512, log: true}
+  n_epochs: {low: 3, high: 20}
+  gamma: {low: 0.9, high: 0.9999, log: near_one}
+  gae_lambda: {low: 0.8, high: 1.0}
+  clip_range: {low: 0.1, high: 0.4, schedule: linear}
+  ent_coef: {low: 0.0, high: 0.01}
+
+baseline:  # RL Zoo's entry
+  params: {seeding: independent, n_steps: 32, batch_size: 256, gae_lambda: 0.8, gamma: 0.98, n_epochs: 20, ent_coef: 0.0, learning_rate: lin_0.001, clip_range: lin_0.2}
+
+search:
+  runs: 60
+test:
+  seeds: 20
