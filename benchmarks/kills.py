@@ -40,7 +40,7 @@ def finish(study, out):
     assert (out / "report.html").read_text().endswith("</html>")
     assert all(zipfile.ZipFile(Path(each, "model.zip")).testzip() is None for each in results.runs.model.dropna())
     runs = results.runs.drop(columns=["seconds", "model"])
-    return (json.loads(printed), runs.to_json(double_precision=15), results.episodes.to_json(double_precision=15))
+    return json.loads(printed), runs.to_json(double_precision=15), results.episodes.to_json(double_precision=15)
 
 
 def kill(process, number):

@@ -7,6 +7,8 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3 import PPO
 
+from tuner import SeededARS
+
 RESETS = []  # (instance, seed), for each reset of a Walk
 STEPS = []
 
@@ -105,6 +107,34 @@ class Pictured(Walk):
         return np.full((36, 36, 1), 100 + 100 * self.target + self.t, np.uint8)
 
 
+class GetsStuck(Walk):
+    """It ends only on a change of direction."""
+
+    def reset(self, *, seed=None, options=None):
+        self.signs = set()
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.signs.add(action[0] > 0)
+        return self.observe(), 0.0, len(self.signs) == 2, False, {}
+
+
+class Masked(Walk):
+    """One of three actions is allowed, and the observation does not say which."""
+
+    def __init__(self):
+        super().__init__()
+        self.action_space = spaces.Discrete(3)
+
+    def action_masks(self):
+        return np.arange(3) == self.t % 3
+
+    def step(self, action):
+        allowed = self.action_masks()[action]
+        observation, _, *rest = super().step(action)
+        return observation, float(allowed), *rest
+
+
 class Scaled(gym.RewardWrapper):
     def __init__(self, env, factor):
         super().__init__(env)
@@ -120,6 +150,14 @@ class MarkedPPO(PPO):
     def __init__(self, *args, mark: int = 1, layers: tuple[int, ...] = (), every: "int | None" = None, **kwargs):
         self.marks.append(mark)
         super().__init__(*args, **kwargs)
+
+
+class Seeded(SeededARS):
+    pass
+
+
+class SeededChild(Seeded):
+    pass
 
 
 gym.register("Walk-v0", entry_point=Walk)

@@ -1,5 +1,6 @@
 """The manual's examples run, its links lead somewhere, and it names exactly the public surface."""
 
+import inspect
 import json
 import re
 import shlex
@@ -14,6 +15,7 @@ from ruamel.yaml import YAML
 
 import tuner
 from tuner.cli.arguments import parser
+from tuner.jobs import Check
 from tuner.spec.loading import Source
 from tuner.spec.model import StudyFile
 
@@ -68,10 +70,11 @@ def test_the_examples_of_the_api_run(quick):
     assert (len(names["study"].trials), len(names["episodes"].returns)) == (5, 5)
 
 
-def test_the_example_of_params_loads():
-    (text,) = [code for language, code in blocks("study-file.md") if language == "yaml"]
-    Path("study.yaml").write_text(f"algorithm: ppo\nenv: Pendulum-v1\ntimesteps: 1e5\n{text}")
-    assert Source("study.yaml").load().arms["main"].params["clip_range"] == "lin_0.2"
+def test_the_examples_of_the_study_file_pass_the_check():
+    text = "".join(code for language, code in blocks("study-file.md") if language == "yaml")
+    Path("study.yaml").write_text(f"algorithm: ppo\ntimesteps: 1e5\n{text}")
+    study = Source("study.yaml").load()
+    assert Check(study, []).run().engines["main"].startswith("fast, stepping the real environment")
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -113,3 +116,10 @@ def test_the_api_page_names_all_that_is_public():
     public |= {*summary, *summary["baseline"], *summary["comparisons"][0], *summary["arms"]["main"]["winners"][0]}
     public |= {column.replace("params_x", "params_NAME") for table in tables for column in table}
     assert public - named("api.md") == set()
+
+
+@pytest.mark.parametrize("name", ["run_study", "load_results", "objective", "evaluate", "Seeder"])
+def test_the_api_page_has_the_real_signatures(name):
+    signature = inspect.signature(getattr(tuner, name))
+    bare = inspect.Signature([each.replace(annotation=each.empty) for each in signature.parameters.values()])
+    assert f"`{name}{bare}`" in PAGES["api.md"].read_text()

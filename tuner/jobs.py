@@ -91,9 +91,9 @@ class Check:
             unused = self.study.env or any(arm.timesteps for arm in self.study.arms.values())
             engine = "the training function" + ", which gets neither env nor timesteps" * bool(unused)
             return Findings(Facts(), dict.fromkeys(self.study.arms, engine))
-        from tuner.training.check import check_study
+        from tuner.training.check import try_study
 
-        return check_study(self.study, self.timed)
+        return try_study(self.study, self.timed)
 
 
 @dataclass(frozen=True)

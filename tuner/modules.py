@@ -34,6 +34,9 @@ def add_paths(paths: Sequence[str]) -> None:
 
 
 def import_module(name: str) -> Any:
+    if name.endswith(".py") or "/" in name:
+        module = name.removesuffix(".py").strip("./").replace("/", ".")
+        raise InputError(f"'{name}' is a path; name the module, as in {module}, and see module_paths")
     if name not in sys.modules:
         importlib.invalidate_caches()  # the file may be newer than Python's listing of its folder
     try:

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 SCHEMES = ("independent", "paired", "common", "fixed", "native")
 
+# Their order is part of the stored format. A new one goes at the end, and 31 bits have room for 16.
 _REGIONS = (
     "search", "confirm", "test", "retrain",
     "search episodes", "confirm episodes", "test episodes", "retrain episodes",

@@ -10,7 +10,7 @@ from pathlib import Path
 import optuna
 import psutil
 import pytest
-from helpers import X, agent_study, calls, fingerprint, function_study, python, run, write
+from helpers import TESTS, X, agent_study, calls, fingerprint, function_study, optuna_trials, python, run, write
 
 import tuner
 
@@ -58,7 +58,7 @@ def test_the_same_error_in_every_run_stops_the_study_which_starts_anew_once_mend
     assert json.loads(cli(*command, "--json").out)["arms"]["main"]["failed_runs"] == 0
 
 
-@pytest.mark.parametrize("down_from", [10, 34, 45])
+@pytest.mark.parametrize("down_from", [10, 34, 45, 59])
 def test_an_outage_in_any_phase_stops_the_study_and_costs_no_run(down_from):
     content = function_study("outage", 40, 20, params=LOGGED)
     Path("down_from").write_text(str(down_from))
@@ -67,6 +67,17 @@ def test_an_outage_in_any_phase_stops_the_study_and_costs_no_run(down_from):
             run(content)
     Path("down_from").unlink()
     assert fingerprint(run(content)) == fingerprint(run(content, "undisturbed"))
+
+
+def test_new_limits_give_failed_test_runs_another_chance():
+    def content(retries):
+        params = {"x": 0, "fault": "raise", "marker": "happened"}
+        return function_study("faulty_once", params=params, limits={"retries": retries})
+
+    for _ in range(2):
+        assert run(content(0)).summary()["arms"]["main"]["failed_runs"] == 1
+    assert fingerprint(run(content(1))) == fingerprint(run(content(1), "undisturbed"))
+    assert optuna_trials("study")[0].user_attrs["n_seeds"] == 4
 
 
 def test_bad_settings_and_a_broken_arm_are_no_outage():
@@ -101,7 +112,9 @@ def test_standard_output_holds_the_summary_alone(workers):
 
 
 def test_a_script_needs_no_main_guard_and_its_own_environment_reaches_workers():
-    content = agent_study(env="probes:Walk-v0")
+    content = agent_study(env="probes:Walk-v0", module_paths=["mine", str(TESTS)])
+    Path("mine").mkdir()
+    Path("mine/tuner.py").write_text("raise SystemExit('the script of a user, and not the package')")
     Path("script.py").write_text(f"import tuner\nprint(tuner.run_study({content!r}, workers=2).summary())")
     assert python("script.py").stdout.strip() == str(run(content).summary())
 

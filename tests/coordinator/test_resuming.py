@@ -6,14 +6,17 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
+import time
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import kills
 import optuna
 import pytest
-from helpers import TESTS, X, calls, fingerprint, function_study, optuna_trials, run, wait_for, write
+from helpers import TESTS, X, agent_study, calls, fingerprint, function_study, optuna_trials, run, wait_for, write
 
 import tuner
+from tuner.spec import algorithms
 
 LOGGED = {"x": X, "log": "calls.log"}
 TWO_ARMS = {"compare": {"a": {}, "b": {"params": {"stream": 1}}}, "baseline": {"params": {"x": 0}}}
@@ -112,6 +115,8 @@ def test_a_new_winner_is_tested_on_unused_seeds():
     assert second.summary()["arms"]["main"]["search_runs"] == 40
     assert set(second.runs.query("reported").seed).isdisjoint(first.runs.seed)
     assert len(calls()) == len(set(calls())) == 40 + 2 * 8
+    baseline = second.trials.query("arm == 'baseline'").iloc[0]
+    assert (baseline.test_runs, baseline.test_reward) == (4, second.summary()["baseline"]["mean_reward"])
 
 
 @pytest.mark.parametrize("more", [1, 2, 5])
@@ -144,7 +149,35 @@ def test_a_change_that_makes_runs_incomparable_is_refused(change, shown):
 def test_a_new_study_can_start_from_the_old_ones_best():
     best = run(function_study()).summary()["arms"]["main"]["params"]["x"]
     wider = function_study(params={"x": {"low": -2, "high": 2}, "offset": X}, search={"start_from": "out"})
-    assert run(wider, "new").trials.iloc[0].params == {"x": best, "offset": 0.0}
+    with pytest.raises(tuner.InputError, match="would not be fresh"):
+        run(wider, "new")
+    assert run(wider | {"seed": 1}, "new").trials.iloc[0].params == {"x": best, "offset": 0.0}
+
+
+def test_a_finished_study_takes_a_new_description():
+    run(function_study(params=LOGGED))
+    run(function_study(params=LOGGED, description="Reworded"))
+    assert all("Reworded" in Path("out", name).read_text() for name in ("report.html", "resolved.yaml"))
+    assert len(calls()) == 12 + 4
+
+
+def test_a_parameter_that_a_later_version_adds_does_not_block_a_study(monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.delitem(algorithms._ARS, "alive_bonus_offset")
+        run(agent_study())
+    assert run(agent_study(), overrides={"test.seeds": 3}).summary()["arms"]["main"]["test_seeds"] == 3
+    with pytest.raises(tuner.InputError, match="alive_bonus_offset"):
+        run(agent_study(params={"alive_bonus_offset": -1}))
+
+
+def test_trials_have_the_times_that_optuna_would_give_them(monkeypatch):
+    with monkeypatch.context() as abroad:
+        abroad.setenv("TZ", "XXX+8")
+        time.tzset()
+        run(function_study())
+    time.tzset()
+    trial = optuna_trials("study")[0]
+    assert datetime.now() - timedelta(hours=1) < trial.datetime_start < trial.datetime_complete < datetime.now()
 
 
 def test_changed_source_and_versions_are_warned_of(monkeypatch):

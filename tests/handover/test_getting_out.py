@@ -5,9 +5,11 @@ import shlex
 from pathlib import Path
 
 import pytest
+import yaml
 from helpers import TESTS, agent_study, function_study, python, run
 from sb3_contrib import ARS
 from stable_baselines3 import PPO
+from stable_baselines3.common.buffers import ReplayBuffer
 
 ENV = {
     "id": "probes:Walk-v0",
@@ -32,10 +34,11 @@ def study(algorithm="ars", **params):
 
 def test_retraining_takes_the_winner_or_a_trial_and_overwrites_nothing(cli):
     results = study()
-    cli("retrain", "out")
+    cli("retrain", "out", "--to", "elsewhere")
     cli("retrain", "out", "--trial", 0, "--timesteps", "2e2", "--seed", 5)
     winner, first = (json.loads(Path(f"out/retrained/main/{k}/run.json").read_text()) for k in (0, 1))
     assert winner["params"] == results.summary()["arms"]["main"]["params"]
+    assert Path("elsewhere/model.zip").exists()
     assert winner["seed"] not in set(results.runs.seed)
     assert (first["params"], first["seed"], first["steps"]) == (results.trials.params[0], 5, 200)
     assert min(first["returns"]) > 980
@@ -103,6 +106,21 @@ def test_what_the_zoo_cannot_take_is_refused_and_the_script_takes_it(cli):
     assert "try --format script" in cli("export", "out", "--format", "zoo", status=2).err
     Path("train.py").write_text(cli("export", "out", "--format", "script").out + "print(probes.MarkedPPO.marks)")
     assert python("train.py", **WITH_PROBES).stdout.strip() == "[3]"
+
+
+@pytest.mark.parametrize("seeding", ["paired", "native"])
+def test_the_script_keeps_a_subclass_of_seeded_ars_and_its_seeding(seeding, cli):
+    run(agent_study("probes:SeededChild", "probes:Walk", 20, {"n_delta": 1, "seeding": seeding}))
+    names = {}
+    exec(cli("export", "out", "--format", "script").out, names)
+    assert (type(names["model"]).__name__, names["model"].seeding) == ("SeededChild", seeding)
+
+
+def test_the_zoo_can_evaluate_a_replay_buffer_class(cli):
+    params = {"replay_buffer_class": "stable_baselines3.common.buffers:ReplayBuffer", "buffer_size": 100}
+    run(agent_study("stable_baselines3:SAC", "probes:Walk-v0", 10, params))
+    entry = yaml.safe_load(cli("export", "out", "--format", "zoo").out)["Walk-v0"]
+    assert eval(entry["replay_buffer_class"]) is ReplayBuffer
 
 
 def test_show_prints_the_result_by_name_or_folder(cli):

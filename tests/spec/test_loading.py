@@ -87,6 +87,11 @@ def test_an_override_reaches_into_a_range_and_into_a_short_env():
         load("ars_seeding", {"search.rnus": 3})
 
 
+def test_a_null_override_removes_an_arm_and_an_empty_one_is_refused(cli):
+    assert "fixed" not in load("ars_seeding", {"compare.fixed": None}).arms
+    assert "KEY=VALUE" in cli("check", "--study", "smoke", "--set", "seed=", status=2).err
+
+
 def test_a_range_has_the_type_of_its_parameter():
     params = {
         "n_steps": {"low": 8.0, "high": 64},
@@ -140,6 +145,7 @@ def test_a_dict_may_hold_numpy_numbers_and_classes():
         (MINIMAL | {"compare": {"baseline": {}}}, "taken"),
         (MINIMAL | {"baseline": {"params": {"delta_std": {"low": 0, "high": 1}}}}, "fixed value"),
         (agent_study(params={"n_top": 3}), "above n_delta"),
+        (agent_study(params={"n_top": 16, "n_delta": {"low": 16, "high": 64}}), "8 in the baseline"),
         (agent_study(params={"n_top": 1, "top_fraction": 1}), "one of the two"),
         (agent_study(params={"n_envs": 4}), "n_envs must be 1"),
         (agent_study(params={"delta_std": [0.1, 0.2]}), "plain list is one value"),

@@ -131,7 +131,7 @@ def test_the_fast_engine_makes_the_updates_of_sb3_contrib(env, params):
 
 @pytest.mark.parametrize("cls", [ARS, PPO])
 @pytest.mark.parametrize("env_id", ["Pendulum-v1", "Acrobot-v1", "MountainCarContinuous-v0", "Hopper-v5"])
-def test_fast_evaluation_is_sb3s_for_any_number_of_environments(cls, env_id):
+def test_fast_evaluation_is_sb3s_for_any_number_of_environments(cls, env_id, monkeypatch):
     def make():
         return gym.make(env_id, max_episode_steps=20)
 
@@ -139,7 +139,10 @@ def test_fast_evaluation_is_sb3s_for_any_number_of_environments(cls, env_id):
     model = cls("MlpPolicy", env, seed=0, **({"zero_policy": False} if cls is ARS else {}))
     env.obs_rms.mean += 0.1
     seeds = list(range(11))
-    batched = [evaluate_fast(model, make, seeds, real=True, max_envs=n).returns.tolist() for n in (1, 4, 16)]
+    batched = []
+    for n in (1, 4, 16):
+        monkeypatch.setattr("tuner.training.players.MAX_ENVS", n)
+        batched.append(evaluate_fast(model, make, seeds, real=True).returns.tolist())
     assert batched[0] == batched[1] == batched[2]
     np.testing.assert_allclose(batched[0], evaluate(model, make, seeds).returns, rtol=1e-4)
     np.testing.assert_allclose(batched[0], evaluate_fast(model, make, seeds, real=False).returns, rtol=1e-4)

@@ -29,6 +29,11 @@ def check(content):
 def test_how_an_environment_follows_its_seed(env, warned, fresh):
     facts = check(agent_study(env=env)).facts
     assert (any("self.np_random" in warning for warning in facts.warnings), facts.fresh_instances) == (warned, fresh)
+    assert any("new instance" in warning for warning in facts.warnings) == fresh
+
+
+def test_stochastic_evaluation_of_ars_is_warned_of():
+    assert "no distribution" in check(agent_study(evaluation={"deterministic": False})).facts.warnings[0]
 
 
 def test_fresh_instances_make_returns_independent_of_the_engine():
@@ -54,6 +59,10 @@ def test_dict_observations_get_their_policy_and_the_reason_for_their_engine():
         (agent_study(env={"id": "Pendulum-v1", "kwargs": {"gravity": 1}}), "gravity"),
         (agent_study(env={"id": "Pendulum-v1", "wrappers": ["probes.Scald"]}), "Did you mean 'Scaled'"),
         (agent_study(env={"id": "probes:Walk", "kwargs": {"length": -1}}), "set env.max_episode_steps"),
+        (agent_study(env={"id": "CartPole-v1", "max_episode_steps": 5, "kwargs": {"max_episode_steps": 9}}), "once"),
+        (agent_study(params={"device": "cuda"}), "params.device: torch finds no cuda"),
+        (agent_study(env="probes:GetsStuck"), "one action repeated.*set env.max_episode_steps"),
+        (agent_study(env="project/envs.py:Grid"), "is a path; name the module, as in project.envs"),
         (agent_study("stable_baselines3:SAC"), "does not suit CartPole-v1"),
         (agent_study("ppo", params={"use_sde": {"choices": [False, True]}}), "continuous actions"),
         (agent_study("ppo", params={"policy": "MplPolicy"}), "params.policy: .*Did you mean 'MlpPolicy'"),
@@ -65,6 +74,7 @@ def test_dict_observations_get_their_policy_and_the_reason_for_their_engine():
 )
 def test_what_cannot_train_is_refused_before_anything_is_made(content, message, monkeypatch):
     monkeypatch.setattr("tuner.training.envs.EPISODE_CAP", 1000)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     with pytest.raises(InputError, match=rf"study.json, line 1: .*{message}"):
         run(write(content), "results/new")
     assert not Path("results").exists()

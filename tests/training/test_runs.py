@@ -125,6 +125,11 @@ def test_an_error_of_the_environment_is_not_taken_for_divergence(algorithm, engi
         job_of(agent_study(algorithm, "probes:Raises", engine=engine)).run()
 
 
+def test_a_maskable_agent_is_scored_with_its_masks():
+    content = agent_study("sb3_contrib:MaskablePPO", "probes:Masked", 16, {"n_steps": 16, "batch_size": 16})
+    assert job_of(content).run().run.returns == [10] * 3
+
+
 def test_the_curve_keeps_its_peak_and_its_end():
     curve = Curve(30, 3, {})
     for steps, value in ((10, 1), (20, 9), (33, 3)):

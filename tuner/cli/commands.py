@@ -39,7 +39,7 @@ def init(args: Namespace) -> None:
 def check(args: Namespace) -> None:
     from tuner.coordinator.study import check_study
     from tuner.executors.processes import usable_cores
-    from tuner.results.methods import duration
+    from tuner.results.wording import duration
 
     study, findings = check_study(args.study, _overrides(args))
     tuned = dict(study.searches())
@@ -47,8 +47,6 @@ def check(args: Namespace) -> None:
     _say(f"{study.name} is valid.")
     for arm, engine in findings.engines.items():
         _say(f"  {arm}: {runs[arm]:,} runs. Engine: {engine}.")
-    if findings.facts.fresh_instances:
-        _say("The environment remembers earlier episodes, so each episode will get a new instance.")
     if len(findings.seconds) == len(runs):
         seconds = sum(runs[arm] * findings.seconds[arm] for arm in runs) / usable_cores()
         _say(
@@ -92,7 +90,7 @@ def retrain(args: Namespace) -> None:
     elif args.seed is not None or timesteps:
         raise InputError("--replay repeats a run as it was, so it takes neither --seed nor --timesteps")
     else:
-        _say(retraining.replay(results, args.replay, args.arm, args.trial, args.to))
+        _say(retraining.replay(results, args.replay, args.arm, args.trial, args.repeat, args.to))
 
 
 def export(args: Namespace) -> None:
@@ -120,8 +118,8 @@ def _overrides(args: Namespace) -> dict[str, Any]:
 
     overrides = {}
     for setting in args.set:
-        key, equals, value = setting.partition("=")
-        if not equals or not key.strip():
+        key, _, value = setting.partition("=")
+        if not (key.strip() and value.strip()):
             raise InputError(f"--set takes KEY=VALUE, as in search.runs=20, not '{setting}'")
         overrides[key.strip()] = Document(value, f"--set {key}").content
     return overrides

@@ -26,7 +26,8 @@ class Breaker:
             return False
         self.streak.append((trial, replicate))
         # The seeds of one bad proposal count once.
-        count = len({(t.arm, t.repeat, t.phase, t.number, t.phase != "search" and k) for t, k in self.streak})
+        proposals = {(each.arm, each.repeat, each.number) for each, _ in self.streak if each.phase == "search"}
+        count = len(proposals) + sum(each.phase != "search" for each, _ in self.streak)
         if not self._worked:  # one broken arm must not stop the others
             return count >= STOP_AFTER and self._runner.arms() <= {each.arm for each, _ in self.streak}
         if count < 2 * STOP_AFTER or trial.arm not in self._worked:
@@ -34,3 +35,10 @@ class Breaker:
         if self._runner.still_works(*self._worked[trial.arm]):  # so it is these settings that fail
             self.streak = []
         return bool(self.streak)
+
+    def still_down(self) -> bool:
+        """Whether the last runs of a study failed in an outage, though too few to trip."""
+        if not (self.streak and self._worked):
+            return False
+        arm = self.streak[-1][0].arm
+        return not self._runner.still_works(*self._worked.get(arm, next(iter(self._worked.values()))))

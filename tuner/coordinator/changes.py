@@ -6,6 +6,7 @@ import os
 import platform
 import shlex
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +14,26 @@ from tuner import modules
 from tuner.errors import InputError, Key, dotted
 from tuner.executors.processes import usable_cores
 from tuner.jobs import Facts
+from tuner.records import Trial
+from tuner.spec.algorithms import find_algorithm
 from tuner.spec.model import Study
 from tuner.spec.space import is_searched
-from tuner.storage.layout import Header
+from tuner.storage.layout import Header, Stored
 
 _FREE = ("description", "module_paths", "limits.", "search.window")
 _MAY_RISE = ("search.runs", "search.repeats", "test.seeds")
 
 
+def as_stored(study: Study, out: Path) -> Study:
+    """With paths that are relative to its folder, so that the two can move together."""
+    relative, earlier = partial(os.path.relpath, start=out.resolve()), study.search.start_from
+    return study.with_paths([*map(relative, study.module_paths)], earlier and relative(earlier))
+
+
 def new_header(study: Study, facts: Facts, out: Path) -> Header:
-    paths = [os.path.relpath(path, out.resolve()) for path in study.module_paths]
     files = modules.local_files(study.modules(), study.module_paths)
     return Header(
-        study=study.with_paths(paths, study.search.start_from),
+        study=as_stored(study, out),
         facts=facts,
         versions=modules.versions(),
         sources={name: hashlib.sha256(path.read_bytes()).hexdigest()[:16] for name, path in files.items()},
@@ -44,7 +52,7 @@ def refuse_incomparable(old: Study, new: Study, out: Path) -> None:
             f"{out} holds this study with other settings, so its runs would not be comparable:\n"
             + "\n".join(refused)
             + "\nUndo the change, or start a new study with another --out. To begin that with this one's best "
-            + f"settings, add --set search.start_from={shlex.quote(str(out))}"
+            + f"settings, add --set search.start_from={shlex.quote(str(out))} --set seed={old.seed + 1}"
         )
 
 
@@ -52,11 +60,18 @@ def has_grown(old: Study, new: Study) -> bool:
     return any(_differences(old, new))
 
 
+def second_chances(stored: Stored, new: Study) -> list[tuple[Trial, int]]:
+    """The failed test runs, if the limits have changed. A failed search run has shaped later trials, and stays."""
+    tests = stored.tests if new.limits != stored.header.study.limits else []
+    return [(trial, replicate) for trial in tests for replicate, run in trial.runs.items() if run.state == "failed"]
+
+
 def carry_over(old: Header, new: Header) -> Header:
     """The header for going on with `old`. Its facts stay, so that new runs are made like the stored ones."""
     return old.model_copy(
         update={
             "study": new.study,
+            "first_points": new.first_points | old.first_points,
             "versions": new.versions,
             "sources": new.sources,
             "warnings": old.warnings + drift(old, new),
@@ -92,7 +107,11 @@ def _differences(old: Study, new: Study) -> Iterator[tuple[str, Any, Any]]:
         elif before != after or (ranged and str(before) != str(after)):  # the order of labels counts
             yield dotted(key), before, after
 
-    return walk(old.model_dump(), new.model_dump(), ())
+    stored = old.model_dump()
+    for name in old.arms.keys() & new.arms.keys():  # a later tuner or SB3 may have more parameters with defaults
+        defaults, arm = find_algorithm(new.arms[name].algorithm).defaults(), stored["arms"][name]
+        arm["params"] = defaults | arm["params"] if arm["algorithm"] == new.arms[name].algorithm else arm["params"]
+    return walk(stored, new.model_dump(), ())
 
 
 def _arm_keys(study: Study) -> set[str]:

@@ -7,6 +7,7 @@ import logging
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
 from tuner.coordinator.breaker import Breaker
 from tuner.coordinator.runner import Runner
@@ -45,13 +46,18 @@ class Coordinator:
             name: partial(resolve, arm, policy=self._header.facts.policy) for name, arm in study.arms.items()
         }
 
-    def run(self) -> None:
+    def run(self, again: list[tuple[Trial, int]]) -> None:
+        """The failed test runs in `again` get new attempts."""
+        for trial, replicate in again:
+            del trial.runs[replicate]
+            trial.closed = False
+        self._store.take_back(again, [], self._header)
         self._test(self._search())
 
     def _search(self) -> dict[str, list[Winner | None]]:
         study, searches = self._study, {}
         for arm, repeat in study.searches():
-            trials, first = (self._stored.searches.get((arm, repeat), []), self._header.first_points.get(arm, []))
+            trials, first = self._stored.searches.get((arm, repeat), []), self._header.first_points.get(arm, [])
             searches[arm, repeat] = search = Search(study, arm, repeat, self._resolve[arm], trials, first)
             self._stored.searches[arm, repeat] = search.trials
         left = len(searches) * study.search.runs - sum(len(t.runs) for s in searches.values() for t in s.trials)
@@ -96,6 +102,8 @@ class Coordinator:
             self._on_run("test", left)
             self._keep(*self._runner.next())
             left -= 1
+        if self._breaker.still_down():
+            self._stop()
         # A diverged run scores the worst of the whole phase, so no test trial can be finished earlier.
         header.finished = True
         self._store.finish(self._stored)
@@ -110,19 +118,18 @@ class Coordinator:
         if outcome.run.state == "failed":
             _log.warning("A run of %s failed: %s", trial.arm, str(outcome.run.cause).splitlines()[0])
         if self._breaker.trips(trial, replicate):
-            self._forget(self._breaker.streak)
-            count = len(self._breaker.streak)
-            raise StudyError(f"stopped early, because {count} runs in a row failed alike:\n{outcome.run.details}")
+            self._stop()
 
-    def _forget(self, failed: list[tuple[Trial, int]]) -> None:
+    def _stop(self) -> NoReturn:
         """Take back the runs of an outage, and the trials that were proposed in their light."""
-        for trial, replicate in failed:
-            del trial.runs[replicate]
+        failed = self._breaker.streak
+        runs = [trial.runs.pop(replicate) for trial, replicate in failed]
         trials = [trial for search in self._stored.searches.values() for trial in unstarted(search)]
         tests = self._stored.tests[self._earlier_tests :]
         if not any(trial.runs for trial in tests):  # the winners may yet change, and no score was seen
             self._header.looks, trials = self._earlier_looks, trials + tests
         self._store.take_back(failed, trials, self._header)
+        raise StudyError(f"stopped early, because {len(runs)} runs in a row failed alike:\n{runs[-1].details}")
 
     def _mention_idle_workers(self, searches: int) -> None:
         search, slots = self._study.search, self._executor.slots

@@ -13,9 +13,11 @@ from tuner.errors import BadKey, InputError, suggest
 from tuner.jobs import Check, make_job
 from tuner.records import mean_curve, reward_attributes, scored, worst_score
 from tuner.spec.loading import Source, StudySource
+from tuner.spec.model import Limits
 from tuner.spec.params import resolve
 from tuner.spec.space import Space
 
+_UNUSED = "objective leaves search.prune, search.start_from and limits to your own Optuna study."
 _ONE_AT_A_TIME = threading.Lock()  # SB3's random state is global, so threads would spoil each other's runs
 
 
@@ -38,7 +40,8 @@ def objective(
         facts = Check(spec, spec.module_paths).run().facts
     except BadKey as error:
         raise source.locate(error) from None
-    for warning in facts.warnings:
+    unused = spec.search.prune or spec.search.start_from or spec.limits != Limits()
+    for warning in [*facts.warnings, *[_UNUSED] * bool(unused)]:
         logging.getLogger("tuner").warning(warning)
     space, seeds = Space(spec.arms[name].params), spec.search.seeds_per_trial or 1
 

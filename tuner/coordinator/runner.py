@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain, zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 from tuner.errors import StudyError
 from tuner.executors import Executor
@@ -30,11 +30,18 @@ def run_check(executor: Executor, study: Study, timed: bool = False) -> Findings
     raise StudyError(f"the environment failed when it was checked:\n{result}")
 
 
+class _Attempt(NamedTuple):
+    trial: Trial
+    replicate: int
+    job: Job
+    number: int = 1
+
+
 class Runner:
     def __init__(self, executor: Executor, study: Study, facts: Facts) -> None:
         self._executor, self._study, self._facts = executor, study, facts
         self._waiting: deque[tuple[Trial, int]] = deque()
-        self._out: dict[int, tuple[Trial, int, Job, int]] = {}  # by ticket, with the number of the attempt
+        self._out: dict[int, _Attempt] = {}  # by ticket
         self._received: deque[tuple[int, Any]] = deque()
         self._tickets = 0
 
@@ -56,7 +63,7 @@ class Runner:
             trial, replicate, job, attempt = self._out.pop(ticket)
             if isinstance(result, Failure) and attempt <= limits.retries:
                 _log.info("Retrying a run of %s on the same seeds: %s", trial.arm, result.cause)
-                self._submit(trial, replicate, job, attempt + 1)
+                self._submit(_Attempt(trial, replicate, job, attempt + 1))
                 continue
             self._fill()
             if isinstance(result, Failure):
@@ -68,16 +75,16 @@ class Runner:
         # Twice the slots, so that no worker waits while the coordinator stores and decides.
         while self._waiting and len(self._out) < 2 * max(self._executor.slots, 1):
             trial, replicate = self._waiting.popleft()
-            self._submit(trial, replicate, self._job(trial, replicate), attempt=1)
+            self._submit(_Attempt(trial, replicate, self._job(trial, replicate)))
 
-    def _submit(self, trial: Trial, replicate: int, job: Job, attempt: int) -> None:
+    def _submit(self, attempt: _Attempt) -> None:
         self._tickets += 1
-        self._out[self._tickets] = trial, replicate, job, attempt
-        self._executor.submit(self._tickets, job, self._study.limits.seconds_per_run)
+        self._out[self._tickets] = attempt
+        self._executor.submit(self._tickets, attempt.job, self._study.limits.seconds_per_run)
 
     def arms(self) -> set[str]:
         """Those with runs still to come."""
-        return {trial.arm for trial, _ in self._waiting} | {each[0].arm for each in self._out.values()}
+        return {trial.arm for trial, _ in self._waiting} | {each.trial.arm for each in self._out.values()}
 
     def still_works(self, trial: Trial, replicate: int) -> bool:
         """Repeat a run that once worked. What else ends meanwhile is kept for `next`."""

@@ -23,7 +23,7 @@ from tuner.results.results import Results
 from tuner.spec.loading import Source, StudySource
 from tuner.spec.model import Study
 from tuner.spec.reader import to_yaml
-from tuner.storage.layout import Stored
+from tuner.storage.layout import Store, Stored
 from tuner.storage.opening import Claim
 from tuner.terminal.progress import progress_display
 
@@ -60,24 +60,23 @@ def run_study(
         # A study in which no run ever worked has nothing to lose, and gets a new start once it is mended.
         found = claim.read()
         stored = found if found and any(run.state != "failed" for run in found.runs()) else None
+        wanted, again = changes.as_stored(spec, folder), changes.second_chances(stored, spec) if stored else []
         if stored:
-            changes.refuse_incomparable(stored.header.study, spec, folder)
-        if stored and stored.header.finished and not changes.has_grown(stored.header.study, spec):
-            for warning in changes.drift(stored.header, changes.new_header(spec, Facts(), folder)):
-                _log.warning(warning)
-            return _conclude(Publisher(claim.store(), stored, folder))
+            changes.refuse_incomparable(stored.header.study, wanted, folder)
+        if stored and stored.header.finished and not again and not changes.has_grown(stored.header.study, wanted):
+            return _revisit(spec, stored, claim.store(), folder)
         with open_executor(spec, workers, cluster) as executor:
             stored = _prepare(spec, stored, run_check(executor, spec), folder)
             store = claim.store()
             store.write_header(stored.header, replacing=None if found is stored else found)
-            write_whole(folder / "resolved.yaml", to_yaml(spec.as_file(), flow=None))
+            _write_resolved(spec, folder)
             publisher = Publisher(store, stored, folder)
 
             def on_run(phase: str, left: int) -> None:
                 show(phase, left)
                 publisher.now_and_then()
 
-            Coordinator(spec, store, stored, executor, folder, on_run).run()
+            Coordinator(spec, store, stored, executor, folder, on_run).run(again)
         return _conclude(publisher)
 
 
@@ -109,6 +108,21 @@ def _check_workers(workers: int | None, cluster: Any) -> None:
         raise InputError("a cluster has its own workers; give workers or cluster, not both")
 
 
+def _revisit(spec: Study, stored: Stored, store: Store, out: Path) -> Results:
+    """Nothing is left to run, but a description or a path may be new."""
+    header = changes.new_header(spec, Facts(), out)
+    for warning in changes.drift(stored.header, header):
+        _log.warning(warning)
+    if header.study != stored.header.study:
+        stored.header.study, stored.header.published = header.study, False
+        _write_resolved(spec, out)
+    return _conclude(Publisher(store, stored, out))
+
+
+def _write_resolved(spec: Study, out: Path) -> None:
+    write_whole(out / "resolved.yaml", to_yaml(spec.as_file(), flow=None))
+
+
 def _prepare(spec: Study, stored: Stored | None, findings: Findings, out: Path) -> Stored:
     header = changes.new_header(spec, findings.facts, out)
     warnings = findings.facts.warnings + (changes.drift(stored.header, header) if stored else [])
@@ -117,8 +131,9 @@ def _prepare(spec: Study, stored: Stored | None, findings: Findings, out: Path) 
         _log.info("Engine for %s: %s.", arms, engine)
     for warning in warnings:
         _log.warning(warning)
-    if stored is None:
+    if stored is None or spec.arms.keys() - stored.header.study.arms.keys():
         header.first_points = first_points(spec)
+    if stored is None:
         return Stored(header)
     _log.info("Going on from %d stored runs.", len(stored.runs()))
     stored.header = changes.carry_over(stored.header, header)
@@ -141,5 +156,5 @@ def _explained(source: Source) -> Iterator[None]:
     except BadKey as error:
         raise source.locate(error) from None
     except OSError as error:
-        where = f" {error.filename}" if error.filename else ""
-        raise StudyError(f"cannot write{where}: {error.strerror or error}. What is stored is unharmed") from None
+        where = f"cannot use {error.filename}: " if error.filename else ""
+        raise StudyError(f"{where}{error.strerror or error}. What is stored is unharmed") from None

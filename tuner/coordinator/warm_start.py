@@ -19,6 +19,9 @@ def first_points(study: Study) -> dict[str, list[Params]]:
         earlier = load_results(study.search.start_from)
     except InputError as error:
         raise BadKey(("search", "start_from"), str(error)) from None
+    if (seed := study.seed) == earlier._study.seed:
+        reason = f"that study has seed {seed} too, so this one's seeds would not be fresh. Add --set seed={seed + 1}"
+        raise BadKey(("search", "start_from"), reason)
     table = earlier.trials.dropna(subset="mean_reward")
     if table.empty:
         raise BadKey(("search", "start_from"), "that study has no setting with a score")

@@ -17,6 +17,7 @@ import threading
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, Any
 
 from tuner.errors import InputError
@@ -24,8 +25,12 @@ from tuner.jobs import Task
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 # Collecting garbage is a quarter of the time that importing takes, so it waits until the first task is prepared.
-_START = "import gc, sys; gc.disable(); sys.path[:] = sys.argv[1:]; import tuner.executors.worker as w; w.serve()"
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep  # noqa: PTH120
+# The first argument is the folder that holds this package, since the user's folders may have a tuner.py.
+_START = (
+    "import gc, sys; gc.disable(); sys.path[:] = sys.argv[1:]; import tuner; del sys.path[0]; "
+    "from tuner.executors.worker import serve; serve()"
+)
+_PACKAGE = Path(__file__).parents[1]
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ def attempt(work: Callable[[], Any]) -> Any:
         return work()
     except (Exception, SystemExit) as error:
         report = traceback.TracebackException.from_exception(error)
-        report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_PACKAGE)]
+        report.stack[:] = [frame for frame in report.stack if _PACKAGE not in Path(frame.filename).parents]
         cause = f"{type(error).__name__}: {error}".strip().splitlines()[0]
         return Failure(cause, "".join(report.format()).strip(), error if isinstance(error, InputError) else None)
 
@@ -94,7 +99,7 @@ class Worker:
             if self._process is None or self._process.poll() is not None:
                 self._discard()
                 self._process = subprocess.Popen(
-                    [sys.executable, "-c", _START, *map(str, sys.path)],
+                    [sys.executable, "-c", _START, str(_PACKAGE.parent), *map(str, sys.path)],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     env=os.environ | _ONE_THREAD,

@@ -26,19 +26,22 @@ def retrain(results: Results, setting: Setting, seed: int | None, timesteps: int
     job = replace(job, seed=job.seed if seed is None else seed, timesteps=timesteps or job.timesteps)
     outcome = train(job)
     _save(folder, setting, outcome)
+    if to:  # the record stays with the study, so that the next retraining takes another seed
+        _save(parent / str(replicate), setting, replace(outcome, files={}))
     if outcome.run.score is None:
         raise StudyError(f"{setting} diverged on seed {job.seed}: {outcome.run.cause}")
     score = f"{figure(outcome.run.score)} over {len(job.episode_seeds)} episodes"
     return f"Retrained {setting} on seed {job.seed}. It scores {score}.\nSaved in {folder}"
 
 
-def replay(results: Results, seed: int, arm: str | None, number: int | None, to: str | None) -> str:
+def replay(results: Results, seed: int, arm: str | None, number: int | None, repeat: int | None, to: str | None) -> str:
     folder = _new_folder(to)
     found = [
         (trial, replicate, run)
         for trial in results._stored.trials()
         for replicate, run in trial.runs.items()
         if run.seed == seed and arm in (None, trial.arm) and number in (None, trial.source)
+        if repeat in (None, trial.repeat)
     ]
     if not found:
         raise InputError(f"no stored run fits seed {seed}; `tuner report --csv` lists them in runs.csv")

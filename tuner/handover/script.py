@@ -10,6 +10,7 @@ from tuner.jobs import Job
 from tuner.spec.model import Env
 from tuner.training.envs import build_env, env_builder
 from tuner.training.models import SETUP, algorithm_class, normalize_kwargs
+from tuner.training.seeded_ars import SeededARS
 
 _SCRIPT = '''\
 """Trains a setting that tuner found.{about}"""
@@ -103,12 +104,13 @@ def training_script(setting: Setting) -> str:
 def _algorithm(job: Job, kwargs: dict[str, Any], imports: set[str]) -> str:
     """The class, and for seeded ARS one more argument."""
     name = {"ars": "sb3_contrib:ARS", "ppo": "stable_baselines3:PPO"}.get(job.algorithm, job.algorithm)
-    if job.family != "ars" or job.params["seeding"] == "native":
+    given, trained = modules.load(name), algorithm_class(job)
+    if issubclass(trained, SeededARS):
+        kwargs["seeding"] = job.params["seeding"]
+    if trained is given:
         return python_name(name, imports)
-    kwargs["seeding"], seeded = job.params["seeding"], python_name("tuner:SeededARS", imports)
-    if algorithm_class(job).__bases__[-1].__name__ != "SeededARS":
-        return seeded
-    return f'type("Seeded", ({python_name(name, imports)}, {seeded}), {{}})'
+    seeded = python_name("tuner:SeededARS", imports)
+    return seeded if trained is SeededARS else f'type("Seeded", ({python_name(name, imports)}, {seeded}), {{}})'
 
 
 def _env_lines(env: Env, imports: set[str]) -> list[str]:

@@ -12,6 +12,7 @@ from tuner.files import write_whole
 from tuner.handover.retraining import train
 from tuner.handover.setting import Setting
 from tuner.handover.source_text import python_value
+from tuner.records import Params
 from tuner.results.results import Results
 from tuner.results.wording import figure
 from tuner.spec.reader import to_yaml
@@ -92,7 +93,8 @@ def _entry(setting: Setting) -> dict[str, Any]:
     entry = {"n_timesteps": job.timesteps} | job.params | {
         "policy": job.params["policy"].replace(":", "."),
         "normalize": normalize,
-        "policy_kwargs": _policy_kwargs(job.params.get("policy_kwargs")),
+        "policy_kwargs": _expression("policy_kwargs", job.params),
+        "replay_buffer_class": _expression("replay_buffer_class", job.params),
         "env_kwargs": limit | job.env.kwargs or None,
         "env_wrapper": [{k.replace(":", "."): v for k, v in each.items()} for each in job.env.wrappers] or None,
     }  # fmt: skip
@@ -100,10 +102,10 @@ def _entry(setting: Setting) -> dict[str, Any]:
     return {name: value for name, value in entry.items() if value is not None and name not in ours}
 
 
-def _policy_kwargs(kwargs: dict[str, Any] | None) -> str | None:
-    """An expression for the Zoo's eval, which knows `nn` and no other module."""
+def _expression(name: str, params: Params) -> str | None:
+    """A parameter for the Zoo's eval, which knows `nn` and no other module."""
     imports: set[str] = set()
-    text = python_value("policy_kwargs", kwargs, imports).replace("=torch.nn.", "=nn.")
+    text = "=" + python_value(name, params.get(name), imports).replace("=torch.nn.", "=nn.")
     for module in imports - {"torch.nn"}:
         text = text.replace(f"={module}.", f"=__import__('importlib').import_module('{module}').")
-    return text if kwargs else None
+    return text[1:] if params.get(name) else None

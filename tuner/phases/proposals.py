@@ -6,10 +6,11 @@ from optuna.samplers import GPSampler, RandomSampler, TPESampler
 from optuna.storages import InMemoryStorage
 
 from tuner.phases.sampler import NoiseAwareSampler
+from tuner.quiet import study_in_memory
 from tuner.records import Params, Trial
 from tuner.seeds import derive
 from tuner.spec.model import Study
-from tuner.spec.space import Space, study_in_memory
+from tuner.spec.space import Space
 
 _PLAIN = {"tpe": TPESampler, "gp": GPSampler, "random": RandomSampler}
 
@@ -25,7 +26,7 @@ class Proposals:
         self._distributions = space.sampler_distributions()
         seeds = study.search.seeds_per_trial
         self._auto = NoiseAwareSampler(
-            self._distributions, self._seed(0), study.search.runs // (seeds or 1), repeat=seeds is None
+            self._distributions, self._seed(0), study.search.runs // (seeds or 1), revisit=seeds is None
         )
         self._storage = InMemoryStorage()
         self._view = study_in_memory(self._storage)

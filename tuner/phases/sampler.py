@@ -23,12 +23,12 @@ OPTIMISM = 3.0  # standard deviations
 class NoiseAwareSampler(BaseSampler):
     """Proposes the setting with the best upper confidence bound, under a model that expects noise.
 
-    With `repeat`, that may be a setting that it has proposed before, so more seeds go only to settings that
+    With `revisit`, that may be a setting that it has proposed before, so more seeds go only to settings that
     could win. A proposal depends on the seed, the trial's number and the study's trials, and on no state.
     """
 
-    def __init__(self, distributions: dict[str, BaseDistribution], seed: int, budget: int, repeat: bool) -> None:
-        self._distributions, self._seed, self._repeat = distributions, seed, repeat
+    def __init__(self, distributions: dict[str, BaseDistribution], seed: int, budget: int, revisit: bool) -> None:
+        self._distributions, self._seed, self._revisit = distributions, seed, revisit
         self._cube = Cube(distributions)
         self._startup = int(np.clip(budget * 0.3, 4, 60))
         self._design = qmc.Sobol(len(distributions), seed=seed).random(2048)
@@ -58,7 +58,7 @@ class NoiseAwareSampler(BaseSampler):
         leaders = positions[firsts[np.argsort(-tried, kind="stable")[:5]]]
         candidates = np.vstack([rng.random((200, positions.shape[1])), _near(leaders, rng)])
         fresh = bound(candidates)
-        if self._repeat and tried.max() >= fresh.max():
+        if self._revisit and tried.max() >= fresh.max():
             return trials[firsts[tried.argmax()]].params
         return self._cube.params(candidates[fresh.argmax()])
 
@@ -85,8 +85,8 @@ class NoiseAwareSampler(BaseSampler):
     def _observe(self, positions: NDArray, scores: NDArray) -> tuple[Observations, NDArray]:
         """Runs pooled by setting, and the first trial of each of those settings."""
         values = _standardise(scores)
-        rows = np.ascontiguousarray(positions).view(f"V{positions.shape[1] * 8}").ravel()
-        _, firsts, setting, counts = np.unique(rows, True, True, True)
+        rows = np.ascontiguousarray(positions).view(f"V{positions.shape[1] * 8}").ravel()  # as bytes, for speed
+        _, firsts, setting, counts = np.unique(rows, return_index=True, return_inverse=True, return_counts=True)
         means = np.bincount(setting, values) / counts
         scatter = np.bincount(setting, (values - means[setting]) ** 2)
         keep = _subset(firsts, means * counts / (counts + 1))

@@ -106,18 +106,9 @@ class Search:
         for source, runs in zip(field, share_out(left, len(field)) if field else [], strict=True):
             setting, start = self.trials[source], len(earlier.get(source, []))
             replicates = list(range(start, start + runs))  # the k-th run of every finalist has the same seeds
-            trial = Trial(
-                self.arm,
-                self.repeat,
-                len(self.trials),
-                "confirm",
-                source,
-                setting.point,
-                setting.params,
-                replicates,
-                self._study.search.runs,
-                stage,
-            )
+            number, point, params = len(self.trials), setting.point, setting.params
+            trial = Trial(self.arm, self.repeat, number, "confirm", source, point, params, replicates)
+            trial.budget, trial.stage = self._study.search.runs, stage
             trials.append(self._add(trial))
         return trials
 

@@ -4,7 +4,7 @@ import json
 
 from tuner.records import BASELINE
 from tuner.results.results import Results
-from tuner.results.wording import score_name
+from tuner.results.wording import duration, score_name
 from tuner.spec.model import Study
 from tuner.spec.space import Choices, Range, Space
 
@@ -33,12 +33,6 @@ def methods(results: Results) -> dict[str, str]:
         "Software": f"{versions}.",
     }
     return {heading: text for heading, text in paragraphs.items() if text}
-
-
-def duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
 def space_rows(study: Study) -> list[list[str]]:
@@ -73,7 +67,8 @@ def _task(study: Study) -> str:
     if study.env:
         options = study.env.model_dump(exclude={"id"}, exclude_defaults=True)
         env = f" on {study.env.id}" + (f" with {json.dumps(options, ensure_ascii=False)}" if options else "")
-    actions = f", with {'deterministic' if evaluation.deterministic else 'stochastic'} actions and a frozen normaliser"
+    sampled = not evaluation.deterministic and any(arm.family != "ars" for arm in study.arms.values())
+    actions = f", with {'stochastic' if sampled else 'deterministic'} actions and a frozen normaliser"
     failure = "the worst finite score" if evaluation.failure_reward is None else f"{evaluation.failure_reward:g}"
     return (
         f"Each run trained {' or '.join(trained)}{env}. Its score is the mean {score_name(study)} of "
@@ -87,9 +82,9 @@ def _tuning(results: Results) -> str:
     seeds = search.seeds_per_trial
     proposals = f"{seeds} training seeds per trial" if seeds else "one training seed at a time"
     ending = (
-        "The setting with the best search score won."
-        if search.finalists == 0
-        else "The finalists then raced on fresh seeds by successive halving, and the best mean in the race won."
+        "The finalists then raced on fresh seeds by successive halving, and the best mean in the race won."
+        if (phases == "confirm").any()
+        else "The setting with the best search score won."
     )
     pruning = " Runs in the lowest quarter at a checkpoint were pruned." * search.prune
     return (

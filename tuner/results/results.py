@@ -23,6 +23,7 @@ class Results:
 
     def __init__(self, stored: Stored, folder: Path) -> None:
         self.folder = folder
+        # Not for users. The rest of tuner reads these.
         self._stored, self._study = stored, stored.header.study
 
     def __repr__(self) -> str:

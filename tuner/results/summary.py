@@ -124,7 +124,8 @@ def variance(stored: Stored, arm: str) -> stats.Variance:
     for trial in stored.trials():
         if trial.arm == arm:
             complete = [run.returns for run in trial.finished_runs() if run.state == "complete"]
-            settings.setdefault((trial.source is not None and trial.repeat, trial.source), []).extend(complete)
+            repeat = None if trial.source is None else trial.repeat  # an untuned arm is one setting in all repeats
+            settings.setdefault((repeat, trial.source), []).extend(complete)
     firsts = [float(np.mean(runs[0])) for (_, source), runs in settings.items() if runs and source is not None]
     return stats.split_variance(firsts, list(settings.values()))
 

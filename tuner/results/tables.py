@@ -34,8 +34,7 @@ def scored_runs(stored: Stored) -> Iterator[tuple[Trial, int, Run, list[float]]]
 
 
 def runs_table(stored: Stored, out: Path) -> pd.DataFrame:
-    rows, looks = [], stored.header.looks
-    reported = {replicate for row in looks[-1].replicates for replicate in row} if looks else set()
+    rows, reported = [], _reported(stored)
     for trial, replicate, run, returns in scored_runs(stored):
         tested = trial.phase == "test"
         rewards = (np.mean(returns), np.std(returns)) if returns else (np.nan, np.nan)
@@ -72,9 +71,11 @@ def trials_table(stored: Stored) -> pd.DataFrame:
         settings.setdefault((trial.arm, trial.repeat, trial.source), trial)
     returns: dict[tuple, list[list[float]]] = {}
     states: dict[tuple, set[str]] = {}
-    for trial, _, run, counted in scored_runs(stored):
+    reported = _reported(stored)
+    for trial, replicate, run, counted in scored_runs(stored):
         key = trial.arm, trial.repeat, trial.source
-        returns.setdefault((*key, trial.phase), []).extend([counted] if counted else [])
+        if counted and (trial.phase != "test" or replicate in reported):
+            returns.setdefault((*key, trial.phase), []).append(counted)
         states.setdefault(key, set()).add(run.state)
     winners = stored.header.looks[-1].winners if stored.header.looks else {}
     won = {(arm, repeat, each.trial) for arm in winners for repeat, each in enumerate(winners[arm]) if each}
@@ -90,6 +91,11 @@ def trials_table(stored: Stored) -> pd.DataFrame:
         rows.append(row | {f"params_{name}": value for name, value in trial.point.items()})
     searched = sorted({name for row in rows for name in row} - set(_TRIAL))
     return _frame(rows, _TRIAL + searched).astype({name: float for name in _TRIAL if name.endswith("reward")})
+
+
+def _reported(stored: Stored) -> set[int]:
+    """The test replicates that the summary counts: those of the last look."""
+    return {replicate for look in stored.header.looks[-1:] for row in look.replicates for replicate in row}
 
 
 def _place(trial: Trial, replicate: int, run: Run) -> list[Any]:

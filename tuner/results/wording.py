@@ -24,6 +24,12 @@ def span(interval: list[float] | None) -> str:
     return f"{figure(interval[0])} to {figure(interval[1])}" if interval else "-"
 
 
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
 def score_name(study: Study) -> str:
     return "return" if study.evaluation.metric == "return" else study.evaluation.metric
 

@@ -61,32 +61,32 @@ Rate = Annotated[Any, AfterValidator(_rate)]
 Share = Annotated[Real, Field(ge=0, le=1)]
 Size = Annotated[Count, Field(le=1_000_000)]
 Seeding = Annotated[Literal["independent", "paired", "common", "fixed", "native"], lowercase]
-OTHER = object()  # the default of a parameter that stays out of `params` unless it is given
+NO_DEFAULT = object()  # such a parameter stays out of `params` unless it is given
 
-_SETUP: dict[str, tuple[Any, Any]] = {
-    "policy": (str, OTHER),  # the default depends on the environment
+_SHARED: dict[str, tuple[Any, Any]] = {
+    "policy": (str, NO_DEFAULT),  # the default depends on the environment
     "seeding": (Annotated[Seeding, BeforeValidator(_no_pairs)], "independent"),
     "n_envs": (Annotated[Count, Field(le=4096)], 1),
     "normalize": (bool, False),  # or the keys of Normalize
-    "frame_stack": (Annotated[Count, Field(le=1000)] | None, OTHER),
-    "policy_kwargs": (dict[str, Any] | None, OTHER),
-    "device": (str, OTHER),
-    "verbose": (Integer, OTHER),
-    "stats_window_size": (Count, OTHER),
+    "frame_stack": (Annotated[Count, Field(le=1000)] | None, NO_DEFAULT),
+    "policy_kwargs": (dict[str, Any] | None, NO_DEFAULT),
+    "device": (str, NO_DEFAULT),
+    "verbose": (Integer, NO_DEFAULT),
+    "stats_window_size": (Count, NO_DEFAULT),
 }
-_ARS = _SETUP | {
+_ARS = _SHARED | {
     "seeding": (Seeding, "common"),
-    "n_envs": (Annotated[Count, AfterValidator(_one_env)], OTHER),
+    "n_envs": (Annotated[Count, AfterValidator(_one_env)], NO_DEFAULT),
     "learning_rate": (Rate, 0.02),
     "delta_std": (Rate, 0.05),
     "n_delta": (Annotated[Count, Field(le=10_000)], 8),
-    "n_top": (Count | None, OTHER),  # n_delta
-    "top_fraction": (Annotated[Positive, Field(le=1)], OTHER),
+    "n_top": (Count | None, NO_DEFAULT),  # n_delta
+    "top_fraction": (Annotated[Positive, Field(le=1)], NO_DEFAULT),
     "n_eval_episodes": (Annotated[Count, Field(le=1000)], 1),
     "zero_policy": (bool, True),
     "alive_bonus_offset": (Real, 0.0),
 }
-_PPO = _SETUP | {
+_PPO = _SHARED | {
     "learning_rate": (Rate, 3e-4),
     "n_steps": (Size, 2048),
     "batch_size": (Annotated[Size, Field(ge=2)], 64),
@@ -102,8 +102,8 @@ _PPO = _SETUP | {
     "use_sde": (bool, False),
     "sde_sample_freq": (Integer, -1),
     "target_kl": (Positive | None, None),
-    "rollout_buffer_class": (str | None, OTHER),
-    "rollout_buffer_kwargs": (dict[str, Any] | None, OTHER),
+    "rollout_buffer_class": (str | None, NO_DEFAULT),
+    "rollout_buffer_kwargs": (dict[str, Any] | None, NO_DEFAULT),
 }
 POLICY_KWARGS: dict[str, Any] = {
     "net_arch": Size,  # each entry
@@ -147,7 +147,7 @@ class Algorithm:
     parameters: dict[str, tuple[Any, Any]] = field(default_factory=dict)  # type and default, by name
 
     def defaults(self) -> Params:
-        return {name: default for name, (_, default) in self.parameters.items() if default is not OTHER}
+        return {name: default for name, (_, default) in self.parameters.items() if default is not NO_DEFAULT}
 
 
 def find_algorithm(name: str) -> Algorithm:
@@ -177,12 +177,12 @@ def _from_class(name: str, cls: type) -> Algorithm:
     if "BaseAlgorithm" not in bases:
         raise InputError(f"{name} is a class, but no Stable-Baselines3 algorithm")
     family: Family = "ars" if "ARS" in bases else "ppo" if "PPO" in bases else "other"
-    known = {"ars": _ARS, "ppo": _PPO}.get(family, _SETUP | {"learning_rate": (Rate, OTHER)})
-    parameters = {key: known[key] for key in (*_SETUP, "top_fraction") if key in known}
+    known = {"ars": _ARS, "ppo": _PPO}.get(family, _SHARED | {"learning_rate": (Rate, NO_DEFAULT)})
+    parameters = {key: known[key] for key in (*_SHARED, "top_fraction") if key in known}
     for argument in _arguments(cls):
         kind = known[argument.name][0] if argument.name in known else _kind(argument)
-        plain = isinstance(argument.default, bool | int | float) and argument.name not in _SETUP
-        parameters.setdefault(argument.name, (kind, argument.default if plain else OTHER))
+        plain = isinstance(argument.default, bool | int | float) and argument.name not in _SHARED
+        parameters.setdefault(argument.name, (kind, argument.default if plain else NO_DEFAULT))
     return Algorithm(name, family, parameters)
 
 

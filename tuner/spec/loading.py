@@ -42,11 +42,12 @@ class Source:
             raise self.locate(error) from None
 
     def locate(self, error: BadKey) -> InputError:
-        """Say where the key of `error` was written. A key of an arm may be inherited from the top level."""
-        key, content = error.key, self._overridden() if isinstance(self._content, dict) else {}
-        inner = key[1:] if key[:1] == (BASELINE,) else key[2:] if key[:1] == ("compare",) else ()
-        if inner and _depth(content, inner) > _depth(content, key) - (len(key) - len(inner)):
-            error = BadKey(inner, error.reason)
+        """Say where the key of `error` was written."""
+        content = self._overridden() if isinstance(self._content, dict) else {}
+        arm = error.key[: {BASELINE: 1, "compare": 2}.get(str(error.key[0]), 0)] if error.key else ()
+        inner = error.key[len(arm) :]
+        if arm and inner and _depth(content, inner) > _depth(content, error.key) - len(arm):
+            error = BadKey(inner, error.reason)  # the top level has more of the key, so the arm inherited it
         name = f"{dotted(error.key)}."
         for override in self._overrides:
             if name.startswith(f"{override}.") or (len(error.key) > 1 and override.startswith(name)):
@@ -56,7 +57,11 @@ class Source:
     def _overridden(self) -> dict[str, Any]:
         content = self._content
         for key, value in self._overrides.items():
-            content = _override(content, key.split("."), value)
+            section, _, arm = key.partition(".")
+            if section == "compare" and value is None and arm in (arms := content.get("compare") or {}):
+                content = content | {"compare": {name: each for name, each in arms.items() if name != arm}}
+            else:
+                content = _override(content, key.split("."), value)
         return content
 
     def _resolve(self, file: StudyFile) -> Study:
@@ -70,7 +75,7 @@ class Source:
         layers = [self._content, *(self._content.get("compare") or {}).values()]
         by_default = all(not isinstance(layer, dict) or layer.get("params") is None for layer in layers)
         study = Study(**shared, arms=_arms(file, by_default))
-        _check_study(study)
+        _check_budget(study)
         earlier = file.search.start_from
         return study.with_paths(paths, earlier and str(Path(earlier).resolve()))
 
@@ -148,10 +153,11 @@ def _check_arm(arm: Arm, file: StudyFile, key: Key) -> None:
     try:
         check_together(arm)
     except BadKey as error:
-        raise BadKey((*key, "params", *error.key), error.reason) from None
+        whose = " in the baseline, which has the algorithm's defaults for what is searched" * (key == (BASELINE,))
+        raise BadKey((*key, "params", *error.key), error.reason + whose) from None
 
 
-def _check_study(study: Study) -> None:
+def _check_budget(study: Study) -> None:
     search = study.search
     seeds, finalists = search.seeds_per_trial or 1, search.finalists or 0
     if seeds > search.runs:

@@ -4,10 +4,8 @@ import copy
 import json
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated, Any, Literal, Self
 
-import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from pydantic import BeforeValidator, model_validator
 
@@ -190,19 +188,3 @@ class Space:
 
     def _near_one(self) -> list[tuple[str, Range]]:
         return [(n, d) for n, d in self.dimensions.items() if isinstance(d, Range) and d.log == "near_one"]
-
-
-@contextmanager
-def quiet_optuna() -> Iterator[None]:
-    """Optuna logs each study that it creates, and those are no news to the user."""
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    try:
-        yield
-    finally:
-        optuna.logging.set_verbosity(verbosity)
-
-
-def study_in_memory(storage: optuna.storages.InMemoryStorage | None = None) -> optuna.Study:
-    with quiet_optuna():
-        return optuna.create_study(storage=storage, direction="maximize")

@@ -13,9 +13,10 @@ from pydantic import BaseModel, Field
 
 from tuner.errors import InputError
 from tuner.jobs import Facts
+from tuner.quiet import quiet_optuna
 from tuner.records import Look, Params, Run, Trial, mean_curve, reward_attributes, scored, worst_score
 from tuner.spec.model import Study
-from tuner.spec.space import Space, quiet_optuna
+from tuner.spec.space import Space
 from tuner.storage import rows
 from tuner.storage.database import Database
 
@@ -188,7 +189,7 @@ class Store:
         attributes: dict[str, Any] = {"phase": trial.phase, "params": trial.params}
         if trial.phase == "test":
             distributions = {name: each for name, each in distributions.items() if self._fits_tests(name, each)}
-            attributes = {"arm": trial.arm, "params": trial.params}
+            attributes = {"arm": trial.arm, "repeat": trial.repeat} | attributes
         if trial.source is not None and (trial.phase != "search" or trial.source != trial.number):
             attributes["source_trial"] = trial.source
         params = {name: (trial.point[name], each) for name, each in distributions.items()}

@@ -58,7 +58,7 @@ class Location:
     def connect(self) -> Any:
         """A DBAPI connection. SQLAlchemy is handed this and no URL, which Optuna would reinterpret."""
         if self.path:
-            return sqlite3.connect(f"{self.path.as_uri()}?mode=rw", 60, uri=True, check_same_thread=False)
+            return sqlite3.connect(f"{self.path.as_uri()}?mode=rw", timeout=60, uri=True, check_same_thread=False)
         import psycopg
 
         parts = self.url.translate_connect_args(username="user", database="dbname")

@@ -6,7 +6,7 @@ Each function may be repeated, in case the connection was lost during a commit.
 """
 
 import json
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from optuna.distributions import BaseDistribution
@@ -30,7 +30,7 @@ def add_trial(
     """A running trial. Returns its id."""
     if found := connection.scalar(select(_Trial.trial_id).filter_by(study_id=study_id, number=number)):
         return found
-    row = {"study_id": study_id, "number": number, "state": TrialState.RUNNING, "datetime_start": datetime.now()}
+    row = {"study_id": study_id, "number": number, "state": TrialState.RUNNING, "datetime_start": _now()}
     trial_id = connection.execute(insert(_Trial), row).inserted_primary_key[0]  # type: ignore[index]
     rows = [
         {"param_name": name, "param_value": each.to_internal_repr(value), "distribution_json": to_json(each)}
@@ -56,7 +56,7 @@ def finish_trial(
     curve: dict[int, float],
 ) -> None:
     running = update(_Trial).filter_by(trial_id=trial_id, state=TrialState.RUNNING)
-    if connection.execute(running.values(state=state, datetime_complete=datetime.now())).rowcount == 0:
+    if connection.execute(running.values(state=state, datetime_complete=_now())).rowcount == 0:
         return
     values = [] if value is None else [{"objective": 0, "value": value, "value_type": "FINITE"}]
     points = [
@@ -82,6 +82,11 @@ def reopen_trial(connection: Connection, trial_id: int, system_key: str, user_ke
 def delete_trial(connection: Connection, trial_id: int) -> None:
     for model in (*_RESULTS, models.TrialParamModel, _User, _System, _Trial):
         connection.execute(delete(model).filter_by(trial_id=trial_id))
+
+
+def _now() -> datetime:
+    """Optuna stores UTC, without saying so."""
+    return datetime.now(UTC).replace(tzinfo=None)
 
 
 def _attributes(values: dict[str, Any]) -> list[dict[str, Any]]:

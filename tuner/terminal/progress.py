@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
-from tuner.results.methods import duration
+from tuner.results.wording import duration
 from tuner.terminal import printable
 
 LINE_SECONDS = 10

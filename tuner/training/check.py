@@ -19,7 +19,7 @@ from tuner.spec.params import resolve
 from tuner.spec.space import Space
 from tuner.training.agent import metric
 from tuner.training.engines import warm_up, why_not_fast
-from tuner.training.envs import EndlessEpisode, build_env, env_factory, episode_cap
+from tuner.training.envs import EndlessEpisode, build_env, env_factory, episode_cap, time_limit
 from tuner.training.evaluation import Episodes
 from tuner.training.models import algorithm_class, build_model
 
@@ -30,9 +30,14 @@ IGNORES_SEED = (
     "still hold, but seeding schemes have no effect and runs cannot be repeated. To mend it, call "
     "super().reset(seed=seed) in reset, and draw from self.np_random instead of np.random or random."
 )
+REMEMBERS = (
+    "The environment, or a wrapper of it, remembers earlier episodes, so each seeded episode gets a new instance. "
+    "Running statistics or a curriculum in it start anew each time. Use `normalize` for the first, and "
+    "`seeding: native` to train on one instance."
+)
 
 
-def check_study(study: Study, timed: bool) -> Findings:
+def try_study(study: Study, timed: bool) -> Findings:
     assert study.env is not None
     facts = _check_env(study, study.env)
     engines, seconds = {}, {}
@@ -56,6 +61,7 @@ def _check_env(study: Study, spec: Env) -> Facts:
             _check_ending(env, seeds[0], study.evaluation.metric)
     with _build(spec, ("env",)) as env:
         _check_ending(env, seeds[0], study.evaluation.metric)
+        _check_getting_stuck(env, seeds[:3])
         reused = [_episode(env, seed) for seed in seeds]
         observations = env.observation_space
     fresh, again = [], []
@@ -65,14 +71,16 @@ def _check_env(study: Study, spec: Env) -> Facts:
         with build_env(spec) as env:
             again.append(_episode(env, seed, in_company=True))
     ignores_seed = fresh != again
-    if ignores_seed:
-        found.append(IGNORES_SEED)
+    remembers = not ignores_seed and reused != fresh
+    found += [IGNORES_SEED] if ignores_seed else [REMEMBERS] if remembers else []
+    if not study.evaluation.deterministic and any(arm.family == "ars" for arm in study.arms.values()):
+        found.append("ARS has no distribution to sample from, so its actions are deterministic in evaluation too.")
     normalizes = any(arm.params.get("normalize") for arm in study.arms.values())
     if normalizes and not isinstance(observations, gym.spaces.Box | gym.spaces.Dict):
         found.append(f"The observations are {observations}, so `normalize` leaves them as they are.")
     return Facts(
         policy="MultiInputPolicy" if isinstance(observations, gym.spaces.Dict) else "MlpPolicy",
-        fresh_instances=not ignores_seed and reused != fresh,
+        fresh_instances=remembers,
         warnings=found,
     )
 
@@ -108,6 +116,16 @@ def _check_ending(env: gym.Env, seed: int, metric_name: str) -> None:
     raise BadKey(("env",), str(EndlessEpisode()))
 
 
+def _check_getting_stuck(env: gym.Env, seeds: list[int]) -> None:
+    """Random actions reach a goal sooner or later. An untrained policy walks into a wall, and stays there."""
+    for seed in [] if time_limit(env) else seeds:
+        env.reset(seed=seed)
+        env.action_space.seed(seed)
+        action = env.action_space.sample()
+        if not any(any(env.step(action)[2:4]) for _ in range(episode_cap(env))):
+            raise BadKey(("env",), f"with one action repeated, as an untrained policy may do, {EndlessEpisode()}")
+
+
 def _episode(env: gym.Env, seed: int, in_company: bool = False) -> list[Any]:
     """The start of an episode under random actions, in a form that compares NaN equal to itself."""
 
@@ -140,6 +158,8 @@ def _check_job(job: Job, key: Key) -> str:
         except BadKey as error:
             raise BadKey((*key, "params", *error.key), error.reason) from None
     with closing(model.get_env()):  # type: ignore[type-var]
+        if (device := job.params.get("device", "auto").partition(":")[0]) not in ("auto", model.device.type):
+            raise BadKey((*key, "params", "device"), f"torch finds no {device} here; use cpu or auto")
         try:
             reason = why_not_fast(job, model)
         except BadKey as error:

@@ -1,5 +1,6 @@
 """The learning curve of a run, and the two reasons to end a run early."""
 
+import math
 from collections.abc import Mapping
 
 
@@ -24,7 +25,7 @@ class Curve:
     def add(self, steps: int, total: float, episodes: int) -> None:
         """Training has now taken `steps`, and has finished `episodes` more, whose returns sum to `total`."""
         self.steps = steps
-        if total - total != 0:
+        if not math.isfinite(total):
             raise Diverged(f"a training return was NaN or infinite, by step {steps:,}")
         self._total += total
         self._episodes += episodes

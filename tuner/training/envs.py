@@ -35,6 +35,8 @@ def build_env(spec: Env) -> gym.Env:
         if not isinstance(env, gym.Env):
             raise TypeError(f"{spec.id} gave a {type(env).__name__}, which is no gymnasium.Env")
         env = TimeLimit(env, spec.max_episode_steps) if spec.max_episode_steps else env
+    elif spec.max_episode_steps and "max_episode_steps" in kwargs:
+        raise TypeError("max_episode_steps is in its kwargs too; give it once")
     else:
         with warnings.catch_warnings():  # an older version says so each time that it is built
             warnings.filterwarnings("ignore", category=DeprecationWarning)
@@ -70,12 +72,17 @@ def env_factory(spec: Env, fresh_instances: bool = False) -> MakeEnv:
     return partial(FreshInstances, make) if fresh_instances else make
 
 
-def episode_cap(env: gym.Env) -> int:
-    """The steps after which an episode counts as endless."""
+def time_limit(env: gym.Env) -> int:
+    """That of its wrappers, or 0."""
     limit = 0
     while isinstance(env, gym.Wrapper):
         limit, env = max(limit, vars(env).get("_max_episode_steps") or 0), env.env
-    return max(limit, EPISODE_CAP)
+    return limit
+
+
+def episode_cap(env: gym.Env) -> int:
+    """The steps after which an episode counts as endless."""
+    return max(time_limit(env), EPISODE_CAP)
 
 
 class FreshInstances(gym.Wrapper):

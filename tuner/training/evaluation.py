@@ -4,6 +4,7 @@ Episodes are played one at a time. A batched forward pass rounds differently for
 chaotic environment turns that into different returns.
 """
 
+import inspect
 import random
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -74,9 +75,11 @@ class View:
 def play(policy: Any, view: View, env: gym.Env, seed: int, deterministic: bool = True) -> tuple[float, int, dict]:
     """One episode's return, length and last info."""
     observation, info = env.reset(seed=seed)
-    total, state = 0.0, None
+    total, state, masked = 0.0, None, "action_masks" in inspect.signature(policy.predict).parameters
     for step in range(episode_cap(env)):
-        action, state = policy.predict(view(observation, step == 0), state, np.array([step == 0]), deterministic)
+        masks = {"action_masks": env.get_wrapper_attr("action_masks")()} if masked else {}
+        seen, first = view(observation, step == 0), np.array([step == 0])
+        action, state = policy.predict(seen, state, first, deterministic, **masks)
         observation, reward, terminated, truncated, info = env.step(action[0])
         total += float(reward)
         if terminated or truncated:

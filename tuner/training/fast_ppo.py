@@ -18,7 +18,7 @@ from tuner.training.envs import MakeEnv, SeededResets
 from tuner.training.kernels import bound, ppo_rollout
 from tuner.training.kernels.distributions import Policy
 from tuner.training.kernels.dynamics import STATE_ROWS, Dynamics
-from tuner.training.kernels.ppo_rollout import Episodes, Normalizer, Rollout, Step
+from tuner.training.kernels.ppo_rollout import Normalizer, Ongoing, Rollout, Step
 from tuner.training.kernels.ppo_update import Adam, Settings, train_epoch
 from tuner.training.players import observation_table
 
@@ -118,7 +118,7 @@ class Learner:
 
 def _compiled_rollouts(learner: Learner, env: Dynamics, scheme: str, seed: int) -> Iterator[tuple[float, int]]:
     n, n_steps, step = learner.model.n_envs, learner.model.n_steps, learner.step
-    episodes = Episodes(np.zeros((STATE_ROWS, n)), np.zeros(n), np.zeros(n, np.int64), np.ones(n, np.int64))
+    episodes = Ongoing(np.zeros((STATE_ROWS, n)), np.zeros(n), np.zeros(n, np.int64), np.ones(n, np.int64))
     lanes, gamma = np.arange(n), float(learner.model.gamma)
     ppo_rollout.start(env, episodes, env_resets(scheme, seed, n, lanes, 0), step.raw)
     ppo_rollout.take_observations(learner.rollout, 0, learner.normalizer, step.raw)

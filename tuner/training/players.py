@@ -26,8 +26,8 @@ class Played(NamedTuple):
 
 
 class Player:
-    def __init__(self, model: BaseAlgorithm, make_env: MakeEnv, real: bool = False, max_envs: int = MAX_ENVS):
-        self._network, self._make_env, self._max_envs = bridge.actor_network(model.policy), make_env, max_envs
+    def __init__(self, model: BaseAlgorithm, make_env: MakeEnv, real: bool = False) -> None:
+        self._network, self._make_env = bridge.actor_network(model.policy), make_env
         self._envs = [make_env()]
         self._kernel: Any = None
         self._dynamics = None if real else bridge.compiled_dynamics(self._envs[0])
@@ -40,8 +40,8 @@ class Player:
             returns, lengths, sums = self._kernel(*arguments)
             return Played(returns, lengths, sums, infos=[])
         owners, batches = np.arange(seeds.size) // seeds.shape[1], []
-        for first in range(0, seeds.size, self._max_envs):
-            lanes = slice(first, first + self._max_envs)
+        for first in range(0, seeds.size, MAX_ENVS):
+            lanes = slice(first, first + MAX_ENVS)
             batches.append(self._lockstep(policies[owners[lanes]], scaler, seeds.ravel()[lanes].tolist()))
         returns, lengths, sums = (np.concatenate([each[i] for each in batches], axis=-1) for i in range(3))
         infos = [info for batch in batches for info in batch.infos]
@@ -87,11 +87,9 @@ def observation_table(space: gym.Space, lanes: int) -> tuple[NDArray, list[NDArr
     return shaped.reshape(-1, lanes), [shaped[..., lane] for lane in range(lanes)]
 
 
-def evaluate_fast(
-    model: BaseAlgorithm, make_env: MakeEnv, seeds: list[int], real: bool, max_envs: int = MAX_ENVS
-) -> Episodes:
-    """Like `evaluate`. No lane's arithmetic depends on another, so `max_envs` does not change the returns."""
-    with closing(Player(model, make_env, real, max_envs)) as player:
+def evaluate_fast(model: BaseAlgorithm, make_env: MakeEnv, seeds: list[int], real: bool) -> Episodes:
+    """Like `evaluate`. No lane's arithmetic depends on another, so MAX_ENVS does not change the returns."""
+    with closing(Player(model, make_env, real)) as player:
         weights = bridge.flat_weights(model.policy)
         played = player.play(weights[None], bridge.observation_scaler(model), np.array([seeds]))
     return Episodes(seeds, played.returns[0], played.lengths[0], played.infos)

@@ -9,8 +9,9 @@ import pandas as pd
 from plotly.graph_objects import Figure
 from plotly.subplots import make_subplots
 
+from tuner.quiet import study_in_memory
 from tuner.results.figures.style import GREY, Data, blank, rows_axis, styled, text
-from tuner.spec.space import Choices, Range, Space, study_in_memory
+from tuner.spec.space import Choices, Range, Space
 
 MAX_IMPORTANCE_TRIALS = 1000
 

@@ -130,7 +130,7 @@ def _play_lanes(
     size, lanes = network.layers[0, 1], state.shape[1]
     raw, sums, reward = np.empty((size, lanes)), np.zeros((2, size, lanes)), np.empty(lanes)
     x, y = np.empty((network.width, lanes), float32), np.empty((network.width, lanes), float32)
-    actions, playing, ended = (np.empty((1, lanes), float32), np.zeros(lanes, np.bool_), np.zeros(lanes, np.bool_))
+    actions, playing, ended = np.empty((1, lanes), float32), np.zeros(lanes, np.bool_), np.zeros(lanes, np.bool_)
     playing[: len(returns)], action = True, actions[0]
     for _ in range(env.time_limit):
         dynamics.observe(env, state, raw)

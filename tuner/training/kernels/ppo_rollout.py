@@ -89,7 +89,7 @@ def record(policy: Policy, rollout: Rollout, t: int, normalizer: Normalizer, ste
             rollout.rewards[sample] += gamma * mlp.forward(policy.critic, policy.weights, last)[-1][0, env]
 
 
-class Episodes(NamedTuple):
+class Ongoing(NamedTuple):
     """The compiled environments' current episodes."""
 
     state: NDArray
@@ -99,7 +99,7 @@ class Episodes(NamedTuple):
 
 
 @kernel
-def start(env: Dynamics, episodes: Episodes, seeds: NDArray, raw: NDArray) -> None:
+def start(env: Dynamics, episodes: Ongoing, seeds: NDArray, raw: NDArray) -> None:
     for lane in range(len(seeds)):
         dynamics.reset(env, seeds[lane], episodes.state, lane)
     dynamics.observe(env, episodes.state, raw)
@@ -108,7 +108,7 @@ def start(env: Dynamics, episodes: Episodes, seeds: NDArray, raw: NDArray) -> No
 @kernel
 def collect(
     env: Dynamics,
-    episodes: Episodes,
+    episodes: Ongoing,
     seeds: NDArray,
     policy: Policy,
     rollout: Rollout,

@@ -107,7 +107,7 @@ def _adam_step(adam: Adam, weights: NDArray, gradient: NDArray, shrink: float, r
     adam.steps[0] += 1
     step = float32(rate / (1 - 0.9 ** float(adam.steps[0])))
     unbias = float32(1 / np.sqrt(1 - 0.999 ** float(adam.steps[0])))
-    tiny, means, squares = (float32(1e-30), adam.mean, adam.square)  # a dead unit's would decay to slow subnormals
+    tiny, means, squares = float32(1e-30), adam.mean, adam.square  # a dead unit's would decay to slow subnormals
     for i in range(len(weights)):
         g = gradient[i] * float32(shrink)
         mean = float32(0.9) * means[i] + float32(0.1) * g
