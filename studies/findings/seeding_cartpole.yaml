@@ -19,9 +19,9 @@ compare:
   fixed: {params: {seeding: fixed}}
 
 search:
-  runs: 50
-  repeats: 10
+  runs: 40
+  repeats: 8
 evaluation:
   episodes: 25
 test:
-  seeds: 8
+  seeds: 6

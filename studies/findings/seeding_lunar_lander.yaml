@@ -1,7 +1,7 @@
 description: At RL Zoo's settings, does ARS learn faster on LunarLanderContinuous if its candidates share a seed?
 algorithm: ars
 env: LunarLanderContinuous-v3
-timesteps: 500_000  # the Zoo trains for 2,000,000
+timesteps: 400_000  # the Zoo trains for 2,000,000
 
 params:  # RL Zoo's entry
   policy: MlpPolicy
@@ -20,4 +20,4 @@ compare:
 evaluation:
   episodes: 25
 test:
-  seeds: 10
+  seeds: 8

@@ -1,7 +1,7 @@
 description: At RL Zoo's settings, does ARS learn faster on Swimmer if its candidates share a seed?
 algorithm: ars
 env: Swimmer-v5
-timesteps: 300_000  # the Zoo trains for 2,000,000
+timesteps: 200_000  # the Zoo trains for 2,000,000
 
 params:  # RL Zoo's entry for Swimmer-v4
   policy: LinearPolicy
