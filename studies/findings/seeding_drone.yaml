@@ -21,7 +21,7 @@ compare:
 
 search:
   runs: 30
-  repeats: 8
+  repeats: 20
 evaluation:
   episodes: 25
 test:

@@ -23,7 +23,7 @@ compare:
 
 search:
   runs: 40
-  repeats: 8
+  repeats: 24
 evaluation:
   episodes: 25
 test:
