@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import replace
+from unittest.mock import patch
 
 import numba
 import numpy as np
@@ -151,6 +152,26 @@ def test_actions_are_drawn_from_sb3s_distribution(option):
     else:
         standard = (np.array(drawn) - theirs.mean.numpy()) / theirs.stddev.numpy()
         np.testing.assert_allclose([standard.mean(axis=0), standard.std(axis=0) - 1], 0, atol=0.06)
+
+
+def test_a_training_with_sb3s_noise_follows_sb3_through_many_updates():
+    # The wrapper asks for the real environment. The compiled one rounds its state otherwise, and that grows.
+    env = {"id": "MountainCarContinuous-v0", "max_episode_steps": 30, "wrappers": ["gymnasium.Wrapper"]}
+    params = {"n_steps": 8, "batch_size": 8, "normalize": True, "use_sde": True, "ent_coef": 0.004}
+    job = job_of(agent_study("ppo", env, 160, params | {"learning_rate": 1e-4}))
+    stock, drawn = build_model(job, env_factory(job.env)), []
+    before, reset_noise = flat_weights(stock.policy), stock.policy.reset_noise
+
+    def recording(n_envs):
+        reset_noise(n_envs)
+        drawn.append(stock.policy.action_dist.exploration_mat.detach().numpy()[None, :, :, None])
+
+    stock.policy.reset_noise = recording
+    expected = flat_weights(stock.learn(160).policy) - before
+    with patch.object(Learner, "draw_noise", side_effect=drawn):
+        got = flat_weights(PPO.load(io.BytesIO(job.run().files["model.zip"])).policy) - before
+    assert len(drawn) == 20
+    assert np.linalg.norm(got - expected) < 2e-3 * np.linalg.norm(expected)
 
 
 def test_compiled_and_real_environments_train_alike():
