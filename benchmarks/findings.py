@@ -76,11 +76,18 @@ def tuning(study):
 
 
 def schemes(study):
-    print_row("Task", "`common`", *(f"`{scheme}` − `common`" for scheme in SCHEMES[1:]), head=True)
+    print_row("Task", "Searches", "`common`", *(f"`{scheme}` − `common`" for scheme in SCHEMES[1:]), head=True)
     for task in SCHEME_TASKS:
         summary = study(f"seeding_{task}").summary()
         gaps = (difference(summary, scheme, "common") for scheme in SCHEMES[1:])
-        print_row(TASKS[task], figure(summary["arms"]["common"]["mean_reward"]), *gaps)
+        common = summary["arms"]["common"]
+        print_row(TASKS[task], len(common["winners"]), figure(common["mean_reward"]), *gaps)
+    print_row("Pendulum", "Last training return", "Test return", head=True)
+    results = study("seeding_pendulum")
+    for scheme in ("common", "fixed"):
+        curves = results.curves.query("phase == 'test' and arm == @scheme")
+        last = curves.training_return[curves.steps == curves.steps.max()].mean()
+        print_row(f"`{scheme}`", figure(last), figure(results.summary()["arms"][scheme]["mean_reward"]))
 
 
 def untuned(study):
@@ -93,7 +100,7 @@ def untuned(study):
 
 def draw(study, path):
     titles = [TASKS[task] for task in SCHEME_TASKS]
-    panels = make_subplots(1, len(titles), shared_yaxes=True, subplot_titles=titles, horizontal_spacing=0.025)
+    panels = make_subplots(1, len(titles), shared_yaxes=True, subplot_titles=titles, horizontal_spacing=0.03)
     for column, task in enumerate(SCHEME_TASKS, 1):
         data = Data(study(f"seeding_{task}"))
         for row, scheme in enumerate(SCHEMES):
@@ -107,10 +114,13 @@ def draw(study, path):
     panels.update_yaxes(rows_axis(SCHEMES)).update_annotations(font_size=13)
     caption = "Each dot is the winner of one search, on fresh seeds. Diamonds are means, with 95% intervals."
     styled(panels, "Test return of ARS, tuned under each seeding scheme", caption, None, None, 300)
+    panels.update_xaxes(gridcolor="white")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1100, "height": 420})
-        page.set_content(panels.update_layout(margin_t=100).to_html(config={"staticPlot": True}))
+        page.set_content(
+            panels.update_layout(margin_t=100, plot_bgcolor="#f6f6f6").to_html(config={"staticPlot": True})
+        )
         page.locator(".main-svg").first.screenshot(path=path)
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tuner import InputError
 from tuner.handover.starter import zoo_starter_file
 from tuner.spec.algorithms import default_ranges
-from tuner.spec.loading import Source
+from tuner.spec.loading import BUNDLED, Source
 from tuner.spec.zoo import read_expression
 from tuner.training.models import constructor_kwargs
 
@@ -41,6 +41,14 @@ def test_each_zoo_entry_becomes_the_baseline_inside_the_default_ranges(algorithm
             assert built[name] == (eval(value, {"nn": torch.nn}) if "(" in str(value) or "{" in str(value) else value)
         searched = default_ranges(algorithm, baseline.timesteps).get(name, {})
         assert "low" not in searched or searched["low"] <= value <= searched["high"]
+
+
+@pytest.mark.parametrize("path", sorted(BUNDLED.glob("findings/zoo_*.yaml")), ids=lambda path: path.stem)
+def test_the_findings_use_the_zoos_settings(path):
+    study = Source(path).load()
+    ours = study.arms.get("baseline") or study.arms["main"]
+    Path("zoo.yaml").write_text(zoo_starter_file(ZOO / f"{ours.algorithm}.yml", ours.algorithm, study.env.id, None)[0])
+    assert ours == Source("zoo.yaml").load().arms["baseline"]
 
 
 @pytest.mark.parametrize("algorithm", ["ars", "ppo"])

@@ -49,8 +49,8 @@ def _over_budget(stored: Stored, arm: str) -> Iterator[str]:
     steps = [run.steps or 0 for trial in stored.trials() if trial.arm == arm for run in trial.runs.values()]
     if over := [each for each in steps if each > OVER_BUDGET * budget]:
         yield (
-            f"{len(over)} runs took up to {max(over):,} steps on a budget of {budget:,} timesteps, because training "
-            "ends only after a whole rollout or iteration. That favours large ones."
+            f"{len(over)} of {len(steps)} runs took up to {max(over):,} steps on a budget of {budget:,} timesteps, "
+            "because training ends only after a whole rollout or iteration. That favours large ones."
         )
 
 

@@ -1,6 +1,7 @@
 """A summary in plain words. These return plain text; whoever shows it escapes it."""
 
 import math
+from statistics import fmean
 from typing import Any
 
 from tuner.records import BASELINE
@@ -105,7 +106,9 @@ def arm_rows(summary: Summary) -> list[list[str]]:
     arms = all_arms(summary)
     for name in sorted(arms, key=lambda name: (arms[name]["mean_reward"] is None, -(arms[name]["mean_reward"] or 0))):
         arm = arms[name]
-        spread = [figure(arm[key]) for key in ("median_reward", "seed_std_reward", "search_reward")]
+        chosen_on = [each["search_reward"] for each in arm["winners"] if each["search_reward"] is not None]
+        searched = fmean(chosen_on) if chosen_on else None  # over the repeats, as the test mean is
+        spread = map(figure, (arm["median_reward"], arm["seed_std_reward"], searched))
         rows.append([name, figure(arm["mean_reward"]), span(arm["interval"]), *spread, arm["engine"] or "-"])
     return rows
 
