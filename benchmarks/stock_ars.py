@@ -1,6 +1,6 @@
 """What does sb3-contrib's own ARS score with RL Zoo's settings, over many seeds?
 
-python benchmarks/stock_ars.py [--seeds 50] [TASK ...]
+python benchmarks/stock_ars.py [--seeds 30] [TASK ...]
 
 Unmodified, it would take days. So its episodes are played by compiled code that moves the normaliser at every step,
 as VecNormalize does. The directions, the start states and the update stay its own. Each task starts with a check that
@@ -104,7 +104,7 @@ def train(cls, study, seed, timesteps):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=TASKS)
-    parser.add_argument("--seeds", type=int, default=50)
+    parser.add_argument("--seeds", type=int, default=30)
     args = parser.parse_args()
     torch.set_num_threads(1)
     print_row("Task", "Mean", "95% interval", "Median", "Seeds that reach it", "Gap to unmodified ARS", head=True)

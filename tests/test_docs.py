@@ -15,6 +15,7 @@ from ruamel.yaml import YAML
 
 import tuner
 from tuner.cli.arguments import parser
+from tuner.executors.inline import Inline
 from tuner.jobs import Check
 from tuner.spec.loading import Source
 from tuner.spec.model import StudyFile
@@ -34,11 +35,10 @@ def named(page):
 @pytest.fixture
 def quick():
     """Other tests cover the report's figures and the workers, and both take longer than these studies."""
-    from tuner.executors.inline import Inline
-
     with (
         patch("tuner.results.figures.all_figures", return_value={}),
         patch("tuner.coordinator.study.Processes", lambda workers: Inline()),
+        patch("tuner.handover.retraining.Processes", lambda workers: Inline()),
     ):
         yield
 

@@ -46,12 +46,7 @@ class Coordinator:
             name: partial(resolve, arm, policy=self._header.facts.policy) for name, arm in study.arms.items()
         }
 
-    def run(self, again: list[tuple[Trial, int]]) -> None:
-        """The failed test runs in `again` get new attempts."""
-        for trial, replicate in again:
-            del trial.runs[replicate]
-            trial.closed = False
-        self._store.take_back(again, [], self._header)
+    def run(self) -> None:
         self._test(self._search())
 
     def _search(self) -> dict[str, list[Winner | None]]:

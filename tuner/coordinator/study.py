@@ -69,6 +69,10 @@ def run_study(
             stored = _prepare(spec, stored, run_check(executor, spec), folder)
             store = claim.store()
             store.write_header(stored.header, replacing=None if found is stored else found)
+            for trial, replicate in again:
+                del trial.runs[replicate]
+                trial.closed = False
+            store.take_back(again, [], stored.header)
             _write_resolved(spec, folder)
             publisher = Publisher(store, stored, folder)
 
@@ -76,7 +80,7 @@ def run_study(
                 show(phase, left)
                 publisher.now_and_then()
 
-            Coordinator(spec, store, stored, executor, folder, on_run).run(again)
+            Coordinator(spec, store, stored, executor, folder, on_run).run()
         return _conclude(publisher)
 
 
