@@ -6,19 +6,16 @@ from helpers import ROOT, function_study, run
 from nbclient import NotebookClient
 
 
-def execute(name, results=None):
+def execute(name, parameters=""):
     notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", 4)
-    if results:
-        next(
-            cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ())
-        ).source += f"\nRESULTS = {results!r}"
+    next(cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ())).source += f"\n{parameters}"
     NotebookClient(notebook, timeout=300).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     return str(outputs), sum("application/vnd.plotly.v1+json" in output.get("data", ()) for output in outputs)
 
 
 def test_the_seeding_notebooks_make_a_small_study_if_there_is_none():
-    text, figures = execute("seeding_schemes")
+    text, figures = execute("seeding_schemes", "DIRECTIONS, EPISODES = 2, 3")
     assert ("Making a small study" in text, "rank correlation" in text, figures) == (True, True, 3)
     text, figures = execute("how_many_seeds")
     assert ("Half the width" in text, figures) == (True, 2)
@@ -27,7 +24,7 @@ def test_the_seeding_notebooks_make_a_small_study_if_there_is_none():
 @pytest.mark.parametrize("given", [False, True])
 def test_the_template_takes_any_study_or_none(given):
     conclusion = run(function_study()).summary()["conclusion"] if given else "Making a small study"
-    text, figures = execute("analyse_a_study", "out" if given else None)
+    text, figures = execute("analyse_a_study", "RESULTS = 'out'" if given else "")
     assert conclusion in text
     assert figures >= 5
     assert Path("results/smoke").exists() != given
