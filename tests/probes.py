@@ -148,7 +148,6 @@ class MarkedPPO(PPO):
     marks: ClassVar[list] = []
 
     def __init__(self, *args, mark: int = 1, layers: tuple[int, ...] = (), every: "int | None" = None, **kwargs):
-        self.mark = mark
         self.marks.append(mark)
         super().__init__(*args, **kwargs)
 

@@ -115,7 +115,7 @@ def test_a_script_needs_no_main_guard_and_its_own_environment_reaches_workers():
     content = agent_study(env="probes:Walk-v0", module_paths=["mine", str(TESTS)])
     Path("mine").mkdir()
     Path("mine/tuner.py").write_text("raise SystemExit('the script of a user, and not the package')")
-    Path("script.py").write_text(f"import tuner\nprint(tuner.run_study({content!r}, workers=1).summary())")
+    Path("script.py").write_text(f"import tuner\nprint(tuner.run_study({content!r}, workers=2).summary())")
     assert python("script.py").stdout.strip() == str(run(content).summary())
 
 

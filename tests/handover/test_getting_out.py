@@ -104,9 +104,8 @@ def test_each_export_really_runs(algorithm, cls, params, cli):
 def test_what_the_zoo_cannot_take_is_refused_and_the_script_takes_it(cli):
     run(agent_study("probes:MarkedPPO", "probes:Walk", 16, {"n_steps": 16, "mark": 3}))
     assert "try --format script" in cli("export", "out", "--format", "zoo", status=2).err
-    names = {}
-    exec(cli("export", "out", "--format", "script").out, names)
-    assert (type(names["model"]).__name__, names["model"].mark) == ("MarkedPPO", 3)
+    Path("train.py").write_text(cli("export", "out", "--format", "script").out + "print(probes.MarkedPPO.marks)")
+    assert python("train.py", **WITH_PROBES).stdout.strip() == "[3]"
 
 
 @pytest.mark.parametrize("seeding", ["paired", "native"])

@@ -72,7 +72,8 @@ def run_study(
             for trial, replicate in again:
                 del trial.runs[replicate]
                 trial.closed = False
-            store.take_back(again, [], stored.header)
+            if again:
+                store.take_back(again, [], stored.header)
             _write_resolved(spec, folder)
             publisher = Publisher(store, stored, folder)
 
