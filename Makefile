@@ -1,12 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint pytest notebooks
+.PHONY: run test quick lint pytest notebooks
 
 run: .venv/base.installed
 	$(BIN)/python -m tuner.run --study ars_seeding
 
 test: lint pytest
+
+quick: .venv/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow'
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

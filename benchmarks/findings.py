@@ -13,8 +13,9 @@ from plotly.subplots import make_subplots
 
 import tuner
 from tuner import stats
-from tuner.results.figures.style import Data, error_bar, rows_axis, styled
-from tuner.results.wording import figure, span
+from tuner.pages.figures.style import Data, error_bar, rows_axis, styled
+from tuner.results import load_analysis
+from tuner.text import figure, span
 
 TASKS = {
     "cartpole": "CartPole",
@@ -102,7 +103,7 @@ def draw(study, path):
     titles = [TASKS[task] for task in SCHEME_TASKS]
     panels = make_subplots(1, len(titles), shared_yaxes=True, subplot_titles=titles, horizontal_spacing=0.03)
     for column, task in enumerate(SCHEME_TASKS, 1):
-        data = Data(study(f"seeding_{task}"))
+        data = Data(load_analysis(study(f"seeding_{task}").folder))
         for row, scheme in enumerate(SCHEMES):
             arm, place = data.arms[scheme], {"row": 1, "col": column, "mode": "markers", "showlegend": False}
             winners, mean = [winner["mean_reward"] for winner in arm["winners"]], arm["mean_reward"]

@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 
 import tuner
-from tuner.results.wording import figure, span
+from tuner.text import figure, span
 
 TASKS = {
     "ARS, CartPole": ("ars", "CartPole-v1", 10_000, {"policy": "LinearPolicy", "n_delta": 2}),

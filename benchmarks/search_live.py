@@ -13,8 +13,8 @@ from search_replay import METHODS
 
 import tuner
 from tuner import stats
-from tuner.results.wording import figure, span
-from tuner.spec.loading import Source
+from tuner.study_file.loading import StudyFile
+from tuner.text import figure, span
 
 
 def main():
@@ -23,7 +23,7 @@ def main():
     parser.add_argument("--arm", default="common", help="of ars_seeding")
     parser.add_argument("--out", type=Path, default=Path("results/search_live"))
     args = parser.parse_args()
-    study = Source("ars_seeding").load().as_file()
+    study = StudyFile("ars_seeding").load().as_file()
     study |= {"compare": {args.arm: study["compare"][args.arm]}, "baseline": None}
     study |= {"evaluation": {"episodes": 50}, "test": {"seeds": 20}}
     print("| Method | Score it was chosen on | Test return | 95% interval |\n|---|--:|--:|--:|")

@@ -17,10 +17,12 @@ import numpy as np
 import optuna
 import pandas as pd
 
-from tuner.phases.search import Search
+from tuner.history import Header, History
 from tuner.records import Run
+from tuner.search.method import METHOD_VERSION, Method
+from tuner.search.search import Search, plan_budgets
 from tuner.seeds import run_seeds
-from tuner.spec.model import Study
+from tuner.study_file.model import Study
 
 METHODS = {
     "tpe-1": {"sampler": "tpe", "seeds_per_trial": 1, "finalists": 0, "window": 1},
@@ -48,18 +50,21 @@ def regret(folder, task, settings, seed):
     names = [f"x{i}" for i in range(cube.shape[1])]
     arm = {"algorithm": "replay", "family": "function", "timesteps": None, "engine": "auto"}
     arm["params"] = {name: {"low": 0, "high": 1} for name in names}
-    search = Search(Study(seed=seed, search=settings, arms={"main": arm}), "main", 0, resolve=dict)
+    history = History(Header(study=Study(seed=seed, search=settings, arms={"main": arm}), method=METHOD_VERSION))
+    plan_budgets(history, Method())
+    search = Search(history, "main", 0, Method())
 
     def nearest(params):
         return int(((cube - [params[name] for name in names]) ** 2).sum(axis=1).argmin())
 
-    while trials := search.advance():
+    while trials := search.next_trials():
+        history.add_trials(trials)
         for trial in trials:
             config = nearest(trial.params)
             for replicate in trial.replicates:
                 run_seed, episode_seeds = run_seeds(seed, trial.phase, replicate, episodes=1)
                 drawn = np.random.default_rng([run_seed, config]).choice(returns[config])
-                trial.runs[replicate] = Run(run_seed, episode_seeds, returns=[float(drawn)])
+                history.add_run(trial, replicate, Run(run_seed, episode_seeds, returns=[float(drawn)]))
     truth = returns.mean(axis=1)
     return (truth.max() - truth[nearest(search.winner().params)]) / (truth.max() - np.median(truth))
 

@@ -26,9 +26,10 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecNormalize
 
+from tuner.algorithms import find_algorithm
 from tuner.jobs import Job
-from tuner.spec.algorithms import find_algorithm
-from tuner.spec.model import Env, Evaluation
+from tuner.study_file.model import EnvSpec, EvaluationSection
+from tuner.training.agent import run_agent, warm_up
 
 SETTINGS = {"ars": {"policy_kwargs": {"net_arch": [16]}, "zero_policy": False, "n_delta": 4}, "ppo": {"n_steps": 512}}
 CLASSIC = ("Pendulum-v1", "CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0")
@@ -49,12 +50,14 @@ def fast(algorithm, env_id, steps, in_python=False, **extra):
     """A whole run, with building the model and the environments, and one evaluation episode."""
     own = {"normalize": {"norm_reward": False}} if algorithm == "ars" else {"n_envs": 4}
     params = find_algorithm(algorithm).defaults() | {"policy": "MlpPolicy"} | SETTINGS[algorithm] | own | extra
-    env = Env(id=env_id, wrappers=["gymnasium.Wrapper"] * in_python)  # any wrapper rules out compiled dynamics
-    job = Job(algorithm, algorithm, params, env, steps, "fast", Evaluation(), seed=0, episode_seeds=[0])
-    job.prepare()
+    env = EnvSpec(
+        id=env_id, wrappers=["gymnasium.Wrapper"] if in_python else []
+    )  # any wrapper rules out compiled dynamics
+    job = Job(algorithm, algorithm, params, env, steps, "fast", EvaluationSection(), seed=0, episode_seeds=[0])
+    warm_up(job)
     gc.freeze()  # as workers do
     start = time.process_time()
-    return job.run().run.steps / (time.process_time() - start)
+    return run_agent(job).run.steps / (time.process_time() - start)
 
 
 def bare(env_id, steps):
@@ -114,7 +117,7 @@ def study_rows(args):
 def start_rows(args):
     print(f"--help: {median(seconds('-m', 'tuner.run', '--help') for _ in range(5)):.2f} s")
     for algorithm in ("ars", "ppo"):
-        code = f"from tuner.training.engines import _train_briefly; _train_briefly('{algorithm}')"
+        code = f"from tuner.training.agent import train_briefly; train_briefly('{algorithm}')"
         with tempfile.TemporaryDirectory() as cache:
             cold, warm = (seconds("-c", code, NUMBA_CACHE_DIR=cache) for _ in range(2))
         print(f"first compiling for {algorithm}: {cold - warm:.0f} s")

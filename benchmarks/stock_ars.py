@@ -18,10 +18,11 @@ from sb3_contrib import ARS
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
-from tuner.spec.loading import Source
-from tuner.training.bridge import compiled_dynamics
-from tuner.training.kernels import dynamics
-from tuner.training.models import constructor_kwargs
+from tuner.engine.compiled_lanes import compiled_dynamics
+from tuner.engine.kernels import dynamics
+from tuner.references import build
+from tuner.study_file.loading import StudyFile
+from tuner.training.arguments import constructor_arguments
 
 TASKS = ["pendulum", "acrobot", "mountaincar", "mountaincar_continuous"]  # the Zoo gives each an MLP and a normaliser
 HIDDEN = 16
@@ -96,7 +97,7 @@ def start_state(env):
 def train(cls, study, seed, timesteps):
     params = study.arms["baseline"].params
     env = VecNormalize(make_vec_env(study.env.id, seed=seed), **params["normalize"])
-    model = cls(params["policy"], env, seed=seed, **constructor_kwargs(params))
+    model = cls(params["policy"], env, seed=seed, **build(constructor_arguments(params)))
     model.compiled = compiled_dynamics(gym.make(study.env.id))
     return model.learn(timesteps, log_interval=None)
 
@@ -109,7 +110,7 @@ def main():
     torch.set_num_threads(1)
     print_row("Task", "Mean", "95% interval", "Median", "Seeds that reach it", "Gap to unmodified ARS", head=True)
     for task in args.tasks:
-        study = Source(f"findings/zoo_ars_{task}").load()
+        study = StudyFile(f"findings/zoo_ars_{task}").load()
         # Under a seed for which all candidates tie, no weight moves. The statistics then still tell the two apart.
         stock, quick = (train(cls, study, 0, 5000) for cls in (ARS, QuickARS))
         gap = max(

@@ -13,12 +13,13 @@ from pathlib import Path
 
 import numpy as np
 
+from tuner.analysis import Analysis
 from tuner.coordinator.loop import Coordinator
 from tuner.executors.inline import Inline
-from tuner.jobs import Facts
-from tuner.results.results import Results
-from tuner.spec.loading import Source
-from tuner.storage.layout import Header, Stored
+from tuner.history import Header, History
+from tuner.pages.summary import summarise
+from tuner.search.method import METHOD_VERSION
+from tuner.study_file.loading import StudyFile
 
 # Each has a mean of 0.
 NOISE = {
@@ -41,20 +42,13 @@ def train(params, seed, episode_seeds):
     return [score + (np.random.default_rng(each).normal() if by_episode else 0) for each in episode_seeds]
 
 
-class Unstored:
-    def add_trials(self, *args):
-        pass
-
-    add_run = finish = add_trials
-
-
-def simulate(content, stored=None):
+def simulate(content, history=None):
     """Run a study in memory, or go on with one."""
-    study = Source(content).load()
-    stored = stored or Stored(Header(study=study, facts=Facts(), versions={}, sources={}, hardware=""))
-    stored.header.study = study
-    Coordinator(study, Unstored(), stored, Inline(), Path(), lambda phase, left: None).run()
-    return stored, Results(stored, Path()).summary()
+    study = StudyFile(content).load()
+    history = history or History(Header(study=study, method=METHOD_VERSION))
+    history.change_header(study=study)
+    Coordinator(study, history, lambda history: None, Inline(), Path(), lambda phase, left: None).run()
+    return history, summarise(Analysis(history, Path()))
 
 
 def identical_arms(noise, seed, arms=3, test_seeds=30, **keys):
@@ -85,9 +79,9 @@ def one_look(noise, seed):
 
 def many_looks(seed):
     """Whether adding seeds until a verdict appears finds one."""
-    stored = None
+    history = None
     for test_seeds in (10, 20, 30, 40, 60, 80):
-        stored, summary = simulate(identical_arms("normal", seed, arms=2, test_seeds=test_seeds), stored)
+        history, summary = simulate(identical_arms("normal", seed, arms=2, test_seeds=test_seeds), history)
         if _any_verdict(summary):
             return True
     return False

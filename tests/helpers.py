@@ -14,9 +14,9 @@ import optuna
 import pytest
 
 import tuner
-from tuner.jobs import Facts, make_job
-from tuner.spec.loading import Source
-from tuner.spec.params import resolve
+from tuner.jobs import job_task, make_job
+from tuner.records import Handling
+from tuner.study_file.loading import StudyFile
 
 TESTS = Path(__file__).resolve().parent
 ROOT = TESTS.parent
@@ -50,15 +50,28 @@ def agent_study(algorithm="ars", env="CartPole-v1", timesteps=300, params=None, 
     } | keys
 
 
-def job_of(content, phase="test", replicate=0, **facts):
-    study, facts = Source(content).load(), Facts(**facts)
+def job_of(content, phase="test", replicate=0, **handling):
+    study, handling = StudyFile(content).load(), Handling(**handling)
     arm = study.arms["main"]
-    return make_job(study, facts, "main", resolve(arm, arm.params, facts.policy), phase, replicate)
+    return make_job(study, handling, "main", arm.definition.resolve(arm.params, handling.policy), phase, replicate)
+
+
+def outcome_of(job):
+    return job_task(job, [str(TESTS)]).run()
+
+
+def model_of(job):
+    """Untrained, with the instances that it plays on."""
+    from tuner.envs.instances import open_instances
+    from tuner.training.models import build_model
+
+    instances = open_instances(job.env, job.handling)
+    return build_model(job, instances), instances
 
 
 def run(content, out="out", workers=0, drawn=False, **options):
     """Unless it is `drawn`, its report has no figures, which take longer than a small study."""
-    with nullcontext() if drawn else patch("tuner.results.figures.all_figures", return_value={}):
+    with nullcontext() if drawn else patch("tuner.pages.figures.all_figures", return_value={}):
         return tuner.run_study(content, out, workers, progress=False, **options)
 
 
@@ -79,9 +92,9 @@ def write(content, name="study.json"):
     return name
 
 
-def python(*arguments, status=0, **options):
+def python(*arguments, status=0, timeout=300, **options):
     done = subprocess.run(
-        [sys.executable, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
+        [sys.executable, *map(str, arguments)], capture_output=True, text=True, timeout=timeout, **options
     )
     assert done.returncode == status, done.stdout + done.stderr
     return done
@@ -110,3 +123,16 @@ def need(found, what):
     if not found:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
     return found
+
+
+def assert_alike(got, expected, rel=1e-9, way=()):
+    """Plain values that are equal up to rounding. `got` may have more keys, since the summary can grow."""
+    if isinstance(expected, dict):
+        for key in expected.keys() - {"checksum", "conclusion", "advice", "warnings"}:  # bits and wording may differ
+            assert_alike(got[key], expected[key], rel, (*way, key))
+    elif isinstance(expected, list):
+        assert len(got) == len(expected), way
+        for index, pair in enumerate(zip(got, expected, strict=True)):
+            assert_alike(*pair, rel, (*way, index))
+    else:
+        assert got == (pytest.approx(expected, rel=rel, abs=rel) if isinstance(expected, float) else expected), way

@@ -1,24 +1,23 @@
 """The manual's examples run, its links lead somewhere, and it names exactly the public surface."""
 
+import dataclasses
 import inspect
-import json
 import re
 import shlex
 import shutil
 from pathlib import Path
-from unittest.mock import patch
 
 import pytest
 from helpers import ROOT, function_study, run
 from pydantic import BaseModel
-from ruamel.yaml import YAML
 
 import tuner
 from tuner.cli.arguments import parser
-from tuner.executors.inline import Inline
-from tuner.jobs import Check
-from tuner.spec.loading import Source
-from tuner.spec.model import StudyFile
+from tuner.history import Header
+from tuner.jobs import check_task
+from tuner.records import Run, Trial
+from tuner.study_file.loading import StudyFile
+from tuner.study_file.model import Written
 
 PAGES = {path.name: path for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}
 
@@ -32,40 +31,24 @@ def named(page):
     return set(re.findall(r"[\w.-]+", " ".join(re.findall(r"`([^`\n]+)`", PAGES[page].read_text()))))
 
 
-@pytest.fixture
-def quick():
-    """Other tests cover the report's figures and the workers, and both take longer than these studies."""
-    with (
-        patch("tuner.results.figures.all_figures", return_value={}),
-        patch("tuner.coordinator.study.Processes", lambda workers: Inline()),
-        patch("tuner.handover.retraining.Processes", lambda workers: Inline()),
-    ):
-        yield
-
-
-def test_the_tutorial_runs_from_top_to_bottom(cli, quick):
-    shutil.copy(ROOT / "studies/windy_drone.py", ".")
-    study = YAML(typ="safe").load(ROOT / "studies/custom_env.yaml")
-    small = {
-        "timesteps": 500,
-        "search": {"runs": 4},
-        "evaluation": {"episodes": 2},
-        "test": study["test"] | {"seeds": 2},
-    }
-    Path("custom_env.yaml").write_text(json.dumps(study | small))
+def test_the_tutorial_runs_from_top_to_bottom(cli):
+    for name in ("windy_drone.py", "custom_env.yaml"):
+        shutil.copy(ROOT / "studies" / name, ".")
     for language, code in blocks("tutorial.md"):
         if language == "python":
             exec(code, {})
-        for line in code.splitlines() * (language == "sh"):
-            cli(*shlex.split(line.replace("2e5", "1e3"))[1:])
+        elif language == "sh":
+            for line in code.splitlines():
+                cli(*shlex.split(line)[1:])
     assert Path("train.py").exists()
     assert {"report.html", "retrained", "zoo"} <= {path.name for path in Path("results/custom_env").iterdir()}
+    assert tuner.load_results("custom_env").summary()["comparisons"][0]["verdict"] == "better"
 
 
-def test_the_examples_of_the_api_run(quick):
+def test_the_examples_of_the_api_run():
     names = {}
     for _, code in blocks("api.md"):
-        exec(code.replace(" n_processes=2,", ""), names)
+        exec(code, names)
     assert names["results"].summary()["arms"]["main"]["search_runs"] == 20
     assert (len(names["study"].trials), len(names["episodes"].returns)) == (5, 5)
 
@@ -73,8 +56,8 @@ def test_the_examples_of_the_api_run(quick):
 def test_the_examples_of_the_study_file_pass_the_check():
     text = "".join(code for language, code in blocks("study-file.md") if language == "yaml")
     Path("study.yaml").write_text(f"algorithm: ppo\ntimesteps: 1e5\n{text}")
-    study = Source("study.yaml").load()
-    assert Check(study, []).run().engines["main"].startswith("fast, stepping the real environment")
+    study = StudyFile("study.yaml").load()
+    assert check_task(study).run().engines["main"].startswith("fast, stepping the real environment")
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -101,7 +84,7 @@ def keys(model, prefix=""):
 
 def test_the_reference_has_exactly_the_keys_of_a_study_file():
     table = PAGES["study-file.md"].read_text().split("## Keys")[1].split("##")[0]
-    assert set(re.findall(r"^\| `(\S+)`", table, re.M)) == {*keys(StudyFile), "env.wrappers"}
+    assert set(re.findall(r"^\| `(\S+)`", table, re.M)) == {*keys(Written), "env.wrappers"}
 
 
 def test_the_api_page_names_all_that_is_public():
@@ -123,3 +106,11 @@ def test_the_api_page_has_the_real_signatures(name):
     signature = inspect.signature(getattr(tuner, name))
     bare = inspect.Signature([each.replace(annotation=each.empty) for each in signature.parameters.values()])
     assert f"`{name}{bare}`" in PAGES["api.md"].read_text()
+
+
+def test_the_storage_page_has_exactly_the_stored_fields():
+    """So no record changes without a look at the format."""
+    rows = re.findall(r"^\| (?:`NAME`|A trial) \| `tuner\S*` \| (.*) \|$", PAGES["storage.md"].read_text(), re.M)
+    of_trial = {field.name for field in dataclasses.fields(Trial)} - {"runs", "closed"}
+    stored = [{"format", "written_by", *Header.model_fields}, of_trial, {each.name for each in dataclasses.fields(Run)}]
+    assert [set(re.findall(r"`(\w+)`", row)) for row in rows] == stored

@@ -15,7 +15,7 @@ def execute(name, parameters=""):
 
 
 def test_the_seeding_notebooks_make_a_small_study_if_there_is_none():
-    text, figures = execute("seeding_schemes", "DIRECTIONS, EPISODES = 2, 3")
+    text, figures = execute("seeding_schemes")
     assert ("Making a small study" in text, "rank correlation" in text, figures) == (True, True, 3)
     text, figures = execute("how_many_seeds")
     assert ("Half the width" in text, figures) == (True, 2)

@@ -30,10 +30,9 @@ def test_the_wheel_runs_ars_seeding_from_an_empty_folder_without_fork_or_writing
     installed = contents(environment)
 
     empty.mkdir()
-    small = [f"--set={each}" for each in ("timesteps=2000", "search.runs=2", "test.seeds=2", "evaluation.episodes=2")]
-    command = [environment / "bin/tuner", "run", "--study", "ars_seeding", "--workers", "1", *small]
+    command = [environment / "bin/tuner", "run", "--study", "ars_seeding"]
     variables = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
-    done = subprocess.run(command, cwd=empty, env=variables, capture_output=True, text=True, timeout=300)
+    done = subprocess.run(command, cwd=empty, env=variables, capture_output=True, text=True, timeout=1200)
     assert done.returncode == 0, done.stderr
     assert "Which seeding scheme trains ARS best" in (empty / "results/ars_seeding/report.html").read_text()
     assert contents(environment) == installed  # permissions would prove nothing, since root ignores them

@@ -1,6 +1,6 @@
 """Studies whose every proposal, score and weight is written down, so that a change in behaviour shows.
 
-They use the public API alone, so any release can run them: `python tests/traces.py FILE` writes their traces.
+They use the public API alone, so any release can run them: `python tests/traces.py FILE [NAME ...]`.
 """
 
 import hashlib
@@ -134,4 +134,5 @@ def _weights(folder):
 
 
 if __name__ == "__main__":
-    Path(sys.argv[1]).write_text(json.dumps({name: trace(*case) for name, case in (PORTABLE | LOCAL).items()}))
+    cases = PORTABLE | LOCAL
+    Path(sys.argv[1]).write_text(json.dumps({name: trace(*cases[name]) for name in sys.argv[2:] or cases}))

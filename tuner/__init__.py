@@ -11,10 +11,10 @@ from tuner.errors import InputError, StudyError
 if TYPE_CHECKING:
     from tuner.coordinator.objective import objective
     from tuner.coordinator.study import run_study
-    from tuner.results.results import Results, load_results
+    from tuner.envs.seeder import Seeder
+    from tuner.results import Results, load_results
     from tuner.training.evaluation import evaluate
     from tuner.training.seeded_ars import SeededARS
-    from tuner.training.seeder import Seeder
 
 __all__ = [
     "InputError", "Results", "SeededARS", "Seeder", "StudyError", "evaluate", "load_results", "objective", "run_study",
@@ -24,11 +24,11 @@ __all__ = [
 _HOMES = {
     "run_study": "coordinator.study",
     "objective": "coordinator.objective",
-    "load_results": "results.results",
-    "Results": "results.results",
+    "load_results": "results",
+    "Results": "results",
     "SeededARS": "training.seeded_ars",
     "evaluate": "training.evaluation",
-    "Seeder": "training.seeder",
+    "Seeder": "envs.seeder",
 }
 
 

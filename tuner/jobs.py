@@ -1,31 +1,37 @@
-"""What the coordinator asks of workers, and what they answer. Neither side imports the other's libraries."""
+"""What the coordinator asks of workers, and what they answer. It is plain data, so neither imports the other."""
 
 from dataclasses import dataclass, field
-from typing import Any, Protocol
 
-from tuner import modules
-from tuner.records import Params, Phase, Run
+from tuner.algorithms import Algorithm, definition_of
+from tuner.executors import Task
+from tuner.records import Handling, Phase, Run
 from tuner.seeds import run_seeds
-from tuner.spec.model import Engine, Env, Evaluation, Family, Study
-
-
-class Task(Protocol):
-    @property
-    def module_paths(self) -> list[str]: ...
-
-    def prepare(self) -> None:
-        """Import and compile. The time limit does not count this."""
-
-    def run(self) -> Any: ...
+from tuner.study_file.model import Engine, EnvSpec, EvaluationSection, Study
+from tuner.values import Params
 
 
 @dataclass(frozen=True)
-class Facts:
-    """What the check found out about the environment."""
+class Job:
+    """One run. Its outcome is a function of these fields alone."""
 
-    policy: str = "MlpPolicy"  # the default for its observations
-    fresh_instances: bool = False  # an instance remembers earlier episodes, so each episode needs a new one
-    warnings: list[str] = field(default_factory=list)
+    algorithm: str
+    family: str
+    params: Params
+    env: EnvSpec | None
+    timesteps: int
+    engine: Engine
+    evaluation: EvaluationSection
+    seed: int
+    episode_seeds: list[int]
+    handling: Handling = field(default_factory=Handling)
+    thresholds: dict[str, float] = field(default_factory=dict)
+    variants: dict[str, EnvSpec] = field(default_factory=dict)
+    real_env: bool = False  # score there, even if the dynamics are compiled
+    keep_model: bool = False
+
+    @property
+    def definition(self) -> Algorithm:
+        return definition_of(self.algorithm, self.family)
 
 
 @dataclass(frozen=True)
@@ -35,92 +41,55 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Job:
-    """One run. Its outcome is a function of these fields alone."""
-
-    algorithm: str
-    family: Family
-    params: Params
-    env: Env | None
-    timesteps: int
-    engine: Engine
-    evaluation: Evaluation
-    seed: int
-    episode_seeds: list[int]
-    module_paths: list[str] = field(default_factory=list)
-    fresh_instances: bool = False
-    thresholds: dict[str, float] = field(default_factory=dict)
-    variants: dict[str, dict[str, Any]] = field(default_factory=dict)
-    real_env: bool = False  # score there, even if the dynamics are compiled
-    keep_model: bool = False
-
-    def prepare(self) -> None:
-        modules.add_paths(self.module_paths)
-        if self.family != "function":
-            from tuner.training.engines import warm_up
-
-            warm_up(self)
-
-    def run(self) -> Outcome:
-        if self.family == "function":
-            from tuner.training.function import run_function
-
-            return run_function(self)
-        from tuner.training.agent import run_agent
-
-        return run_agent(self)
-
-
-@dataclass(frozen=True)
 class Check:
-    """Build the environment and each arm's models before anything trains."""
+    """A request to build the environment and each arm's models before anything trains."""
 
     study: Study
-    module_paths: list[str]
     timed: bool = False  # also train for a moment, to estimate the study's time
-
-    def prepare(self) -> None:
-        modules.add_paths(self.module_paths)
-        if any(arm.family != "function" for arm in self.study.arms.values()):
-            import tuner.training.check  # noqa: F401
-
-    def run(self) -> "Findings":
-        if all(arm.family == "function" for arm in self.study.arms.values()):
-            for arm in self.study.arms.values():
-                modules.load(arm.algorithm)
-            unused = self.study.env or any(arm.timesteps for arm in self.study.arms.values())
-            engine = "the training function" + ", which gets neither env nor timesteps" * bool(unused)
-            return Findings(Facts(), dict.fromkeys(self.study.arms, engine))
-        from tuner.training.check import try_study
-
-        return try_study(self.study, self.timed)
 
 
 @dataclass(frozen=True)
-class Findings:
-    facts: Facts
+class CheckReport:
+    handling: Handling
     engines: dict[str, str]  # by arm: which engine will run, and why
+    warnings: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)  # by arm: the estimated time of a run
 
 
 def make_job(
-    study: Study, facts: Facts, arm: str, params: Params, phase: Phase | str, replicate: int, repeat: int = 0
+    study: Study, handling: Handling, arm: str, params: Params, phase: Phase | str, replicate: int, repeat: int = 0
 ) -> Job:
     """The job for one replicate of a setting. Test replicates are numbered across all repeats."""
-    final, given = phase not in ("search", "confirm"), study.arms[arm]
-    seeds = run_seeds(study.seed, phase, replicate, study.evaluation.episodes, 0 if final else repeat)
+    given = study.arms[arm]
+    final = phase not in ("search", "confirm")
+    seed, episode_seeds = run_seeds(study.seed, phase, replicate, study.evaluation.episodes, 0 if final else repeat)
     return Job(
-        given.algorithm,
-        given.family,
-        params,
-        study.env,
-        given.timesteps or 0,
-        "sb3" if final and study.test.engine == "sb3" else given.engine,
-        study.evaluation,
-        *seeds,
-        study.module_paths,
-        facts.fresh_instances,
-        variants=study.test.variants if final else {},
+        algorithm=given.algorithm,
+        family=given.family,
+        params=params,
+        env=study.env,
+        timesteps=given.timesteps or 0,
+        engine="sb3" if final and study.test.engine == "sb3" else given.engine,
+        evaluation=study.evaluation,
+        seed=seed,
+        episode_seeds=episode_seeds,
+        handling=handling,
+        variants=study.variant_envs() if final else {},
         real_env=final,
         keep_model=final,
     )
+
+
+# Workers are told their entry points by name. A study of training functions then never imports torch.
+
+
+def job_task(job: Job, module_paths: list[str]) -> Task:
+    if job.definition.is_function:
+        return Task("tuner.training.function:run_function", job, module_paths)
+    return Task("tuner.training.agent:run_agent", job, module_paths, warm_up="tuner.training.agent:warm_up")
+
+
+def check_task(study: Study, timed: bool = False) -> Task:
+    only_functions = all(arm.definition.is_function for arm in study.arms.values())
+    entry = "tuner.training.function:check_functions" if only_functions else "tuner.training.check:check_agents"
+    return Task(entry, Check(study, timed), study.module_paths)

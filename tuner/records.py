@@ -1,15 +1,17 @@
-"""What a study remembers: runs, the trials that hold them, and its looks at the test scores."""
+"""What a study remembers: runs, the trials that hold them, its budgets, and its looks at the test scores.
+
+A *setting* is one set of hyperparameters, and a *trial* is a batch of runs of one setting. A setting is known by
+the number of the first trial that had it.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
-from typing import Any, Literal
+from typing import Literal
 
-import numpy as np
+from tuner.values import Params
 
-BASELINE = "baseline"
-Params = dict[str, Any]
 Phase = Literal["search", "confirm", "test"]
 State = Literal["complete", "pruned", "diverged", "failed"]
 
@@ -28,12 +30,16 @@ class Run:
     steps: int | None = None
     seconds: float = 0.0
     engine: str | None = None
-    cause: str | None = None  # why it is not complete
+    cause: str | None = None  # why it is not complete: one line, and then perhaps a traceback
     attempts: int = 1
 
     @cached_property
     def score(self) -> float | None:
         return fmean(self.returns) if self.returns else None
+
+    @property
+    def short_cause(self) -> str:
+        return str(self.cause).splitlines()[0]
 
     @property
     def details(self) -> str:
@@ -43,21 +49,21 @@ class Run:
 
 @dataclass
 class Trial:
-    """Some runs of one setting: an Optuna trial."""
+    """Some runs of one setting: an Optuna trial. Only `History` changes one."""
 
     arm: str
     repeat: int
     number: int
     phase: Phase
-    source: int | None  # the search trial that first had this setting; None if nothing was searched
+    setting: int | None  # None if nothing was searched
     point: Params  # the searched values, as Optuna sees them
     params: Params  # the complete resolved values
     replicates: list[int]
-    budget: int = 0  # search.runs when it was made, which tells one race from the next
-    stage: int = 0  # its round in the race
-    thresholds: dict[str, float] = field(default_factory=dict)  # prune below these, by checkpoint's steps
+    budget: int = 0  # which of its search's budgets it was made under
+    round: int = 0  # of the race
+    thresholds: dict[str, float] = field(default_factory=dict)  # at which it is pruned, by checkpoint's steps
     runs: dict[int, Run] = field(default_factory=dict)  # by replicate
-    closed: bool = False  # finished in Optuna, and so immutable
+    closed: bool = False  # finished in Optuna
 
     @property
     def done(self) -> bool:
@@ -69,11 +75,21 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class Budget:
+    """How far a search goes. Both counts are from its first run. A search that grows gets another budget."""
+
+    arm: str
+    repeat: int
+    proposals: int  # the number of runs at which proposals close
+    runs: int  # the number at which the race ends
+
+
+@dataclass(frozen=True)
 class Winner:
     """A setting that goes to the test phase."""
 
     params: Params
-    trial: int | None = None  # None if nothing was searched
+    setting: int | None = None  # None if nothing was searched
     score: float | None = None  # what it was chosen on
 
 
@@ -85,39 +101,26 @@ class Look:
     replicates: list[list[int]]  # by repeat, and the same for every arm
 
 
-def are_finite(returns: Iterable[float]) -> bool:
-    """A return whose square would overflow is as good as infinite."""
-    return all(abs(value) < 1e100 for value in returns)
+@dataclass(frozen=True)
+class Handling:
+    """How every run treats the environment. The check decides it once, when the study begins."""
+
+    policy: str = "MlpPolicy"  # the default for its observations
+    instances: Literal["many", "fresh"] = "many"  # see tuner.envs.instances
 
 
-def worst_score(runs: Iterable[Run]) -> float | None:
-    return min((run.score for run in runs if run.score is not None), default=None)
+def runs_of(trials: Iterable[Trial]) -> list[Run]:
+    return [run for trial in trials for run in trial.finished_runs()]
 
 
-def scored(runs: Iterable[Run], failure_reward: float | None) -> list[list[float]]:
-    """Episode returns of each run that has a score. A diverged run scores `failure_reward` throughout."""
-    return [
-        run.returns or [failure_reward or 0.0] * len(run.episode_seeds)
-        for run in runs
-        if run.returns or (run.state == "diverged" and failure_reward is not None)
-    ]
-
-
-def reward_attributes(returns: list[list[float]]) -> dict[str, Any]:
-    """The attributes that every completed trial has, from its returns by run and episode."""
-    table = np.array(returns)
-    return {
-        "mean_reward": float(table.mean()) if returns else None,
-        "std_reward": float(table.std()) if returns else None,
-        "seed_std_reward": float(table.mean(axis=1).std(ddof=1)) if len(returns) > 1 else None,
-        "n_seeds": len(returns),
-        "n_episodes": table.size,
-    }
+def returns_by_checkpoint(runs: Iterable[Run]) -> dict[int, list[float]]:
+    """The training returns at each checkpoint, in the order of the checkpoints' steps."""
+    returns: dict[int, list[float]] = {}
+    for run in runs:
+        for steps, value in run.curve:
+            returns.setdefault(steps, []).append(value)
+    return dict(sorted(returns.items()))
 
 
 def mean_curve(runs: Iterable[Run]) -> dict[int, float]:
-    values: dict[int, list[float]] = {}
-    for run in runs:
-        for steps, value in run.curve:
-            values.setdefault(steps, []).append(value)
-    return {steps: fmean(values[steps]) for steps in sorted(values)}
+    return {steps: fmean(returns) for steps, returns in returns_by_checkpoint(runs).items()}

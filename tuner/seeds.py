@@ -48,12 +48,14 @@ def run_seeds(root: int, phase: str, replicate: int, episodes: int, repeat: int 
 def ars_resets(scheme: str, seed: int, n_delta: int, episodes: int, start: int = 0) -> Iterator[NDArray]:
     """Reset seeds [candidate, episode] for each ARS iteration from `start`. The + candidates come first."""
     candidate = np.arange(2 * n_delta)
-    group = {"independent": candidate, "paired": candidate % n_delta}.get(scheme, 0 * candidate)
+    # The candidates of one group share their seeds.
+    group = {"independent": candidate, "paired": candidate % n_delta}.get(scheme, np.zeros_like(candidate))
     first = group[:, None] * episodes + np.arange(episodes)
     stride = 0 if scheme == "fixed" else first.max() + 1
     block = 64  # one call per iteration would cost as much as a compiled rollout
     for iteration in count(start, block):
-        yield from derive(seed, "resets", first + stride * (iteration + np.arange(block))[:, None, None])
+        iterations = iteration + np.arange(block)
+        yield from derive(seed, "resets", first + stride * iterations[:, None, None])
 
 
 def env_resets(scheme: str, seed: int, n_envs: int, env: ArrayLike, episode: ArrayLike) -> NDArray:

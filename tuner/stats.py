@@ -13,7 +13,7 @@ FIRST_LOOK = 0.035  # its share of that
 
 
 def interval(values: ArrayLike, alpha: float = 0.05) -> tuple[float, float] | None:
-    """Student's interval for the mean. A bootstrap covers less at these sizes, and fails on constants."""
+    """Student's interval: mean ± t × std / √n. A bootstrap covers less at these sizes, and fails on constants."""
     x = np.asarray(values, float)
     if len(x) < 2:
         return None
@@ -22,18 +22,26 @@ def interval(values: ArrayLike, alpha: float = 0.05) -> tuple[float, float] | No
 
 
 def alpha_for(look: int, comparisons: int) -> float:
-    """The error rate of one comparison at look 1, 2, ... Over all looks and comparisons it sums to 5%."""
+    """The error rate of one comparison at look 1, 2, ... Over all looks and comparisons it sums to 5%.
+
+    The later looks share what the first leaves, since 1 / (k (k − 1)) sums to 1 over k = 2, 3, ... Each look's
+    share is divided among its comparisons (Bonferroni).
+    """
     spent = FIRST_LOOK if look == 1 else (FALSE_VERDICTS - FIRST_LOOK) / (look * (look - 1))
     return spent / comparisons
 
 
 def more_needed(differences: ArrayLike, alpha: float) -> int | None:
-    """How many more units give a verdict 4 times in 5, if the difference is what it seems. None if it is 0."""
+    """How many more units give a verdict 4 times in 5, if the difference is what it seems. None if it is 0.
+
+    A t-test with a power of 0.8 needs n = ((z + z₀.₈) × std / mean)² + z²/2 units, where z is the normal quantile
+    of 1 − alpha/2. The last term is Guenther's (1981) correction for not knowing the std.
+    """
     x = np.asarray(differences, float)
     if len(x) < 2 or abs(x.mean()) < 1e-9 * x.std() or x.mean() == 0:
         return None
     z = -ndtri(alpha / 2)
-    total = ((z + ndtri(0.8)) * x.std(ddof=1) / x.mean()) ** 2 + z * z / 2  # the last term is for t
+    total = ((z + ndtri(0.8)) * x.std(ddof=1) / x.mean()) ** 2 + z * z / 2
     return max(1, math.ceil(total) - len(x))
 
 
@@ -64,6 +72,9 @@ class Variance(NamedTuple):
 
 def split_variance(first_runs: Sequence[float], settings: Sequence[Sequence[Sequence[float]]]) -> Variance:
     """By the method of moments, from returns[setting][run][episode].
+
+    A run's score varies within a setting by seed + episode / episodes, and between settings by that plus
+    hyperparameters. The ratio of those two variances gives an F-test of whether the settings differ.
 
     `first_runs` has one score for each setting that was tried. Later runs go to the good settings, so they
     would understate how much the settings differ.

@@ -1,8 +1,6 @@
-import json
 import shlex
 import shutil
 import signal
-import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -13,10 +11,9 @@ from pathlib import Path
 import kills
 import optuna
 import pytest
-from helpers import TESTS, X, agent_study, calls, fingerprint, function_study, optuna_trials, run, wait_for, write
+from helpers import TESTS, X, calls, fingerprint, function_study, optuna_trials, run, wait_for, write
 
 import tuner
-from tuner.spec import algorithms
 
 LOGGED = {"x": X, "log": "calls.log"}
 TWO_ARMS = {"compare": {"a": {}, "b": {"params": {"stream": 1}}}, "baseline": {"params": {"x": 0}}}
@@ -161,15 +158,6 @@ def test_a_finished_study_takes_a_new_description():
     assert len(calls()) == 12 + 4
 
 
-def test_a_parameter_that_a_later_version_adds_does_not_block_a_study(monkeypatch):
-    with monkeypatch.context() as earlier:
-        earlier.delitem(algorithms._ARS, "alive_bonus_offset")
-        run(agent_study())
-    assert run(agent_study(), overrides={"test.seeds": 3}).summary()["arms"]["main"]["test_seeds"] == 3
-    with pytest.raises(tuner.InputError, match="alive_bonus_offset"):
-        run(agent_study(params={"alive_bonus_offset": -1}))
-
-
 def test_trials_have_the_times_that_optuna_would_give_them(monkeypatch):
     with monkeypatch.context() as abroad:
         abroad.setenv("TZ", "XXX+8")
@@ -213,27 +201,3 @@ def test_any_folder_name_works_also_for_the_dashboard(out, cli):
     url = shlex.split(printed.splitlines()[-1])[-1]
     assert optuna.get_all_study_names(url) == ["study", "study/main/0"]
     assert sorted(path.name for path in Path().iterdir()) == sorted([out, "study.json"])
-
-
-FIXTURES = sorted((TESTS / "stored").glob("*/*/study.db"))
-
-
-@pytest.mark.parametrize("database", FIXTURES, ids=lambda path: "/".join(path.parts[-3:-1]))
-def test_every_stored_format_opens_and_resumes(database):
-    shutil.copytree(database.parent, "out")
-    before, file = tuner.load_results("out"), database.parents[1] / "study.yaml"
-    expected = json.loads((database.parent / "expected.json").read_text())
-    assert (len(before.runs), len(before.episodes)) == (expected["runs"], expected["episodes"])
-    assert before.summary()["arms"]["common"]["mean_reward"] == expected["mean_reward"]
-    after = run(file, overrides={"test.seeds": 4})
-    assert after.summary()["finished"]
-    assert len(before.episodes.merge(after.episodes)) == len(before.episodes)
-
-
-def test_a_newer_format_is_refused():
-    run(function_study())
-    with sqlite3.connect("out/study.db") as database:
-        database.execute("UPDATE study_system_attributes SET value_json = '{\"format\": 99}' WHERE key = 'tuner'")
-    for attempt in (lambda: tuner.load_results("out"), lambda: run(function_study())):
-        with pytest.raises(tuner.InputError, match=r"format 99.*upgrade"):
-            attempt()

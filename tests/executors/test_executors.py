@@ -4,10 +4,11 @@ import contextlib
 import shutil
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
-import psutil
 import pytest
+from clusters import Dask
 from distributed import Client
 from helpers import TESTS, X, agent_study, calls, fingerprint, free_port, function_study, job_of, run, wait_for, write
 
@@ -15,30 +16,9 @@ import tuner
 from tuner.executors.cluster import Cluster
 from tuner.executors.inline import Inline
 from tuner.executors.processes import Processes
-from tuner.spec.loading import Source
+from tuner.jobs import job_task
 
-
-class Dask:
-    """`dask scheduler` and `dask worker`, in a folder that holds none of the user's files."""
-
-    def __init__(self, folder):
-        self.folder, self.processes, port = folder, [], free_port()
-        self.address = f"tcp://127.0.0.1:{port}"
-        self.scheduler = self.start("scheduler", "--port", str(port), "--dashboard-address", "127.0.0.1:0")
-
-    def start(self, *arguments):
-        command = [Path(sys.executable).with_name("dask"), *arguments, "--host", "127.0.0.1", "--no-dashboard"]
-        self.processes.append(psutil.Popen(command, cwd=self.folder, stderr=subprocess.DEVNULL))
-        return self.processes[-1]
-
-    def add_worker(self):
-        return self.start("worker", self.address, "--nthreads", "2", "--no-nanny", "--dashboard-address", "127.0.0.1:0")
-
-    def close(self):
-        for process in self.processes:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
-                process.wait()
+CAUSES = {"raise": "RuntimeError: once", "segfault": "SIGSEGV", "hang": "limit of 2 s"}
 
 
 @pytest.fixture(scope="module")
@@ -50,10 +30,10 @@ def client(tmp_path_factory):
             yield connected
 
 
-@pytest.fixture(params=["inline", "processes", "cluster"])
+@pytest.fixture
 def executor(request):
     if request.param == "cluster":
-        made = Cluster(request.getfixturevalue("client"), Source(function_study()).load())
+        made = Cluster(request.getfixturevalue("client"), {"truths.py": TESTS / "truths.py"})
     else:
         made = Inline() if request.param == "inline" else Processes(2)
     with made:
@@ -61,9 +41,10 @@ def executor(request):
 
 
 def job(function="bowl", replicate=0, **params):
-    return job_of(function_study(function, params={"x": 0.0} | params), replicate=replicate)
+    return job_task(job_of(function_study(function, params={"x": 0.0} | params), replicate=replicate), [str(TESTS)])
 
 
+@pytest.mark.parametrize("executor", ["inline", "processes", "cluster"], indirect=True)
 def test_each_task_comes_back_once_and_shares_no_random_state(executor):
     jobs = {key: job("global_state", key) for key in range(6)}
     for key, each in jobs.items():
@@ -75,18 +56,17 @@ def test_each_task_comes_back_once_and_shares_no_random_state(executor):
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause"), {"raise": "RuntimeError: once", "segfault": "SIGSEGV", "hang": "limit of 2 s"}.items()
+    ("executor", "fault"),
+    [("inline", "raise"), *product(["processes", "cluster"], CAUSES)],  # only a process can be outlived or ended
+    indirect=["executor"],
 )
-def test_a_fault_is_a_failure_that_costs_no_other_task(executor, fault, cause):
-    fault, cause = (
-        ("raise", "RuntimeError: once") if isinstance(executor, Inline) else (fault, cause)
-    )  # it has no shield
+def test_a_fault_is_a_failure_that_costs_no_other_task(executor, fault):
     faulty = job("faulty_once", fault=fault, marker=str(Path("happened").resolve()))
     for key, each in {"faulty": faulty, "other": job(sleep=0.2)}.items():
         executor.submit(key, each, seconds=2)
     received = dict(executor.receive() for _ in range(2))
     executor.submit("again", faulty)
-    assert cause in received["faulty"].cause
+    assert CAUSES[fault] in received["faulty"].cause
     assert received["other"].run.state == executor.receive()[1].run.state == "complete"
 
 
@@ -107,7 +87,7 @@ def test_the_users_module_reaches_the_cluster_and_models_come_back(client, capfd
 def test_other_versions_on_a_worker_are_reported_first(client, caplog, monkeypatch):
     real = tuner.executors.cluster.modules.version_differences
     monkeypatch.setattr(tuner.modules, "version_differences", lambda here, there: real(here | {"torch": "0.1"}, there))
-    with Cluster(client):
+    with Cluster(client, {}):
         assert "torch 0.1 -> " in caplog.text
 
 

@@ -10,11 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tuner import InputError
+from tuner.algorithms import BUILT_IN
 from tuner.handover.starter import zoo_starter_file
-from tuner.spec.algorithms import default_ranges
-from tuner.spec.loading import BUNDLED, Source
-from tuner.spec.zoo import read_expression
-from tuner.training.models import constructor_kwargs
+from tuner.references import build
+from tuner.study_file.loading import BUNDLED, StudyFile
+from tuner.study_file.zoo import read_expression
+from tuner.training.arguments import constructor_arguments
 
 ZOO = Path(find_spec("rl_zoo3").origin).parent / "hyperparams"
 ENTRIES = [
@@ -26,12 +27,12 @@ ENTRIES = [
 
 @pytest.mark.parametrize(("algorithm", "env", "entry"), ENTRIES, ids=[f"{name}-{env}" for name, env, _ in ENTRIES])
 def test_each_zoo_entry_becomes_the_baseline_inside_the_default_ranges(algorithm, env, entry):
-    Path("study.yaml").write_text(zoo_starter_file(ZOO / f"{algorithm}.yml", algorithm, env, None)[0])
-    study = Source("study.yaml").load()
+    Path("study.yaml").write_text(zoo_starter_file(ZOO / f"{algorithm}.yml", BUILT_IN[algorithm], env, None)[0])
+    study = StudyFile("study.yaml").load()
     baseline = study.arms["baseline"]
     assert (baseline.timesteps, baseline.params["seeding"]) == (entry["n_timesteps"], "independent")
     assert bool(study.env.wrappers) == ("env_wrapper" in entry)
-    built = baseline.params | constructor_kwargs(baseline.params)
+    built = baseline.params | build(constructor_arguments(baseline.params))
     for name in entry.keys() - {"n_timesteps", "env_wrapper", "n_envs"}:
         value = entry[name]
         if str(value).startswith("lin_"):
@@ -39,16 +40,16 @@ def test_each_zoo_entry_becomes_the_baseline_inside_the_default_ranges(algorithm
             assert built[name](0.5) == value / 2
         else:  # as the Zoo reads its own file
             assert built[name] == (eval(value, {"nn": torch.nn}) if "(" in str(value) or "{" in str(value) else value)
-        searched = default_ranges(algorithm, baseline.timesteps).get(name, {})
+        searched = BUILT_IN[algorithm].ranges(baseline.timesteps).get(name, {})
         assert "low" not in searched or searched["low"] <= value <= searched["high"]
 
 
 @pytest.mark.parametrize("path", sorted(BUNDLED.glob("findings/zoo_*.yaml")), ids=lambda path: path.stem)
 def test_the_findings_use_the_zoos_settings(path):
-    study = Source(path).load()
+    study = StudyFile(path).load()
     ours = study.arms.get("baseline") or study.arms["main"]
-    Path("zoo.yaml").write_text(zoo_starter_file(ZOO / f"{ours.algorithm}.yml", ours.algorithm, study.env.id, None)[0])
-    assert ours == Source("zoo.yaml").load().arms["baseline"]
+    Path("zoo.yaml").write_text(zoo_starter_file(ZOO / f"{ours.algorithm}.yml", ours.definition, study.env.id, None)[0])
+    assert ours == StudyFile("zoo.yaml").load().arms["baseline"]
 
 
 @pytest.mark.parametrize("algorithm", ["ars", "ppo"])

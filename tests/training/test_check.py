@@ -5,13 +5,12 @@ import pytest
 from helpers import agent_study, run, write
 
 from tuner import InputError, StudyError
-from tuner.jobs import Check
-from tuner.spec.loading import Source
+from tuner.jobs import check_task
+from tuner.study_file.loading import StudyFile
 
 
 def check(content):
-    study = Source(content).load()
-    return Check(study, study.module_paths).run()
+    return check_task(StudyFile(content).load()).run()
 
 
 @pytest.mark.parametrize(
@@ -27,13 +26,16 @@ def check(content):
     ],
 )
 def test_how_an_environment_follows_its_seed(env, warned, fresh):
-    facts = check(agent_study(env=env)).facts
-    assert (any("self.np_random" in warning for warning in facts.warnings), facts.fresh_instances) == (warned, fresh)
-    assert any("new instance" in warning for warning in facts.warnings) == fresh
+    report = check(agent_study(env=env))
+    assert (any("self.np_random" in warning for warning in report.warnings), report.handling.instances == "fresh") == (
+        warned,
+        fresh,
+    )
+    assert any("new instance" in warning for warning in report.warnings) == fresh
 
 
 def test_stochastic_evaluation_of_ars_is_warned_of():
-    assert "no distribution" in check(agent_study(evaluation={"deterministic": False})).facts.warnings[0]
+    assert "no distribution" in check(agent_study(evaluation={"deterministic": False})).warnings[0]
 
 
 def test_fresh_instances_make_returns_independent_of_the_engine():
@@ -44,8 +46,8 @@ def test_fresh_instances_make_returns_independent_of_the_engine():
 
 
 def test_dict_observations_get_their_policy_and_the_reason_for_their_engine():
-    findings = check(agent_study("ppo", "probes:Keyed"))
-    assert (findings.facts.policy, findings.engines) == (
+    report = check(agent_study("ppo", "probes:Keyed"))
+    assert (report.handling.policy, report.engines) == (
         "MultiInputPolicy",
         {"main": "sb3, because the observations are no Box"},
     )
@@ -73,7 +75,7 @@ def test_dict_observations_get_their_policy_and_the_reason_for_their_engine():
     ],
 )
 def test_what_cannot_train_is_refused_before_anything_is_made(content, message, monkeypatch):
-    monkeypatch.setattr("tuner.training.envs.EPISODE_CAP", 1000)
+    monkeypatch.setattr("tuner.envs.building.EPISODE_CAP", 1000)
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     with pytest.raises(InputError, match=rf"study.json, line 1: .*{message}"):
         run(write(content), "results/new")

@@ -9,16 +9,16 @@ import numpy as np
 import probes
 import pytest
 import torch
-from helpers import agent_study, job_of
+from helpers import agent_study, job_of, model_of, outcome_of
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import tuner
-from tuner.training.bridge import flat_weights
-from tuner.training.curve import Curve
-from tuner.training.envs import env_factory
-from tuner.training.models import algorithm_class, build_model
+from tuner.curve import Curve
+from tuner.engine.bridge import flat_weights
+from tuner.envs.building import build_env
+from tuner.training.models import algorithm_class
 
 EVERY_TRAINER = pytest.mark.parametrize(
     ("algorithm", "engine"), [(a, e) for a in ("ars", "ppo") for e in ("fast", "sb3")]
@@ -36,7 +36,7 @@ def play_in_plain_sb3(job, files):
     model = algorithm_class(replace(job, params=job.params | {"seeding": "native"})).load(
         io.BytesIO(files["model.zip"])
     )
-    env = make_vec_env(env_factory(job.env))
+    env = make_vec_env(lambda: build_env(job.env))
     if "vecnormalize.pkl" in files:
         normalizer = pickle.loads(files["vecnormalize.pkl"])
         normalizer.set_venv(env)
@@ -67,9 +67,9 @@ def play_in_plain_sb3(job, files):
 )
 def test_a_saved_model_gives_back_the_recorded_returns(algorithm, env, params, engine):
     job = job_of(agent_study(algorithm, env, 100, params))
-    outcome = job.run()
+    outcome = outcome_of(job)
     assert outcome.run.engine == engine
-    assert replace(job.run().run, seconds=0) == replace(outcome.run, seconds=0)
+    assert replace(outcome_of(job).run, seconds=0) == replace(outcome.run, seconds=0)
     np.testing.assert_allclose(list(play_in_plain_sb3(job, outcome.files)), outcome.run.returns, rtol=1e-5, atol=1e-5)
 
 
@@ -82,7 +82,7 @@ def test_kwargs_and_wrappers_reach_training_scores_and_variants(algorithm, engin
         "max_episode_steps": 5,
     }
     test = {"variants": {"poor": {"bonus": 0}}}
-    run = job_of(agent_study(algorithm, env, 60, {"normalize": True}, engine=engine, test=test)).run().run
+    run = outcome_of(job_of(agent_study(algorithm, env, 60, {"normalize": True}, engine=engine, test=test))).run
     assert run.lengths == [5] * 3
     assert all(980 <= value <= 1000 for value in run.returns + [value for _, value in run.curve])
     assert run.variants["poor"] == pytest.approx(np.array(run.returns) - 1000)
@@ -90,9 +90,9 @@ def test_kwargs_and_wrappers_reach_training_scores_and_variants(algorithm, engin
 
 @EVERY_TRAINER
 def test_a_key_of_the_last_info_can_be_the_score(algorithm, engine):
-    run = (
-        job_of(agent_study(algorithm, "probes:Walk", 40, engine=engine, evaluation={"metric": "is_success"})).run().run
-    )
+    run = outcome_of(
+        job_of(agent_study(algorithm, "probes:Walk", 40, engine=engine, evaluation={"metric": "is_success"}))
+    ).run
     assert set(run.returns) == {0.0, 1.0}
 
 
@@ -102,9 +102,9 @@ def test_no_training_step_follows_pruning(algorithm, engine):
         agent_study(algorithm, "probes:Walk", 640, engine=engine, evaluation={"episodes": 3, "checkpoints": 4})
     )
     probes.STEPS.clear()
-    run = replace(job, thresholds={"160": 0.0}).run().run
+    run = outcome_of(replace(job, thresholds={"160": 0.0})).run
     assert (run.state, run.steps, len(probes.STEPS), len(run.returns)) == ("pruned", 160, 160 + 30, 3)
-    assert replace(job, thresholds={"160": -1e9, "640": 0.0}).run().run.state == "complete"
+    assert outcome_of(replace(job, thresholds={"160": -1e9, "640": 0.0})).run.state == "complete"
 
 
 @EVERY_TRAINER
@@ -114,7 +114,7 @@ def test_no_training_step_follows_pruning(algorithm, engine):
     ids=str,
 )
 def test_nan_is_divergence_and_no_score(algorithm, engine, env):
-    outcome = job_of(agent_study(algorithm, env, engine=engine)).run()
+    outcome = outcome_of(job_of(agent_study(algorithm, env, engine=engine)))
     assert (outcome.run.state, outcome.run.returns, outcome.files) == ("diverged", [], {})
     assert "NaN" in outcome.run.cause
 
@@ -122,12 +122,12 @@ def test_nan_is_divergence_and_no_score(algorithm, engine, env):
 @EVERY_TRAINER
 def test_an_error_of_the_environment_is_not_taken_for_divergence(algorithm, engine):
     with pytest.raises(ValueError, match="simulator is down"):
-        job_of(agent_study(algorithm, "probes:Raises", engine=engine)).run()
+        outcome_of(job_of(agent_study(algorithm, "probes:Raises", engine=engine)))
 
 
 def test_a_maskable_agent_is_scored_with_its_masks():
     content = agent_study("sb3_contrib:MaskablePPO", "probes:Masked", 16, {"n_steps": 16, "batch_size": 16})
-    assert job_of(content).run().run.returns == [10] * 3
+    assert outcome_of(job_of(content)).run.returns == [10] * 3
 
 
 def test_the_curve_keeps_its_peak_and_its_end():
@@ -139,7 +139,7 @@ def test_the_curve_keeps_its_peak_and_its_end():
 
 def test_a_linear_schedule_never_goes_below_zero():
     job = job_of(agent_study("ppo", timesteps=40, params={"learning_rate": "lin_1e-3"}))
-    model = build_model(job, env_factory(job.env)).learn(40)
+    model = model_of(job)[0].learn(40)
     assert model._current_progress_remaining < 0
     assert model.policy.optimizer.param_groups[0]["lr"] == 0
 
@@ -150,7 +150,7 @@ def test_stochastic_evaluation_repeats_and_leaves_training_unchanged(params):
         job_of(agent_study("ppo", "probes:Walk", 64, params, evaluation={"episodes": 3, "deterministic": flag}))
         for flag in (False, False, True)
     ]
-    first, second, deterministic = (job.run() for job in jobs)
+    first, second, deterministic = (outcome_of(job) for job in jobs)
     assert first.run.returns == second.run.returns != deterministic.run.returns
     weights = [
         flat_weights(PPO.load(io.BytesIO(each.files["model.zip"])).policy).tolist() for each in (first, deterministic)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from tuner.cli.arguments import parser
 from tuner.errors import InputError, StudyError
-from tuner.terminal import printable
+from tuner.text import printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -9,63 +9,61 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tuner.errors import InputError
+from tuner.errors import InputError, suggest
 from tuner.files import write_whole
-from tuner.terminal import printable
+from tuner.text import duration, printable
 
 
 def run(args: Namespace) -> None:
-    from tuner.coordinator.study import run_study
-    from tuner.terminal.printing import print_json, print_results
+    from tuner.coordinator.study import conduct
 
     with _output_to_stderr():
-        results = run_study(
-            args.study, args.out, args.workers, _overrides(args), storage=args.storage, cluster=args.cluster
-        )
-    (print_json if args.json else print_results)(results)
+        analysis = conduct(_study_file(args), args.out, args.workers, args.storage, args.cluster)
+    _print(analysis, args)
 
 
 def init(args: Namespace) -> None:
+    from tuner.algorithms import BUILT_IN
     from tuner.handover.starter import starter_file, unknown_env, zoo_starter_file
 
-    timesteps = _timesteps(args)
+    if args.algorithm not in BUILT_IN:
+        raise InputError(f"there is no starter file for '{args.algorithm}'. {suggest(args.algorithm, BUILT_IN)}")
+    algorithm, timesteps = BUILT_IN[args.algorithm], _timesteps(args)
     if args.from_zoo:
-        text, notes = zoo_starter_file(Path(args.from_zoo), args.algorithm, args.env, timesteps)
+        text, notes = zoo_starter_file(Path(args.from_zoo), algorithm, args.env, timesteps)
     else:
-        text, notes = starter_file(args.algorithm, args.env, timesteps), []
+        text, notes = starter_file(algorithm, args.env, timesteps), []
     _deliver(text, args.to, notes + unknown_env(args.env))
 
 
 def check(args: Namespace) -> None:
     from tuner.coordinator.study import check_study
     from tuner.executors.processes import usable_cores
-    from tuner.results.wording import duration
 
-    study, findings = check_study(args.study, _overrides(args))
-    tuned = dict(study.searches())
-    runs = {arm: study.search.repeats * (study.search.runs * (arm in tuned) + study.test.seeds) for arm in study.arms}
+    study, checked = check_study(_study_file(args))
+    search_runs = dict.fromkeys(study.tuned_arms(), study.search.runs)
+    runs = {arm: study.search.repeats * (search_runs.get(arm, 0) + study.test.seeds) for arm in study.arms}
     _say(f"{study.name} is valid.")
-    for arm, engine in findings.engines.items():
+    for arm, engine in checked.engines.items():
         _say(f"  {arm}: {runs[arm]:,} runs. Engine: {engine}.")
-    if len(findings.seconds) == len(runs):
-        seconds = sum(runs[arm] * findings.seconds[arm] for arm in runs) / usable_cores()
+    if len(checked.seconds) == len(runs):
+        seconds = sum(runs[arm] * checked.seconds[arm] for arm in runs) / usable_cores()
         _say(
             f"It should take about {duration(seconds)} on {usable_cores()} workers, judged by the middle of the ranges."
         )
-    _warn(findings.facts.warnings)
+    _warn(checked.warnings)
 
 
 def show(args: Namespace) -> None:
-    from tuner.terminal.printing import print_json, print_results
-
-    (print_json if args.json else print_results)(_results(args))
+    _print(_analysis(args), args)
 
 
 def report(args: Namespace) -> None:
-    from tuner.results.report import write_report, write_tables
+    from tuner.pages.figures import all_figures
+    from tuner.pages.report import write_report, write_tables
 
-    results = _results(args)
-    for path in (write_report(results, results.figures()), *(write_tables(results) if args.csv else ())):
+    analysis = _analysis(args)
+    for path in (write_report(analysis, all_figures(analysis)), *(write_tables(analysis) if args.csv else ())):
         _say(path)
 
 
@@ -83,38 +81,45 @@ def retrain(args: Namespace) -> None:
     from tuner.handover import retraining
     from tuner.handover.setting import choose
 
-    results, timesteps = _results(args), _timesteps(args)
+    analysis, timesteps = _analysis(args), _timesteps(args)
     if args.replay is None:
-        setting = choose(results, args.arm, args.trial, args.repeat)
-        _say(retraining.retrain(results, setting, args.seed, timesteps, args.to))
+        setting = choose(analysis, args.arm, args.trial, args.repeat)
+        _say(retraining.retrain(analysis, setting, args.seed, timesteps, args.to))
     elif args.seed is not None or timesteps:
         raise InputError("--replay repeats a run as it was, so it takes neither --seed nor --timesteps")
     else:
-        _say(retraining.replay(results, args.replay, args.arm, args.trial, args.repeat, args.to))
+        _say(retraining.replay(analysis, args.replay, args.arm, args.trial, args.repeat, args.to))
 
 
 def export(args: Namespace) -> None:
     from tuner.handover import script, zoo_export
     from tuner.handover.setting import choose
 
-    results = _results(args)
-    setting = choose(results, args.arm, args.trial, args.repeat)
+    analysis = _analysis(args)
+    setting = choose(analysis, args.arm, args.trial, args.repeat)
     if args.format == "script":
         _deliver(script.training_script(setting), args.to, [])
     elif args.format == "zoo":
         _deliver(zoo_export.entry_file(setting), args.to, zoo_export.caveats(setting))
     else:
-        _say(zoo_export.write_enjoy_folder(results, setting, Path(args.to or results.folder / "zoo")))
+        _say(zoo_export.write_enjoy_folder(analysis, setting, Path(args.to or analysis.folder / "zoo")))
 
 
-def _results(args: Namespace) -> Any:
-    from tuner.results.results import load_results
+def _analysis(args: Namespace) -> Any:
+    from tuner.results import load_analysis
 
-    return load_results(args.folder, storage=args.storage)
+    return load_analysis(args.folder, args.storage)
 
 
-def _overrides(args: Namespace) -> dict[str, Any]:
-    from tuner.spec.reader import Document
+def _print(analysis: Any, args: Namespace) -> None:
+    from tuner.cli.printing import print_json, print_results
+
+    (print_json if args.json else print_results)(analysis)
+
+
+def _study_file(args: Namespace) -> Any:
+    from tuner.study_file.loading import StudyFile
+    from tuner.study_file.yaml_text import Document
 
     overrides = {}
     for setting in args.set:
@@ -122,12 +127,12 @@ def _overrides(args: Namespace) -> dict[str, Any]:
         if not (key.strip() and value.strip()):
             raise InputError(f"--set takes KEY=VALUE, as in search.runs=20, not '{setting}'")
         overrides[key.strip()] = Document(value, f"--set {key}").content
-    return overrides
+    return StudyFile(args.study, overrides)
 
 
 def _timesteps(args: Namespace) -> int | None:
-    from tuner.spec.model import Timesteps
-    from tuner.spec.values import validate
+    from tuner.study_file.model import Timesteps
+    from tuner.values import validate
 
     return None if args.timesteps is None else validate(Timesteps, args.timesteps, ("--timesteps",))
 

@@ -9,20 +9,21 @@ import optuna
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
-from tuner.errors import BadKey, InputError, suggest
-from tuner.jobs import Check, make_job
-from tuner.records import mean_curve, reward_attributes, scored, worst_score
-from tuner.spec.loading import Source, StudySource
-from tuner.spec.model import Limits
-from tuner.spec.params import resolve
-from tuner.spec.space import Space
+from tuner.errors import InputError, suggest
+from tuner.jobs import check_task, job_task, make_job
+from tuner.records import mean_curve
+from tuner.scoring import reward_attributes
+from tuner.space import Space
+from tuner.study_file.loading import GivenStudy, StudyFile
+from tuner.study_file.model import LimitsSection
 
+_log = logging.getLogger("tuner")
 _UNUSED = "objective leaves search.prune, search.start_from and limits to your own Optuna study."
 _ONE_AT_A_TIME = threading.Lock()  # SB3's random state is global, so threads would spoil each other's runs
 
 
 def objective(
-    study: StudySource, overrides: Mapping[str, Any] | None = None, *, arm: str | None = None
+    study: GivenStudy, overrides: Mapping[str, Any] | None = None, *, arm: str | None = None
 ) -> Callable[[optuna.Trial], float]:
     """A function to maximise, which stores the same attributes on its trials as `run_study` does.
 
@@ -30,33 +31,36 @@ def objective(
     no race and no test phase, so the best value overstates. `arm` is needed if several arms search.
     A `log: near_one` parameter x is suggested as "1-x", since Optuna has no such scale.
     """
-    source = Source(study, overrides)
-    spec = source.load()
-    searching = list(dict(spec.searches()))
-    if arm not in searching and (arm or len(searching) != 1):
-        raise InputError(f"objective needs an arm with something to search. {suggest(arm, searching)}")
-    name = arm or searching[0]
-    try:
-        facts = Check(spec, spec.module_paths).run().facts
-    except BadKey as error:
-        raise source.locate(error) from None
-    unused = spec.search.prune or spec.search.start_from or spec.limits != Limits()
-    for warning in [*facts.warnings, *[_UNUSED] * bool(unused)]:
-        logging.getLogger("tuner").warning(warning)
-    space, seeds = Space(spec.arms[name].params), spec.search.seeds_per_trial or 1
+    file = StudyFile(study, overrides)
+    spec = file.load()
+    tuned = spec.tuned_arms()
+    if arm not in tuned and (arm or len(tuned) != 1):
+        raise InputError(f"objective needs an arm with something to search. {suggest(arm, tuned)}")
+    name = arm or tuned[0]
+    with file.locating():
+        report = check_task(spec).run()
+    for warning in report.warnings:
+        _log.warning(warning)
+    if spec.search.prune or spec.search.start_from or spec.limits != LimitsSection():
+        _log.warning(_UNUSED)
+    given, handling, scoring = spec.arms[name], report.handling, spec.scoring
+    space, seeds = Space(given.params), spec.search.seeds_per_trial or 1
 
     def score(trial: optuna.Trial) -> float:
-        if trial.study.directions != [optuna.study.StudyDirection.MAXIMIZE]:
-            raise InputError("higher rewards are better, so create the study with direction='maximize'")
-        params = resolve(spec.arms[name], space.params(_suggest(trial, space)), facts.policy)
+        if [each.name.lower() for each in trial.study.directions] != [scoring.direction]:
+            raise InputError(
+                f"the score is to {scoring.direction}, so use create_study(direction='{scoring.direction}')"
+            )
+        params = given.definition.resolve(space.params(_suggest(trial, space)), handling.policy)
         replicates = range(trial.number * seeds, (trial.number + 1) * seeds)
+        jobs = [make_job(spec, handling, name, params, "search", each) for each in replicates]
         with _ONE_AT_A_TIME:
-            runs = [make_job(spec, facts, name, params, "search", each).run().run for each in replicates]
-        failure_reward = spec.evaluation.failure_reward
-        if failure_reward is None and any(run.score is None for run in runs):
+            runs = [job_task(job, spec.module_paths).run().run for job in jobs]
+        stand_in = None
+        if any(run.score is None for run in runs):
             earlier = [each.value for each in trial.study.get_trials(False, [TrialState.COMPLETE])]
-            failure_reward = min((v for v in (*earlier, worst_score(runs)) if v is not None), default=None)
-        attributes: dict[str, Any] = reward_attributes(scored(runs, failure_reward)) | {"params": params}
+            stand_in = scoring.stand_in([*earlier, *(run.score for run in runs)])
+        attributes: dict[str, Any] = reward_attributes(scoring.table(runs, stand_in)) | {"params": params}
         if odd := next((run for run in runs if run.cause), None):
             attributes["cause"] = f"{odd.state}: {odd.cause}"
         for key, value in attributes.items():

@@ -10,18 +10,19 @@ from typing import Any, NamedTuple
 from tuner.errors import StudyError
 from tuner.executors import Executor
 from tuner.executors.worker import Failure
-from tuner.jobs import Check, Facts, Findings, Job, Outcome, make_job
-from tuner.records import Run, Trial
-from tuner.spec.model import Study
+from tuner.jobs import CheckReport, Job, Outcome, check_task, job_task, make_job
+from tuner.records import Handling, Run, Trial
+from tuner.study_file.model import Study
 
 _log = logging.getLogger("tuner")
 
 
-def run_check(executor: Executor, study: Study, timed: bool = False) -> Findings:
+def run_check(executor: Executor, study: Study, timed: bool = False) -> CheckReport:
     """The check runs on a worker and is retried like a run, because it too calls the user's simulator."""
     limit = study.limits.seconds_per_run
+    seconds = limit + 30 if limit and not timed else None
     for _ in range(study.limits.retries + 1):
-        executor.submit("check", Check(study, study.module_paths, timed), None if timed else limit and limit + 30)
+        executor.submit("check", check_task(study, timed), seconds)
         result = executor.receive()[1]
         if not isinstance(result, Failure):
             return result
@@ -38,8 +39,8 @@ class _Attempt(NamedTuple):
 
 
 class Runner:
-    def __init__(self, executor: Executor, study: Study, facts: Facts) -> None:
-        self._executor, self._study, self._facts = executor, study, facts
+    def __init__(self, executor: Executor, study: Study, handling: Handling) -> None:
+        self._executor, self._study, self._handling = executor, study, handling
         self._waiting: deque[tuple[Trial, int]] = deque()
         self._out: dict[int, _Attempt] = {}  # by ticket
         self._received: deque[tuple[int, Any]] = deque()
@@ -80,7 +81,10 @@ class Runner:
     def _submit(self, attempt: _Attempt) -> None:
         self._tickets += 1
         self._out[self._tickets] = attempt
-        self._executor.submit(self._tickets, attempt.job, self._study.limits.seconds_per_run)
+        self._send(self._tickets, attempt.job)
+
+    def _send(self, key: int | str, job: Job) -> None:
+        self._executor.submit(key, job_task(job, self._study.module_paths), self._study.limits.seconds_per_run)
 
     def arms(self) -> set[str]:
         """Those with runs still to come."""
@@ -88,11 +92,11 @@ class Runner:
 
     def still_works(self, trial: Trial, replicate: int) -> bool:
         """Repeat a run that once worked. What else ends meanwhile is kept for `next`."""
-        self._executor.submit("canary", self._job(trial, replicate), self._study.limits.seconds_per_run)
+        self._send("canary", self._job(trial, replicate))
         while (received := self._executor.receive())[0] != "canary":
             self._received.append(received)
         return not isinstance(received[1], Failure)
 
     def _job(self, trial: Trial, replicate: int) -> Job:
-        job = make_job(self._study, self._facts, trial.arm, trial.params, trial.phase, replicate, trial.repeat)
+        job = make_job(self._study, self._handling, trial.arm, trial.params, trial.phase, replicate, trial.repeat)
         return replace(job, thresholds=trial.thresholds)

@@ -8,30 +8,34 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tuner.coordinator import changes
+from tuner import modules
+from tuner.analysis import Analysis
+from tuner.coordinator import headers
+from tuner.coordinator.changes import has_grown, second_chances
 from tuner.coordinator.loop import Coordinator
+from tuner.coordinator.progress import progress_display
+from tuner.coordinator.publisher import Publisher
 from tuner.coordinator.runner import run_check
 from tuner.coordinator.warm_start import first_points
-from tuner.errors import BadKey, InputError, StudyError
+from tuner.errors import InputError, StudyError
 from tuner.executors import Executor
 from tuner.executors.inline import Inline
 from tuner.executors.processes import Processes, usable_cores
 from tuner.files import file_name, write_whole
-from tuner.jobs import Facts, Findings
-from tuner.results.dashboard import Publisher
-from tuner.results.results import Results
-from tuner.spec.loading import Source, StudySource
-from tuner.spec.model import Study
-from tuner.spec.reader import to_yaml
-from tuner.storage.layout import Store, Stored
+from tuner.history import History
+from tuner.jobs import CheckReport
+from tuner.results import Results
 from tuner.storage.opening import Claim
-from tuner.terminal.progress import progress_display
+from tuner.storage.store import Store
+from tuner.study_file.loading import GivenStudy, StudyFile
+from tuner.study_file.model import Study
+from tuner.study_file.yaml_text import to_yaml
 
 _log = logging.getLogger("tuner")
 
 
 def run_study(
-    study: StudySource,
+    study: GivenStudy,
     out: str | os.PathLike[str] | None = None,
     workers: int | None = None,
     overrides: Mapping[str, Any] | None = None,
@@ -52,53 +56,54 @@ def run_study(
     :raises InputError: before anything runs, if the study or its environment is wrong
     :raises StudyError: if the study cannot go on
     """
-    source = Source(study, overrides)
-    spec = source.load()
-    folder = Path("results", file_name(spec.name)) if out is None else Path(out)
+    return Results(conduct(StudyFile(study, overrides), out, workers, storage, cluster, progress))
+
+
+def conduct(
+    file: StudyFile,
+    out: str | os.PathLike[str] | None,
+    workers: int | None,
+    storage: str | None,
+    cluster: Any,
+    progress: bool = True,
+) -> Analysis:
+    folder = Path("results", file_name(file.name)) if out is None else Path(out)
     _check_workers(workers, cluster)
-    with _explained(source), Claim(folder, storage, spec.name) as claim, progress_display(progress) as show:
-        # A study in which no run ever worked has nothing to lose, and gets a new start once it is mended.
+    with _explained(file), Claim(folder, storage, file.name) as claim, progress_display(progress) as show:
         found = claim.read()
-        stored = found if found and any(run.state != "failed" for run in found.runs()) else None
-        wanted, again = changes.as_stored(spec, folder), changes.second_chances(stored, spec) if stored else []
-        if stored:
-            changes.refuse_incomparable(stored.header.study, wanted, folder)
-        if stored and stored.header.finished and not again and not changes.has_grown(stored.header.study, wanted):
-            return _revisit(spec, stored, claim.store(), folder)
-        with open_executor(spec, workers, cluster) as executor:
-            stored = _prepare(spec, stored, run_check(executor, spec), folder)
+        # A study in which no run ever worked has nothing to lose, and gets a new start once it is mended.
+        history = found if found and any(run.state != "failed" for run in found.runs()) else None
+        study = file.load(history.study.defaults if history else None)
+        if history and not _has_work(history, study, folder):
+            return _revisit(study, history, claim.store(), folder)
+        with open_executor(study, workers, cluster) as executor:
+            history = _prepare(study, history, run_check(executor, study), folder)
             store = claim.store()
-            store.write_header(stored.header, replacing=None if found is stored else found)
-            for trial, replicate in again:
-                del trial.runs[replicate]
-                trial.closed = False
-            if again:
-                store.take_back(again, [], stored.header)
-            _write_resolved(spec, folder)
-            publisher = Publisher(store, stored, folder)
+            store.save(history, replacing=None if found is history else found)
+            _write_resolved(study, folder)
+            publisher = Publisher(store, history, folder)
 
             def on_run(phase: str, left: int) -> None:
                 show(phase, left)
                 publisher.now_and_then()
 
-            Coordinator(spec, store, stored, executor, folder, on_run).run()
+            Coordinator(study, history, store.save, executor, folder, on_run).run()
         return _conclude(publisher)
 
 
-def check_study(study: StudySource, overrides: Mapping[str, Any] | None = None) -> tuple[Study, Findings]:
+def check_study(file: StudyFile) -> tuple[Study, CheckReport]:
     """Validate a study and try its environment, as `run_study` does first. Also time a little training."""
-    source = Source(study, overrides)
-    spec = source.load()
-    with _explained(source), Processes(1) as executor:
-        first_points(spec)
-        return spec, run_check(executor, spec, timed=True)
+    study = file.load()
+    with _explained(file), Processes(1) as executor:
+        first_points(study)
+        return study, run_check(executor, study, timed=True)
 
 
 def open_executor(study: Study, workers: int | None, cluster: Any) -> Executor:
     if cluster is not None:
         from tuner.executors.cluster import Cluster
 
-        return Cluster(cluster, study)
+        return Cluster(cluster, modules.local_files(study.modules(), study.module_paths))
     if workers != 0:
         return Processes(workers or usable_cores())
     if study.limits.seconds_per_run:
@@ -113,53 +118,56 @@ def _check_workers(workers: int | None, cluster: Any) -> None:
         raise InputError("a cluster has its own workers; give workers or cluster, not both")
 
 
-def _revisit(spec: Study, stored: Stored, store: Store, out: Path) -> Results:
+def _has_work(history: History, study: Study, out: Path) -> bool:
+    grown = has_grown(history.study, headers.as_stored(study, out), out)
+    return grown or not history.header.finished or bool(second_chances(history, study))
+
+
+def _revisit(study: Study, history: History, store: Store, out: Path) -> Analysis:
     """Nothing is left to run, but a description or a path may be new."""
-    header = changes.new_header(spec, Facts(), out)
-    for warning in changes.drift(stored.header, header):
+    for warning in headers.drift(history.header, study):
         _log.warning(warning)
-    if header.study != stored.header.study:
-        stored.header.study, stored.header.published = header.study, False
-        _write_resolved(spec, out)
-    return _conclude(Publisher(store, stored, out))
+    wanted = headers.as_stored(study, out)
+    if wanted.as_file() != history.study.as_file():
+        history.change_header(study=wanted, published=False)
+        _write_resolved(study, out)
+    return _conclude(Publisher(store, history, out))
 
 
-def _write_resolved(spec: Study, out: Path) -> None:
-    write_whole(out / "resolved.yaml", to_yaml(spec.as_file(), flow=None))
-
-
-def _prepare(spec: Study, stored: Stored | None, findings: Findings, out: Path) -> Stored:
-    header = changes.new_header(spec, findings.facts, out)
-    warnings = findings.facts.warnings + (changes.drift(stored.header, header) if stored else [])
-    for engine in dict.fromkeys(findings.engines.values()):
-        arms = ", ".join(arm for arm, each in findings.engines.items() if each == engine)
+def _prepare(study: Study, history: History | None, report: CheckReport, out: Path) -> History:
+    for engine in dict.fromkeys(report.engines.values()):
+        arms = ", ".join(arm for arm, each in report.engines.items() if each == engine)
         _log.info("Engine for %s: %s.", arms, engine)
-    for warning in warnings:
+    if history is None:
+        history = headers.begin(study, report, out)
+    else:
+        _log.info("Going on from %d stored runs.", len(history.runs()))
+        for trial, replicate in second_chances(history, study):
+            history.withdraw_run(trial, replicate)
+        headers.go_on(history, study, report, out)
+    for warning in history.header.warnings:
         _log.warning(warning)
-    if stored is None or spec.arms.keys() - stored.header.study.arms.keys():
-        header.first_points = first_points(spec)
-    if stored is None:
-        return Stored(header)
-    _log.info("Going on from %d stored runs.", len(stored.runs()))
-    stored.header = changes.carry_over(stored.header, header)
-    return stored
+    return history
 
 
-def _conclude(publisher: Publisher) -> Results:
-    results = publisher.finish()
-    runs = publisher.stored.runs()
+def _write_resolved(study: Study, out: Path) -> None:
+    write_whole(out / "resolved.yaml", to_yaml(study.as_file(), flow=None))
+
+
+def _conclude(publisher: Publisher) -> Analysis:
+    analysis = publisher.finish()
+    runs = analysis.history.runs()
     if all(run.score is None for run in runs):
         counts = ", ".join(f"{count} {state}" for state, count in Counter(run.state for run in runs).items())
         raise StudyError(f"no run came to a finite score ({counts}). The first cause:\n{runs[0].details}")
-    return results
+    return analysis
 
 
 @contextmanager
-def _explained(source: Source) -> Iterator[None]:
+def _explained(file: StudyFile) -> Iterator[None]:
     try:
-        yield
-    except BadKey as error:
-        raise source.locate(error) from None
+        with file.locating():
+            yield
     except OSError as error:
         where = f"cannot use {error.filename}: " if error.filename else ""
         raise StudyError(f"{where}{error.strerror or error}. What is stored is unharmed") from None

@@ -1,12 +1,13 @@
 """search.start_from: an earlier study's best settings as the first trials of a new one."""
 
+import math
 from typing import Any
 
 from tuner.errors import BadKey, InputError
-from tuner.records import Params
-from tuner.results.results import load_results
-from tuner.spec.model import Study
-from tuner.spec.space import Choices, Space
+from tuner.results import load_analysis
+from tuner.space import Choices, Space
+from tuner.study_file.model import Study
+from tuner.values import Params
 
 MAX_POINTS = 5
 
@@ -16,18 +17,19 @@ def first_points(study: Study) -> dict[str, list[Params]]:
     if study.search.start_from is None:
         return {}
     try:
-        earlier = load_results(study.search.start_from)
+        earlier = load_analysis(study.search.start_from)
     except InputError as error:
         raise BadKey(("search", "start_from"), str(error)) from None
-    if (seed := study.seed) == earlier._study.seed:
+    if (seed := study.seed) == earlier.study.seed:
         reason = f"that study has seed {seed} too, so this one's seeds would not be fresh. Add --set seed={seed + 1}"
         raise BadKey(("search", "start_from"), reason)
     table = earlier.trials.dropna(subset="mean_reward")
     if table.empty:
         raise BadKey(("search", "start_from"), "that study has no setting with a score")
-    table = table.sort_values(["winner", "confirm_runs", "mean_reward"], ascending=False)
+    table = table.assign(merit=earlier.study.scoring.merit(table.mean_reward))
+    table = table.sort_values(["winner", "confirm_runs", "merit"], ascending=False)
     points = {}
-    for arm in dict(study.searches()):
+    for arm in study.tuned_arms():
         space, rows = Space(study.arms[arm].params), table[table.arm == arm]
         best = (table if rows.empty else rows).head(MAX_POINTS).to_dict("records")
         points[arm] = [_nearest(space, row) for row in best]
@@ -49,4 +51,4 @@ def _nearest(space: Space, row: dict[Any, Any]) -> Params:
 
 
 def _number(*values: Any) -> float | None:
-    return next((value for value in values if isinstance(value, int | float) and value == value), None)
+    return next((value for value in values if isinstance(value, int | float) and not math.isnan(value)), None)

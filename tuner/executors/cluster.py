@@ -20,21 +20,20 @@ from typing import Any
 
 from tuner import modules
 from tuner.errors import InputError, StudyError
-from tuner.executors import Executor
+from tuner.executors import Executor, Task
 from tuner.executors.worker import Failure, Worker
 from tuner.files import write_whole
-from tuner.jobs import Task
-from tuner.spec.model import Study
 
 _log = logging.getLogger("tuner")
 _LOST = "lost the Dask scheduler. Finished runs are stored; run the study again, with or without the cluster"
 
 
 class Cluster(Executor):
-    def __init__(self, cluster: Any, study: Study | None = None) -> None:
+    def __init__(self, cluster: Any, files: dict[str, Path]) -> None:
+        """`files` are the user's modules, by their path from where they are imported."""
         self._own_client = isinstance(cluster, str)
         self._client = _connect(cluster) if self._own_client else cluster
-        self._source = _pack(modules.local_files(study.modules(), study.module_paths) if study else {})
+        self._code = {name: path.read_bytes() for name, path in files.items()}
         self._id, self._versions = uuid.uuid4().hex, modules.versions()
         self._futures: dict[Any, Hashable] = {}
         self._ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -58,7 +57,7 @@ class Cluster(Executor):
         return self._slots
 
     def submit(self, key: Hashable, task: Task, seconds: float | None = None) -> None:
-        parcel = _Parcel(self._id, task, seconds, self._source)
+        parcel = _Parcel(self._id, task, seconds, self._code)
         future = self._ask(self._client.submit, _Parcel.run, parcel, key=f"tuner-{uuid.uuid4().hex}")
         self._futures[future] = key
         future.add_done_callback(self._fetch)
@@ -127,34 +126,30 @@ def _connect(address: str) -> Any:
         raise StudyError(f"no Dask scheduler answers at {address}") from None
 
 
-def _pack(files: dict[str, Path]) -> dict[str, bytes]:
-    return {name: path.read_bytes() for name, path in files.items()}
-
-
 # What follows runs on the Dask workers.
 
 _lock = threading.Lock()
-_folders: dict[str, tempfile.TemporaryDirectory] = {}  # the user's source, by study
+_folders: dict[str, tempfile.TemporaryDirectory] = {}  # the user's modules, by study
 _workers: dict[int, tuple[str, Worker]] = {}  # by thread, with the study whose modules it has imported
 
 
 class _Parcel:
     """A plain class, because Dask would look inside a dataclass for tasks of its own."""
 
-    def __init__(self, study: str, task: Task, seconds: float | None, source: dict[str, bytes]) -> None:
-        self.study, self.task, self.seconds, self.source = study, task, seconds, source
+    def __init__(self, study: str, task: Task, seconds: float | None, code: dict[str, bytes]) -> None:
+        self.study, self.task, self.seconds, self.code = study, task, seconds, code
 
     def run(self) -> tuple[Any, dict[str, str]]:
         thread = threading.get_ident()
         with _lock:
             if self.study not in _folders:
                 _folders[self.study] = tempfile.TemporaryDirectory(prefix="tuner-")
-                for name, content in self.source.items():
+                for name, content in self.code.items():
                     write_whole(Path(_folders[self.study].name, name), content)
             if thread in _workers and _workers[thread][0] != self.study:
                 _workers.pop(thread)[1].close()
             worker = _workers.setdefault(thread, (self.study, Worker()))[1]
-            task = replace(self.task, module_paths=[_folders[self.study].name])  # type: ignore[type-var]
+            task = replace(self.task, module_paths=[_folders[self.study].name])
         return worker.call(task, self.seconds), _versions_here()
 
 

@@ -6,9 +6,8 @@ from collections.abc import Hashable
 from contextlib import redirect_stdout
 from typing import Any
 
-from tuner.executors import Executor
+from tuner.executors import Executor, Task
 from tuner.executors.worker import attempt
-from tuner.jobs import Task
 
 
 class Inline(Executor):

@@ -6,9 +6,8 @@ import threading
 from collections.abc import Hashable
 from typing import Any
 
-from tuner.executors import Executor
+from tuner.executors import Executor, Task
 from tuner.executors.worker import Failure, Worker
-from tuner.jobs import Task
 
 
 def usable_cores() -> int:

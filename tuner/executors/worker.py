@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from tuner.errors import InputError
-from tuner.jobs import Task
+from tuner.executors import Task
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 # Collecting garbage is a quarter of the time that importing takes, so it waits until the first task is prepared.

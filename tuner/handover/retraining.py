@@ -5,26 +5,28 @@ from dataclasses import asdict, replace
 from itertools import count
 from pathlib import Path
 
+from tuner.analysis import Analysis
 from tuner.errors import InputError, StudyError
 from tuner.executors.processes import Processes
 from tuner.executors.worker import Failure
 from tuner.files import file_name, write_whole
 from tuner.handover.setting import Setting, choose
-from tuner.jobs import Job, Outcome
-from tuner.results.results import Results
-from tuner.results.wording import figure
+from tuner.jobs import Job, Outcome, job_task
+from tuner.records import Trial
+from tuner.text import figure
 
 
-def retrain(results: Results, setting: Setting, seed: int | None, timesteps: int | None, to: str | None) -> str:
+def retrain(analysis: Analysis, setting: Setting, seed: int | None, timesteps: int | None, to: str | None) -> str:
     if seed is not None and not 0 <= seed < 2**32:
         raise InputError(f"--seed must be from 0 to {2**32 - 1}, not {seed}")
-    if timesteps and setting.study.arms[setting.arm].family == "function":
+    if timesteps and setting.study.arms[setting.arm].definition.is_function:
         raise InputError("--timesteps does not apply to a training function")
-    parent = results.folder / "retrained" / file_name(setting.arm)
+    parent = analysis.folder / "retrained" / file_name(setting.arm)
     replicate = next(k for k in count() if not (parent / str(k)).exists())
-    folder, job = _new_folder(to) or parent / str(replicate), setting.job("retrain", replicate)
+    folder = _new_folder(to) or parent / str(replicate)
+    job = setting.job("retrain", replicate)
     job = replace(job, seed=job.seed if seed is None else seed, timesteps=timesteps or job.timesteps)
-    outcome = train(job)
+    outcome = train(setting, job)
     _save(folder, setting, outcome)
     if to:  # the record stays with the study, so that the next retraining takes another seed
         _save(parent / str(replicate), setting, replace(outcome, files={}))
@@ -34,24 +36,25 @@ def retrain(results: Results, setting: Setting, seed: int | None, timesteps: int
     return f"Retrained {setting} on seed {job.seed}. It scores {score}.\nSaved in {folder}"
 
 
-def replay(results: Results, seed: int, arm: str | None, number: int | None, repeat: int | None, to: str | None) -> str:
+def replay(
+    analysis: Analysis, seed: int, arm: str | None, number: int | None, repeat: int | None, to: str | None
+) -> str:
     folder = _new_folder(to)
     found = [
         (trial, replicate, run)
-        for trial in results._stored.trials()
+        for trial in analysis.history.trials(arm)
         for replicate, run in trial.runs.items()
-        if run.seed == seed and arm in (None, trial.arm) and number in (None, trial.source)
-        if repeat in (None, trial.repeat)
+        if run.seed == seed and number in (None, trial.setting) and repeat in (None, trial.repeat)
     ]
     if not found:
         raise InputError(f"no stored run fits seed {seed}; `tuner report --csv` lists them in runs.csv")
     if len(found) > 1:
-        options = "; ".join(f"--arm {t.arm}" + f" --trial {t.source}" * (t.source is not None) for t, _, _ in found)
+        options = "; ".join(_flags_for(trial) for trial, _, _ in found)
         raise InputError(f"several runs have seed {seed}. Add one of: {options}")
     trial, replicate, run = found[0]
-    setting = choose(results, trial.arm, trial.source, trial.repeat)
+    setting = choose(analysis, trial.arm, trial.setting, trial.repeat)
     job = replace(setting.job(trial.phase, replicate), thresholds=trial.thresholds, keep_model=folder is not None)
-    outcome = train(job)
+    outcome = train(setting, job)
     if folder:
         _save(folder, setting, outcome)
     if (outcome.run.state, outcome.run.returns) != (run.state, run.returns):
@@ -63,13 +66,17 @@ def replay(results: Results, seed: int, arm: str | None, number: int | None, rep
     return f"Replayed {setting} on seed {seed}: {same if run.returns else 'it diverged again'}."
 
 
-def train(job: Job) -> Outcome:
+def train(setting: Setting, job: Job) -> Outcome:
     with Processes(1) as executor:
-        executor.submit("retrain", job)
+        executor.submit("retrain", job_task(job, setting.study.module_paths))
         result = executor.receive()[1]
     if isinstance(result, Failure):
         raise result.bad_input or StudyError(f"the run failed:\n{result}")
     return result
+
+
+def _flags_for(trial: Trial) -> str:
+    return f"--arm {trial.arm}" if trial.setting is None else f"--arm {trial.arm} --trial {trial.setting}"
 
 
 def _new_folder(to: str | None) -> Path | None:
@@ -79,6 +86,6 @@ def _new_folder(to: str | None) -> Path | None:
 
 
 def _save(folder: Path, setting: Setting, outcome: Outcome) -> None:
-    record = json.dumps({"arm": setting.arm, "trial": setting.trial, "params": setting.params} | asdict(outcome.run))
+    record = json.dumps({"arm": setting.arm, "trial": setting.number, "params": setting.params} | asdict(outcome.run))
     for name, content in (outcome.files | {"run.json": record.encode()}).items():
         write_whole(folder / name, content)

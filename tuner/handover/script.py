@@ -1,15 +1,14 @@
 """`tuner export --format script`: a short program that trains a setting."""
 
-from typing import Any
-
 from tuner import modules
+from tuner.envs.building import build_env, env_builder
 from tuner.errors import InputError
+from tuner.handover.python_text import Python
 from tuner.handover.setting import Setting
-from tuner.handover.source_text import arguments, python_name
 from tuner.jobs import Job
-from tuner.spec.model import Env
-from tuner.training.envs import build_env, env_builder
-from tuner.training.models import SETUP, algorithm_class, normalize_kwargs
+from tuner.study_file.model import EnvSpec
+from tuner.training.arguments import constructor_arguments
+from tuner.training.models import algorithm_class, normalize_kwargs
 from tuner.training.seeded_ars import SeededARS
 
 _SCRIPT = '''\
@@ -56,77 +55,72 @@ _SCHEMES = {
 
 
 def training_script(setting: Setting) -> str:
-    job = setting.job("retrain", 0)
-    if job.env is None or job.family == "function":
+    job, paths = setting.job("retrain", 0), setting.study.module_paths
+    if job.env is None or job.definition.is_function:
         raise InputError(f"{job.algorithm} is your own training function; `tuner show` prints its settings")
-    modules.add_paths(job.module_paths)
-    params, imports = job.params, set[str]()
-    kwargs = {name: value for name, value in params.items() if name not in SETUP} | {
-        "device": params.get("device", "cpu")
-    }
-    env_lines = _env_lines(job.env, imports)
-    scheme = _SCHEMES.get(params["seeding"]) if job.family != "ars" else None
+    modules.add_paths(paths)
+    params, python = job.params, Python()
+
+    env_lines = _env_lines(job.env, python)
+    scheme = None if job.definition.plays_candidates else _SCHEMES.get(params["seeding"])
     if scheme:
         env_lines.append("env = SeededResets(env, index)")
-        imports |= {"gymnasium", "numpy"}
+        python.imports |= {"gymnasium", "numpy"}
+
+    stack = {}
     with build_env(job.env) as env:
-        normalize = normalize_kwargs(params, env.observation_space, algorithm_class(job))
-    stack = {
-        "VecNormalize": normalize,
-        "VecFrameStack": (params.get("frame_stack") or 1) > 1 and {"n_stack": params["frame_stack"]},
+        if normalize := normalize_kwargs(params, env.observation_space, algorithm_class(job)):
+            stack["VecNormalize"] = normalize
+    if (params.get("frame_stack") or 1) > 1:
+        stack["VecFrameStack"] = {"n_stack": params["frame_stack"]}
+
+    kwargs = constructor_arguments(params)
+    if issubclass(algorithm_class(job), SeededARS):
+        kwargs["seeding"] = params["seeding"]
+    is_alias = not modules.split(params["policy"])[0]
+    parts = {
+        "algorithm": _algorithm(job, python),
+        "policy": repr(params["policy"]) if is_alias else python.name(params["policy"]),
+        "arguments": ",\n    ".join(python.arguments(kwargs)),
+        "stack": "".join(f"env = {name}(env, {', '.join(python.arguments(each))})\n" for name, each in stack.items()),
     }
-    stack = {name: given for name, given in stack.items() if given}
-    filled = {
-        "algorithm": _algorithm(job, kwargs, imports),
-        "policy": python_name(params["policy"], imports)
-        if modules.split(params["policy"])[0]
-        else repr(params["policy"]),
-        "arguments": arguments(kwargs, imports, between=",\n    "),
-        "stack": "".join(f"env = {name}(env, {arguments(given or {}, imports)})\n" for name, given in stack.items()),
-    }
-    own = sorted(modules.local_files(imports, job.module_paths).keys() & {f"{name}.py" for name in imports})
-    lines = [f"import {name}" for name in sorted(imports)] + [
+
+    imports = [f"import {name}" for name in sorted(python.imports)] + [
         "from stable_baselines3.common.monitor import Monitor",
         f"from stable_baselines3.common.vec_env import {', '.join(['DummyVecEnv', *sorted(stack)])}",
     ]
+    own = sorted(modules.local_files(python.imports, paths).keys() & {f"{name}.py" for name in python.imports})
     return _SCRIPT.format(
-        **filled,
-        about=f" Keep it beside {', '.join(own)}." * bool(own),
-        imports="\n".join(lines),
+        **parts,
+        about=f" Keep it beside {', '.join(own)}." if own else "",
+        imports="\n".join(imports),
         wrapper=_WRAPPER.format(**scheme) if scheme else "",
         env="\n".join(f"    {line}" for line in env_lines),
         n_envs=params.get("n_envs", 1),
         timesteps=job.timesteps,
-        save_normalizer='model.get_vec_normalize_env().save("vecnormalize.pkl")\n' * bool(normalize),
+        save_normalizer='model.get_vec_normalize_env().save("vecnormalize.pkl")\n' if normalize else "",
     )
 
 
-def _algorithm(job: Job, kwargs: dict[str, Any], imports: set[str]) -> str:
-    """The class, and for seeded ARS one more argument."""
-    name = {"ars": "sb3_contrib:ARS", "ppo": "stable_baselines3:PPO"}.get(job.algorithm, job.algorithm)
-    given, trained = modules.load(name), algorithm_class(job)
-    if issubclass(trained, SeededARS):
-        kwargs["seeding"] = job.params["seeding"]
-    if trained is given:
-        return python_name(name, imports)
-    seeded = python_name("tuner:SeededARS", imports)
-    return seeded if trained is SeededARS else f'type("Seeded", ({python_name(name, imports)}, {seeded}), {{}})'
+def _algorithm(job: Job, python: Python) -> str:
+    name, trained = job.definition.code, algorithm_class(job)
+    if trained is modules.load(name):
+        return python.name(name)
+    seeded = python.name("tuner:SeededARS")
+    return seeded if trained is SeededARS else f'type("Seeded", ({python.name(name)}, {seeded}), {{}})'
 
 
-def _env_lines(env: Env, imports: set[str]) -> list[str]:
+def _env_lines(env: EnvSpec, python: Python) -> list[str]:
     module, _, name = env.id.rpartition(":")
     limit = {"max_episode_steps": env.max_episode_steps} if env.max_episode_steps else {}
     if env_builder(env.id):
-        lines = [f"env = {python_name(env.id, imports)}({_plain(env.kwargs)})"]
+        calls = [python.call(env.id, env.kwargs)]
         if limit:
-            lines.append(f"env = {python_name('gymnasium.wrappers:TimeLimit', imports)}(env, {_plain(limit)})")
+            calls.append(python.call("gymnasium.wrappers:TimeLimit", limit, "env"))
     else:
-        imports |= {module} - {""}
-        lines = [f"env = {python_name('gymnasium:make', imports)}({_plain(limit | env.kwargs, repr(name))})"]
+        if module:
+            python.imports.add(module)
+        calls = [python.call("gymnasium:make", limit | env.kwargs, repr(name))]
     for wrapper in env.wrappers:
-        lines += [f"env = {python_name(each, imports)}({_plain(kwargs, 'env')})" for each, kwargs in wrapper.items()]
-    return lines
-
-
-def _plain(kwargs: dict[str, Any], *first: str) -> str:
-    return ", ".join([*first, *(f"{name}={value!r}" for name, value in kwargs.items())])
+        calls += [python.call(each, kwargs, "env") for each, kwargs in wrapper.items()]
+    return [f"env = {call}" for call in calls]

@@ -3,23 +3,13 @@
 from pathlib import Path
 from typing import Any
 
+from tuner.algorithms import Algorithm
 from tuner.errors import InputError
-from tuner.records import Params
-from tuner.spec.algorithms import default_ranges
-from tuner.spec.model import Env
-from tuner.spec.reader import to_yaml
-from tuner.spec.zoo import read_entry
+from tuner.study_file.model import EnvSpec
+from tuner.study_file.yaml_text import to_yaml
+from tuner.study_file.zoo import read_entry
+from tuner.values import Params
 
-_TIMESTEPS = {"ars": 1_000_000, "ppo": 100_000}
-_COMMENTS = {
-    "seeding": "which training episodes share a reset seed",
-    "zero_policy": "start from weights of zero",
-    "delta_std": "the size of a perturbation",
-    "n_delta": "directions per iteration",
-    "top_fraction": "n_top, as a share of n_delta",
-    "n_steps": "per environment and rollout",
-    "alive_bonus_offset": "-1 cancels a reward of 1 for staying alive",
-}
 _FILE = """\
 # Check this with `tuner check --study FILE`, and run it with `tuner run --study FILE`.
 algorithm: {algorithm}
@@ -39,24 +29,23 @@ test:
 """
 
 
-def starter_file(algorithm: str, env_id: str, timesteps: int | None) -> str:
-    timesteps = timesteps or _TIMESTEPS[algorithm]
-    params = default_ranges(algorithm, timesteps)
-    params |= {"seeding": "common", "alive_bonus_offset": 0} if algorithm == "ars" else {}
+def starter_file(algorithm: Algorithm, env_id: str, timesteps: int | None) -> str:
+    timesteps = timesteps or algorithm.starter_timesteps
+    params = algorithm.ranges(timesteps) | algorithm.starter_params
     baseline = "# The baseline is SB3's defaults for what is searched. For your own: baseline: {params: {...}}\n"
-    return _render(algorithm, Env(id=env_id), timesteps, params, baseline)
+    return _render(algorithm, EnvSpec(id=env_id), timesteps, params, baseline)
 
 
-def zoo_starter_file(path: Path, algorithm: str, env_id: str, timesteps: int | None) -> tuple[str, list[str]]:
+def zoo_starter_file(path: Path, algorithm: Algorithm, env_id: str, timesteps: int | None) -> tuple[str, list[str]]:
     """The entry is the baseline. Its numbers are searched around, and its structure is kept."""
     entry = read_entry(path, algorithm, env_id)
     timesteps = timesteps or entry.timesteps
     ranges = {
         name: _holding(value, entry.params.get(name))
-        for name, value in default_ranges(algorithm, timesteps).items()
+        for name, value in algorithm.ranges(timesteps).items()
         if isinstance(value, dict) and "low" in value
     }
-    tuned = {name: value for name, value in entry.params.items() if name in ranges or name == "n_top"}
+    tuned = {name: value for name, value in entry.params.items() if name in ranges or name in algorithm.alternatives}
     fixed = {name: value for name, value in entry.params.items() if name not in tuned}
     baseline = "baseline:  # the Zoo's entry, seeded as the Zoo trains it. It has the fixed values above too\n"
     baseline += f"  params: {_flow({'seeding': 'independent'} | tuned)}\n"
@@ -91,14 +80,14 @@ def _holding(given: Params, value: Any) -> Params:
     return widened | ({"schedule": "linear"} if linear else {})
 
 
-def _render(algorithm: str, env: Env, timesteps: int, params: Params, baseline: str) -> str:
+def _render(algorithm: Algorithm, env: EnvSpec, timesteps: int, params: Params, baseline: str) -> str:
     lines = [
-        f"  {name}: {_flow(value)}" + (f"  # {_COMMENTS[name]}" if name in _COMMENTS else "")
+        f"  {name}: {_flow(value)}" + (f"  # {algorithm.comments[name]}" if name in algorithm.comments else "")
         for name, value in params.items()
     ]
     given = env.model_dump(exclude_defaults=True)
     return _FILE.format(
-        algorithm=algorithm,
+        algorithm=algorithm.name,
         env=_flow(given if len(given) > 1 else env.id),
         timesteps=timesteps,
         params="\n".join(lines) + "\n",

@@ -1,22 +1,21 @@
 """`tuner export --format zoo` and `--format enjoy`, in RL Zoo's formats."""
 
-import re
 import shlex
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from tuner import modules
+from tuner.analysis import Analysis
+from tuner.envs.building import build_env, env_builder
 from tuner.errors import InputError, StudyError
 from tuner.files import write_whole
+from tuner.handover.python_text import Python
 from tuner.handover.retraining import train
 from tuner.handover.setting import Setting
-from tuner.handover.source_text import python_value
-from tuner.records import Params
-from tuner.results.results import Results
-from tuner.results.wording import figure
-from tuner.spec.reader import to_yaml
-from tuner.training.envs import build_env, env_builder
+from tuner.study_file.yaml_text import to_yaml
+from tuner.text import figure
+from tuner.training.arguments import constructor_arguments
 from tuner.training.models import algorithm_class, normalize_kwargs
 
 
@@ -30,16 +29,20 @@ def caveats(setting: Setting) -> list[str]:
     scheme, found = setting.params["seeding"], []
     if scheme not in ("independent", "native"):
         found.append(f"This result depends on {scheme} seeding, which the Zoo lacks. `--format script` keeps it.")
-    if setting.study.arms[setting.arm].family == "ars" and scheme != "native" and setting.params["normalize"]:
+    if (
+        setting.study.arms[setting.arm].definition.plays_candidates
+        and scheme != "native"
+        and setting.params["normalize"]
+    ):
         found.append("Here the normaliser was frozen during each iteration; in the Zoo it moves at every step.")
     return found
 
 
-def write_enjoy_folder(results: Results, setting: Setting, root: Path) -> str:
+def write_enjoy_folder(analysis: Analysis, setting: Setting, root: Path) -> str:
     algorithm, env_id, packages = _names(setting)
     config, name = _entry(setting), env_id.replace("/", "-")
     number = next(n for n in count(1) if not (root / algorithm / f"{name}_{n}").exists())
-    files, origin = _model(results, setting)
+    files, origin = _model(analysis, setting)
     places = {"model.zip": f"{name}.zip", "vecnormalize.pkl": f"{name}/vecnormalize.pkl"}
     contents = {places[file]: content for file, content in files.items()}
     for place, content in (contents | {f"{name}/config.yml": to_yaml(config).encode()}).items():
@@ -48,24 +51,17 @@ def write_enjoy_folder(results: Results, setting: Setting, root: Path) -> str:
     return f"Exported {setting}: {origin}. To watch it:\npython -m rl_zoo3.enjoy {usage}"
 
 
-def _model(results: Results, setting: Setting) -> tuple[dict[str, bytes], str]:
+def _model(analysis: Analysis, setting: Setting) -> tuple[dict[str, bytes], str]:
     """The best of the setting's kept models, or a new one if it has none."""
-    runs = results.runs[(results.runs.arm == setting.arm) & results.runs.model.notna()]
-    if setting.trial is not None:
-        runs = runs[(runs.trial == setting.trial) & (runs["repeat"] == setting.repeat)]
-    for run in runs.sort_values("mean_reward", ascending=False).itertuples():
-        folder = Path(str(run.model))
-        if (folder / "model.zip").exists():
-            files = {
-                name: (folder / name).read_bytes()
-                for name in ("model.zip", "vecnormalize.pkl")
-                if (folder / name).exists()
-            }
-            return (
-                files,
-                f"the best of its {len(runs)} test runs, so its score of {figure(run.mean_reward)} is optimistic",
-            )
-    outcome = train(setting.job("retrain", 0))
+    runs = analysis.runs[(analysis.runs.arm == setting.arm) & analysis.runs.model.notna()]
+    if setting.number is not None:
+        runs = runs[(runs.trial == setting.number) & (runs["repeat"] == setting.repeat)]
+    for run in runs.sort_values("mean_reward", ascending=False, key=analysis.study.scoring.merit).itertuples():
+        paths = [Path(str(run.model), name) for name in ("model.zip", "vecnormalize.pkl")]
+        if paths[0].exists():
+            origin = f"the best of its {len(runs)} test runs, so its score of {figure(run.mean_reward)} is optimistic"
+            return {path.name: path.read_bytes() for path in paths if path.exists()}, origin
+    outcome = train(setting, setting.job("retrain", 0))
     if not outcome.files:
         raise StudyError(f"{setting} has no kept model, and a new run diverged: {outcome.run.cause}")
     return outcome.files, f"a newly trained model, which scores {figure(outcome.run.score)}"
@@ -73,15 +69,14 @@ def _model(results: Results, setting: Setting) -> tuple[dict[str, bytes], str]:
 
 def _names(setting: Setting) -> tuple[str, str, str]:
     """The Zoo's names for the algorithm and the environment, and the flag that imports the latter."""
-    algorithm, env = setting.study.arms[setting.arm].algorithm, setting.study.env
-    stock = re.fullmatch(r"(?:(?:stable_baselines3|sb3_contrib)[\w.]*:)?(\w+)", algorithm)
-    if not stock or env is None:
-        raise InputError(f"the Zoo cannot train {algorithm}; try --format script")
+    algorithm, env = setting.study.arms[setting.arm].definition, setting.study.env
+    if algorithm.zoo_name is None or env is None:
+        raise InputError(f"the Zoo cannot train {algorithm.name}; try --format script")
     modules.add_paths(setting.study.module_paths)
     if env_builder(env.id):
         raise InputError(f"the Zoo needs a registered id, but {env.id} is a class; try --format script")
     module, _, env_id = env.id.rpartition(":")
-    return stock[1].lower().replace("recurrentppo", "ppo_lstm"), env_id, f" --gym-packages {module}" * bool(module)
+    return algorithm.zoo_name, env_id, f" --gym-packages {module}" if module else ""
 
 
 def _entry(setting: Setting) -> dict[str, Any]:
@@ -89,12 +84,13 @@ def _entry(setting: Setting) -> dict[str, Any]:
     assert job.env is not None
     with build_env(job.env) as env:
         normalize = normalize_kwargs(job.params, env.observation_space, algorithm_class(job))
+    arguments = constructor_arguments(job.params)
     limit = {"max_episode_steps": job.env.max_episode_steps} if job.env.max_episode_steps else {}
     entry = {"n_timesteps": job.timesteps} | job.params | {
         "policy": job.params["policy"].replace(":", "."),
         "normalize": normalize,
-        "policy_kwargs": _expression("policy_kwargs", job.params),
-        "replay_buffer_class": _expression("replay_buffer_class", job.params),
+        "policy_kwargs": _expression(arguments.get("policy_kwargs")),
+        "replay_buffer_class": _expression(arguments.get("replay_buffer_class")),
         "env_kwargs": limit | job.env.kwargs or None,
         "env_wrapper": [{k.replace(":", "."): v for k, v in each.items()} for each in job.env.wrappers] or None,
     }  # fmt: skip
@@ -102,10 +98,15 @@ def _entry(setting: Setting) -> dict[str, Any]:
     return {name: value for name, value in entry.items() if value is not None and name not in ours}
 
 
-def _expression(name: str, params: Params) -> str | None:
-    """A parameter for the Zoo's eval, which knows `nn` and no other module."""
-    imports: set[str] = set()
-    text = "=" + python_value(name, params.get(name), imports).replace("=torch.nn.", "=nn.")
-    for module in imports - {"torch.nn"}:
-        text = text.replace(f"={module}.", f"=__import__('importlib').import_module('{module}').")
-    return text[1:] if params.get(name) else None
+def _expression(value: Any) -> str | None:
+    return _ZooPython().value(value) if value else None
+
+
+class _ZooPython(Python):
+    """For the Zoo's eval, which knows `nn` and no other module."""
+
+    def name(self, name: str) -> str:
+        module, attribute = modules.split(name)
+        if module == "torch.nn":
+            return f"nn.{attribute}"
+        return f"__import__('importlib').import_module({module!r}).{attribute}"

@@ -84,7 +84,8 @@ class Database:
         connection = self._engine.connect()
         if self._lock and not self.location.path:
             # The lock lives on the connection that writes, so whoever has lost it cannot write either.
-            key, tries = _lock_key(self._lock), 120 if patient else 1  # the server may still hold our old one
+            key = _lock_key(self._lock)
+            tries = 120 if patient else 1  # the server may still hold our old one
             while not connection.exec_driver_sql(f"SELECT pg_try_advisory_lock({key})").scalar():
                 if (tries := tries - 1) == 0:
                     connection.close()

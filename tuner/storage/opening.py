@@ -9,9 +9,10 @@ from filelock import FileLock, Timeout
 
 from tuner.errors import InputError, StudyError, suggest
 from tuner.files import file_name, write_whole
+from tuner.history import History
 from tuner.storage.database import Database, create_sqlite
-from tuner.storage.layout import Store, Stored, study_names
 from tuner.storage.location import POINTER, Location, read_pointer
+from tuner.storage.store import Store, study_names
 
 _OURS = ("report.html", "resolved.yaml", "models")
 
@@ -26,7 +27,7 @@ def find_folder(given: str | os.PathLike[str]) -> Path:
 
 
 @contextmanager
-def reading(out: Path, storage: str | None) -> Iterator[tuple[Store, Stored]]:
+def reading(out: Path, storage: str | None) -> Iterator[tuple[Store, History]]:
     location = Location.of(out, storage)
     if location.path and not location.path.is_file():
         raise InputError(f"no study in {out}: there is no {location.path}")
@@ -35,9 +36,9 @@ def reading(out: Path, storage: str | None) -> Iterator[tuple[Store, Stored]]:
         own = location.path == out.resolve() / "study.db" and len(names) == 1
         name = read_pointer(out)[1] or (names[0] if own else out.name)
         store = Store(database, name)
-        if name not in names or (stored := store.read()) is None:
+        if name not in names or (history := store.read()) is None:
             raise InputError(f"{location} has no study '{name}' of tuner's. {suggest(name, names)}")
-        yield store, stored
+        yield store, history
 
 
 class Claim:
@@ -65,13 +66,13 @@ class Claim:
     def __exit__(self, *exception: object) -> None:
         self._cleanup.close()
 
-    def read(self) -> Stored | None:
-        stored = self._store.read() if self._store else None
-        if stored is None:
+    def read(self) -> History | None:
+        history = self._store.read() if self._store else None
+        if history is None:
             for name in _OURS:
                 if (self._out / name).exists():
                     raise InputError(f"{self._out} has a {name} but no stored study; choose another --out")
-        return stored
+        return history
 
     def store(self) -> Store:
         if self._store is None:

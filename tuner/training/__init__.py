@@ -1,1 +1,1 @@
-"""A job's work: environments, training on either engine, and evaluation."""
+"""One run: build the model, train it on either engine, and score it. Also the check that comes before any run."""

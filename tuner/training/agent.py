@@ -1,24 +1,30 @@
-"""One run of an SB3 agent: build it, train it, and score it."""
+"""One run of an SB3 agent: build it, train it, and score it.
+
+The fast engine is imported only where it is used, since numba takes a second to import.
+"""
 
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 
 import scipy.linalg  # noqa: F401 - loads the BLAS that kernels call, so that the controller below knows it
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from threadpoolctl import ThreadpoolController
 
-from tuner.errors import suggest
+from tuner import modules
+from tuner.algorithms import BUILT_IN
+from tuner.curve import Curve, Diverged, Pruned
+from tuner.envs.instances import Instances, open_instances
 from tuner.jobs import Job, Outcome
-from tuner.records import Run, are_finite
-from tuner.spec.model import Env
+from tuner.records import Run
+from tuner.scoring import are_finite
+from tuner.study_file.model import EnvSpec, EvaluationSection
 from tuner.training import sb3_engine
-from tuner.training.curve import Curve, Diverged, Pruned
 from tuner.training.engines import why_not_fast
-from tuner.training.envs import MakeEnv, env_factory
-from tuner.training.evaluation import Episodes, evaluate
+from tuner.training.evaluation import Episodes, episode_scores, evaluate
 from tuner.training.models import build_model, model_files
 
 _THREADS = ThreadpoolController()
@@ -26,63 +32,79 @@ _THREADS = ThreadpoolController()
 
 def run_agent(job: Job) -> Outcome:
     assert job.env is not None
-    start, make_env = time.perf_counter(), env_factory(job.env, job.fresh_instances)
+    start = time.perf_counter()
     curve = Curve(job.timesteps, job.evaluation.checkpoints, job.thresholds)
-    with one_thread(), closing((model := build_model(job, make_env)).get_env()):  # type: ignore[type-var]
-        fast = why_not_fast(job, model) is None
-        run = Run(job.seed, job.episode_seeds, engine="fast" if fast else "sb3")
-        try:
-            try:
-                train(job, model, make_env, curve, fast)
-            except Pruned as pruned:
-                run = replace(run, state="pruned", cause=str(pruned))
-            run = _score(run, job, model, fast)
-        except Diverged as diverged:
-            run = replace(run, state="diverged", cause=str(diverged))
+    with one_thread():
+        with open_instances(job.env, job.handling) as instances:
+            model = build_model(job, instances)
+            run = _train(job, model, instances, curve)
+        if run.state != "diverged":
+            run = _score(run, job, model)
         files = model_files(model) if job.keep_model and run.returns else {}
     return Outcome(replace(run, curve=curve.points, steps=curve.steps, seconds=time.perf_counter() - start), files)
 
 
-def train(job: Job, model: BaseAlgorithm, make_env: MakeEnv, curve: Curve, fast: bool) -> None:
-    if fast:
-        from tuner.training import fast_ars, fast_ppo  # numba takes a second to import
-
-        (fast_ars if job.family == "ars" else fast_ppo).learn(model, job, make_env, curve)
-    else:
-        sb3_engine.learn(model, job.timesteps, curve)
+def warm_up(job: Job) -> None:
+    """Compile or load the kernels that a job may need, so that its time limit is not spent on that."""
+    if job.definition.fast_learner and job.engine != "sb3" and job.params["seeding"] != "native":
+        train_briefly(job.algorithm)
 
 
-def _score(run: Run, job: Job, model: BaseAlgorithm, fast: bool) -> Run:
-    assert job.env is not None
+@cache
+def train_briefly(algorithm: str) -> None:
+    """One update on each kind of lanes."""
+    params = BUILT_IN[algorithm].defaults() | {"policy": "MlpPolicy"}
+    if "n_steps" in params:
+        params["n_steps"] = 64
+    for env in (EnvSpec(id="CartPole-v1"), EnvSpec(id="CartPole-v1", wrappers=[{"gymnasium.Wrapper": {}}])):
+        run_agent(Job(algorithm, algorithm, params, env, 1, "fast", EvaluationSection(), seed=0, episode_seeds=[0]))
+
+
+def _train(job: Job, model: BaseAlgorithm, instances: Instances, curve: Curve) -> Run:
+    learner = None if why_not_fast(job, model) else job.definition.fast_learner
+    run = Run(job.seed, job.episode_seeds, engine="fast" if learner else "sb3")
+    try:
+        if learner:
+            from tuner.engine.kinds import open_lanes
+
+            modules.load(learner)(model, job, open_lanes(instances), curve)
+        else:
+            sb3_engine.learn(model, job.timesteps, curve)
+    except Pruned as pruned:
+        run = replace(run, state="pruned", cause=str(pruned))
+    except Diverged as diverged:
+        return replace(run, state="diverged", cause=str(diverged))
     if not all(torch.isfinite(weights).all() for weights in model.policy.parameters()):
-        raise Diverged("the weights became NaN or infinite")  # a discrete policy would still act, and score
+        # A discrete policy would still act, and score.
+        return replace(run, state="diverged", cause="the weights became NaN or infinite")
+    return run
+
+
+def _score(run: Run, job: Job, model: BaseAlgorithm) -> Run:
+    assert job.env is not None
+    metric, fast = job.evaluation.metric, run.engine == "fast"
     episodes = _play(job, model, job.env, fast)
-    variants = {name: _play(job, model, job.env.variant(kwargs), fast) for name, kwargs in job.variants.items()}
-    returns = metric(episodes, job.evaluation.metric)
-    by_variant = {name: metric(each, job.evaluation.metric) for name, each in variants.items()}
+    returns = episode_scores(episodes, metric)
     if not are_finite(returns):
-        raise Diverged("an evaluation return was NaN or infinite")
-    by_variant = {name: each if are_finite(each) else [] for name, each in by_variant.items()}
-    return replace(run, returns=returns, lengths=episodes.lengths.tolist(), variants=by_variant)
+        return replace(run, state="diverged", cause="an evaluation return was NaN or infinite")
+    variants = {}
+    for name, env in job.variants.items():
+        there = episode_scores(_play(job, model, env, fast), metric)
+        variants[name] = there if are_finite(there) else []
+    return replace(run, returns=returns, lengths=episodes.lengths.tolist(), variants=variants)
 
 
-def _play(job: Job, model: BaseAlgorithm, env: Env, fast: bool) -> Episodes:
-    make_env = env_factory(env, job.fresh_instances)
-    if not fast or not (job.evaluation.deterministic or job.family == "ars"):
-        return evaluate(model, make_env, job.episode_seeds, job.evaluation.deterministic)
-    from tuner.training.players import evaluate_fast
+def _play(job: Job, model: BaseAlgorithm, env: EnvSpec, fast: bool) -> Episodes:
+    samples_actions = not job.evaluation.deterministic and not job.definition.plays_candidates
+    with open_instances(env, job.handling) as instances:
+        if not fast or samples_actions:
+            return evaluate(model, instances.first(), job.episode_seeds, job.evaluation.deterministic)
+        from tuner.engine.evaluation import play_model
+        from tuner.engine.kinds import open_lanes
 
-    return evaluate_fast(model, make_env, job.episode_seeds, real=job.real_env or job.evaluation.metric != "return")
-
-
-def metric(episodes: Episodes, name: str) -> list[float]:
-    if name == "return":
-        return episodes.returns.tolist()
-    for info in episodes.infos:
-        if name not in info:
-            hint = suggest(name, ["return", *map(str, info)])
-            raise ValueError(f"evaluation.metric is '{name}', which an episode's last info lacks. {hint}")
-    return [float(info[name]) for info in episodes.infos]
+        needs_infos = job.evaluation.metric != "return"
+        played = play_model(model, open_lanes(instances, real=job.real_env or needs_infos), job.episode_seeds)
+    return Episodes(job.episode_seeds, played.returns[0], played.lengths[0], played.infos)
 
 
 @contextmanager

@@ -1,30 +1,28 @@
 """Finding out, before anything trains, whether the environment and the arms will work together."""
 
 import inspect
-import random
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import gymnasium as gym
-import numpy as np
 
+from tuner.envs.building import build_env
+from tuner.envs.instances import open_instances
+from tuner.envs.probing import PROBES, how_it_repeats, last_info, refuse_getting_stuck
 from tuner.errors import BadKey, InputError, Key, suggest
-from tuner.jobs import Facts, Findings, Job, make_job
-from tuner.records import BASELINE
+from tuner.jobs import Check, CheckReport, Job, make_job
+from tuner.records import Handling
 from tuner.seeds import derive
-from tuner.spec.model import Env, Study
-from tuner.spec.params import resolve
-from tuner.spec.space import Space
-from tuner.training.agent import metric
-from tuner.training.engines import warm_up, why_not_fast
-from tuner.training.envs import EndlessEpisode, build_env, env_factory, episode_cap, time_limit
-from tuner.training.evaluation import Episodes
+from tuner.space import Space
+from tuner.study_file.model import BASELINE, EnvSpec, Study
+from tuner.training.agent import run_agent, warm_up
+from tuner.training.engines import why_not_fast
+from tuner.training.evaluation import metric_of
 from tuner.training.models import algorithm_class, build_model
+from tuner.values import Params
 
-PROBES = 8  # episodes that are compared between a reused instance and fresh ones
-PROBE_STEPS = 200
 IGNORES_SEED = (
     "The environment ignores its seed: the same seed and actions gave different episodes. Scores and intervals "
     "still hold, but seeding schemes have no effect and runs cannot be repeated. To mend it, call "
@@ -37,55 +35,54 @@ REMEMBERS = (
 )
 
 
-def try_study(study: Study, timed: bool) -> Findings:
+def check_agents(check: Check) -> CheckReport:
+    study = check.study
     assert study.env is not None
-    facts = _check_env(study, study.env)
+    handling, warnings = _check_env(study, study.env)
     engines, seconds = {}, {}
     for name, arm in study.arms.items():
-        if arm.family == "function":
+        if arm.definition.is_function:
             engines[name] = "the training function"
             continue
-        space, key = Space(arm.params), (BASELINE,) if name == BASELINE else ("compare", name)
-        settings = [resolve(arm, space.params(point), facts.policy) for point in space.corners()]
-        jobs = [make_job(study, facts, name, params, "search", 0) for params in settings]
-        engines[name] = "; for some settings, ".join(dict.fromkeys(_check_job(job, key) for job in jobs))
-        if timed:
-            seconds[name] = _time_run(replace(jobs[0], params=resolve(arm, space.params(space.middle()), facts.policy)))
-    return Findings(facts, engines, seconds)
+        space = Space(arm.params)
+        key = (BASELINE,) if name == BASELINE else ("compare", name)
+        by_corner = [_check_job(_job_at(study, handling, name, point), key) for point in space.corners()]
+        engines[name] = "; for some settings, ".join(dict.fromkeys(by_corner))
+        if check.timed:
+            seconds[name] = _time_run(_job_at(study, handling, name, space.middle()))
+    return CheckReport(handling, engines, warnings, seconds)
 
 
-def _check_env(study: Study, spec: Env) -> Facts:
-    seeds, found = derive(study.seed, "check", range(PROBES)).tolist(), []
-    for name, kwargs in study.test.variants.items():
-        with _build(spec.variant(kwargs), ("test", "variants", name)) as env:
+def _job_at(study: Study, handling: Handling, name: str, point: Params) -> Job:
+    arm = study.arms[name]
+    params = arm.definition.resolve(Space(arm.params).params(point), handling.policy)
+    return make_job(study, handling, name, params, "search", 0)
+
+
+def _check_env(study: Study, spec: EnvSpec) -> tuple[Handling, list[str]]:
+    seeds = derive(study.seed, "check", range(PROBES)).tolist()
+    for name, variant in study.variant_envs().items():
+        with _build(variant, ("test", "variants", name)) as env:
             _check_ending(env, seeds[0], study.evaluation.metric)
     with _build(spec, ("env",)) as env:
         _check_ending(env, seeds[0], study.evaluation.metric)
-        _check_getting_stuck(env, seeds[:3])
-        reused = [_episode(env, seed) for seed in seeds]
+        refuse_getting_stuck(env, seeds[:3])
+        repeats = how_it_repeats(env, partial(build_env, spec), seeds)
         observations = env.observation_space
-    fresh, again = [], []
-    for seed in seeds:
-        with build_env(spec) as env:
-            fresh.append(_episode(env, seed))
-        with build_env(spec) as env:
-            again.append(_episode(env, seed, in_company=True))
-    ignores_seed = fresh != again
-    remembers = not ignores_seed and reused != fresh
-    found += [IGNORES_SEED] if ignores_seed else [REMEMBERS] if remembers else []
-    if not study.evaluation.deterministic and any(arm.family == "ars" for arm in study.arms.values()):
-        found.append("ARS has no distribution to sample from, so its actions are deterministic in evaluation too.")
+    warnings = {"always": [], "when new": [REMEMBERS], "never": [IGNORES_SEED]}[repeats]
+    if not study.evaluation.deterministic and any(arm.definition.plays_candidates for arm in study.arms.values()):
+        warnings.append("ARS has no distribution to sample from, so its actions are deterministic in evaluation too.")
     normalizes = any(arm.params.get("normalize") for arm in study.arms.values())
     if normalizes and not isinstance(observations, gym.spaces.Box | gym.spaces.Dict):
-        found.append(f"The observations are {observations}, so `normalize` leaves them as they are.")
-    return Facts(
+        warnings.append(f"The observations are {observations}, so `normalize` leaves them as they are.")
+    handling = Handling(
         policy="MultiInputPolicy" if isinstance(observations, gym.spaces.Dict) else "MlpPolicy",
-        fresh_instances=remembers,
-        warnings=found,
+        instances="fresh" if repeats == "when new" else "many",
     )
+    return handling, warnings
 
 
-def _build(spec: Env, key: Key) -> gym.Env:
+def _build(spec: EnvSpec, key: Key) -> gym.Env:
     try:
         return build_env(spec)
     except gym.error.UnregisteredEnv:
@@ -97,79 +94,31 @@ def _build(spec: Env, key: Key) -> gym.Env:
         raise BadKey(key, f"cannot build {spec.id}: {_describe(error)}") from None
 
 
-def _check_ending(env: gym.Env, seed: int, metric_name: str) -> None:
-    started = env.reset(seed=seed)
-    if not (isinstance(started, tuple) and len(started) == 2 and isinstance(started[1], dict)):
-        raise BadKey(("env",), "reset must return (observation, info), as Gymnasium has it")
-    if isinstance(env.observation_space, gym.spaces.Box) and np.shape(started[0]) != env.observation_space.shape:
-        shapes = np.shape(started[0]), env.observation_space.shape
-        raise BadKey(("env",), "reset gave an observation of shape {}, but observation_space says {}".format(*shapes))
-    env.action_space.seed(seed)
-    for _ in range(episode_cap(env)):
-        stepped = env.step(env.action_space.sample())
-        if len(stepped) != 5:
-            raise BadKey(("env",), "step must return (observation, reward, terminated, truncated, info)")
-        if stepped[2] or stepped[3]:
-            with _blaming(("evaluation", "metric")):
-                metric(Episodes([seed], np.zeros(1), np.zeros(1, int), [stepped[4]]), metric_name)
-            return
-    raise BadKey(("env",), str(EndlessEpisode()))
-
-
-def _check_getting_stuck(env: gym.Env, seeds: list[int]) -> None:
-    """Random actions reach a goal sooner or later. An untrained policy walks into a wall, and stays there."""
-    for seed in [] if time_limit(env) else seeds:
-        env.reset(seed=seed)
-        env.action_space.seed(seed)
-        action = env.action_space.sample()
-        if not any(any(env.step(action)[2:4]) for _ in range(episode_cap(env))):
-            raise BadKey(("env",), f"with one action repeated, as an untrained policy may do, {EndlessEpisode()}")
-
-
-def _episode(env: gym.Env, seed: int, in_company: bool = False) -> list[Any]:
-    """The start of an episode under random actions, in a form that compares NaN equal to itself."""
-
-    def frozen(observation: Any) -> Any:
-        if isinstance(observation, dict):
-            return {key: frozen(value) for key, value in observation.items()}
-        return hash(np.asarray(observation).tobytes()) if not isinstance(observation, tuple) else repr(observation)
-
-    trace = [frozen(env.reset(seed=seed)[0])]
-    env.action_space.seed(seed)
-    for _ in range(PROBE_STEPS):
-        if in_company:  # seeding the global generators in reset fails once other instances draw from them too
-            np.random.random(), random.random()
-        observation, reward, terminated, truncated, _ = env.step(env.action_space.sample())
-        trace += [frozen(observation), repr(float(reward))]
-        if terminated or truncated:
-            break
-    return trace
+def _check_ending(env: gym.Env, seed: int, metric: str) -> None:
+    info = last_info(env, seed)
+    if metric != "return":
+        with _blaming(("evaluation", "metric")):
+            metric_of(info, metric)
 
 
 def _check_job(job: Job, key: Key) -> str:
     """Build the job's model, and say which engine would train it."""
     assert job.env is not None
-    make_env = env_factory(job.env, job.fresh_instances)
     with _blaming((*key, "params", "policy_kwargs")):
         _check_policy_kwargs(job)
-    with _blaming((*key, "algorithm"), f"{job.algorithm} does not suit {job.env.id} with these params: "):
-        try:
-            model = build_model(job, make_env)
-        except BadKey as error:
-            raise BadKey((*key, "params", *error.key), error.reason) from None
-    with closing(model.get_env()):  # type: ignore[type-var]
-        if (device := job.params.get("device", "auto").partition(":")[0]) not in ("auto", model.device.type):
+    unsuited = f"{job.algorithm} does not suit {job.env.id} with these params: "
+    with open_instances(job.env, job.handling) as instances:
+        with _blaming((*key, "algorithm"), unsuited), _below((*key, "params")):
+            model = build_model(job, instances)
+        device = job.params.get("device", "auto").partition(":")[0]
+        if device not in ("auto", model.device.type):
             raise BadKey((*key, "params", "device"), f"torch finds no {device} here; use cpu or auto")
-        try:
-            reason = why_not_fast(job, model)
-        except BadKey as error:
-            raise BadKey((*key, *error.key), error.reason) from None
-    if reason:
-        return f"sb3, because {reason}"
-    from tuner.training.bridge import compiled_dynamics
+        with _below(key):
+            if reason := why_not_fast(job, model):
+                return f"sb3, because {reason}"
+        from tuner.engine.compiled_lanes import compiled_dynamics
 
-    with make_env() as env:
-        if compiled_dynamics(env):
+        if compiled_dynamics(instances.first()):
             return "fast, on compiled dynamics"
     return "fast, stepping the real environment, since only plain classic control is compiled"
 
@@ -193,6 +142,15 @@ def _blaming(key: Key, preface: str = "") -> Iterator[None]:
         raise BadKey(key, preface + _describe(error)) from None
 
 
+@contextmanager
+def _below(key: Key) -> Iterator[None]:
+    """For code that knows only the end of a key."""
+    try:
+        yield
+    except BadKey as error:
+        raise BadKey((*key, *error.key), error.reason) from None
+
+
 def _describe(error: Exception) -> str:
     return " ".join(str(error).split()) or type(error).__name__
 
@@ -201,7 +159,7 @@ def _time_run(job: Job) -> float:
     """Seconds for a whole run, from ever longer pieces of one."""
     warm_up(job)
     short = replace(job, timesteps=min(job.timesteps, 500), episode_seeds=job.episode_seeds[:1])
-    while (run := short.run().run).seconds < 1 and short.timesteps < job.timesteps:
+    while (run := run_agent(short).run).seconds < 1 and short.timesteps < job.timesteps:
         short = replace(short, timesteps=min(job.timesteps, 4 * max(short.timesteps, run.steps or 0)))
     evaluation = sum(run.lengths) * len(job.episode_seeds)
     return run.seconds * (job.timesteps + evaluation) / ((run.steps or 1) + sum(run.lengths))

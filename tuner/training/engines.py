@@ -1,8 +1,6 @@
 """Which engine trains a job. The fast one is used only where it computes the same thing as SB3."""
 
-from dataclasses import replace
-from functools import cache
-from typing import Any
+from collections.abc import Iterator
 
 import torch
 from gymnasium import spaces
@@ -11,8 +9,6 @@ from stable_baselines3.common.preprocessing import is_image_space
 
 from tuner.errors import BadKey
 from tuner.jobs import Job
-from tuner.spec.algorithms import find_algorithm
-from tuner.spec.model import Env, Evaluation
 
 _POLICY_KWARGS = {"net_arch", "activation_fn", "with_bias", "squash_output", "ortho_init", "log_std_init"}
 
@@ -21,43 +17,37 @@ def why_not_fast(job: Job, model: BaseAlgorithm) -> str | None:
     """The reason that the sb3 engine trains this job, if it does. `engine: fast` refuses instead."""
     if job.engine == "sb3":
         return "the study asks for it"
-    reason = next((reason for reason, found in _obstacles(job, model).items() if found), None)
+    reason = next(_obstacles(job, model), None)
     if reason and job.engine == "fast":
         raise BadKey(("engine",), f"the fast engine cannot train this: {reason}. Use auto or sb3")
     return reason
 
 
-def _obstacles(job: Job, model: BaseAlgorithm) -> dict[str, Any]:
-    params, observations, actions = job.params, model.observation_space, model.action_space
-    others = ", ".join(sorted(set(params.get("policy_kwargs") or ()) - _POLICY_KWARGS))
-    activation = getattr(model.policy, "activation_fn", None)
-    return {
-        f"{job.algorithm} is not plain ars or ppo": job.algorithm not in ("ars", "ppo"),
-        "native seeding means unmodified SB3": params["seeding"] == "native",
-        "the observations are no Box": not isinstance(observations, spaces.Box),
-        "the observations are images": is_image_space(observations),
-        "the actions are neither Box nor Discrete": not isinstance(actions, spaces.Box | spaces.Discrete),
-        f"the policy is {params['policy']}": params["policy"] not in ("MlpPolicy", "LinearPolicy"),
-        "it stacks frames": (params.get("frame_stack") or 1) > 1,
-        f"policy_kwargs has {others}": others,
-        "the activation is neither Tanh nor ReLU": activation not in (torch.nn.Tanh, torch.nn.ReLU),
-        "PPO squashes its actions": job.family == "ppo" and model.policy.squash_output,
-        "it has its own rollout buffer": params.get("rollout_buffer_class") or params.get("rollout_buffer_kwargs"),
-        "it asks for SB3's log": params.get("verbose"),
-        "it asks for a device other than the CPU": model.device.type != "cpu",
-    }
-
-
-def warm_up(job: Job) -> None:
-    """Compile or load the kernels that a job may need, so that its time limit is not spent on that."""
-    if job.algorithm in ("ars", "ppo") and job.engine != "sb3" and job.params["seeding"] != "native":
-        _train_briefly(job.algorithm)
-
-
-@cache
-def _train_briefly(name: str) -> None:
-    algorithm = find_algorithm(name)
-    params = algorithm.defaults() | {"policy": "MlpPolicy"} | ({"n_steps": 64} if name == "ppo" else {})
-    job = Job(name, algorithm.family, params, Env(id="CartPole-v1"), 1, "fast", Evaluation(), 0, [0])
-    job.run()
-    replace(job, env=Env(id="CartPole-v1", wrappers=[{"gymnasium.Wrapper": {}}])).run()
+def _obstacles(job: Job, model: BaseAlgorithm) -> Iterator[str]:
+    params = job.params
+    if job.definition.fast_learner is None:
+        yield f"{job.algorithm} is not plain ars or ppo"
+    if params["seeding"] == "native":
+        yield "native seeding means unmodified SB3"
+    if not isinstance(model.observation_space, spaces.Box):
+        yield "the observations are no Box"
+    if is_image_space(model.observation_space):
+        yield "the observations are images"
+    if not isinstance(model.action_space, spaces.Box | spaces.Discrete):
+        yield "the actions are neither Box nor Discrete"
+    if params["policy"] not in ("MlpPolicy", "LinearPolicy"):
+        yield f"the policy is {params['policy']}"
+    if (params.get("frame_stack") or 1) > 1:
+        yield "it stacks frames"
+    if others := set(params.get("policy_kwargs") or ()) - _POLICY_KWARGS:
+        yield f"policy_kwargs has {', '.join(sorted(others))}"
+    if model.policy.activation_fn not in (torch.nn.Tanh, torch.nn.ReLU):
+        yield "the activation is neither Tanh nor ReLU"
+    if model.policy.squash_output and not job.definition.plays_candidates:
+        yield f"{job.definition.title} squashes its actions"
+    if params.get("rollout_buffer_class") or params.get("rollout_buffer_kwargs"):
+        yield "it has its own rollout buffer"
+    if params.get("verbose"):
+        yield "it asks for SB3's log"
+    if model.device.type != "cpu":
+        yield "it asks for a device other than the CPU"

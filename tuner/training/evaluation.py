@@ -9,6 +9,7 @@ import random
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import gymnasium as gym
@@ -28,8 +29,9 @@ from stable_baselines3.common.vec_env import (
     VecTransposeImage,
 )
 
-from tuner.spec.model import Env
-from tuner.training.envs import EndlessEpisode, MakeEnv, build_env, episode_cap
+from tuner.envs.building import EndlessEpisode, MakeEnv, build_env, episode_cap
+from tuner.errors import suggest
+from tuner.study_file.model import EnvSpec
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,8 @@ class View:
 def play(policy: Any, view: View, env: gym.Env, seed: int, deterministic: bool = True) -> tuple[float, int, dict]:
     """One episode's return, length and last info."""
     observation, info = env.reset(seed=seed)
-    total, state, masked = 0.0, None, "action_masks" in inspect.signature(policy.predict).parameters
+    masked = _takes_masks(type(policy).predict)
+    total, state = 0.0, None
     for step in range(episode_cap(env)):
         masks = {"action_masks": env.get_wrapper_attr("action_masks")()} if masked else {}
         seen, first = view(observation, step == 0), np.array([step == 0])
@@ -107,11 +110,29 @@ def evaluate(
     return Episodes(seeds, np.array(returns, float), np.array(lengths, int), list(infos))
 
 
+def episode_scores(episodes: Episodes, metric: str) -> list[float]:
+    if metric == "return":
+        return episodes.returns.tolist()
+    return [metric_of(info, metric) for info in episodes.infos]
+
+
+def metric_of(info: dict[str, Any], metric: str) -> float:
+    if metric not in info:
+        hint = suggest(metric, ["return", *map(str, info)])
+        raise ValueError(f"evaluation.metric is '{metric}', which an episode's last info lacks. {hint}")
+    return float(info[metric])
+
+
 def first_env(stack: VecEnv) -> gym.Env:
     inner = stack.unwrapped
     if not isinstance(inner, DummyVecEnv):
         raise ValueError(f"cannot seed each episode inside a {type(inner).__name__}; use a DummyVecEnv")
     return inner.envs[0]
+
+
+@cache
+def _takes_masks(predict: Callable[..., Any]) -> bool:
+    return "action_masks" in inspect.signature(predict).parameters
 
 
 @contextmanager
@@ -120,7 +141,7 @@ def _opened(env: str | gym.Env | VecEnv | Callable[[], gym.Env]) -> Iterator[gym
     if isinstance(env, VecEnv | gym.Env):
         yield first_env(env) if isinstance(env, VecEnv) else env
     else:
-        with build_env(Env(id=env)) if isinstance(env, str) else env() as made:
+        with build_env(EnvSpec(id=env)) if isinstance(env, str) else env() as made:
             yield made
 
 

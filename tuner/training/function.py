@@ -6,8 +6,9 @@ import time
 import numpy as np
 
 from tuner import modules
-from tuner.jobs import Job, Outcome
-from tuner.records import Run, are_finite
+from tuner.jobs import Check, CheckReport, Job, Outcome
+from tuner.records import Handling, Run
+from tuner.scoring import are_finite
 
 
 def run_function(job: Job) -> Outcome:
@@ -22,3 +23,14 @@ def run_function(job: Job) -> Outcome:
         cause = "the training function gave a return that is NaN or infinite"
         return Outcome(Run(job.seed, job.episode_seeds, "diverged", seconds=seconds, engine="function", cause=cause))
     return Outcome(Run(job.seed, job.episode_seeds, returns=returns.tolist(), seconds=seconds, engine="function"))
+
+
+def check_functions(check: Check) -> CheckReport:
+    """For a study that has training functions alone."""
+    study = check.study
+    for arm in study.arms.values():
+        modules.load(arm.algorithm)
+    engine = "the training function"
+    if study.env or any(arm.timesteps for arm in study.arms.values()):
+        engine += ", which gets neither env nor timesteps"
+    return CheckReport(Handling(), dict.fromkeys(study.arms, engine))

@@ -8,36 +8,34 @@ from functools import partial
 from typing import Any
 
 import gymnasium as gym
-import torch
 from sb3_contrib import ARS
-from stable_baselines3 import PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack, VecNormalize
 
 from tuner import modules
-from tuner.errors import BadKey, InputError, suggest
+from tuner.envs.instances import Instances
+from tuner.envs.seeding import SeededResets
+from tuner.errors import BadKey, suggest
 from tuner.jobs import Job
-from tuner.records import Params
-from tuner.training.envs import MakeEnv, SeededResets
+from tuner.references import build
+from tuner.training.arguments import constructor_arguments
 from tuner.training.seeded_ars import SeededARS
+from tuner.values import Params
 
-SETUP = ("policy", "seeding", "n_envs", "normalize", "frame_stack")  # the params that are no constructor's
 
-
-def build_model(job: Job, make_env: MakeEnv) -> BaseAlgorithm:
+def build_model(job: Job, instances: Instances) -> BaseAlgorithm:
     cls, policy = algorithm_class(job), job.params["policy"]
     if policy not in cls.policy_aliases:
         if not modules.split(policy)[0]:
             raise BadKey(("policy",), f"unknown policy '{policy}'. {suggest(policy, cls.policy_aliases)}")
         policy = modules.load(policy)
-    kwargs = {"device": "cpu"} | constructor_kwargs(job.params)
+    kwargs = build(constructor_arguments(job.params))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "You have specified a mini-batch size")  # a short last one is fine
-        model = cls(policy, _build_stack(job, make_env, cls), seed=job.seed, **kwargs)
+        model = cls(policy, _build_stack(job, instances, cls), seed=job.seed, **kwargs)
     if isinstance(model, SeededARS):
         model.seeding = job.params["seeding"]
     if not model.verbose:
@@ -46,50 +44,21 @@ def build_model(job: Job, make_env: MakeEnv) -> BaseAlgorithm:
 
 
 def algorithm_class(job: Job) -> Any:
-    cls = {"ars": ARS, "ppo": PPO}.get(job.algorithm) or modules.load(job.algorithm)
-    if job.family != "ars" or issubclass(cls, SeededARS):
-        return cls
-    if job.params["seeding"] == "native":
+    """The class that trains. ARS and its subclasses get the seeding of SeededARS."""
+    cls = modules.load(job.definition.code)
+    if not job.definition.plays_candidates or issubclass(cls, SeededARS) or job.params["seeding"] == "native":
         return cls
     return SeededARS if cls is ARS else type(cls.__name__, (cls, SeededARS), {})
 
 
-def constructor_kwargs(params: Params) -> Params:
-    """`params` with the schedules and classes that their names stand for."""
-    return {name: _build(name, value) for name, value in params.items() if name not in SETUP}
-
-
-def _build(name: str, value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _build(key, inner) for key, inner in value.items()}
-    if name == "train_freq" and isinstance(value, list):
-        return tuple(value)
-    if not isinstance(value, str):
-        return value
-    if value.startswith("lin_"):
-        return LinearSchedule(float(value[4:]), 0.0, 1.0)  # unlike a lambda, it stops at 0
-    if name == "activation_fn":
-        return activation_class(value)
-    return modules.load(value) if name.endswith("_class") else value
-
-
-def activation_class(name: str) -> Any:
-    plain = name.removeprefix("torch.").removeprefix("nn.")
-    if modules.split(plain)[0]:
-        return modules.load(name)
-    known = {each.lower(): each for each in torch.nn.modules.activation.__all__}
-    if plain.lower() not in known:
-        raise InputError(f"unknown activation_fn '{name}'. {suggest(plain, known.values())}")
-    return getattr(torch.nn, known[plain.lower()])
-
-
-def _build_stack(job: Job, make_env: MakeEnv, cls: type) -> VecEnv:
+def _build_stack(job: Job, instances: Instances, cls: type) -> VecEnv:
     """From the inside: the user's environment, seeding, Monitor, VecNormalize and the frame stack."""
     n_envs, scheme = job.params.get("n_envs", 1), job.params["seeding"]
+    envs = instances.take(n_envs)
 
     def make(index: int) -> gym.Env:
-        env = make_env()
-        if job.family != "ars" and scheme != "native":
+        env = envs[index]
+        if not job.definition.plays_candidates and scheme != "native":
             env = SeededResets(env, scheme, job.seed, n_envs, index)
         return Monitor(env)
 

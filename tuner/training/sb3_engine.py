@@ -7,7 +7,7 @@ from sb3_contrib import ARS
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 
-from tuner.training.curve import Curve, Diverged
+from tuner.curve import Curve, Diverged
 
 
 def learn(model: BaseAlgorithm, timesteps: int, curve: Curve) -> None:

@@ -4,7 +4,6 @@ import copy
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -20,6 +19,7 @@ from stable_baselines3.common.utils import get_latest_run_id
 from stable_baselines3.common.vec_env import VecNormalize
 
 from tuner.errors import suggest
+from tuner.executors import Task
 from tuner.executors.processes import Processes
 from tuner.executors.worker import Failure
 from tuner.seeds import SCHEMES, ars_resets
@@ -127,7 +127,8 @@ class SeededARS(ARS):
         shares = [share for share in np.array_split(np.arange(len(weights)), self.n_processes) if len(share)]
         pickled = cloudpickle.dumps(env), cloudpickle.dumps((policy, view))
         for index, share in enumerate(shares):
-            self._processes.submit(index, _Share(*pickled, weights[share], seeds[share]))
+            task = Task(f"{__name__}:_play_share", _Share(*pickled, weights[share], seeds[share]))
+            self._processes.submit(index, task)
         for _, result in sorted(self._processes.receive() for _ in shares):
             if isinstance(result, Failure):
                 raise RuntimeError(f"a process that played candidates failed: {result}")
@@ -145,23 +146,20 @@ class _Played(NamedTuple):
     statistics: Statistics  # of the observations that the candidate acted on
 
 
-@dataclass(frozen=True)
-class _Share:
-    """The task of one process in one iteration."""
+class _Share(NamedTuple):
+    """The work of one process in one iteration."""
 
     env: bytes
-    player: bytes
+    player: bytes  # the policy and its view
     weights: NDArray
     seeds: NDArray
-    module_paths: list[str] = field(default_factory=list)
 
-    def prepare(self) -> None:
-        torch.set_num_threads(1)
 
-    def run(self) -> list[_Played]:
-        policy, view = cloudpickle.loads(self.player)
-        with cloudpickle.loads(self.env) as env:
-            return list(_play_candidates(policy, view, env, self.weights, self.seeds))
+def _play_share(share: _Share) -> list[_Played]:
+    torch.set_num_threads(1)
+    policy, view = cloudpickle.loads(share.player)
+    with cloudpickle.loads(share.env) as env:
+        return list(_play_candidates(policy, view, env, share.weights, share.seeds))
 
 
 def _play_candidates(policy: Any, view: View, env: gym.Env, weights: NDArray, seeds: NDArray) -> Iterator[_Played]:
@@ -170,9 +168,15 @@ def _play_candidates(policy: Any, view: View, env: gym.Env, weights: NDArray, se
         seen: list[Any] = []
         view.seen = seen
         returns, lengths, _ = zip(*(play(policy, view, env, seed) for seed in episode_seeds), strict=True)
-        keys = [*seen[0]] if seen and isinstance(seen[0], dict) else [None] * bool(seen)
-        statistics = {key: _moments([each if key is None else each[key] for each in seen]) for key in keys}
-        yield _Played(np.array(returns), np.array(lengths), statistics)
+        yield _Played(np.array(returns), np.array(lengths), _statistics_of(seen))
+
+
+def _statistics_of(observations: list[Any]) -> Statistics:
+    if not observations:  # there is no normaliser
+        return {}
+    if isinstance(observations[0], dict):
+        return {key: _moments([each[key] for each in observations]) for key in observations[0]}
+    return {None: _moments(observations)}
 
 
 def _moments(batches: list[NDArray]) -> RunningMeanStd:

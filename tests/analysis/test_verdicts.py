@@ -1,0 +1,158 @@
+"""The intervals and verdicts against a known truth and against SciPy, and the warnings."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+import scipy.stats
+import verdicts
+from helpers import X, agent_study, function_study, optuna_trials, run
+
+from tuner import stats
+from tuner.analysis.comparisons import compare_arms
+from tuner.history import Header, History
+from tuner.records import Look, Run, Trial
+from tuner.search.method import METHOD_VERSION
+from tuner.study_file.loading import StudyFile
+
+STUDIES = 4000  # the rates below are then known to 0.4 points, so a true rate of 6% would show
+
+
+def summary_of(content):
+    return verdicts.simulate(content)[1]
+
+
+def history_of(study, scores, looks=1):
+    """Of a study whose arms have these test scores."""
+    replicates = list(range(len(scores[0])))
+    trials = [
+        Trial(arm, 0, 0, "test", None, {}, {}, replicates, runs={k: Run(k, [k], returns=[row[k]]) for k in replicates})
+        for arm, row in zip(study.arms, scores, strict=True)
+    ]
+    return History(Header(study=study, method=METHOD_VERSION, looks=[Look({}, [replicates])] * looks), trials)
+
+
+def any_verdict(history):
+    return any(each["verdict"] != "undecided" for each in compare_arms(history))
+
+
+@pytest.mark.parametrize("noise", ["normal", "bimodal 70/30", "gamma of shape 4", "constant"])
+def test_intervals_cover_and_identical_arms_stay_undecided(noise):
+    study, rng = StudyFile(verdicts.identical_arms(noise, 0)).load(), np.random.default_rng(0)
+    studies = [[[verdicts.NOISE[noise](rng) for _ in range(30)] for _ in study.arms] for _ in range(STUDIES)]
+    intervals = np.array([stats.interval(scores) for arms in studies for scores in arms])
+    assert ((intervals[:, 0] <= 0) & (intervals[:, 1] >= 0)).mean() >= 0.93
+    assert np.mean([any_verdict(history_of(study, scores)) for scores in studies]) <= 0.05
+
+
+def test_adding_seeds_until_a_verdict_appears_finds_few():
+    study = StudyFile(verdicts.identical_arms("normal", 0, arms=2)).load()
+    sizes = list(enumerate((10, 20, 30, 40, 60, 80), start=1))
+    found = [
+        any(any_verdict(history_of(study, scores[:, :seeds].tolist(), look)) for look, seeds in sizes)
+        for scores in np.random.default_rng(0).normal(size=(STUDIES, 2, 80))
+    ]
+    assert np.mean(found) <= 0.05
+
+
+def test_the_summary_is_what_scipy_computes_from_the_tables():
+    arms = {"low": {"params": {"stream": 1}}, "high": {"params": {"stream": 2, "offset": 1}}}
+    results = run(function_study(test_seeds=12, compare=arms, baseline={"params": {"x": 0.3, "stream": 3}}))
+    summary = json.loads(json.dumps(results.summary(), allow_nan=False))
+    scores = results.runs.query("phase == 'test'").pivot(index="seed", columns="arm", values="mean_reward")
+    episodes = results.episodes.query("phase == 'test' and arm == 'high'")
+    high = summary["arms"]["high"]
+    assert scores.shape == (12, 3)
+    assert high["interval"] == pytest.approx(scipy.stats.ttest_1samp(scores.high, 0).confidence_interval())
+    assert [high[f"{key}_reward"] for key in ("mean", "std", "seed_std", "median")] == pytest.approx(
+        [episodes.reward.mean(), episodes.reward.std(ddof=0), scores.high.std(), scores.high.median()]
+    )
+    assert [(each["a"], each["b"], each["verdict"]) for each in summary["comparisons"]] == [
+        ("low", "high", "worse"), ("low", "baseline", "undecided"), ("high", "baseline", "better"),
+    ]  # fmt: skip
+    paired = scipy.stats.ttest_rel(scores.low, scores.high).confidence_interval(1 - 0.035 / 3)
+    assert summary["comparisons"][0]["interval"] == pytest.approx(paired)
+    assert summary["comparisons"][1]["more_seeds"] > 0
+    assert "It is better than low and the baseline. The verdicts are about these winners" in summary["conclusion"]
+    assert [trial.value for trial in optuna_trials("study")] == pytest.approx(
+        scores[["low", "high", "baseline"]].mean().tolist()
+    )
+    assert results.episodes.groupby("episode_seed").phase.nunique().max() == 1
+
+
+def test_with_repeats_the_searches_are_the_units():
+    summary = summary_of(function_study(search={"repeats": 4}, baseline={"params": {"x": 0}}))
+    arm = summary["arms"]["main"]
+    means = [winner["mean_reward"] for winner in arm["winners"]]
+    assert len({winner["params"]["x"] for winner in arm["winners"]}) == 4
+    assert arm["interval"] == pytest.approx(scipy.stats.ttest_1samp(means, 0).confidence_interval())
+    assert arm["params"] == max(arm["winners"], key=lambda winner: winner["search_reward"])["params"]
+    assert (arm["test_seeds"], arm["search_runs"]) == (4, 12)
+    assert "about the arms" in summary["conclusion"]
+
+
+def test_a_diverged_test_run_scores_the_worst_of_the_whole_phase():
+    arms = {"fine": {"params": {"x": 0}}, "lost": {"params": {"x": 1}}}
+    results = run(function_study("cliff", params={}, compare=arms), drawn=True)
+    lost = results.summary()["arms"]["lost"]
+    assert (lost["mean_reward"], lost["diverged_runs"]) == (
+        pytest.approx(results.runs.query("arm == 'fine'").mean_reward.min()),
+        4,
+    )
+
+
+@pytest.mark.parametrize(
+    ("noise", "episode_noise", "advice"), [(1, 0.1, "more episodes would not"), (0, 1, "more episodes would help")]
+)
+def test_whether_more_episodes_would_help(noise, episode_noise, advice):
+    assert (
+        advice
+        in summary_of(function_study(test_seeds=30, params={"noise": noise, "episode_noise": episode_noise}))["advice"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "warning"),
+    [
+        (function_study("slope", 30, 10), "sits on the upper bound of x"),
+        (function_study("constant", 30, 10), "cannot be told apart"),
+        (function_study(test_seeds=3), "too few"),
+        (verdicts.identical_arms("5% failures", 0, arms=1, test_seeds=200), "heavily skewed.*rare failures"),
+    ],
+)
+def test_warnings(content, warning):
+    assert re.search(warning, "\n".join(summary_of(content)["warnings"]))
+
+
+def test_trials_differ_if_only_the_good_ones_are_noisy():
+    for seed in range(5):
+        summary = summary_of(function_study("all_or_nothing", 60, 100, search={"sampler": "random"}, seed=seed))
+        assert "told apart" not in str(summary["warnings"])
+
+
+def test_arms_may_search_one_name_in_different_ways():
+    ways = [{"choices": [0.5, "auto"]}, {"low": 0.9, "high": 0.99, "log": "near_one"}, {"choices": [None, True]}]
+    arms = {name: {"params": {"g": way}} for name, way in zip(("low", "high", "choices"), ways, strict=True)}
+    run(function_study(compare=arms, search={"finalists": 0}))
+    assert "parameters" in run(function_study(compare=arms | {"mid": {}}, search={"finalists": 0})).figures()
+
+
+def test_nan_on_a_variant_leaves_the_main_score_alone():
+    content = agent_study(env="probes:Walk", test={"seeds": 2, "variants": {"odd": {"bonus": 1e200}}})
+    summary = run(content, drawn=True).summary()
+    assert summary["arms"]["main"]["mean_reward"] > -20
+    assert summary["arms"]["main"]["variants"]["odd"]["mean_reward"] is None
+    assert "on the variant odd" in summary["warnings"][0]
+
+
+def test_a_sound_study_has_no_warning():
+    assert summary_of(function_study(runs=30, test_seeds=20, params={"x": X}))["warnings"] == []
+
+
+def test_a_rollout_above_the_budget_and_a_batch_above_the_rollout_are_flagged():
+    results = run(agent_study("ppo", timesteps=1000, params={"n_steps": 4096, "batch_size": 5000}))
+    summary = results.summary()
+    assert set(results.runs.steps) == {4096}
+    assert summary["arms"]["main"]["params"]["batch_size"] == 4096
+    assert re.search("up to 4,096 steps on a budget of 1,000.*batch_size was above", " ".join(summary["warnings"]))

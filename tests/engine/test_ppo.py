@@ -1,0 +1,199 @@
+"""Fast PPO against SB3 and torch's autograd."""
+
+import io
+from dataclasses import replace
+from unittest.mock import patch
+
+import numba
+import numpy as np
+import pytest
+import torch
+from helpers import agent_study, job_of, model_of, outcome_of
+from stable_baselines3 import PPO
+
+from tuner.engine.bridge import flat_weights
+from tuner.engine.kernels import ppo_rollout, ppo_update
+from tuner.engine.kinds import open_lanes
+from tuner.engine.ppo import Learner
+from tuner.envs.building import build_env
+
+PENDULUM, CARTPOLE = ({"id": "Pendulum-v1", "max_episode_steps": 13}, {"id": "CartPole-v1", "max_episode_steps": 17})
+HOPPER = {"id": "Hopper-v5", "max_episode_steps": 20}
+OPTIONS = {
+    "discrete": (CARTPOLE, {"ent_coef": 0.05}),
+    "three actions": ({"id": "Acrobot-v1", "max_episode_steps": 20}, {"ent_coef": 0.05, "normalize": True}),
+    "continuous": (PENDULUM, {"ent_coef": 0.05, "policy_kwargs": {"log_std_init": -0.5}}),
+    "several dimensions": (HOPPER, {"normalize": {"clip_obs": 1.5, "clip_reward": 0.8, "gamma": 0.5}}),
+    "gSDE": (HOPPER, {"use_sde": True, "sde_sample_freq": 5, "ent_coef": 0.05}),
+    "linear gSDE": (PENDULUM, {"use_sde": True, "policy_kwargs": {"net_arch": []}}),
+    "value clipping": (PENDULUM, {"clip_range_vf": 0.02, "clip_range": 0.01}),
+    "raw advantages": (CARTPOLE, {"normalize_advantage": False, "max_grad_norm": 100, "vf_coef": 0.1}),
+    "target_kl": (PENDULUM, {"target_kl": 0.001, "learning_rate": 0.01}),
+    "schedules": (CARTPOLE, {"learning_rate": "lin_0.003", "clip_range": "lin_0.02", "clip_range_vf": "lin_0.1"}),
+    "ReLU, apart": (PENDULUM, {"policy_kwargs": {"net_arch": {"pi": [7], "vf": [9, 5, 6]}, "activation_fn": "ReLU"}}),
+    "a last batch of one": (CARTPOLE, {"batch_size": 19, "normalize": {"norm_obs": False}}),
+}
+
+
+@numba.njit
+def gradient_of(policy, rollout, batch, settings):
+    gradient = np.empty_like(policy.weights)
+    ppo_update.fill_gradient(policy, rollout, batch, settings, gradient)
+    return gradient
+
+
+def both_after_a_rollout(option):
+    """The fast learner after one rollout, and a stock model after a rollout with the same actions."""
+    env, params = OPTIONS[option]
+    job = job_of(agent_study("ppo", env, 1000, {"n_envs": 3, "n_epochs": 3, "learning_rate": 1e-3} | params))
+    model, instances = model_of(job)
+    learner = Learner(model, job, open_lanes(instances))
+    learner.collect()
+    ppo_rollout.finish(learner.policy, learner.rollout, 0.99, 0.95)
+
+    stock = model_of(job)[0]
+    actions = iter(torch.tensor(learner.rollout.actions).reshape(32, 3, *stock.action_space.shape))
+
+    def forward(observations):
+        chosen = next(actions) if stock.action_space.shape else next(actions).long()
+        return chosen, *stock.policy.evaluate_actions(observations, chosen)[:2]
+
+    stock.policy.forward = forward
+    stock.collect_rollouts(stock.env, stock._setup_learn(1000)[1], stock.rollout_buffer, 32)
+    return learner, stock
+
+
+def our_order(sb3_order):
+    """SB3 flattens its buffer by environment, and the kernels by time."""
+    return sb3_order % 32 * 3 + sb3_order // 32
+
+
+@pytest.mark.parametrize("option", OPTIONS)
+def test_rollouts_advantages_and_statistics_are_sb3s(option):
+    learner, stock = both_after_a_rollout(option)
+    ours, theirs = learner.rollout, stock.rollout_buffer
+    assert ours.ends.any()
+    for name, their_name in {
+        "observations": 0,
+        "rewards": 0,
+        "values": 0,
+        "advantages": 0,
+        "log_probabilities": "log_probs",
+    }.items():
+        expected = getattr(theirs, their_name or name).reshape(96, -1)
+        np.testing.assert_allclose(
+            getattr(ours, name)[:96].reshape(96, -1), expected, rtol=2e-4, atol=2e-4, err_msg=name
+        )
+    learner.write_back(96)
+    if normalizer := stock.get_vec_normalize_env():
+        for name in ["ret_rms"] + ["obs_rms"] * normalizer.norm_obs:
+            got, expected = getattr(learner.model.get_vec_normalize_env(), name), getattr(normalizer, name)
+            np.testing.assert_allclose(
+                np.r_[got.mean, got.var, got.count],
+                np.r_[expected.mean, expected.var, expected.count],
+                rtol=1e-4,
+                atol=1e-7,
+            )
+
+
+@pytest.mark.parametrize("option", [option for option in OPTIONS if option != "target_kl"])
+def test_the_gradient_is_autograds(option):
+    learner, stock = both_after_a_rollout(option)
+    learner.policy.weights[:] += np.random.default_rng(0).normal(
+        0, 0.02, len(learner.policy.weights)
+    )  # so that it clips
+    stock.policy.load_from_vector(learner.policy.weights.copy())
+    stock.batch_size, stock.n_epochs, stock.max_grad_norm = 96, 1, 1e9
+    stock.train()
+    expected = torch.cat([each.grad.ravel() for each in stock.policy.parameters()]).numpy()
+    got = gradient_of(learner.policy, learner.rollout, np.arange(96), learner.settings(1.0))
+    np.testing.assert_allclose(got, expected, rtol=1e-3, atol=2e-5 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("option", OPTIONS)
+def test_a_whole_update_is_that_of_ppo_train(option):
+    learner, stock = both_after_a_rollout(option)
+    before = learner.policy.weights.copy()
+
+    class SameOrder:
+        def permutation(self, n):
+            return our_order(np.random.permutation(n))
+
+    learner.rng, stock._current_progress_remaining = SameOrder(), 0.6
+    for update in (lambda: learner.update(left=0.6), stock.train):
+        np.random.seed(0)
+        update()
+    expected = flat_weights(stock.policy) - before
+    assert np.linalg.norm(learner.policy.weights - before - expected) < 2e-3 * np.linalg.norm(expected)
+    assert learner.model._n_updates == stock._n_updates
+    assert (stock._n_updates < 3) == (option == "target_kl")
+
+
+@pytest.mark.parametrize("option", ["three actions", "continuous", "gSDE"])
+def test_actions_are_drawn_from_sb3s_distribution(option):
+    learner, stock = both_after_a_rollout(option)
+    learner.policy.weights[:] += np.random.default_rng(0).normal(0, 0.2, len(learner.policy.weights))
+    stock.policy.load_from_vector(learner.policy.weights.copy())
+    drawn = []
+    while len(drawn) < 4000:
+        for noise in learner.draw_noise():
+            ppo_rollout.act(learner.policy, learner.rollout, 5, noise)
+            drawn.append(learner.rollout.actions[15].copy())
+    with torch.no_grad():
+        theirs = stock.policy.get_distribution(torch.tensor(learner.rollout.observations[15:16])).distribution
+    if option == "three actions":
+        np.testing.assert_allclose(
+            np.bincount(np.ravel(drawn).astype(int), minlength=3) / len(drawn), theirs.probs[0], atol=0.03
+        )
+    else:
+        standard = (np.array(drawn) - theirs.mean.numpy()) / theirs.stddev.numpy()
+        np.testing.assert_allclose([standard.mean(axis=0), standard.std(axis=0) - 1], 0, atol=0.06)
+
+
+def test_a_training_with_sb3s_noise_follows_sb3_through_many_updates():
+    # The wrapper asks for the real environment. The compiled one rounds its state otherwise, and that grows.
+    env = {"id": "MountainCarContinuous-v0", "max_episode_steps": 30, "wrappers": ["gymnasium.Wrapper"]}
+    params = {"n_steps": 8, "batch_size": 8, "normalize": True, "use_sde": True, "ent_coef": 0.004}
+    job = job_of(agent_study("ppo", env, 160, params | {"learning_rate": 1e-4}))
+    stock, drawn = model_of(job)[0], []
+    before, reset_noise = flat_weights(stock.policy), stock.policy.reset_noise
+
+    def recording(n_envs):
+        reset_noise(n_envs)
+        drawn.append(stock.policy.action_dist.exploration_mat.detach().numpy()[None, :, :, None])
+
+    stock.policy.reset_noise = recording
+    expected = flat_weights(stock.learn(160).policy) - before
+    with patch.object(Learner, "draw_noise", side_effect=drawn):
+        got = flat_weights(PPO.load(io.BytesIO(outcome_of(job).files["model.zip"])).policy) - before
+    assert len(drawn) == 20
+    assert np.linalg.norm(got - expected) < 2e-3 * np.linalg.norm(expected)
+
+
+def test_compiled_and_real_environments_train_alike():
+    job = job_of(agent_study("ppo", CARTPOLE, 400, {"n_envs": 2, "normalize": True}))
+    wrapped = replace(job, env=job.env.model_copy(update={"wrappers": [{"gymnasium.Wrapper": {}}]}))
+    outcomes = outcome_of(job), outcome_of(wrapped)
+    np.testing.assert_allclose(
+        *(flat_weights(PPO.load(io.BytesIO(each.files["model.zip"])).policy) for each in outcomes), atol=1e-5
+    )
+    assert outcomes[0].run.curve == outcomes[1].run.curve
+
+
+def test_it_learns_and_leaves_an_ordinary_model():
+    params = {
+        "n_envs": 8,
+        "batch_size": 256,
+        "n_epochs": 20,
+        "gae_lambda": 0.8,
+        "gamma": 0.98,
+        "learning_rate": "lin_1e-3",
+        "clip_range": "lin_0.2",
+    }
+    job = job_of(agent_study("ppo", "CartPole-v1", 60_000, params))
+    outcome = outcome_of(job)
+    assert (outcome.run.engine, outcome.run.steps) == ("fast", 60_160)
+    assert outcome.run.score > 400
+    model = PPO.load(io.BytesIO(outcome.files["model.zip"]), build_env(job.env))
+    assert {int(state["step"]) for state in model.policy.optimizer.state.values()} == {235 * 20}
+    assert model.learn(32).num_timesteps == 32

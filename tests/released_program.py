@@ -1,0 +1,210 @@
+"""A user's program that calls every released function, argument, flag and key. It is only ever added to.
+
+If a line here fails, a program of somebody's has broken too. test_released_program.py runs it in an empty folder,
+and gives it the address of a Dask scheduler.
+"""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import optuna
+from distributed import Client
+from sb3_contrib import ARS
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+import tuner
+from tuner import InputError, Results, SeededARS, Seeder, StudyError, evaluate, load_results, objective, run_study
+
+SCHEDULER = sys.argv[1]
+
+
+def command(line, *more, module="tuner", status=0):
+    done = subprocess.run([sys.executable, "-m", module, *line.split(), *more], capture_output=True, text=True)
+    assert done.returncode == status, (line, done.stdout, done.stderr)
+    return done.stdout
+
+
+def raises(kind, call):
+    try:
+        call()
+    except kind:
+        return True
+    return False
+
+
+# ---- The first release
+
+Path("lib").mkdir()
+Path("lib/mine.py").write_text("""
+import gymnasium as gym
+
+def train(params, seed, episode_seeds):
+    return [seed % 3 - params["x"] ** 2 for _ in episode_seeds]
+
+def broken(params, seed, episode_seeds):
+    raise ValueError
+
+class Told(gym.Wrapper):
+    def __init__(self, env, name):
+        super().__init__(env)
+        self.name = name
+
+    def step(self, action):
+        *rest, info = self.env.step(action)
+        return *rest, {self.name: rest[1]}
+""")
+Path("studies").mkdir()
+Path("studies/every_key.yaml").write_text("""
+name: every_key
+description: All keys
+algorithm: ppo
+env:
+  id: Pendulum-v1
+  kwargs: {g: 9.0}
+  wrappers: [gymnasium.Wrapper, {"mine:Told": {name: paid}}]
+  max_episode_steps: 10
+timesteps: 6e1
+seed: 3
+engine: auto
+module_paths: [../lib]
+params:
+  policy: MlpPolicy
+  seeding: common
+  normalize: {norm_obs: true, norm_reward: false, clip_obs: 5, clip_reward: 5, gamma: 0.9, epsilon: 1e-6}
+  n_envs: 2
+  device: cpu
+  n_epochs: 1
+  batch_size: 8
+  clip_range: lin_0.2
+  n_steps: {low: 8, high: 16, log: true, type: int}
+  ent_coef: {low: 0, high: 0.02, step: 0.005}
+  gamma: {low: 0.9, high: 0.999, log: near_one}
+  learning_rate: {low: 1e-5, high: 1e-3, log: true, schedule: linear}
+  policy_kwargs:
+    activation_fn: {choices: [Tanh, ReLU]}
+    net_arch: {choices: {small: [4], large: [8, 8]}}
+baseline: {params: {n_steps: 8, frame_stack: 2}, engine: sb3}
+compare:
+  ppo: {}
+  ars:
+    algorithm: ars
+    timesteps: 40
+    engine: fast
+    params: {policy: LinearPolicy, seeding: paired, n_delta: 2, top_fraction: 0.5}
+  sac:
+    algorithm: stable_baselines3:SAC
+    params: {buffer_size: 100, replay_buffer_class: "stable_baselines3.common.buffers:ReplayBuffer", seeding: fixed}
+  native: {algorithm: "sb3_contrib:ARS", params: {seeding: native, n_delta: 1, n_top: 1}}
+  spare: {}
+search: {runs: 6, seeds_per_trial: 2, finalists: 2, sampler: tpe, repeats: 2, window: 2, prune: true}
+evaluation: {episodes: 2, metric: paid, deterministic: false, failure_reward: -99, checkpoints: 2}
+test: {seeds: 2, engine: sb3, variants: {moon: {g: 1.6}}}
+limits: {seconds_per_run: 600, retries: 1}
+""")
+DATABASE = "--storage sqlite:///elsewhere.db"
+
+command("check --study every_key --set compare.spare=null")
+printed = command(f"run --study every_key --set compare.spare=null --out all --workers 2 {DATABASE} --json")
+summary = json.loads(printed)
+assert json.loads(command(f"show all {DATABASE} --json")) == summary
+command(f"report all {DATABASE} --csv")
+assert {"report.html", "resolved.yaml", "models", "runs.csv", "trials.csv", "episodes.csv", "curves.csv"} <= {
+    path.name for path in Path("all").iterdir()
+}
+SETTING = f"all {DATABASE} --arm ppo --trial 1 --repeat 1"
+command(f"retrain {SETTING} --seed 5 --timesteps 1e2 --to retrained")
+assert {path.name for path in Path("retrained").iterdir()} >= {"model.zip", "vecnormalize.pkl"}
+for kind in ("zoo", "enjoy", "script"):
+    command(f"export {SETTING} --format {kind} --to exported_{kind}")
+    assert Path(f"exported_{kind}").exists()
+with subprocess.Popen([sys.executable, "-m", "tuner", "dashboard", "all", *DATABASE.split(), "--port", sys.argv[2]],
+                      stdout=subprocess.PIPE, text=True) as dashboard:  # fmt: skip
+    assert f"127.0.0.1:{sys.argv[2]}" in dashboard.stdout.readline()
+    dashboard.terminate()
+assert dashboard.returncode == 130
+
+Path("zoo.yml").write_text("CartPole-v1: {n_timesteps: 100, policy: LinearPolicy, n_delta: 2}")
+assert "algorithm: ppo" in command("init --algorithm ppo --env CartPole-v1")
+command("init --algorithm ars --env CartPole-v1 --timesteps 2e2 --from-zoo zoo.yml --to started.yaml")
+command("--study started.yaml --workers 0 --set search.runs=2 --set test.seeds=2", module="tuner.run")
+command(f"retrain started --replay {load_results('started').runs.seed[0]}")
+command("run --study nothing", status=2)
+
+results = load_results(folder="all", storage="sqlite:///elsewhere.db")
+assert isinstance(results, Results)
+assert (results.summary(), results.folder) == (summary, Path("all"))
+assert summary.keys() >= {*"study finished looks arms baseline comparisons conclusion advice warnings".split()}
+for arm in (summary["arms"]["ppo"], summary["baseline"]):
+    assert arm.keys() >= {
+        *"params search_reward overstatement mean_reward std_reward seed_std_reward median_reward iqm_reward".split(),
+        *"interval test_seeds search_runs diverged_runs failed_runs pruned_runs failed_share engine".split(),
+    }
+    assert arm["variance"].keys() >= {"hyperparameters", "seed", "episode"}
+    assert arm["variants"]["moon"].keys() >= {"mean_reward", "std_reward", "interval"}
+    assert arm["winners"][1].keys() >= {"params", "trial", "search_reward", "mean_reward"}
+assert summary["comparisons"][0].keys() >= {
+    *"a b difference interval level verdict probability_of_improvement more_seeds more_repeats".split()
+}
+RUN = "arm repeat trial phase replicate seed"
+COLUMNS = {
+    "trials": "arm repeat trial state winner params params_gamma search_reward search_runs confirm_reward "
+    "confirm_runs test_reward test_runs mean_reward std_reward seed_std_reward n_seeds n_episodes",
+    "runs": f"{RUN} state mean_reward std_reward steps seconds engine attempts cause model reported",
+    "episodes": f"{RUN} variant episode episode_seed reward length",
+    "curves": f"{RUN} steps training_return",
+}
+for table, columns in COLUMNS.items():
+    assert set(getattr(results, table)) >= set(columns.split())
+assert results.figures().keys() >= {
+    *"test_scores differences variants learning_curves luck history race parameters variance".split()
+}
+stored = optuna.load_study(study_name="every_key/ppo/1", storage="sqlite:///elsewhere.db").trials[-1]
+assert stored.user_attrs.keys() >= {
+    *"phase source_trial params mean_reward std_reward seed_std_reward n_seeds n_episodes".split()
+}
+
+FUNCTION = {
+    "algorithm": "mine:train",
+    "module_paths": ["lib"],
+    "params": {"x": {"low": -1, "high": 1}, "y": {"low": 0, "high": 1, "type": "float"}},
+    "baseline": None,
+    "search": {"runs": 16, "seeds_per_trial": "auto", "finalists": "auto", "sampler": "auto"},
+    "test": {"seeds": 2, "engine": "same"},
+}
+first = run_study(FUNCTION, "first", 0, {"search.sampler": "random"})
+assert "importances" in first.figures()
+with Client(SCHEDULER) as client:
+    overrides = {"search.start_from": "first", "seed": 1, "search.sampler": "gp"}
+    second = run_study(
+        study=FUNCTION, out=Path("second"), workers=None, overrides=overrides, storage=None, cluster=client,
+        progress=False,
+    )  # fmt: skip
+assert second.trials.params[0] == first.summary()["arms"]["main"]["params"]
+Path("function.json").write_text(json.dumps(FUNCTION))
+command(f"run --study function.json --cluster {SCHEDULER}")
+assert raises(InputError, lambda: run_study({}))
+assert raises(StudyError, lambda: run_study(FUNCTION | {"algorithm": "mine:broken"}, "broken", workers=0))
+assert issubclass(InputError, ValueError)
+assert issubclass(StudyError, RuntimeError)
+
+own = optuna.create_study(direction="maximize")
+own.optimize(objective(study=FUNCTION, overrides={"search.seeds_per_trial": 2}, arm="main"), n_trials=2)
+own.optimize(tuner.objective(FUNCTION, {}), n_trials=1)
+assert [trial.user_attrs["n_seeds"] for trial in own.trials] == [2, 2, 1]
+
+seeder = Seeder(seed=0)
+env = VecNormalize(DummyVecEnv(seeder.env_factories(env="Pendulum-v1", n=1)))
+assert len(seeder.env_factories(lambda: gym.make("Pendulum-v1"), 2)) == len(seeder.seeds(2, 3)) == 2
+model = SeededARS("LinearPolicy", env, n_delta=1, seeding="independent", n_processes=2, seed=seeder.seeds())
+model.learn(400).save("seeded")
+assert ARS.load("seeded").num_timesteps == 400
+for where in ("Pendulum-v1", gym.make("Pendulum-v1"), lambda: gym.make("Pendulum-v1"), env):
+    episodes = evaluate(model=model, env=where, seeds=[4, 5], deterministic=True)
+    assert (episodes.seeds, episodes.lengths.tolist(), episodes.infos != []) == ([4, 5], [200, 200], True)
+    assert episodes.returns.tolist() == evaluate(model, "Pendulum-v1", [4, 5], True).returns.tolist()
+
+# ---- Later releases add their lines above this one.
+print("All of it still works.")

@@ -1,0 +1,68 @@
+"""One definition for each algorithm. A new one is an entry in `BUILT_IN`.
+
+The built-in ones are written out, so that a study file can be checked without importing torch. A test holds them
+to SB3's signatures.
+"""
+
+import inspect
+import re
+from dataclasses import replace
+
+from tuner import modules
+from tuner.algorithms.ars import ARS
+from tuner.algorithms.definition import Algorithm, no_ranges
+from tuner.algorithms.parameters import SHARED, SHARED_ENDS, Parameter, Rate
+from tuner.algorithms.ppo import PPO
+from tuner.algorithms.signatures import class_parameters
+from tuner.errors import InputError, suggest
+
+__all__ = ["BUILT_IN", "Algorithm", "definition_of", "find_algorithm"]
+
+BUILT_IN = {algorithm.name: algorithm for algorithm in (ARS, PPO)}
+
+_OTHER = Algorithm("other", "other", parameters=SHARED | {"learning_rate": Parameter(Rate)}, natural_ends=SHARED_ENDS)
+_FUNCTION = Algorithm("function", "function")
+_FAMILIES = BUILT_IN | {"other": _OTHER, "function": _FUNCTION}
+
+
+def definition_of(name: str, family: str) -> Algorithm:
+    """The definition behind an arm. This imports nothing, so a class has only its family's parameters here."""
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    return replace(
+        _FAMILIES[family], name=name, code=name, title=name, ranges=no_ranges, fast_learner=None, zoo_name=_in_zoo(name)
+    )
+
+
+def find_algorithm(name: str) -> Algorithm:
+    """Look up a short name, `module:Class` or `module:function`. The last two import the module."""
+    short = name.strip().lower()
+    if short in BUILT_IN:
+        return BUILT_IN[short]
+    if short in ("a2c", "ddpg", "dqn", "sac", "td3"):
+        raise InputError(f"write stable_baselines3:{name.upper()} for this algorithm")
+    if ":" not in name:
+        known = ", ".join(BUILT_IN)
+        raise InputError(f"'{name}' is not {known}, module:Class or module:function. {suggest(name, BUILT_IN)}")
+    found = modules.load(name)
+    if inspect.isclass(found):
+        family = _family_of(name, found)
+        return replace(definition_of(name, family.name), parameters=class_parameters(found, family))
+    try:
+        inspect.signature(found).bind("params", "seed", "episode_seeds")
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be a function that takes (params, seed, episode_seeds)") from None
+    return definition_of(name, "function")
+
+
+def _family_of(name: str, cls: type) -> Algorithm:
+    stock = [base.__name__ for base in cls.__mro__ if base.__module__.startswith(("stable_baselines3", "sb3_"))]
+    if "BaseAlgorithm" not in stock:
+        raise InputError(f"{name} is a class, but no Stable-Baselines3 algorithm")
+    by_class = {modules.split(each.code)[1]: each for each in BUILT_IN.values()}
+    return next((by_class[base] for base in stock if base in by_class), _OTHER)
+
+
+def _in_zoo(name: str) -> str | None:
+    stock = re.fullmatch(r"(?:stable_baselines3|sb3_contrib)[\w.]*:(\w+)", name)
+    return stock[1].lower().replace("recurrentppo", "ppo_lstm") if stock else None

@@ -1,0 +1,74 @@
+"""The types of parameters, and the parameters that all SB3 algorithms share."""
+
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from tuner.values import Count, Integer, Positive, Real, Section, lowercase, number
+
+NO_DEFAULT = object()  # such a parameter stays out of `params` unless it is given
+
+
+class Parameter(NamedTuple):
+    kind: Any  # a type that pydantic can validate
+    default: Any = NO_DEFAULT
+
+
+Parameters = dict[str, Parameter]
+
+
+def _rate(value: Any) -> float | str:
+    """A number, or lin_X for X times the share of training that is left."""
+    linear = isinstance(value, str) and value.startswith("lin_")
+    start = float(number(value.removeprefix("lin_") if linear else value))
+    if not 0 <= start < float("inf"):
+        raise ValueError("must be 0 or more")
+    return f"lin_{start!r}" if linear else start
+
+
+def _no_pairs(value: Any) -> Any:
+    if value == "paired":
+        raise ValueError("only ARS has + and - candidates to pair; use independent or common")
+    return value
+
+
+Rate = Annotated[Any, AfterValidator(_rate)]
+Share = Annotated[Real, Field(ge=0, le=1)]
+Size = Annotated[Count, Field(le=1_000_000)]
+Seeding = Annotated[Literal["independent", "paired", "common", "fixed", "native"], lowercase]
+
+
+class Normalize(Section):
+    """VecNormalize's arguments. Its gamma follows the algorithm's unless it is given."""
+
+    norm_obs: bool = True
+    norm_reward: bool = True
+    clip_obs: Positive = 10.0
+    clip_reward: Positive = 10.0
+    gamma: Share | None = None
+    epsilon: Positive = 1e-8
+    norm_obs_keys: list[str] | None = None
+
+
+SHARED: Parameters = {
+    "policy": Parameter(str),  # the default depends on the environment
+    "seeding": Parameter(Annotated[Seeding, BeforeValidator(_no_pairs)], "independent"),
+    "n_envs": Parameter(Annotated[Count, Field(le=4096)], 1),
+    "normalize": Parameter(bool, False),  # or the keys of Normalize
+    "frame_stack": Parameter(Annotated[Count, Field(le=1000)] | None),
+    "policy_kwargs": Parameter(dict[str, Any] | None),
+    "device": Parameter(str),
+    "verbose": Parameter(Integer),
+    "stats_window_size": Parameter(Count),
+}
+SHARED_ENDS: dict[str, float] = {"n_envs": 1, "gae_lambda": 1, "ent_coef": 0}
+POLICY_KWARGS: dict[str, Any] = {
+    "net_arch": Size,  # each entry
+    "activation_fn": str,
+    "log_std_init": Real,
+    "ortho_init": bool,
+    "with_bias": bool,
+    "squash_output": bool,
+    "full_std": bool,
+    "use_expln": bool,
+}

@@ -1,0 +1,57 @@
+"""The parameters of an SB3 class that a study names as module:Class, read from its constructor."""
+
+import inspect
+from collections.abc import Iterator
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
+
+from pydantic import AfterValidator
+
+from tuner.algorithms.definition import Algorithm
+from tuner.algorithms.parameters import NO_DEFAULT, SHARED, Parameter, Parameters
+from tuner.values import Integer, Real
+
+_NOT_FOR_STUDIES = {"self", "env", "seed", "tensorboard_log", "_init_setup_model"}
+
+
+def class_parameters(cls: type, family: Algorithm) -> Parameters:
+    """The family gives the types of the arguments that it knows, and the class gives the defaults."""
+    known = family.parameters
+    ours = (*SHARED, *family.alternatives[1:])  # the first of the alternatives is the constructor's own
+    parameters = {name: known[name] for name in ours}
+    for argument in _arguments(cls):
+        kind = known[argument.name].kind if argument.name in known else _kind(argument)
+        is_plain = isinstance(argument.default, bool | int | float)
+        parameters.setdefault(argument.name, Parameter(kind, argument.default if is_plain else NO_DEFAULT))
+    return parameters
+
+
+def _arguments(cls: type) -> Iterator[inspect.Parameter]:
+    """The constructor's named arguments, and those of its bases as far as **kwargs hands them on."""
+    for base in cls.__mro__:
+        if "__init__" not in vars(base):
+            continue
+        arguments = inspect.signature(vars(base)["__init__"]).parameters.values()
+        named = (each for each in arguments if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY))
+        yield from (each for each in named if each.name not in _NOT_FOR_STUDIES)
+        if all(each.kind != each.VAR_KEYWORD for each in arguments):
+            return
+
+
+def _kind(argument: inspect.Parameter) -> Any:
+    annotation = argument.annotation
+    if isinstance(annotation, str):  # postponed
+        types = {part.strip() for part in annotation.split("|")}
+    else:
+        parts = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
+        types = {getattr(part, "__name__", "") for part in parts}
+    for name, kind in {"int": Integer, "float": Real, "bool": bool}.items():
+        if types == {name}:
+            return kind
+    if "int" in types and "float" not in types:  # such as int | tuple[int, str]
+        return Annotated[Any, AfterValidator(_whole_as_int)]
+    return Any
+
+
+def _whole_as_int(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() else value

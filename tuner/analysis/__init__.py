@@ -1,0 +1,58 @@
+"""What a study found, as numbers, from its history alone. Nothing here runs the user's code or imports torch."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from tuner.analysis import tables
+from tuner.analysis.arms import summarise_arm
+from tuner.analysis.comparisons import compare_arms
+from tuner.history import History
+from tuner.study_file.model import BASELINE
+
+
+class Analysis:
+    """Each part is worked out when it is first asked for. docs/api.md lists the keys and the columns."""
+
+    def __init__(self, history: History, folder: Path) -> None:
+        self.history, self.folder = history, folder
+        self.header, self.study = history.header, history.study
+
+    @cached_property
+    def arms(self) -> dict[str, dict[str, Any]]:
+        """The summary of each arm, and of the baseline."""
+        return {name: summarise_arm(self.history, name) for name in self.study.arms}
+
+    @cached_property
+    def comparisons(self) -> list[dict[str, Any]]:
+        # A peek at an unfinished study would be a look that nobody counted.
+        return compare_arms(self.history) if self.header.finished else []
+
+    @cached_property
+    def ranking(self) -> list[str]:
+        """The arms and the baseline that have a test mean, best first."""
+        means = {name: arm["mean_reward"] for name, arm in self.arms.items() if arm["mean_reward"] is not None}
+        return sorted(means, key=lambda name: -self.study.scoring.merit(means[name]))
+
+    @property
+    def best_arm(self) -> str | None:
+        """The baseline is no arm."""
+        return next((name for name in self.ranking if name != BASELINE), None)
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        return tables.trials_table(self.history)
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        return tables.runs_table(self.history, self.folder)
+
+    @cached_property
+    def episodes(self) -> pd.DataFrame:
+        return tables.episodes_table(self.history)
+
+    @cached_property
+    def curves(self) -> pd.DataFrame:
+        return tables.curves_table(self.history)

@@ -1,0 +1,90 @@
+"""One arm's part of the summary."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from tuner import stats
+from tuner.analysis.units import counts_searches, flat, test_scores, units
+from tuner.history import History
+from tuner.records import Winner, runs_of
+from tuner.scoring import on_variant, reward_attributes
+
+
+def summarise_arm(history: History, name: str) -> dict[str, Any]:
+    by_repeat = test_scores(history, name)
+    scores = flat(by_repeat)
+    tested = [run for row in history.test_runs(name) for run in row.values()]
+    rewards = reward_attributes(history.study.scoring.table(tested, history.test_stand_in()))
+    interval = stats.interval(units((row.values() for row in by_repeat), counts_searches(history, name)))
+
+    winners = [_winner(each, row) for each, row in zip(_winners(history, name), by_repeat, strict=False)]
+    chosen = chosen_winner(history, name)
+    both = [each for each in winners if None not in (each["search_reward"], each["mean_reward"])]
+    luck = [each["search_reward"] - each["mean_reward"] for each in both]
+
+    runs = history.runs(name)
+    states = Counter(run.state for run in runs)
+    search_runs = [len(runs_of(trials)) for (arm, _), trials in history.searches.items() if arm == name]
+    return {
+        "params": chosen[1].params if chosen else None,
+        "search_reward": chosen[1].score if chosen else None,
+        **{key: rewards[key] for key in ("mean_reward", "std_reward", "seed_std_reward")},
+        "interval": interval and list(interval),
+        "median_reward": float(np.median(scores)) if scores else None,
+        "iqm_reward": stats.interquartile_mean(scores) if scores else None,
+        "overstatement": float(np.mean(luck)) if luck else None,
+        "test_seeds": max(map(len, by_repeat), default=0),
+        "search_runs": max(search_runs, default=0),
+        "diverged_runs": states["diverged"],
+        "failed_runs": states["failed"],
+        "pruned_runs": states["pruned"],
+        "failed_share": states["failed"] / len(runs) if runs else None,
+        "engine": next((run.engine for run in tested or runs if run.engine), None),
+        "variance": {key: value for key, value in variance(history, name)._asdict().items() if key != "p_alike"},
+        "variants": {variant: _variant(history, name, variant) for variant in history.study.test.variants},
+        "winners": winners,
+    }
+
+
+def chosen_winner(history: History, arm: str, repeat: int | None = None) -> tuple[int, Winner] | None:
+    """The repeat and its winner. By default it is the one that was chosen on the best score, never a test score."""
+    found = [(index, each) for index, each in enumerate(_winners(history, arm)) if each and repeat in (None, index)]
+    return max(found, key=lambda pair: history.study.scoring.merit(pair[1].score or 0), default=None)
+
+
+def variance(history: History, arm: str) -> stats.Variance:
+    settings: dict[tuple, list[list[float]]] = {}
+    for trial in history.trials(arm):
+        complete = [run.returns for run in trial.finished_runs() if run.state == "complete"]
+        repeat = None if trial.setting is None else trial.repeat  # an untuned arm is one setting in all repeats
+        settings.setdefault((repeat, trial.setting), []).extend(complete)
+    firsts = [float(np.mean(runs[0])) for (_, setting), runs in settings.items() if runs and setting is not None]
+    return stats.split_variance(firsts, list(settings.values()))
+
+
+def _winners(history: History, arm: str) -> list[Winner | None]:
+    looks = history.header.looks
+    return looks[-1].winners.get(arm, []) if looks else []
+
+
+def _winner(winner: Winner | None, scores: dict[int, float]) -> dict[str, Any]:
+    return {
+        "params": winner and winner.params,
+        "trial": winner and winner.setting,
+        "search_reward": winner and winner.score,
+        "mean_reward": float(np.mean(list(scores.values()))) if scores else None,
+    }
+
+
+def _variant(history: History, arm: str, variant: str) -> dict[str, Any]:
+    scoring = history.study.scoring
+    stand_in = scoring.stand_in(on_variant(run, variant).score for run in history.all_test_runs())
+    tables = [
+        scoring.table((on_variant(run, variant) for run in row.values()), stand_in) for row in history.test_runs(arm)
+    ]
+    rewards = reward_attributes([returns for table in tables for returns in table])
+    scores = [[float(np.mean(returns)) for returns in table] for table in tables]
+    interval = stats.interval(units(scores, counts_searches(history, arm)))
+    return {key: rewards[key] for key in ("mean_reward", "std_reward")} | {"interval": interval and list(interval)}

@@ -1,0 +1,110 @@
+"""A study's history as tidy tables. In these, `trial` is the setting: the number of the first trial that had it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tuner.files import model_folder
+from tuner.history import History
+from tuner.records import Run, Trial
+from tuner.scoring import REWARD_ATTRIBUTES, reward_attributes
+
+_PLACE = ["arm", "repeat", "trial", "phase", "replicate", "seed"]
+_RUN = ["state", "mean_reward", "std_reward", "reported", "steps", "seconds", "engine", "attempts", "cause", "model"]
+_PHASES = ("search", "confirm", "test")
+_TRIAL = [
+    "arm", "repeat", "trial", "state", "winner", *REWARD_ATTRIBUTES,
+    *(f"{phase}_{what}" for phase in _PHASES for what in ("reward", "runs")), "params",
+]  # fmt: skip
+
+
+class _Row(NamedTuple):
+    trial: Trial
+    replicate: int
+    run: Run
+    returns: list[float]  # that it counts for, which may be none
+    reported: bool  # whether the summary counts it
+
+    @property
+    def place(self) -> list[Any]:
+        trial = self.trial
+        return [trial.arm, trial.repeat, trial.setting, trial.phase, self.replicate, self.run.seed]
+
+
+def runs_table(history: History, out: Path) -> pd.DataFrame:
+    rows = []
+    for row in _rows(history):
+        run = row.run
+        rewards = (np.mean(row.returns), np.std(row.returns)) if row.returns else (np.nan, np.nan)
+        has_model = row.trial.phase == "test" and run.returns and run.engine != "function"
+        model = str(model_folder(out, row.trial.arm, run.seed)) if has_model else None
+        how = run.steps, run.seconds, run.engine, run.attempts, run.cause
+        rows.append([*row.place, run.state, *rewards, row.reported, *how, model])
+    return _frame(rows, _PLACE + _RUN).astype({"steps": "Int64", "mean_reward": float, "reported": bool})
+
+
+def episodes_table(history: History) -> pd.DataFrame:
+    rows = []
+    for row in _rows(history):
+        run, place = row.run, row.place
+        for variant, returns in ((None, run.returns), *run.variants.items()):
+            lengths: Any = run.lengths if run.lengths and variant is None else [None] * len(returns)
+            episodes = zip(run.episode_seeds, returns, lengths, strict=False)
+            rows += [[*place, variant, index, *episode] for index, episode in enumerate(episodes)]
+    columns = [*_PLACE, "variant", "episode", "episode_seed", "reward", "length"]
+    return _frame(rows, columns).astype({"length": "Int64"})
+
+
+def curves_table(history: History) -> pd.DataFrame:
+    rows = [[*row.place, *point] for row in _rows(history) for point in row.run.curve]
+    return _frame(rows, [*_PLACE, "steps", "training_return"])
+
+
+def trials_table(history: History) -> pd.DataFrame:
+    """One row for each setting, with the runs of all its trials."""
+    firsts: dict[tuple, Trial] = {}
+    for trial in history.trials():
+        firsts.setdefault(_setting(trial), trial)
+    runs: dict[tuple, list[_Row]] = {key: [] for key in firsts}
+    for row in _rows(history):
+        runs[_setting(row.trial)].append(row)
+    winners = history.header.looks[-1].winners if history.header.looks else {}
+    won = {(arm, repeat, each.setting) for arm in winners for repeat, each in enumerate(winners[arm]) if each}
+    rows = [_setting_row(trial, runs[key]) | {"winner": key in won} for key, trial in firsts.items()]
+    searched = sorted({name for row in rows for name in row} - set(_TRIAL))
+    return _frame(rows, _TRIAL + searched).astype({name: float for name in _TRIAL if name.endswith("reward")})
+
+
+def _setting(trial: Trial) -> tuple:
+    return trial.arm, trial.repeat, trial.setting
+
+
+def _setting_row(first: Trial, runs: list[_Row]) -> dict[str, Any]:
+    counted = [row for row in runs if row.returns and (row.reported or row.trial.phase != "test")]
+    returns = {phase: [row.returns for row in counted if row.trial.phase == phase] for phase in _PHASES}
+    states = {row.run.state for row in runs}
+    state = next((each for each in ("diverged", "complete", "pruned", "failed") if each in states), "running")
+    columns = {"arm": first.arm, "repeat": first.repeat, "trial": first.setting, "state": state, "params": first.params}
+    columns |= reward_attributes(returns["test"] if first.setting is None else returns["search"] + returns["confirm"])
+    for phase, table in returns.items():
+        columns |= {f"{phase}_reward": np.mean(table) if table else np.nan, f"{phase}_runs": len(table)}
+    return columns | {f"params_{name}": value for name, value in first.point.items()}
+
+
+def _rows(history: History) -> Iterator[_Row]:
+    scoring = history.study.scoring
+    trials = [pair for each in history.searches.values() for pair in zip(each, scoring.stand_ins(each), strict=True)]
+    test_stand_in = history.test_stand_in()
+    trials += [(trial, test_stand_in) for trial in history.tests]
+    in_last_look = {replicate for look in history.header.looks[-1:] for row in look.replicates for replicate in row}
+    for trial, stand_in in trials:
+        for replicate, run in sorted(trial.runs.items()):
+            reported = trial.phase == "test" and replicate in in_last_look
+            yield _Row(trial, replicate, run, scoring.returns(run, stand_in), reported)
+
+
+def _frame(rows: list[Any], columns: list[str]) -> pd.DataFrame:
+    return pd.DataFrame(rows, columns=columns).astype({"trial": "Int64"})

@@ -1,0 +1,42 @@
+"""The learning curve of a run, and the two reasons to end a run early."""
+
+import math
+from collections.abc import Mapping
+
+
+class Diverged(Exception):
+    """The weights or the returns are no longer finite."""
+
+
+class Pruned(Exception):
+    """The run fell below a threshold."""
+
+
+class Curve:
+    """The mean return of the training episodes in each of some equal parts of the budget."""
+
+    def __init__(self, timesteps: int, checkpoints: int, thresholds: Mapping[str, float]) -> None:
+        self.points: list[tuple[int, float]] = []
+        self.steps = 0
+        rounded_up = ((timesteps * k + checkpoints - 1) // checkpoints for k in range(1, checkpoints + 1))
+        self._checkpoints = sorted(set(rounded_up))  # those that are still to come
+        self._thresholds, self._timesteps = thresholds, timesteps
+        self._total, self._episodes = 0.0, 0
+
+    def add(self, steps: int, total: float, episodes: int) -> None:
+        """Training has now taken `steps`, and has finished `episodes` more, whose returns sum to `total`."""
+        self.steps = steps
+        if not math.isfinite(total):
+            raise Diverged(f"a training return was NaN or infinite, by step {steps:,}")
+        self._total += total
+        self._episodes += episodes
+        if not (self._episodes and self._checkpoints and steps >= self._checkpoints[0]):
+            return
+        passed = [checkpoint for checkpoint in self._checkpoints if checkpoint <= steps]
+        del self._checkpoints[: len(passed)]
+        value = self._total / self._episodes
+        self.points += [(checkpoint, value) for checkpoint in passed]
+        self._total, self._episodes = 0.0, 0
+        threshold = self._thresholds.get(str(passed[-1]))
+        if threshold is not None and value < threshold and steps < self._timesteps:
+            raise Pruned(f"its training return of {value:.4g} at step {steps:,} was below {threshold:.4g}")

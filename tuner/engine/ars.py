@@ -1,0 +1,41 @@
+"""ARS on the fast engine: SeededARS's algorithm, with the same initial weights and the same directions."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from tuner.curve import Curve
+from tuner.engine import bridge
+from tuner.engine.kernels import ars, bound
+from tuner.engine.kernels.scaler import merge_sums
+from tuner.engine.lanes import Lanes
+from tuner.jobs import Job
+from tuner.seeds import ars_resets
+
+
+def learn(model: Any, job: Job, lanes: Lanes, curve: Curve) -> None:
+    network, weights = bridge.actor_network(model.policy), bridge.flat_weights(model.policy)
+    scaler = bridge.observation_scaler(model)
+    resets = ars_resets(model.seeding, job.seed, model.n_delta, model.n_eval_episodes)
+    directions = torch.empty(model.n_delta, len(weights))
+    deltas = directions.numpy()  # the same memory
+    bonus = float(model.alive_bonus_offset)
+    merge = bound(merge_sums, scaler, np.empty((2, 1, 1)), 0)
+    steps = 0
+    try:
+        while steps < job.timesteps:
+            left = 1 - steps / job.timesteps
+            directions.normal_()
+            candidates = ars.perturb(weights, deltas, model.delta_std_schedule(left))
+            returns, lengths, sums, _ = lanes.play(network, candidates, scaler, next(resets))
+            taken = int(lengths.sum())
+            steps += taken
+            curve.add(steps, float(returns.sum()), returns.size)
+            if scaler.enabled:
+                merge(scaler, sums, taken)
+            ars.update(weights, deltas, returns, lengths, bonus, model.n_top, model.lr_schedule(left))
+            model._n_updates += 1
+    finally:  # a pruned run is scored too
+        bridge.write_back(model, weights, steps, obs_rms=scaler)
+        model.weights = torch.from_numpy(weights)

@@ -1,0 +1,113 @@
+"""PPO on the fast engine, in the order of SB3's `learn`."""
+
+import math
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from tuner.curve import Curve, Diverged
+from tuner.engine import bridge
+from tuner.engine.kernels import ppo_rollout
+from tuner.engine.kernels.distributions import Policy
+from tuner.engine.kernels.ppo_rollout import Normalizer, Rollout
+from tuner.engine.kernels.ppo_update import Adam, Settings, train_epoch
+from tuner.engine.lanes import Collector, Lanes
+from tuner.jobs import Job
+from tuner.seeds import env_resets
+
+
+def learn(model: Any, job: Job, lanes: Lanes, curve: Curve) -> None:
+    learner, steps = Learner(model, job, lanes), 0
+    try:
+        while steps < job.timesteps:
+            total, episodes = learner.collect()
+            steps += model.n_steps * model.n_envs
+            curve.add(steps, total, episodes)
+            learner.update(left=1 - steps / job.timesteps)
+            if not np.isfinite(learner.policy.weights).all():
+                raise Diverged(f"the weights became NaN or infinite, by step {steps:,}")
+    finally:  # a pruned run is scored too
+        learner.write_back(steps)
+
+
+class Learner:
+    """The arrays that stand in for an SB3 model while it trains."""
+
+    def __init__(self, model: Any, job: Job, lanes: Lanes) -> None:
+        self.model, self._lanes = model, lanes
+        self.rng = np.random.default_rng([job.seed, 1])
+        actor, weights = bridge.actor_network(model.policy), bridge.flat_weights(model.policy)
+        self.policy = Policy(actor, bridge.critic_network(model.policy), weights, bool(model.use_sde))
+        self.adam = Adam(np.zeros_like(weights), np.zeros_like(weights), np.zeros(1, np.int64))
+
+        n_envs, samples = model.n_envs, model.n_envs * model.n_steps
+        zeros = partial(np.zeros, dtype=np.float32)
+        self.rollout = Rollout(
+            observations=zeros((samples + n_envs, actor.layers[0, 1])),
+            actions=zeros((samples, actor.bounds.shape[1])),
+            values=zeros(samples + n_envs),
+            **{name: zeros(samples) for name in ("rewards", "ends", "log_probabilities", "advantages")},
+        )
+        scalers = bridge.observation_scaler(model), bridge.reward_scaler(model)
+        gamma = getattr(model.get_vec_normalize_env(), "gamma", 0)
+        self.normalizer = Normalizer(*scalers, np.zeros((1, n_envs)), float(gamma))
+        sde_steps = model.sde_sample_freq if model.sde_sample_freq > 0 else model.n_steps
+        self.noise_steps = int(sde_steps) if model.use_sde else 1
+
+        observations = lanes.start(n_envs, partial(env_resets, job.params["seeding"], job.seed, n_envs))
+        ppo_rollout.take_observations(self.rollout, 0, self.normalizer, observations)
+
+    def collect(self) -> tuple[float, int]:
+        collector = Collector(self.policy, self.rollout, self.normalizer, self.noise_steps, float(self.model.gamma))
+        return self._lanes.collect(collector, self.draw_noise())
+
+    def draw_noise(self) -> NDArray:
+        """For one rollout: [time, source, action, env]. gSDE has a source for each latent feature."""
+        _, latent, actions = self.policy.actor.layers[-1]
+        sources = latent if self.policy.sde else 1
+        draws = math.ceil(self.model.n_steps / self.noise_steps)
+        shape = draws, sources, actions, self.model.n_envs
+        if isinstance(self.model.action_space, gym.spaces.Discrete):
+            return self.rng.gumbel(size=shape).astype(np.float32)
+        std = np.exp(self.policy.weights[: sources * actions]).reshape(sources, actions, 1)
+        return self.rng.standard_normal(shape, np.float32) * std
+
+    def settings(self, left: float) -> Settings:
+        model = self.model
+        return Settings(
+            int(model.batch_size),
+            model.lr_schedule(left),
+            model.clip_range(left),
+            model.clip_range_vf(left) if model.clip_range_vf else np.inf,
+            bool(model.normalize_advantage),
+            float(model.ent_coef),
+            float(model.vf_coef),
+            float(model.max_grad_norm),
+            np.inf if model.target_kl is None else float(model.target_kl),
+        )
+
+    def update(self, left: float) -> None:
+        model, rollout, settings = self.model, self.rollout, self.settings(left)
+        ppo_rollout.finish(self.policy, rollout, float(model.gamma), float(model.gae_lambda))
+        for _ in range(model.n_epochs):
+            model._n_updates += 1
+            if not train_epoch(self.policy, self.adam, rollout, self.rng.permutation(len(rollout.ends)), settings):
+                break
+        rollout.observations[: model.n_envs] = rollout.observations[-model.n_envs :]
+
+    def write_back(self, steps: int) -> None:
+        scalers = {"obs_rms": self.normalizer.observations, "ret_rms": self.normalizer.rewards}
+        bridge.write_back(self.model, self.policy.weights, steps, **scalers)
+        parameters = list(self.model.policy.parameters())
+        sizes = [each.numel() for each in parameters]
+        means, squares = (torch.from_numpy(flat).split(sizes) for flat in (self.adam.mean, self.adam.square))
+        for each, mean, square in zip(parameters, means, squares, strict=True):
+            self.model.policy.optimizer.state[each] = {
+                "step": torch.tensor(float(self.adam.steps[0])),
+                "exp_avg": mean.view_as(each).clone(),
+                "exp_avg_sq": square.view_as(each).clone(),
+            }

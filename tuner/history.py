@@ -1,0 +1,188 @@
+"""All that a study has done so far, and the few ways in which that can change.
+
+Each change is noted in `History.unsaved`. Storage writes those, and decides nothing.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from tuner.records import Budget, Handling, Look, Run, Trial, runs_of
+from tuner.study_file.model import Study
+from tuner.values import Params
+
+SearchKey = tuple[str, int]  # the arm and the repeat
+
+
+class Header(BaseModel):
+    """All that is stored about a study, apart from its trials."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    study: Study  # its paths are relative to the results folder
+    method: int  # the version of the search and of the rules for verdicts
+    handling: Handling = Handling()
+    versions: dict[str, str] = Field(default_factory=dict)  # of the libraries
+    code: dict[str, str] = Field(default_factory=dict)  # a hash for each of the user's source files
+    hardware: str = ""
+    first_points: dict[str, list[Params]] = Field(default_factory=dict)  # by arm, from search.start_from
+    warnings: list[str] = Field(default_factory=list)
+    budgets: list[Budget] = Field(default_factory=list)
+    looks: list[Look] = Field(default_factory=list)
+    finished: bool = False
+    published: bool = False  # whether the report and the dashboard's notes show the finished study
+
+
+@dataclass(frozen=True)
+class HeaderChanged:
+    pass
+
+
+@dataclass(frozen=True)
+class TrialAdded:
+    trial: Trial
+
+
+@dataclass(frozen=True)
+class TrialClosed:
+    trial: Trial
+    runs: list[Run]  # those that its score is over
+    returns: list[list[float]]  # what they count for
+
+
+@dataclass(frozen=True)
+class TrialWithdrawn:
+    trial: Trial
+
+
+@dataclass(frozen=True)
+class RunAdded:
+    trial: Trial
+    replicate: int
+
+
+@dataclass(frozen=True)
+class RunWithdrawn:
+    """This opens its trial again."""
+
+    trial: Trial
+    replicate: int
+
+
+Change = HeaderChanged | TrialAdded | TrialClosed | TrialWithdrawn | RunAdded | RunWithdrawn
+
+
+class History:
+    def __init__(self, header: Header, trials: Iterable[Trial] = ()) -> None:
+        self.header = header
+        self.searches: dict[SearchKey, list[Trial]] = {key: [] for key in header.study.searches()}
+        self.tests: list[Trial] = []
+        self.unsaved: list[Change] = []
+        self._first_open: dict[SearchKey, int] = {}  # so that closing a trial need not walk the whole search
+        for trial in trials:
+            self._list_of(trial).append(trial)
+
+    @classmethod
+    def begin(cls, header: Header) -> "History":
+        history = cls(header)
+        history.unsaved.append(HeaderChanged())
+        return history
+
+    @property
+    def study(self) -> Study:
+        return self.header.study
+
+    def trials(self, arm: str | None = None) -> list[Trial]:
+        """Of the searches, then of the tests."""
+        lists = (*self.searches.values(), self.tests)
+        return [trial for trials in lists for trial in trials if arm in (None, trial.arm)]
+
+    def runs(self, arm: str | None = None) -> list[Run]:
+        return runs_of(self.trials(arm))
+
+    def budgets(self, arm: str, repeat: int) -> list[Budget]:
+        return [budget for budget in self.header.budgets if (budget.arm, budget.repeat) == (arm, repeat)]
+
+    def test_runs(self, arm: str) -> list[dict[int, Run]]:
+        """An arm's runs in the last look, by repeat and replicate."""
+        runs = {replicate: run for trial in self.tests if trial.arm == arm for replicate, run in trial.runs.items()}
+        repeats = self.header.looks[-1].replicates if self.header.looks else []
+        return [{replicate: runs[replicate] for replicate in row if replicate in runs} for row in repeats]
+
+    def all_test_runs(self) -> list[Run]:
+        """Every arm's runs in the last look."""
+        return [run for arm in self.study.arms for row in self.test_runs(arm) for run in row.values()]
+
+    def test_stand_in(self) -> float | None:
+        return self.study.scoring.stand_in(run.score for run in self.all_test_runs())
+
+    # What follows are the changes.
+
+    def change_header(self, **fields: Any) -> None:
+        changed = self.header.model_copy(update=fields)
+        if changed != self.header:
+            self.header = changed
+            self.searches = {key: self.searches.get(key, []) for key in self.study.searches()}
+            self.unsaved.append(HeaderChanged())
+
+    def add_budget(self, budget: Budget) -> None:
+        self.change_header(budgets=[*self.header.budgets, budget])
+
+    def add_trials(self, trials: Iterable[Trial]) -> None:
+        for trial in trials:
+            self._list_of(trial).append(trial)
+            self.unsaved.append(TrialAdded(trial))
+
+    def add_run(self, trial: Trial, replicate: int, run: Run) -> None:
+        trial.runs[replicate] = run
+        self.unsaved.append(RunAdded(trial, replicate))
+        if trial.phase != "test":
+            self._close_in_order((trial.arm, trial.repeat))
+
+    def withdraw_run(self, trial: Trial, replicate: int) -> Run:
+        trial.closed = False
+        self._first_open.clear()
+        self.unsaved.append(RunWithdrawn(trial, replicate))
+        return trial.runs.pop(replicate)
+
+    def withdraw_trials(self, trials: Iterable[Trial]) -> None:
+        """They must be the last of their search, or of the tests."""
+        for trial in trials:
+            del self._list_of(trial)[trial.number :]
+            self.unsaved.append(TrialWithdrawn(trial))
+
+    def finish(self) -> None:
+        """Close the test trials. None can close earlier, since the stand-in depends on every test run."""
+        stand_in = self.test_stand_in()
+        for trial in self.tests:
+            if trial.closed:
+                continue
+            reported = self.test_runs(trial.arm)[trial.repeat]
+            # A trial that adds seeds to an earlier one shows the score over all of them.
+            runs = list(reported.values()) if trial.replicates[0] in reported else trial.finished_runs()
+            self._close(trial, runs, stand_in)
+        self.change_header(finished=True)
+
+    def _close_in_order(self, key: SearchKey) -> None:
+        """A trial's stand-in depends on the trials before it, so it closes only after them."""
+        trials = self.searches[key]
+        number = self._first_open.get(key, 0)
+        while number < len(trials) and trials[number].done:
+            trial = trials[number]
+            number += 1
+            if trial.closed:
+                continue
+            stand_in = None
+            if any(run.score is None for run in trial.runs.values()):
+                *_, stand_in = self.study.scoring.stand_ins(trials[:number])
+            self._close(trial, trial.finished_runs(), stand_in)
+        self._first_open[key] = number
+
+    def _close(self, trial: Trial, runs: list[Run], stand_in: float | None) -> None:
+        trial.closed = True
+        self.unsaved.append(TrialClosed(trial, runs, self.study.scoring.table(runs, stand_in)))
+
+    def _list_of(self, trial: Trial) -> list[Trial]:
+        return self.tests if trial.phase == "test" else self.searches[trial.arm, trial.repeat]

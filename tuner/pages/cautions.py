@@ -1,0 +1,104 @@
+"""The warnings of a study: what a reader should know before trusting its verdicts."""
+
+from collections.abc import Iterator
+
+from tuner import stats
+from tuner.analysis.arms import variance
+from tuner.analysis.units import flat, test_scores
+from tuner.history import History
+from tuner.records import runs_of
+from tuner.space import Range, Space
+from tuner.text import joined
+
+FEW_SEEDS = 10
+HEAVY_SKEW = 1.5
+NEAR_BOUND = 0.03  # of a range's width, on its own scale
+OVER_BUDGET = 1.1
+
+
+def cautions(history: History) -> list[str]:
+    finished = history.header.finished
+    checks = [_lost_runs, _over_budget, _lowered]
+    if finished:
+        checks += [_on_bounds, _trials_alike, _skewed]
+    by_arm = [f"{arm}: {text}" for arm in history.study.arms for check in checks for text in check(history, arm)]
+    return [*history.header.warnings, *by_arm, *(_too_few(history) if finished else ())]
+
+
+def _too_few(history: History) -> Iterator[str]:
+    counts = [len(flat(test_scores(history, arm))) for arm in history.study.arms]
+    if any(0 < count < FEW_SEEDS for count in counts):
+        yield f"Fewer than {FEW_SEEDS} test seeds are too few to conclude much; raise test.seeds."
+    if history.searches and 1 < history.study.search.repeats < 4:
+        yield "The intervals rest on fewer than 4 searches, so they are very wide; raise search.repeats."
+
+
+def _lost_runs(history: History, arm: str) -> Iterator[str]:
+    runs = history.runs(arm)
+    stand_in = "the worst score" if history.study.scoring.failure_reward is None else "evaluation.failure_reward"
+    for state, effect in {"diverged": f"count as {stand_in}", "failed": "have no score"}.items():
+        if lost := [run for run in runs if run.state == state]:
+            yield f"{len(lost)} of {len(runs)} runs {state}, and {effect}. The first cause: {lost[0].short_cause}"
+    for variant in history.study.test.variants:
+        if count := sum(run.variants.get(variant) == [] for run in runs):
+            yield f"{count} test runs gave NaN or infinity on the variant {variant}, and count as diverged there."
+
+
+def _over_budget(history: History, arm: str) -> Iterator[str]:
+    budget = history.study.arms[arm].timesteps or 0
+    steps = [run.steps or 0 for run in history.runs(arm)]
+    if over := [each for each in steps if each > OVER_BUDGET * budget]:
+        yield (
+            f"{len(over)} of {len(steps)} runs took up to {max(over):,} steps on a budget of {budget:,} timesteps, "
+            "because training ends only after a whole rollout or iteration. That favours large ones."
+        )
+
+
+def _lowered(history: History, arm: str) -> Iterator[str]:
+    given = history.study.arms[arm]
+    space = Space(given.params)
+    trials = [trial for trial in history.trials(arm) if trial.setting is None or trial.phase == "search"]
+    for name, ceiling in given.definition.ceilings.items():
+        asked = [(space.params(trial.point).get(name), trial.params.get(name)) for trial in trials]
+        if lowered := sum(wanted is not None and wanted != got for wanted, got in asked):
+            yield f"{name} was above {ceiling}, and was lowered to that, in {lowered} of {len(trials)} trials."
+
+
+def _on_bounds(history: History, arm: str) -> Iterator[str]:
+    given, found = history.study.arms[arm], []
+    dimensions = Space(given.params).dimensions
+    for repeat, winner in enumerate(history.header.looks[-1].winners[arm]):
+        if winner is None or winner.setting is None:
+            continue
+        for name, value in history.searches[arm, repeat][winner.setting].point.items():
+            each = dimensions[name]
+            if not isinstance(each, Range) or each.low == each.high:
+                continue
+            place = each.place(value)
+            side, bound = ("lower", each.low) if place < 0.5 else ("upper", each.high)
+            if min(place, 1 - place) <= NEAR_BOUND and given.definition.natural_ends.get(name) != bound:
+                found.append(f"the {side} bound of {name} ({bound:g})")
+    if found:
+        yield f"the winner sits on {joined(list(dict.fromkeys(found)))}. A wider range may hold a better one."
+
+
+def _trials_alike(history: History, arm: str) -> Iterator[str]:
+    if (variance(history, arm).p_alike or 0) <= 0.05:
+        return
+    # That test assumes the noise of the good settings, which may be the noisiest. A clear winner overrules it.
+    merit = history.study.scoring.merit
+    proposed = runs_of(trial for trial in history.trials(arm) if trial.phase == "search")
+    rest = stats.interval([merit(run.score) for run in proposed if run.score is not None])
+    winner = stats.interval([merit(score) for score in flat(test_scores(history, arm))])
+    if not (rest and winner and winner[0] > rest[1]):
+        yield "the trials cannot be told apart: they differ no more than the seeds of one setting do."
+
+
+def _skewed(history: History, arm: str) -> Iterator[str]:
+    scores = flat(test_scores(history, arm))
+    if len(scores) >= FEW_SEEDS and abs(skew := stats.skewness(scores)) > HEAVY_SKEW:
+        outliers = "failures" if history.study.scoring.merit(skew) < 0 else "successes"
+        yield (
+            f"the test scores are heavily skewed ({skew:+.1f}), as with rare {outliers}, "
+            "so the interval covers less than 95%. See the median too, or raise test.seeds."
+        )

@@ -1,0 +1,43 @@
+"""The test phase: which settings are tested, on which replicates. Each test phase is one look at test scores."""
+
+from tuner.history import History
+from tuner.records import Look, Trial, Winner
+
+Winners = dict[str, list[Winner | None]]  # by arm and repeat
+
+
+def next_look(history: History, winners: Winners) -> Look:
+    """It keeps the replicates of the last look if it can, and adds those that `test.seeds` asks for.
+
+    Once test scores have been seen, a new winner must not meet those seeds. Comparisons are paired, so then
+    every arm moves on to unused ones.
+    """
+    looks, study = history.header.looks, history.study
+    unused = max((replicate + 1 for look in looks for row in look.replicates for replicate in row), default=0)
+    kept = looks[-1].replicates if looks and not _winner_changed(looks[-1], winners) else []
+    replicates = []
+    for repeat in range(study.search.repeats):
+        row = kept[repeat] if repeat < len(kept) else []
+        lacking = study.test.seeds - len(row)
+        replicates.append([*row, *range(unused, unused + lacking)])
+        unused += lacking
+    return Look(winners, replicates)
+
+
+def _winner_changed(last: Look, winners: Winners) -> bool:
+    pairs = (pair for arm, old in last.winners.items() for pair in zip(old, winners[arm], strict=False))
+    return any((old and old.setting) != (new and new.setting) for old, new in pairs)
+
+
+def missing_trials(history: History, look: Look) -> list[Trial]:
+    """New trials for the runs of `look` that no earlier test trial has."""
+    trials: list[Trial] = []
+    for arm, winners in look.winners.items():
+        have = {replicate for trial in history.tests if trial.arm == arm for replicate in trial.replicates}
+        for repeat, winner in enumerate(winners):
+            replicates = [replicate for replicate in look.replicates[repeat] if replicate not in have]
+            if winner and replicates:
+                point = {} if winner.setting is None else history.searches[arm, repeat][winner.setting].point
+                number = len(history.tests) + len(trials)
+                trials.append(Trial(arm, repeat, number, "test", winner.setting, point, winner.params, replicates))
+    return trials

@@ -1,0 +1,133 @@
+"""From what a file says to a complete study: the defaults, and what each arm inherits."""
+
+from typing import Any
+
+from tuner.algorithms import Algorithm, find_algorithm
+from tuner.errors import BadKey, InputError, Key
+from tuner.space import Space, searched, without_searched
+from tuner.study_file.merging import merge
+from tuner.study_file.model import BASELINE, MAX_EPISODES_PER_PHASE, Arm, Defaults, Override, Shared, Study, Written
+from tuner.study_file.params import check_together, clean
+from tuner.values import Params, validate
+
+_KEYS_WITH_DEFAULTS = {"seed", "engine", "search", "evaluation", "test", "limits"}
+
+
+def todays_keys() -> dict[str, Any]:
+    return Written(algorithm="").model_dump(include=_KEYS_WITH_DEFAULTS)
+
+
+def resolve(written: Written, earlier: Defaults, default_ranges: bool) -> Study:
+    """`earlier` has the defaults that a stored study began with. Today's serve for whatever it lacks."""
+    keys = merge(todays_keys(), earlier.keys, in_params=False)
+    file = validate(Written, merge(keys, written.model_dump(exclude_unset=True), in_params=False), ())
+    defaults = Defaults(keys=keys, params=dict(earlier.params), ranges=dict(earlier.ranges))
+    arms = _Arms(file, defaults, default_ranges).all()
+    study = Study(**{key: getattr(file, key) for key in Shared.model_fields}, arms=arms, defaults=defaults)
+    _check_budget(study)
+    return study
+
+
+class _Arms:
+    """Makes the arms of a file, and adds the defaults that they take to `defaults`."""
+
+    def __init__(self, file: Written, defaults: Defaults, default_ranges: bool) -> None:
+        self._file, self._defaults, self._default_ranges = file, defaults, default_ranges
+        self._top = _find(file.algorithm, ("algorithm",))
+
+    def all(self) -> dict[str, Arm]:
+        file = self._file
+        if BASELINE in file.compare:
+            raise BadKey(("compare", BASELINE), "this name is taken; use the top-level key `baseline`")
+        arms = {name: self._arm(given or Override(), ("compare", name)) for name, given in file.compare.items()}
+        arms = arms or {"main": self._arm(Override(), ())}
+        if file.baseline or self._implies_baseline():
+            arms[BASELINE] = self._arm(file.baseline or Override(), (BASELINE,))
+        return arms
+
+    def _implies_baseline(self) -> bool:
+        if BASELINE in self._file.model_fields_set or self._top.is_function:
+            return False
+        return bool(Space(self._inherited(self._top, self._file.timesteps)))
+
+    def _arm(self, given: Override, key: Key) -> Arm:
+        algorithm = _find(given.algorithm, (*key, "algorithm")) if given.algorithm else self._top
+        timesteps = given.timesteps or self._file.timesteps
+        own = clean(given.params or {}, algorithm, (*key, "params"))
+        inherited = self._inherited(algorithm, timesteps)
+        if key == (BASELINE,):
+            inherited = without_searched(inherited)
+            for place, _ in searched(own):
+                raise BadKey((*key, "params", *place), "the baseline is not tuned; give it a fixed value")
+        defaults = self._defaults.params.setdefault(algorithm.name, algorithm.defaults())
+        arm = Arm(
+            algorithm=algorithm.name,
+            family=algorithm.family,
+            timesteps=timesteps,
+            engine=given.engine or self._file.engine,
+            params=merge(defaults, merge(inherited, own)),
+        )
+        (_check_function if algorithm.is_function else _check_agent)(arm, self._file, key)
+        return arm
+
+    def _inherited(self, algorithm: Algorithm, timesteps: int | None) -> Params:
+        params: Params = {}
+        if self._default_ranges:
+            ranges = self._defaults.ranges.setdefault(f"{algorithm.name} {timesteps}", algorithm.ranges(timesteps or 0))
+            params = clean(ranges, algorithm, ())
+        if algorithm.name == self._top.name:
+            params = merge(params, clean(self._file.params or {}, self._top, ("params",)))
+        return params
+
+
+def _find(name: str, key: Key) -> Algorithm:
+    try:
+        return find_algorithm(name)
+    except InputError as error:
+        raise BadKey(key, str(error)) from None
+
+
+def _check_function(arm: Arm, file: Written, key: Key) -> None:
+    def refuse(*place: str | int) -> BadKey:
+        return BadKey(place, f"does not apply to the training function {arm.algorithm}")
+
+    if file.search.prune:
+        raise refuse("search", "prune")
+    if file.evaluation.metric != "return":
+        raise refuse("evaluation", "metric")
+    if not file.evaluation.deterministic:
+        raise refuse("evaluation", "deterministic")
+    if file.test.variants:
+        raise refuse("test", "variants")
+    if file.test.engine != "same":
+        raise refuse("test", "engine")
+    if arm.engine != "auto":
+        raise refuse(*key, "engine")
+
+
+def _check_agent(arm: Arm, file: Written, key: Key) -> None:
+    if file.env is None:
+        raise BadKey(("env",), "this key is required")
+    if arm.timesteps is None:
+        raise BadKey(("timesteps",), "this key is required")
+    try:
+        check_together(arm)
+    except BadKey as error:
+        reason = error.reason
+        if key == (BASELINE,):
+            reason += " in the baseline, which has the algorithm's defaults for what is searched"
+        raise BadKey((*key, "params", *error.key), reason) from None
+
+
+def _check_budget(study: Study) -> None:
+    search = study.search
+    seeds, finalists = search.seeds_per_trial or 1, search.finalists or 0
+    if seeds > search.runs:
+        raise BadKey(("search", "seeds_per_trial"), f"{seeds} is above search.runs, which is {search.runs}")
+    needed = finalists * (seeds + 1)
+    if needed > search.runs:
+        reason = f"trying and racing {finalists} finalists needs search.runs of {needed} or more"
+        raise BadKey(("search", "finalists"), reason)
+    if max(search.runs, study.test.seeds * search.repeats) * study.evaluation.episodes > MAX_EPISODES_PER_PHASE:
+        reason = f"runs times episodes is above the limit of {MAX_EPISODES_PER_PHASE:,} for one phase"
+        raise BadKey(("evaluation", "episodes"), reason)
