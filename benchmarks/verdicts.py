@@ -47,7 +47,9 @@ def simulate(content, history=None):
     study = StudyFile(content).load()
     history = history or History(Header(study=study, method=METHOD_VERSION))
     history.change_header(study=study)
-    Coordinator(study, history, lambda history: None, Inline(), Path(), lambda phase, left: None).run()
+    Coordinator(
+        study, history, lambda history: None, Inline(), study.workplace(), Path(), lambda phase, left: None
+    ).run()
     return history, summarise(Analysis(history, Path()))
 
 

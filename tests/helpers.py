@@ -14,13 +14,17 @@ import optuna
 import pytest
 
 import tuner
-from tuner.jobs import job_task, make_job
+from tuner.jobs import Check, check_task, job_task, make_job
 from tuner.records import Handling
 from tuner.study_file.loading import StudyFile
+from tuner.workplace import Workplace
 
 TESTS = Path(__file__).resolve().parent
 ROOT = TESTS.parent
 X = {"low": -1.0, "high": 1.0}
+EVERY_TRAINER = pytest.mark.parametrize(
+    ("algorithm", "engine"), [(a, e) for a in ("ars", "ppo") for e in ("fast", "sb3")]
+)
 
 
 def function_study(function="bowl", runs=12, test_seeds=4, params=None, search=None, **keys):
@@ -56,8 +60,13 @@ def job_of(content, phase="test", replicate=0, **handling):
     return make_job(study, handling, "main", arm.definition.resolve(arm.params, handling.policy), phase, replicate)
 
 
+def check(content):
+    study = StudyFile(content).load()
+    return check_task(Check(study), study.workplace()).run_here()
+
+
 def outcome_of(job):
-    return job_task(job, [str(TESTS)]).run()
+    return job_task(job, Workplace([str(TESTS)])).run_here()
 
 
 def model_of(job):

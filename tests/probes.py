@@ -37,33 +37,6 @@ class Walk(gym.Env):
         return np.array([self.target, 100 + 3 * self.t], np.float32)
 
 
-class IgnoresSeed(Walk):
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.target = np.random.uniform(-1, 1)
-        return self.observe(), {}
-
-
-class SeedsTheGlobalGenerator(Walk):
-    def reset(self, *, seed=None, options=None):
-        np.random.seed(seed)
-        return super().reset(seed=seed)
-
-    def step(self, action):
-        self.target += np.random.normal(0, 0.1)
-        return super().step(action)
-
-
-class Remembers(Walk):
-    episodes = 0
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.episodes += 1
-        self.target += 0.01 * self.episodes
-        return self.observe(), {}
-
-
 class Deterministic(Walk):
     def reset(self, *, seed=None, options=None):
         return super().reset(seed=0)

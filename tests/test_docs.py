@@ -8,15 +8,13 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, function_study, run
+from helpers import ROOT, check, function_study, run
 from pydantic import BaseModel
 
 import tuner
 from tuner.cli.arguments import parser
 from tuner.history import Header
-from tuner.jobs import check_task
 from tuner.records import Run, Trial
-from tuner.study_file.loading import StudyFile
 from tuner.study_file.model import Written
 
 PAGES = {path.name: path for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}
@@ -56,8 +54,7 @@ def test_the_examples_of_the_api_run():
 def test_the_examples_of_the_study_file_pass_the_check():
     text = "".join(code for language, code in blocks("study-file.md") if language == "yaml")
     Path("study.yaml").write_text(f"algorithm: ppo\ntimesteps: 1e5\n{text}")
-    study = StudyFile("study.yaml").load()
-    assert check_task(study).run().engines["main"].startswith("fast, stepping the real environment")
+    assert check("study.yaml").engines["main"].startswith("fast, stepping the real environment")
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -12,12 +12,14 @@ if TYPE_CHECKING:
     from tuner.coordinator.objective import objective
     from tuner.coordinator.study import run_study
     from tuner.envs.seeder import Seeder
+    from tuner.envs.spaces import StartAtZero
     from tuner.results import Results, load_results
     from tuner.training.evaluation import evaluate
     from tuner.training.seeded_ars import SeededARS
 
 __all__ = [
-    "InputError", "Results", "SeededARS", "Seeder", "StudyError", "evaluate", "load_results", "objective", "run_study",
+    "InputError", "Results", "SeededARS", "Seeder", "StartAtZero", "StudyError", "evaluate", "load_results",
+    "objective", "run_study",
 ]  # fmt: skip
 
 # Imported on first use, so that --help and reading results do not wait for torch.
@@ -29,6 +31,7 @@ _HOMES = {
     "SeededARS": "training.seeded_ars",
     "evaluate": "training.evaluation",
     "Seeder": "envs.seeder",
+    "StartAtZero": "envs.spaces",
 }
 
 

@@ -5,6 +5,8 @@ import os
 import re
 from pathlib import Path
 
+DEFINITIONS = "definitions.pkl"  # in a study's folder: what its notebook or script defined
+
 
 def write_whole(path: Path, content: str | bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)

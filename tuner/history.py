@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from tuner.records import Budget, Handling, Look, Run, Trial, runs_of
+from tuner.records import Budget, Handling, Look, Run, Trace, Trial, runs_of
 from tuner.study_file.model import Study
 from tuner.values import Params
 
@@ -24,6 +24,8 @@ class Header(BaseModel):
     study: Study  # its paths are relative to the results folder
     method: int  # the version of the search and of the rules for verdicts
     handling: Handling = Handling()
+    findings: list[str] = Field(default_factory=list)  # about the environment, in words
+    recording: dict[str, list[Trace]] = Field(default_factory=dict)  # replayed before the study goes on
     versions: dict[str, str] = Field(default_factory=dict)  # of the libraries
     code: dict[str, str] = Field(default_factory=dict)  # a hash for each of the user's source files
     hardware: str = ""

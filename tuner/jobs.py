@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 
 from tuner.algorithms import Algorithm, definition_of
 from tuner.executors import Task
-from tuner.records import Handling, Phase, Run
+from tuner.records import Handling, Phase, Run, Trace
 from tuner.seeds import run_seeds
 from tuner.study_file.model import Engine, EnvSpec, EvaluationSection, Study
 from tuner.values import Params
+from tuner.workplace import Workplace
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,9 @@ class Check:
 
     study: Study
     timed: bool = False  # also train for a moment, to estimate the study's time
+    recording: dict[str, list[Trace]] = field(default_factory=dict)  # of the stored study that goes on
+    format_1: bool = False  # whether that study is of format 1
+    crashed: bool = False  # whether earlier attempts killed their process
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,9 @@ class CheckReport:
     engines: dict[str, str]  # by arm: which engine will run, and why
     warnings: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)  # by arm: the estimated time of a run
+    findings: list[str] = field(default_factory=list)  # the environment's habits, and what runs do about them
+    recording: dict[str, list[Trace]] = field(default_factory=dict)  # by the key of each environment
+    wrong_in_format_1: list[str] = field(default_factory=list)
 
 
 def make_job(
@@ -83,13 +90,13 @@ def make_job(
 # Workers are told their entry points by name. A study of training functions then never imports torch.
 
 
-def job_task(job: Job, module_paths: list[str]) -> Task:
+def job_task(job: Job, workplace: Workplace) -> Task:
     if job.definition.is_function:
-        return Task("tuner.training.function:run_function", job, module_paths)
-    return Task("tuner.training.agent:run_agent", job, module_paths, warm_up="tuner.training.agent:warm_up")
+        return Task("tuner.training.function:run_function", job, workplace)
+    return Task("tuner.training.agent:run_agent", job, workplace, warm_up="tuner.training.agent:warm_up")
 
 
-def check_task(study: Study, timed: bool = False) -> Task:
-    only_functions = all(arm.definition.is_function for arm in study.arms.values())
-    entry = "tuner.training.function:check_functions" if only_functions else "tuner.training.check:check_agents"
-    return Task(entry, Check(study, timed), study.module_paths)
+def check_task(check: Check, workplace: Workplace) -> Task:
+    if all(arm.definition.is_function for arm in check.study.arms.values()):
+        return Task("tuner.training.function:check_functions", check, workplace)
+    return Task("tuner.training.check:check_agents", check, workplace, warm_up="tuner.training.check:prepare")

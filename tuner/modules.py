@@ -4,19 +4,32 @@ import ast
 import importlib
 import os
 import platform
+import random
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import reduce
 from importlib import metadata
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tuner.errors import InputError, suggest
 
 _LIBRARIES = ("tuner", "stable-baselines3", "sb3-contrib", "gymnasium", "torch", "numpy", "numba", "optuna", "mujoco")
 _added: set[str] = set()
+_OLD_GYM = "It needs the old gym API. In tuner's checkout, run: pip install '.[gym]'"
+
+
+class _Effects(NamedTuple):
+    """What importing a module left behind in the process. A script would go on from there."""
+
+    folder: str | None  # if it changed the current one
+    numpy_state: Any
+    python_state: Any
+
+
+_effects: dict[str, _Effects] = {}
 
 
 def add_paths(paths: Sequence[str]) -> None:
@@ -37,10 +50,12 @@ def import_module(name: str) -> Any:
     if name.endswith(".py") or "/" in name:
         module = name.removesuffix(".py").strip("./").replace("/", ".")
         raise InputError(f"'{name}' is a path; name the module, as in {module}, and see module_paths")
-    if name not in sys.modules:
-        importlib.invalidate_caches()  # the file may be newer than Python's listing of its folder
-    try:
+    if name in sys.modules:
         return importlib.import_module(name)
+    importlib.invalidate_caches()  # the file may be newer than Python's listing of its folder
+    try:
+        with _effects_held_back(name):
+            return importlib.import_module(name)
     except Exception as error:
         absent = isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}.")
         reason = (
@@ -48,7 +63,41 @@ def import_module(name: str) -> Any:
             if absent
             else f"{type(error).__name__}: {error}"
         )
-        raise InputError(f"cannot import '{name}': {reason}") from error
+        hint = f". {_OLD_GYM}" if isinstance(error, ModuleNotFoundError) and error.name == "gym" else ""
+        raise InputError(f"cannot import '{name}': {reason}{hint}") from error
+
+
+@contextmanager
+def _effects_held_back(name: str) -> Iterator[None]:
+    """The global generators start from seed 0, so data that a module draws is the same in every worker."""
+    import numpy as np
+
+    folder, numpy_state, python_state = str(Path.cwd()), np.random.get_state(), random.getstate()
+    np.random.seed(0)
+    random.seed(0)
+    try:
+        yield
+        left_in = str(Path.cwd())
+        _effects[name] = _Effects(None if left_in == folder else left_in, np.random.get_state(), random.getstate())
+    finally:
+        os.chdir(folder)
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)
+
+
+def enter_folder_of(name: str) -> None:
+    """Go to the folder that importing the module went to, if it did."""
+    if name in _effects and (folder := _effects[name].folder):
+        os.chdir(folder)
+
+
+def resume_generators_of(name: str) -> None:
+    """Put `np.random` and `random` in the state that importing the module left them in."""
+    import numpy as np
+
+    if name in _effects:
+        np.random.set_state(_effects[name].numpy_state)
+        random.setstate(_effects[name].python_state)
 
 
 def load(name: str) -> Any:
@@ -60,6 +109,8 @@ def load(name: str) -> Any:
     try:
         return reduce(getattr, attribute.split("."), module)
     except AttributeError:
+        if module_name == "__main__":
+            raise InputError(f"'{attribute}' is not defined in the notebook or script that is running") from None
         public = [each for each in vars(module) if not each.startswith("_")]
         raise InputError(f"'{module_name}' has no '{attribute}'. {suggest(attribute, public)}") from None
 

@@ -14,6 +14,7 @@ from tuner.values import Params
 
 Phase = Literal["search", "confirm", "test"]
 State = Literal["complete", "pruned", "diverged", "failed"]
+Trace = list[tuple[float, float]]  # of an episode of random actions; see tuner.envs.tracing
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,18 @@ class Handling:
     """How every run treats the environment. The check decides it once, when the study begins."""
 
     policy: str = "MlpPolicy"  # the default for its observations
-    instances: Literal["many", "fresh"] = "many"  # see tuner.envs.instances
+    generators: tuple[str, ...] = ()  # those that each episode gets its own state of; see tuner.envs.seeding
+    instances: Literal["many", "one", "isolated"] = "many"  # in a process; the last means a new process for each
+    remembers: bool = False  # so episodes are played in order
+    renew: Literal["never", "in training", "always"] = "never"  # when each episode gets a new instance
+    alone: bool = False  # only one instance can be open on a machine, so one run goes at a time
+    cast_observations: bool = False  # to the shape and type that their space declares
+    compiled: bool = True  # False if compiled dynamics did not match the real environment
+    format_1: bool = False  # the study is from format 1, which seeded `reset` alone and scored side by side
+
+    def unwatched(self, generators: Iterable[str]) -> list[str]:
+        """Those of them that SB3's engine seeds in case of a rare draw, which it cannot tell from its own draws."""
+        return [] if self.format_1 else [name for name in generators if name not in self.generators]
 
 
 def runs_of(trials: Iterable[Trial]) -> list[Run]:

@@ -17,6 +17,7 @@ from tuner.executors.cluster import Cluster
 from tuner.executors.inline import Inline
 from tuner.executors.processes import Processes
 from tuner.jobs import job_task
+from tuner.workplace import Workplace
 
 CAUSES = {"raise": "RuntimeError: once", "segfault": "SIGSEGV", "hang": "limit of 2 s"}
 
@@ -41,7 +42,9 @@ def executor(request):
 
 
 def job(function="bowl", replicate=0, **params):
-    return job_task(job_of(function_study(function, params={"x": 0.0} | params), replicate=replicate), [str(TESTS)])
+    return job_task(
+        job_of(function_study(function, params={"x": 0.0} | params), replicate=replicate), Workplace([str(TESTS)])
+    )
 
 
 @pytest.mark.parametrize("executor", ["inline", "processes", "cluster"], indirect=True)

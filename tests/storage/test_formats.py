@@ -172,9 +172,13 @@ def test_under_a_new_method_only_an_unfinished_study_goes_on_and_says_so(monkeyp
         shutil.rmtree("out")
 
 
-def test_an_environment_that_would_now_be_handled_otherwise_goes_on_as_it_was_stored(monkeypatch):
-    file, expected = unpack("1/levels")
-    monkeypatch.setattr("tuner.training.check.how_it_repeats", lambda *arguments: "always")
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [("1/levels", "the first level or day alone"), ("1/global_generator", "never reached"), ("1/agents", "")],
+)
+def test_an_environment_that_would_now_be_handled_otherwise_goes_on_as_it_was_stored(name, fault):
+    file, expected = unpack(name)
     results = run(file, overrides=GROWTH)
     assert_alike(traces.of_results(results), expected["grown"], rel=2e-3)
-    assert "goes on as it was stored" in str(results.summary()["warnings"])
+    warned = [each for each in results.summary()["warnings"] if "goes on as it was stored" in each]
+    assert [fault in each and "another --out" in each for each in warned] == [True] * bool(fault)

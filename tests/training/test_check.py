@@ -2,47 +2,13 @@ from pathlib import Path
 
 import probes
 import pytest
-from helpers import agent_study, run, write
+from helpers import agent_study, check, run, write
 
 from tuner import InputError, StudyError
-from tuner.jobs import check_task
-from tuner.study_file.loading import StudyFile
-
-
-def check(content):
-    return check_task(StudyFile(content).load()).run()
-
-
-@pytest.mark.parametrize(
-    ("env", "warned", "fresh"),
-    [
-        ("probes:Walk", False, False),
-        ("probes:Deterministic", False, False),
-        ("probes:GivesNan", False, False),
-        ("probes:IgnoresSeed", True, False),
-        ("probes:SeedsTheGlobalGenerator", True, False),
-        ("probes:Remembers", False, True),
-        ("BipedalWalker-v3", False, True),
-    ],
-)
-def test_how_an_environment_follows_its_seed(env, warned, fresh):
-    report = check(agent_study(env=env))
-    assert (any("self.np_random" in warning for warning in report.warnings), report.handling.instances == "fresh") == (
-        warned,
-        fresh,
-    )
-    assert any("new instance" in warning for warning in report.warnings) == fresh
 
 
 def test_stochastic_evaluation_of_ars_is_warned_of():
     assert "no distribution" in check(agent_study(evaluation={"deterministic": False})).warnings[0]
-
-
-def test_fresh_instances_make_returns_independent_of_the_engine():
-    arms = run(
-        agent_study(env="probes:Remembers", compare={"a": {"engine": "fast"}, "b": {"engine": "sb3"}})
-    ).summary()["arms"]
-    assert arms["a"]["mean_reward"] == pytest.approx(arms["b"]["mean_reward"], rel=1e-4)
 
 
 def test_dict_observations_get_their_policy_and_the_reason_for_their_engine():

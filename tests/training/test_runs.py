@@ -9,7 +9,7 @@ import numpy as np
 import probes
 import pytest
 import torch
-from helpers import agent_study, job_of, model_of, outcome_of
+from helpers import EVERY_TRAINER, agent_study, job_of, model_of, outcome_of
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
@@ -20,9 +20,6 @@ from tuner.engine.bridge import flat_weights
 from tuner.envs.building import build_env
 from tuner.training.models import algorithm_class
 
-EVERY_TRAINER = pytest.mark.parametrize(
-    ("algorithm", "engine"), [(a, e) for a in ("ars", "ppo") for e in ("fast", "sb3")]
-)
 SAC = {
     "learning_starts": 20,
     "batch_size": 8,

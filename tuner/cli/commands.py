@@ -44,6 +44,9 @@ def check(args: Namespace) -> None:
     search_runs = dict.fromkeys(study.tuned_arms(), study.search.runs)
     runs = {arm: study.search.repeats * (search_runs.get(arm, 0) + study.test.seeds) for arm in study.arms}
     _say(f"{study.name} is valid.")
+    for finding in checked.findings:
+        if finding not in checked.warnings:
+            _say(f"  Environment: {finding}")
     for arm, engine in checked.engines.items():
         _say(f"  {arm}: {runs[arm]:,} runs. Engine: {engine}.")
     if len(checked.seconds) == len(runs):
@@ -98,7 +101,7 @@ def export(args: Namespace) -> None:
     analysis = _analysis(args)
     setting = choose(analysis, args.arm, args.trial, args.repeat)
     if args.format == "script":
-        _deliver(script.training_script(setting), args.to, [])
+        _deliver(script.training_script(setting), args.to, script.caveats(setting))
     elif args.format == "zoo":
         _deliver(zoo_export.entry_file(setting), args.to, zoo_export.caveats(setting))
     else:

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import platform
-from dataclasses import asdict
 from pathlib import Path
 
 from tuner import modules
@@ -11,9 +10,9 @@ from tuner.coordinator.warm_start import first_points
 from tuner.executors.processes import usable_cores
 from tuner.history import Header, History
 from tuner.jobs import CheckReport
-from tuner.records import Handling
 from tuner.search.method import METHOD_VERSION
 from tuner.study_file.model import Study
+from tuner.workplace import bytecode_of, defined_in_main
 
 
 def as_stored(study: Study, out: Path) -> Study:
@@ -31,6 +30,8 @@ def begin(study: Study, report: CheckReport, out: Path) -> History:
         study=as_stored(study, out),
         method=METHOD_VERSION,
         handling=report.handling,
+        findings=report.findings,
+        recording=report.recording,
         versions=modules.versions(),
         code=_code_hashes(study),
         hardware=f"{_processor()}, {usable_cores()} cores, {platform.system()} {platform.machine()}",
@@ -49,12 +50,18 @@ def go_on(history: History, study: Study, report: CheckReport, out: Path) -> Non
             f"The study began with version {old.method} of the search method. It keeps its "
             f"{len(history.runs()):,} runs from then, and goes on with version {METHOD_VERSION}."
         )
-    if report.handling != old.handling:
-        warnings.append(_handled_otherwise(old.handling, report))
+    if old.handling.format_1 and report.wrong_in_format_1:
+        faults = "; ".join(report.wrong_in_format_1)
+        warnings.append(
+            f"The version that began this study handled its environment wrongly: {faults}. "
+            "The study goes on as it was stored, so that its runs stay comparable. For true scores and working "
+            "seeding schemes, start afresh with another --out."
+        )
     has_new_arms = study.arms.keys() - old.study.arms.keys()
     history.change_header(
         study=as_stored(study, out),
         method=METHOD_VERSION,
+        recording=report.recording | old.recording,
         versions=modules.versions(),
         code=_code_hashes(study),
         first_points=(first_points(study) if has_new_arms else {}) | old.first_points,
@@ -69,7 +76,7 @@ def drift(old: Header, study: Study) -> list[str]:
     code = _code_hashes(study)
     changed = {
         "Library versions": modules.version_differences(old.versions, modules.versions()),
-        "Your source files": sorted(name for name in old.code if code.get(name) != old.code[name]),
+        "Parts of your code": sorted(name for name in old.code if code.get(name) != old.code[name]),
     }
     return [
         f"{what} have changed since the study began ({', '.join(names)}), so old and new runs may differ."
@@ -78,20 +85,11 @@ def drift(old: Header, study: Study) -> list[str]:
     ]
 
 
-def _handled_otherwise(stored: Handling, report: CheckReport) -> str:
-    then, now = asdict(stored), asdict(report.handling)
-    differences = ", ".join(f"{key} {now[key]} instead of {then[key]}" for key in now if now[key] != then[key])
-    sentences = [
-        f"A new study would treat this environment differently ({differences}).",
-        *report.warnings,
-        "This study goes on as it was stored, so that its runs stay comparable. To start afresh, use another --out.",
-    ]
-    return " ".join(sentences)
-
-
 def _code_hashes(study: Study) -> dict[str, str]:
     files = modules.local_files(study.modules(), study.module_paths)
-    return {name: hashlib.sha256(path.read_bytes()).hexdigest()[:16] for name, path in files.items()}
+    code = {name: path.read_bytes() for name, path in files.items()}
+    code |= {name: bytecode_of(value) for name, value in defined_in_main(study.names()).items()}
+    return {name: hashlib.sha256(content).hexdigest()[:16] for name, content in code.items()}
 
 
 def _processor() -> str:

@@ -21,6 +21,7 @@ from tuner.search.method import Method
 from tuner.search.search import Search, plan_budgets, unstarted
 from tuner.signals import uninterrupted
 from tuner.study_file.model import Study
+from tuner.workplace import Workplace
 
 _log = logging.getLogger("tuner")
 
@@ -32,13 +33,14 @@ class Coordinator:
         history: History,
         save: Callable[[History], None],
         executor: Executor,
+        workplace: Workplace,
         out: Path,
         on_run: Callable[[str, int], None],
     ) -> None:
         """`study` has paths that hold from here. `on_run` gets the phase, and how many runs the study has left."""
         self._study, self._history, self._save = study, history, save
         self._executor, self._out, self._on_run = executor, out, on_run
-        self._runner = Runner(executor, study, history.header.handling)
+        self._runner = Runner(executor, study, history.header.handling, workplace)
         self._watch = OutageWatch(self._runner, history)
         self._earlier_looks, self._earlier_tests = history.header.looks, len(history.tests)
 

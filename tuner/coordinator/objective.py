@@ -10,7 +10,7 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 from optuna.trial import TrialState
 
 from tuner.errors import InputError, suggest
-from tuner.jobs import check_task, job_task, make_job
+from tuner.jobs import Check, check_task, job_task, make_job
 from tuner.records import mean_curve
 from tuner.scoring import reward_attributes
 from tuner.space import Space
@@ -37,8 +37,9 @@ def objective(
     if arm not in tuned and (arm or len(tuned) != 1):
         raise InputError(f"objective needs an arm with something to search. {suggest(arm, tuned)}")
     name = arm or tuned[0]
+    workplace = spec.workplace()
     with file.locating():
-        report = check_task(spec).run()
+        report = check_task(Check(spec), workplace).run_here()
     for warning in report.warnings:
         _log.warning(warning)
     if spec.search.prune or spec.search.start_from or spec.limits != LimitsSection():
@@ -55,7 +56,7 @@ def objective(
         replicates = range(trial.number * seeds, (trial.number + 1) * seeds)
         jobs = [make_job(spec, handling, name, params, "search", each) for each in replicates]
         with _ONE_AT_A_TIME:
-            runs = [job_task(job, spec.module_paths).run().run for job in jobs]
+            runs = [job_task(job, workplace).run_here().run for job in jobs]
         stand_in = None
         if any(run.score is None for run in runs):
             earlier = [each.value for each in trial.study.get_trials(False, [TrialState.COMPLETE])]

@@ -10,24 +10,32 @@ from typing import Any, NamedTuple
 from tuner.errors import StudyError
 from tuner.executors import Executor
 from tuner.executors.worker import Failure
-from tuner.jobs import CheckReport, Job, Outcome, check_task, job_task, make_job
+from tuner.jobs import Check, CheckReport, Job, Outcome, check_task, job_task, make_job
 from tuner.records import Handling, Run, Trial
 from tuner.study_file.model import Study
+from tuner.workplace import Workplace
 
 _log = logging.getLogger("tuner")
 
 
-def run_check(executor: Executor, study: Study, timed: bool = False) -> CheckReport:
+def run_check(executor: Executor, check: Check, workplace: Workplace) -> CheckReport:
     """The check runs on a worker and is retried like a run, because it too calls the user's simulator."""
-    limit = study.limits.seconds_per_run
-    seconds = limit + 30 if limit and not timed else None
-    for _ in range(study.limits.retries + 1):
-        executor.submit("check", check_task(study, timed), seconds)
+    limits = check.study.limits
+    seconds = limits.seconds_per_run + 30 if limits.seconds_per_run and not check.timed else None
+
+    def attempt(check: Check) -> Any:
+        executor.submit("check", check_task(check, workplace), seconds)
         result = executor.receive()[1]
-        if not isinstance(result, Failure):
-            return result
-        if result.bad_input:
+        if isinstance(result, Failure) and result.bad_input:
             raise result.bad_input
+        return result
+
+    for _ in range(limits.retries + 1):
+        if not isinstance(result := attempt(check), Failure):
+            return result
+    # Some simulators kill a process that opens them twice.
+    if not result.traceback and not isinstance(careful := attempt(replace(check, crashed=True)), Failure):
+        return careful
     raise StudyError(f"the environment failed when it was checked:\n{result}")
 
 
@@ -39,8 +47,8 @@ class _Attempt(NamedTuple):
 
 
 class Runner:
-    def __init__(self, executor: Executor, study: Study, handling: Handling) -> None:
-        self._executor, self._study, self._handling = executor, study, handling
+    def __init__(self, executor: Executor, study: Study, handling: Handling, workplace: Workplace) -> None:
+        self._executor, self._study, self._handling, self._workplace = executor, study, handling, workplace
         self._waiting: deque[tuple[Trial, int]] = deque()
         self._out: dict[int, _Attempt] = {}  # by ticket
         self._received: deque[tuple[int, Any]] = deque()
@@ -74,7 +82,7 @@ class Runner:
 
     def _fill(self) -> None:
         # Twice the slots, so that no worker waits while the coordinator stores and decides.
-        while self._waiting and len(self._out) < 2 * max(self._executor.slots, 1):
+        while self._waiting and len(self._out) < (1 if self._handling.alone else 2 * max(self._executor.slots, 1)):
             trial, replicate = self._waiting.popleft()
             self._submit(_Attempt(trial, replicate, self._job(trial, replicate)))
 
@@ -84,7 +92,7 @@ class Runner:
         self._send(self._tickets, attempt.job)
 
     def _send(self, key: int | str, job: Job) -> None:
-        self._executor.submit(key, job_task(job, self._study.module_paths), self._study.limits.seconds_per_run)
+        self._executor.submit(key, job_task(job, self._workplace), self._study.limits.seconds_per_run)
 
     def arms(self) -> set[str]:
         """Those with runs still to come."""
@@ -92,6 +100,8 @@ class Runner:
 
     def still_works(self, trial: Trial, replicate: int) -> bool:
         """Repeat a run that once worked. What else ends meanwhile is kept for `next`."""
+        while self._handling.alone and len(self._received) < len(self._out):
+            self._received.append(self._executor.receive())
         self._send("canary", self._job(trial, replicate))
         while (received := self._executor.receive())[0] != "canary":
             self._received.append(received)

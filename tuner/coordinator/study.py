@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +22,9 @@ from tuner.errors import InputError, StudyError
 from tuner.executors import Executor
 from tuner.executors.inline import Inline
 from tuner.executors.processes import Processes, usable_cores
-from tuner.files import file_name, write_whole
+from tuner.files import DEFINITIONS, file_name, write_whole
 from tuner.history import History
-from tuner.jobs import CheckReport
+from tuner.jobs import Check, CheckReport
 from tuner.results import Results
 from tuner.storage.opening import Claim
 from tuner.storage.store import Store
@@ -76,18 +77,24 @@ def conduct(
         study = file.load(history.study.defaults if history else None)
         if history and not _has_work(history, study, folder):
             return _revisit(study, history, claim.store(), folder)
+        workplace = study.workplace()
         with open_executor(study, workers, cluster) as executor:
-            history = _prepare(study, history, run_check(executor, study), folder)
+            check = Check(study)
+            if history:
+                check = replace(check, recording=history.header.recording, format_1=history.header.handling.format_1)
+            history = _prepare(study, history, run_check(executor, check, workplace), folder)
             store = claim.store()
             store.save(history, replacing=None if found is history else found)
             _write_resolved(study, folder)
+            if workplace.definitions.pickled:
+                write_whole(folder / DEFINITIONS, workplace.definitions.pickled)
             publisher = Publisher(store, history, folder)
 
             def on_run(phase: str, left: int) -> None:
                 show(phase, left)
                 publisher.now_and_then()
 
-            Coordinator(study, history, store.save, executor, folder, on_run).run()
+            Coordinator(study, history, store.save, executor, workplace, folder, on_run).run()
         return _conclude(publisher)
 
 
@@ -96,7 +103,7 @@ def check_study(file: StudyFile) -> tuple[Study, CheckReport]:
     study = file.load()
     with _explained(file), Processes(1) as executor:
         first_points(study)
-        return study, run_check(executor, study, timed=True)
+        return study, run_check(executor, Check(study, timed=True), study.workplace())
 
 
 def open_executor(study: Study, workers: int | None, cluster: Any) -> Executor:
@@ -140,6 +147,9 @@ def _prepare(study: Study, history: History | None, report: CheckReport, out: Pa
         _log.info("Engine for %s: %s.", arms, engine)
     if history is None:
         history = headers.begin(study, report, out)
+        for finding in report.findings:
+            if finding not in report.warnings:
+                _log.info("The environment: %s", finding)
     else:
         _log.info("Going on from %d stored runs.", len(history.runs()))
         for trial, replicate in second_chances(history, study):

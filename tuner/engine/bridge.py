@@ -58,6 +58,11 @@ def reward_scaler(model: BaseAlgorithm) -> Scaler:
     return _scaler(source.ret_rms, 1, source.clip_reward, source.epsilon)
 
 
+def unscaled(size: int) -> Scaler:
+    """It changes nothing, but still has the observations summed."""
+    return _scaler(RunningMeanStd(shape=(size,)), size, np.inf, 0)
+
+
 def _scaler(source: RunningMeanStd | None, size: int, limit: float, epsilon: float) -> Scaler:
     running, moments = source or RunningMeanStd(), np.empty((4, size))
     moments[0], moments[1], moments[2] = running.mean.ravel(), running.var.ravel(), running.count

@@ -9,6 +9,6 @@ from tuner.envs.instances import Instances
 def open_lanes(instances: Instances, real: bool = False) -> Lanes:
     """The quickest kind that behaves as the instances do. With `real`, it is the instances themselves."""
     env = instances.first()
-    if not real and (dynamics := compiled_dynamics(env)):
+    if not real and instances.handling.compiled and (dynamics := compiled_dynamics(env)):
         return CompiledLanes(dynamics, env.observation_space)
     return RealLanes(instances)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
@@ -25,6 +26,9 @@ class RealLanes:
         self._instances = instances
         env = instances.first()
         self._observations, self._actions, self._cap = env.observation_space, env.action_space, episode_cap(env)
+        # SB3 clips float32 actions to a Box's bounds, so it sends floats to a Box of integers too.
+        as_sb3 = isinstance(self._actions, gym.spaces.Box) and not instances.handling.format_1
+        self._action_type = np.result_type(np.float32, self._actions.dtype) if as_sb3 else self._actions.dtype
         self._act: Any = None
         self._record: Any = None
         self._stepping: list[tuple[int, Callable, NDArray]] = []  # each playing lane, its `step`, and its slot
@@ -33,9 +37,12 @@ class RealLanes:
     def play(self, network: Network, policies: NDArray, scaler: Scaler, seeds: NDArray) -> Played:
         owners = np.arange(seeds.size) // seeds.shape[1]
         most, batches = self._instances.side_by_side, []
-        for first in range(0, seeds.size, most):
-            chosen = slice(first, first + most)
-            batches.append(self._play_batch(network, policies[owners[chosen]], scaler, seeds.ravel()[chosen].tolist()))
+        with self._instances.watched():
+            for first in range(0, seeds.size, most):
+                chosen = slice(first, first + most)
+                batches.append(
+                    self._play_batch(network, policies[owners[chosen]], scaler, seeds.ravel()[chosen].tolist())
+                )
         return Played(
             returns=np.concatenate([batch.returns for batch in batches]).reshape(seeds.shape),
             lengths=np.concatenate([batch.lengths for batch in batches]).reshape(seeds.shape),
@@ -46,7 +53,8 @@ class RealLanes:
     def start(self, count: int, reset_seeds: ResetSeeds) -> NDArray:
         self._reset_seeds = reset_seeds
         self._episode_numbers = [0] * count
-        self._begin(reset_seeds(np.arange(count), 0).tolist(), columns=count)
+        with self._instances.watched():
+            self._begin(reset_seeds(np.arange(count), 0).tolist(), columns=count)
         return self._latest.raw
 
     def collect(self, collector: Collector, noise: NDArray) -> tuple[float, int]:
@@ -62,12 +70,13 @@ class RealLanes:
             self._episode_numbers[lane] += 1
             self._reset(lane, int(self._reset_seeds(lane, self._episode_numbers[lane])))
 
-        for t in range(len(rollout.rewards) // len(self._envs)):
-            before = len(finished)
-            self._step(act(policy, rollout, t, noise[t // noise_steps]), begin_next)
-            record(policy, rollout, t, normalizer, latest, gamma)
-            if len(finished) > before:
-                latest.terminated[:] = latest.truncated[:] = False
+        with self._instances.watched():
+            for t in range(len(rollout.rewards) // len(self._envs)):
+                before = len(finished)
+                self._step(act(policy, rollout, t, noise[t // noise_steps]), begin_next)
+                record(policy, rollout, t, normalizer, latest, gamma)
+                if len(finished) > before:
+                    latest.terminated[:] = latest.truncated[:] = False
         return sum(finished), len(finished)
 
     def _play_batch(self, network: Network, policies: NDArray, scaler: Scaler, seeds: list[int]) -> Played:
@@ -117,7 +126,7 @@ class RealLanes:
     def _step(self, actions: NDArray, on_end: OnEnd) -> None:
         """The one loop of the fast engine that steps real environments. `actions` is [action, lane]."""
         # A new array each time, since an environment may keep the action that it gets.
-        rows = actions.T.astype(self._actions.dtype, order="C").reshape(-1, *self._actions.shape or ())
+        rows = actions.T.astype(self._action_type, order="C").reshape(-1, *self._actions.shape or ())
         rewards, returns = self._latest.rewards, self._returns
         for lane, step, slot in self._stepping:
             slot[...], reward, terminated, truncated, info = step(rows[lane])

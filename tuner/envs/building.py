@@ -1,17 +1,20 @@
 """Building one instance of an environment."""
 
+import copy
+import inspect
 import sys
 import warnings
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 from gymnasium.wrappers import TimeLimit
 
 from tuner import modules
+from tuner.envs import old_gym
 from tuner.study_file.model import EnvSpec
 
 MakeEnv = Callable[[], gym.Env]
@@ -29,23 +32,71 @@ class EndlessEpisode(RuntimeError):
 def build_env(spec: EnvSpec) -> gym.Env:
     """The environment inside its time limit, inside the user's wrappers."""
     kwargs = spec.model_copy(deep=True).kwargs  # an environment may change the lists that it is given
-    if builder := env_builder(spec.id):
-        env = builder(**kwargs)
+    if named := class_call(spec):
+        _, builder, own_kwargs, limit = named
+        env = old_gym.converted(builder(**own_kwargs | kwargs))
         if not isinstance(env, gym.Env):
             raise TypeError(f"{spec.id} gave a {type(env).__name__}, which is no gymnasium.Env")
-        env = TimeLimit(env, spec.max_episode_steps) if spec.max_episode_steps else env
+        env = env if _takes_options(env) else _WithoutOptions(env)
+        env = TimeLimit(env, limit) if limit else env
     elif spec.max_episode_steps and "max_episode_steps" in kwargs:
         raise TypeError("max_episode_steps is in its kwargs too; give it once")
     else:
         with warnings.catch_warnings():  # an older version says so each time that it is built
             warnings.filterwarnings("ignore", category=DeprecationWarning)
             _tidy_mujoco(spec.id)
-            limit: dict[str, Any] = {"max_episode_steps": spec.max_episode_steps}
-            env = gym.make(spec.id.rpartition(":")[2], disable_env_checker=True, **limit | kwargs)
+            kwargs = {"max_episode_steps": spec.max_episode_steps} | kwargs
+            env = gym.make(spec.id.rpartition(":")[2], disable_env_checker=True, **kwargs)
     for wrapper in spec.wrappers:
         for wrapper_name, wrapper_kwargs in wrapper.items():
             env = modules.load(wrapper_name)(env, **wrapper_kwargs)
     return env
+
+
+def _takes_options(env: gym.Env) -> bool:
+    options = inspect.signature(env.reset).parameters.get("options")
+    return options is not None and (options.default is None or options.default is options.empty)
+
+
+class _WithoutOptions(gym.Wrapper):
+    """Plain SB3 calls `reset(seed=...)`, but Gymnasium's wrappers add `options=None`, which not every reset takes."""
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        return self.env.reset(seed=seed) if options is None else self.env.reset(seed=seed, options=options)
+
+
+class ClassCall(NamedTuple):
+    name: str  # module:name
+    builder: Callable[..., Any]
+    kwargs: dict[str, Any]  # those that it was registered with
+    time_limit: int | None
+
+
+def class_call(spec: EnvSpec) -> ClassCall | None:
+    """How to build it by a call of its class or function. None for an id of Gymnasium's, whose module is imported.
+
+    An id of the old gym is built so too, since that version's own wrappers break the environments of earlier ones.
+    """
+    module, _, name = spec.id.rpartition(":")
+    found = getattr(modules.import_module(module), name, None) if module else None
+    if callable(found) and name not in gym.registry:
+        return ClassCall(spec.id, found, {}, spec.max_episode_steps)
+    if old := old_gym.old_registration(name):
+        builder = modules.load(old.entry_point) if isinstance(old.entry_point, str) else old.entry_point
+        entry = f"{builder.__module__}:{builder.__qualname__}"
+        return ClassCall(entry, builder, copy.deepcopy(old.kwargs), spec.max_episode_steps or old.max_episode_steps)
+    return None
+
+
+def home_modules(spec: EnvSpec) -> list[str]:
+    """The module that the id names, and that of its entry point. Both are imported."""
+    module, _, name = spec.id.rpartition(":")
+    homes = [module] if module and modules.import_module(module) else []
+    entry = getattr(gym.registry.get(name) or old_gym.old_registration(name), "entry_point", None)
+    if isinstance(entry, str) and not entry.startswith("gymnasium."):
+        homes.append(entry.partition(":")[0])
+        modules.import_module(homes[-1])
+    return homes
 
 
 def _tidy_mujoco(env_id: str) -> None:
@@ -59,19 +110,9 @@ def _warn_once(message: str) -> None:
     print(f"MuJoCo: {message}", file=sys.stderr)
 
 
-def env_builder(env_id: str) -> Callable[..., Any] | None:
-    """The class or function that `module:name` names. None for an id, whose module is then imported."""
-    module, _, name = env_id.rpartition(":")
-    found = getattr(modules.import_module(module), name, None) if module else None
-    return found if callable(found) and name not in gym.registry else None
-
-
 def time_limit(env: gym.Env) -> int:
     """That of its wrappers, or 0."""
-    limit = 0
-    while isinstance(env, gym.Wrapper):
-        limit, env = max(limit, vars(env).get("_max_episode_steps") or 0), env.env
-    return limit
+    return max((vars(each).get("_max_episode_steps") or 0 for each in old_gym.layers(env)[:-1]), default=0)
 
 
 def episode_cap(env: gym.Env) -> int:

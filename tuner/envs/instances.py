@@ -1,36 +1,67 @@
 """The instances of an environment that a run plays on. Both engines and evaluation get theirs from here."""
 
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, Literal, Self
 
 import gymnasium as gym
 
-from tuner.envs.building import MakeEnv, build_env
+from tuner import modules
+from tuner.envs.building import MakeEnv, build_env, home_modules
+from tuner.envs.generators import GLOBALS
+from tuner.envs.remote import open_remote
+from tuner.envs.seeding import RandomState, SeededGenerators, globals_used
+from tuner.envs.spaces import AsDeclared
 from tuner.records import Handling
 from tuner.study_file.model import EnvSpec
 
 SIDE_BY_SIDE = 16  # more would not share a forward pass any better, and would crowd the cache
+Purpose = Literal["training", "native training", "scoring", "testing"]
+
+
+class UnseenDraws(Exception):
+    """The environment has drawn from global generators that it left alone during the check."""
+
+    def __init__(self, generators: list[str]) -> None:
+        self.generators = generators
 
 
 class Instances:
     """They are made when they are first asked for, and closed together."""
 
-    def __init__(self, make_env: MakeEnv, side_by_side: int = SIDE_BY_SIDE) -> None:
+    def __init__(self, make_env: Callable[[int], gym.Env], handling: Handling, side_by_side: int) -> None:
+        self.handling = handling
         self.side_by_side = side_by_side  # how many episodes to play at once, where there is a choice
-        self._make_env = make_env
+        self._make_env = make_env  # takes the instance's index
         self._open: list[gym.Env] = []
+        self._folder = Path.cwd()
 
     def first(self) -> gym.Env:
         return self.take(1)[0]
 
     def take(self, count: int) -> list[gym.Env]:
         while len(self._open) < count:
-            self._open.append(self._make_env())
+            os.chdir(self._folder)  # an earlier instance may have gone elsewhere
+            self._open.append(self._make_env(len(self._open)))
         return self._open[:count]
 
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        """For a block in which nothing but the environment could draw from a global generator."""
+        with globals_used() as used:
+            yield
+        if unseen := [name for name in used if name not in self.handling.generators and not self.handling.format_1]:
+            raise UnseenDraws(unseen)
+
     def close(self) -> None:
-        while self._open:
-            self._open.pop().close()
+        with ExitStack() as closing:  # all of them, even if one raises
+            closing.callback(os.chdir, self._folder)
+            for env in self._open:
+                closing.callback(env.close)
+            self._open = []
 
     def __enter__(self) -> Self:
         return self
@@ -39,26 +70,67 @@ class Instances:
         self.close()
 
 
-def open_instances(spec: EnvSpec, handling: Handling) -> Instances:
-    """Each way to handle a real environment is one case here."""
-    make_env = partial(build_env, spec)
-    match handling.instances:
-        case "many":
-            return Instances(make_env)
-        case "fresh":
-            return Instances(partial(_FreshEachEpisode, make_env))
+def open_instances(spec: EnvSpec, handling: Handling, purpose: Purpose = "training", seed: int = 0) -> Instances:
+    """Each way to handle a real environment is decided here. `seed` is the run's, which only `native` needs."""
+    native, folder = purpose == "native training", Path.cwd()
+    renewed = handling.renew == "always" or (handling.renew == "in training" and purpose == "training")
+
+    def make_env(index: int) -> gym.Env:
+        is_remote = handling.instances == "isolated" or (handling.instances == "one" and index > 0)
+        if native:
+            make = partial(_unseeded, spec, handling, index, seed + index if is_remote else None)
+        else:
+            make = partial(new_instance, spec, handling)
+        if is_remote:
+            make = partial(open_remote, make)
+        return _NewEachEpisode(make, folder) if renewed else make()
+
+    # A reported score comes from one instance whatever the check found, so it stays true if that missed something.
+    in_order = handling.remembers or (purpose == "testing" and not handling.format_1)
+    in_order |= purpose == "scoring" and handling.renew == "in training"
+    return Instances(make_env, handling, SIDE_BY_SIDE if handling.instances == "many" and not in_order else 1)
 
 
-class _FreshEachEpisode(gym.Wrapper):
+def new_instance(spec: EnvSpec, handling: Handling, variety: int = 0) -> gym.Env:
+    """One in this process, whose episodes follow their seeds."""
+    env = _built(spec, handling, variety)
+    return SeededGenerators(env, handling.generators) if handling.generators else env
+
+
+def _unseeded(spec: EnvSpec, handling: Handling, index: int, process_seed: int | None) -> gym.Env:
+    """As in plain SB3, it draws from the generators of its process. One with a process to itself seeds those."""
+    env = _built(spec, handling, index)
+    if process_seed is not None:
+        RandomState(GLOBALS).seed(process_seed)
+    return env
+
+
+def _built(spec: EnvSpec, handling: Handling, variety: int) -> gym.Env:
+    """Its constructor finds the process as a script's first one would, unless another `variety` is asked for."""
+    homes = home_modules(spec)
+    for name in homes:
+        modules.enter_folder_of(name)
+    if handling.format_1:
+        return build_env(spec)
+    with RandomState(GLOBALS) as state:
+        state.seed(variety)
+        for name in homes if variety == 0 else ():
+            modules.resume_generators_of(name)
+        env = build_env(spec)
+    return AsDeclared(env) if handling.cast_observations else env
+
+
+class _NewEachEpisode(gym.Wrapper):
     """Plays each seeded episode on a new instance."""
 
-    def __init__(self, make_env: MakeEnv) -> None:
+    def __init__(self, make_env: MakeEnv, folder: Path) -> None:
         super().__init__(make_env())
-        self._make_env, self._used = make_env, False
+        self._make_env, self._folder, self._used = make_env, folder, False
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         if self._used and seed is not None:
             self.env.close()
+            os.chdir(self._folder)
             self.env = self._make_env()
         self._used = True
         return self.env.reset(seed=seed, options=options)

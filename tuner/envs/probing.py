@@ -1,77 +1,191 @@
-"""Finding out how an environment behaves, by playing it."""
+"""The experiments that show how an environment behaves. Each opens its own instances, and can run in any process."""
 
-import random
-from typing import Any, Literal
+import os
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import chdir, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice, zip_longest
+from pathlib import Path
+from statistics import median
+from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
-from tuner.envs.building import EndlessEpisode, MakeEnv, episode_cap, time_limit
+from tuner.envs import old_gym
+from tuner.envs.building import EndlessEpisode, time_limit
+from tuner.envs.generators import GLOBALS, HELD_IN, is_generator, seed_in_place, snapshot
+from tuner.envs.instances import new_instance
+from tuner.envs.own_generators import own_generators
+from tuner.envs.remote import open_remote
+from tuner.envs.seeding import EVERY_GENERATOR, RandomState, globals_used
+from tuner.envs.spaces import is_as_declared, not_from_zero, refuse_unsupported
+from tuner.envs.tracing import Step, digest, has_masks, random_steps
 from tuner.errors import BadKey
+from tuner.records import Handling, Trace
+from tuner.study_file.model import EnvSpec
 
-PROBES = 8  # episodes that are compared between a reused instance and fresh ones
-PROBE_STEPS = 200
-
-
-def last_info(env: gym.Env, seed: int) -> dict[str, Any]:
-    """Of an episode of random actions. It refuses an environment that breaks Gymnasium's interface, or never ends."""
-    started = env.reset(seed=seed)
-    if not (isinstance(started, tuple) and len(started) == 2 and isinstance(started[1], dict)):
-        raise BadKey(("env",), "reset must return (observation, info), as Gymnasium has it")
-    shape, space = np.shape(started[0]), env.observation_space
-    if isinstance(space, gym.spaces.Box) and shape != space.shape:
-        raise BadKey(("env",), f"reset gave an observation of shape {shape}, but observation_space says {space.shape}")
-    env.action_space.seed(seed)
-    for _ in range(episode_cap(env)):
-        stepped = env.step(env.action_space.sample())
-        if len(stepped) != 5:
-            raise BadKey(("env",), "step must return (observation, reward, terminated, truncated, info)")
-        if stepped[2] or stepped[3]:
-            return stepped[4]
-    raise BadKey(("env",), str(EndlessEpisode()))
+SLOW_STEP, SLOW_RESET = 0.002, 1.0  # seconds
+SLOW_EPISODE = 300  # steps of a slow environment that are spent on seeing an episode end
+BARE_RESETS = 211  # a prime, so that no short cycle of levels comes round
+Play = tuple[int, int]  # the seed of an episode, and that of its random actions
+_SEEDING_ALL = Handling(generators=EVERY_GENERATOR)
 
 
-def refuse_getting_stuck(env: gym.Env, seeds: list[int]) -> None:
-    """Random actions reach a goal sooner or later. An untrained policy walks into a wall, and stays there."""
-    if time_limit(env):
-        return
-    for seed in seeds:
-        env.reset(seed=seed)
-        env.action_space.seed(seed)
-        action = env.action_space.sample()
-        if not any(any(env.step(action)[2:4]) for _ in range(episode_cap(env))):
-            raise BadKey(("env",), f"with one action repeated, as an untrained policy may do, {EndlessEpisode()}")
+@dataclass(frozen=True)
+class FirstLook:
+    """What the first instance showed."""
+
+    observation_space: gym.Space
+    action_space: gym.Space
+    slow: bool
+    traces: list[Trace]  # of `Probe.plays`
+    much_later: Trace  # of the first of them again, after many other episodes
+    last_info: dict[str, Any] | None  # of a whole episode, with None for all but numbers
+    global_generators: list[str]
+    own_generators: list[str]
+    as_declared: bool  # whether the observations have their space's shape and type
+    not_from_zero: str | None
+    has_masks: bool
+    is_old: bool
 
 
-def how_it_repeats(used: gym.Env, make_env: MakeEnv, seeds: list[int]) -> Literal["always", "when new", "never"]:
-    """Whether the same seed and actions give the same episode."""
-    reused = [_episode(used, seed) for seed in seeds]
-    fresh, again = [], []
-    for seed in seeds:
-        with make_env() as env:
-            fresh.append(_episode(env, seed))
-        with make_env() as env:
-            again.append(_episode(env, seed, in_company=True))
-    if fresh != again:
-        return "never"
-    return "always" if reused == fresh else "when new"
+@dataclass(frozen=True)
+class Probe:
+    spec: EnvSpec
+    metric: str
+    seeds: Sequence[int]
+    slow: bool = False  # a slow environment gets fewer and shorter episodes
+
+    @property
+    def steps(self) -> int:
+        return 20 if self.slow else 200
+
+    @property
+    def plays(self) -> list[Play]:
+        return [(seed, seed) for seed in self.seeds[: 3 if self.slow else 8]]
+
+    def first_look(self) -> FirstLook:
+        with self._opened() as env:
+            refuse_unsupported(env)
+            first, slow = self._timed_trace(env)
+            probe = replace(self, slow=slow)
+            traces = [first, *(probe._trace(env, play) for play in probe.plays[1:])]
+            bare: gym.Env = env.env  # type: ignore[attr-defined]
+            with RandomState(GLOBALS), globals_used() as drawn_from, _own_used(bare) as own:
+                as_declared, last_info = probe._play_unseeded(bare)
+            _reset_many_times(env, self.seeds[0])
+            return FirstLook(
+                observation_space=env.observation_space,
+                action_space=env.action_space,
+                slow=slow,
+                traces=traces,
+                much_later=probe._trace(env, probe.plays[0]),
+                last_info=last_info,
+                global_generators=drawn_from,
+                own_generators=own,
+                as_declared=as_declared,
+                not_from_zero=not_from_zero(env),
+                has_masks=has_masks(env),
+                is_old=old_gym.is_old(old_gym.layers(env)[-1]),
+            )
+
+    def traces(self, plays: Sequence[Play], variety: int = 0) -> list[Trace]:
+        """In turn, on one new instance."""
+        with self._opened(variety) as env:
+            return [self._trace(env, play) for play in plays]
+
+    def in_company(self, plays: Sequence[Play], apart: bool = False) -> list[Trace]:
+        """Two instances take turns, and the second is closed while the first still plays.
+
+        With `apart`, the second is in another process.
+        """
+        make, folder = partial(new_instance, self.spec, _SEEDING_ALL), Path.cwd()
+        with self._opened() as one:
+            ours = self._digests(one, plays[0])
+            start = list(islice(ours, 2))
+            os.chdir(folder)
+            with open_remote(make) if apart else make() as other:
+                theirs = islice(self._digests(other, plays[1]), self.steps // 2)
+                pairs = list(zip_longest(theirs, islice(ours, self.steps // 2)))
+            first = [*start, *(step for _, step in pairs if step), *ours]
+            one.reset(seed=plays[0][0])  # it must still work, also if its episode was short
+            return [first, [step for step, _ in pairs if step]]
+
+    def takes_any_action(self) -> None:
+        """Raises what the environment does when its action masks are ignored."""
+        with self._opened() as env:
+            for seed, _ in self.plays:
+                deque(islice(random_steps(env, seed, masked=False), self.steps), maxlen=0)
+
+    @contextmanager
+    def _opened(self, variety: int = 0) -> Iterator[gym.Env]:
+        with chdir("."), new_instance(self.spec, _SEEDING_ALL, variety) as env:
+            yield env
+
+    def _digests(self, env: gym.Env, play: Play) -> Iterator[tuple[float, float]]:
+        for step in islice(random_steps(env, *play), self.steps + 1):
+            yield digest(step, env.observation_space, self.metric)
+
+    def _trace(self, env: gym.Env, play: Play) -> Trace:
+        return list(self._digests(env, play))
+
+    def _timed_trace(self, env: gym.Env) -> tuple[Trace, bool]:
+        """The first trace, and whether the environment is slow."""
+        digests, trace, seconds = self._digests(env, self.plays[0]), [], list[float]()
+        start = time.perf_counter()
+        for step in islice(digests, replace(self, slow=True).steps + 1):
+            trace.append(step)
+            seconds.append(time.perf_counter() - start - sum(seconds))
+        slow = seconds[0] > SLOW_RESET or median(seconds[1:]) > SLOW_STEP
+        return trace if slow else [*trace, *digests], slow
+
+    def _play_unseeded(self, env: gym.Env) -> tuple[bool, dict[str, Any] | None]:
+        """Whether the observations are as declared, and the last info. It refuses episodes that do not end."""
+        steps = (step for seed, _ in self.plays for step in islice(random_steps(env, seed), self.steps))
+        as_declared = all([is_as_declared(step.observation, env.observation_space) for step in steps])  # noqa: C419
+        last = _last(islice(random_steps(env, self.seeds[0]), SLOW_EPISODE if self.slow else None))
+        if not (last.ended or self.slow):
+            raise BadKey(("env",), str(EndlessEpisode()))
+        # Random actions reach a goal sooner or later. An untrained policy walks into a wall, and stays there.
+        for seed in () if time_limit(env) or self.slow else self.seeds[:3]:
+            if not _last(random_steps(env, seed, repeated=True)).ended:
+                raise BadKey(("env",), f"with one action repeated, as an untrained policy may do, {EndlessEpisode()}")
+        return as_declared, {str(key): _number(value) for key, value in last.info.items()} if last.ended else None
 
 
-def _episode(env: gym.Env, seed: int, in_company: bool = False) -> list[Any]:
-    """The start of an episode under random actions, in a form that compares NaN equal to itself."""
+@contextmanager
+def _own_used(env: gym.Env) -> Iterator[list[str]]:
+    """After the block, the list names the environment's own generators, unless its reset replaces them."""
+    innermost, used = old_gym.layers(env)[-1], list[str]()
+    seed_in_place(innermost, 0)
+    before, held = own_generators(env), vars(innermost)[HELD_IN]
+    states = {name: snapshot(each) for name, each in (before | {"np_random": innermost}).items()}
+    yield used
+    lasting = set(map(id, own_generators(env).values()))
+    for name, each in before.items():
+        # Every environment has spaces, so they count only if it draws from them. Other generators may be used rarely.
+        if id(each) in lasting and (is_generator(each) or snapshot(each) != states[name]):
+            used.append(name)
+    if vars(innermost).get(HELD_IN) is held and snapshot(innermost) != states["np_random"]:
+        used.append("np_random")
 
-    def frozen(observation: Any) -> Any:
-        if isinstance(observation, dict):
-            return {key: frozen(value) for key, value in observation.items()}
-        return hash(np.asarray(observation).tobytes()) if not isinstance(observation, tuple) else repr(observation)
 
-    trace = [frozen(env.reset(seed=seed)[0])]
-    env.action_space.seed(seed)
-    for _ in range(PROBE_STEPS):
-        if in_company:  # seeding the global generators in reset fails once other instances draw from them too
-            np.random.random(), random.random()
-        observation, reward, terminated, truncated, _ = env.step(env.action_space.sample())
-        trace += [frozen(observation), repr(float(reward))]
-        if terminated or truncated:
-            break
-    return trace
+def _reset_many_times(env: gym.Env, seed: int) -> None:
+    """Some environments move on only every tenth or hundredth episode."""
+    deadline = time.perf_counter() + SLOW_RESET
+    for _ in range(BARE_RESETS):
+        if time.perf_counter() < deadline:
+            env.reset(seed=seed)
+
+
+def _last(steps: Iterator[Step]) -> Step:
+    return deque(steps, maxlen=1)[0]
+
+
+def _number(value: Any) -> float | None:
+    with suppress(TypeError, ValueError, RuntimeError):
+        return float(value)
+    return None

@@ -1,10 +1,12 @@
 """Executors move tasks to where they run, and bring back results. They know nothing of what a task does."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from contextlib import chdir
+from dataclasses import dataclass
 from typing import Any, Self
 
 from tuner import modules
+from tuner.workplace import Workplace
 
 
 @dataclass(frozen=True)
@@ -13,18 +15,25 @@ class Task:
 
     entry: str  # module:function
     argument: Any
-    module_paths: list[str] = field(default_factory=list)  # where the user's modules are
+    workplace: Workplace | None = None  # None leaves the process as the last task left it
     warm_up: str | None = None  # module:function, which gets the argument first
 
     def prepare(self) -> None:
         """Import and compile. The time limit does not count this."""
-        modules.add_paths(self.module_paths)
+        if self.workplace:
+            self.workplace.enter()
         modules.load(self.entry)
         if self.warm_up:
             modules.load(self.warm_up)(self.argument)
 
     def run(self) -> Any:
         return modules.load(self.entry)(self.argument)
+
+    def run_here(self) -> Any:
+        """In the user's own process, which stays in its folder wherever the task goes."""
+        with chdir("."):
+            self.prepare()
+            return self.run()
 
 
 class Executor:

@@ -23,6 +23,7 @@ from tuner.errors import InputError, StudyError
 from tuner.executors import Executor, Task
 from tuner.executors.worker import Failure, Worker
 from tuner.files import write_whole
+from tuner.workplace import Workplace
 
 _log = logging.getLogger("tuner")
 _LOST = "lost the Dask scheduler. Finished runs are stored; run the study again, with or without the cluster"
@@ -149,7 +150,8 @@ class _Parcel:
             if thread in _workers and _workers[thread][0] != self.study:
                 _workers.pop(thread)[1].close()
             worker = _workers.setdefault(thread, (self.study, Worker()))[1]
-            task = replace(self.task, module_paths=[_folders[self.study].name])
+            definitions = (self.task.workplace or Workplace()).definitions
+            task = replace(self.task, workplace=Workplace([_folders[self.study].name], definitions=definitions))
         return worker.call(task, self.seconds), _versions_here()
 
 

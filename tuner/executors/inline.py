@@ -24,4 +24,4 @@ class Inline(Executor):
     def receive(self) -> tuple[Any, Any]:
         key, task = self._waiting.popleft()
         with redirect_stdout(sys.stderr):  # standard output is for the result
-            return key, attempt(task.prepare) or attempt(task.run)
+            return key, attempt(task.run_here)

@@ -24,6 +24,7 @@ from tuner.errors import InputError
 from tuner.executors import Task
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_SAME_SET_ORDER = {"PYTHONHASHSEED": "0"}  # or code that walks through a set of strings differs between workers
 # Collecting garbage is a quarter of the time that importing takes, so it waits until the first task is prepared.
 # The first argument is the folder that holds this package, since the user's folders may have a tuner.py.
 _START = (
@@ -70,12 +71,12 @@ class Worker:
             late.set()
             _kill(process)
 
-        timer = threading.Timer(seconds or 0, end)
+        timer = threading.Timer(seconds, end) if seconds else None
         try:
             _send(process.stdin, pickle.dumps(task))
             if failure := pickle.load(process.stdout):
                 return failure
-            if seconds:
+            if timer:
                 timer.start()
             return pickle.load(process.stdout)
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
@@ -85,7 +86,8 @@ class Worker:
             _kill(process)
             return Failure(cause)
         finally:
-            timer.cancel()
+            if timer:
+                timer.cancel()
 
     def close(self) -> None:
         with self._lock:
@@ -102,7 +104,7 @@ class Worker:
                     [sys.executable, "-c", _START, str(_PACKAGE.parent), *map(str, sys.path)],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
-                    env=os.environ | _ONE_THREAD,
+                    env=_SAME_SET_ORDER | dict(os.environ) | _ONE_THREAD,
                     start_new_session=True,  # Ctrl-C is for the parent, and a kill reaches a simulator's helpers
                 )
             return self._process

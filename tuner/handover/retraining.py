@@ -7,11 +7,9 @@ from pathlib import Path
 
 from tuner.analysis import Analysis
 from tuner.errors import InputError, StudyError
-from tuner.executors.processes import Processes
-from tuner.executors.worker import Failure
 from tuner.files import file_name, write_whole
 from tuner.handover.setting import Setting, choose
-from tuner.jobs import Job, Outcome, job_task
+from tuner.jobs import Outcome
 from tuner.records import Trial
 from tuner.text import figure
 
@@ -26,7 +24,7 @@ def retrain(analysis: Analysis, setting: Setting, seed: int | None, timesteps: i
     folder = _new_folder(to) or parent / str(replicate)
     job = setting.job("retrain", replicate)
     job = replace(job, seed=job.seed if seed is None else seed, timesteps=timesteps or job.timesteps)
-    outcome = train(setting, job)
+    outcome = setting.train(job)
     _save(folder, setting, outcome)
     if to:  # the record stays with the study, so that the next retraining takes another seed
         _save(parent / str(replicate), setting, replace(outcome, files={}))
@@ -54,25 +52,16 @@ def replay(
     trial, replicate, run = found[0]
     setting = choose(analysis, trial.arm, trial.setting, trial.repeat)
     job = replace(setting.job(trial.phase, replicate), thresholds=trial.thresholds, keep_model=folder is not None)
-    outcome = train(setting, job)
+    outcome = setting.train(job)
     if folder:
         _save(folder, setting, outcome)
     if (outcome.run.state, outcome.run.returns) != (run.state, run.returns):
         raise StudyError(
             f"the replay scores {figure(outcome.run.score)}, but the stored run {figure(run.score)} ({run.state}). "
-            "The environment ignores its seed, or its code, a library or the processor is another one"
+            "The environment cannot be seeded, or its code, its data, a library or the processor is another one"
         )
     same = f"all {len(run.returns)} returns are the same, with a mean of {figure(run.score)}"
     return f"Replayed {setting} on seed {seed}: {same if run.returns else 'it diverged again'}."
-
-
-def train(setting: Setting, job: Job) -> Outcome:
-    with Processes(1) as executor:
-        executor.submit("retrain", job_task(job, setting.study.module_paths))
-        result = executor.receive()[1]
-    if isinstance(result, Failure):
-        raise result.bad_input or StudyError(f"the run failed:\n{result}")
-    return result
 
 
 def _flags_for(trial: Trial) -> str:

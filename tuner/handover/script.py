@@ -1,19 +1,19 @@
 """`tuner export --format script`: a short program that trains a setting."""
 
+import re
+
 from tuner import modules
-from tuner.envs.building import build_env, env_builder
 from tuner.errors import InputError
 from tuner.handover.python_text import Python
 from tuner.handover.setting import Setting
+from tuner.handover.shape import Shape, lost_in_export, shape_of
 from tuner.jobs import Job
 from tuner.study_file.model import EnvSpec
 from tuner.training.arguments import constructor_arguments
-from tuner.training.models import algorithm_class, normalize_kwargs
-from tuner.training.seeded_ars import SeededARS
 
 _SCRIPT = '''\
 """Trains a setting that tuner found.{about}"""
-
+{caveats}
 {imports}
 
 SEED = 0
@@ -24,7 +24,7 @@ def make_env(index):
     return Monitor(env)
 
 
-env = DummyVecEnv([lambda index=index: make_env(index) for index in range({n_envs})])
+env = {vector}([lambda index=index: make_env(index) for index in range({n_envs})]{vector_options})
 {stack}model = {algorithm}(
     {policy},
     env,
@@ -43,10 +43,10 @@ class SeededResets(gymnasium.Wrapper):
         super().__init__(env)
         self.index, self.episode = index, 0
 
-    def reset(self, *, seed=None, options=None):
+    def reset(self, *, seed=None, **options):
         self.episode += 1
         seed = numpy.random.SeedSequence([SEED, self.{shared}]).generate_state(1)[0]
-        return self.env.reset(seed=int(seed), options=options)
+        return self.env.reset(seed=int(seed), **options)
 '''
 _SCHEMES = {
     "common": {"meaning": "The k-th episodes of all environments share a seed.", "shared": "episode"},
@@ -55,39 +55,40 @@ _SCHEMES = {
 
 
 def training_script(setting: Setting) -> str:
-    job, paths = setting.job("retrain", 0), setting.study.module_paths
+    job, paths = setting.job("retrain", 0), setting.workplace.paths
     if job.env is None or job.definition.is_function:
         raise InputError(f"{job.algorithm} is your own training function; `tuner show` prints its settings")
-    modules.add_paths(paths)
-    params, python = job.params, Python()
+    params, python, shape = job.params, Python(), shape_of(setting)
 
-    env_lines = _env_lines(job.env, python)
+    env_lines = _env_lines(job.env, shape, python)
     scheme = None if job.definition.plays_candidates else _SCHEMES.get(params["seeding"])
     if scheme:
         env_lines.append("env = SeededResets(env, index)")
         python.imports |= {"gymnasium", "numpy"}
 
-    stack = {}
-    with build_env(job.env) as env:
-        if normalize := normalize_kwargs(params, env.observation_space, algorithm_class(job)):
-            stack["VecNormalize"] = normalize
+    stack = {"VecNormalize": shape.normalize} if shape.normalize else {}
     if (params.get("frame_stack") or 1) > 1:
         stack["VecFrameStack"] = {"n_stack": params["frame_stack"]}
 
     kwargs = constructor_arguments(params)
-    if issubclass(algorithm_class(job), SeededARS):
+    if shape.is_seeded_ars:
         kwargs["seeding"] = params["seeding"]
     is_alias = not modules.split(params["policy"])[0]
     parts = {
-        "algorithm": _algorithm(job, python),
+        "algorithm": _algorithm(job, shape, python),
         "policy": repr(params["policy"]) if is_alias else python.name(params["policy"]),
         "arguments": ",\n    ".join(python.arguments(kwargs)),
         "stack": "".join(f"env = {name}(env, {', '.join(python.arguments(each))})\n" for name, each in stack.items()),
     }
 
+    if "__main__" in python.imports or setting.workplace.definitions.pickled:
+        raise InputError("a script cannot import what the study's notebook or script defined; move that to a module")
+    n_envs = params.get("n_envs", 1)
+    in_processes = n_envs > 1 and setting.handling.instances != "many"
+    vector = "SubprocVecEnv" if in_processes else "DummyVecEnv"
     imports = [f"import {name}" for name in sorted(python.imports)] + [
         "from stable_baselines3.common.monitor import Monitor",
-        f"from stable_baselines3.common.vec_env import {', '.join(['DummyVecEnv', *sorted(stack)])}",
+        f"from stable_baselines3.common.vec_env import {', '.join([vector, *sorted(stack)])}",
     ]
     own = sorted(modules.local_files(python.imports, paths).keys() & {f"{name}.py" for name in python.imports})
     return _SCRIPT.format(
@@ -96,30 +97,45 @@ def training_script(setting: Setting) -> str:
         imports="\n".join(imports),
         wrapper=_WRAPPER.format(**scheme) if scheme else "",
         env="\n".join(f"    {line}" for line in env_lines),
-        n_envs=params.get("n_envs", 1),
+        n_envs=n_envs,
+        vector=vector,
+        vector_options=', start_method="fork"' if in_processes else "",
+        caveats="".join(f"# {line}\n" for line in caveats(setting)),
         timesteps=job.timesteps,
-        save_normalizer='model.get_vec_normalize_env().save("vecnormalize.pkl")\n' if normalize else "",
+        save_normalizer='model.get_vec_normalize_env().save("vecnormalize.pkl")\n' if shape.normalize else "",
     )
 
 
-def _algorithm(job: Job, python: Python) -> str:
-    name, trained = job.definition.code, algorithm_class(job)
-    if trained is modules.load(name):
+def caveats(setting: Setting) -> list[str]:
+    return lost_in_export(setting, seeds_generators=setting.study.arms[setting.arm].definition.plays_candidates)
+
+
+def _algorithm(job: Job, shape: Shape, python: Python) -> str:
+    name = job.definition.code
+    if shape.is_as_named:
         return python.name(name)
     seeded = python.name("tuner:SeededARS")
-    return seeded if trained is SeededARS else f'type("Seeded", ({python.name(name)}, {seeded}), {{}})'
+    return (
+        seeded
+        if re.fullmatch(r"sb3_contrib[\w.]*:ARS", name)
+        else f'type("Seeded", ({python.name(name)}, {seeded}), {{}})'
+    )
 
 
-def _env_lines(env: EnvSpec, python: Python) -> list[str]:
+def _env_lines(env: EnvSpec, shape: Shape, python: Python) -> list[str]:
     module, _, name = env.id.rpartition(":")
-    limit = {"max_episode_steps": env.max_episode_steps} if env.max_episode_steps else {}
-    if env_builder(env.id):
-        calls = [python.call(env.id, env.kwargs)]
-        if limit:
-            calls.append(python.call("gymnasium.wrappers:TimeLimit", limit, "env"))
+    if shape.builder:
+        calls = [python.call(shape.builder, shape.registered_kwargs | env.kwargs)]
+        if shape.lacks_seed_method:  # shimmy calls it
+            calls.append(f'type("Seedless", ({python.name("gym:Wrapper")},), dict(seed=lambda self, seed: None))(env)')
+        if shape.shim:
+            calls.append(python.call(f"shimmy:{shape.shim}", {}, "env=env"))
+        if shape.time_limit:
+            calls.append(python.call("gymnasium.wrappers:TimeLimit", {"max_episode_steps": shape.time_limit}, "env"))
     else:
         if module:
             python.imports.add(module)
+        limit = {"max_episode_steps": env.max_episode_steps} if env.max_episode_steps else {}
         calls = [python.call("gymnasium:make", limit | env.kwargs, repr(name))]
     for wrapper in env.wrappers:
         calls += [python.call(each, kwargs, "env") for each, kwargs in wrapper.items()]

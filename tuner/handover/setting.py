@@ -1,21 +1,30 @@
 """Choosing one stored setting, for retraining or export."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from tuner.analysis import Analysis
 from tuner.analysis.arms import chosen_winner
-from tuner.errors import InputError, suggest
-from tuner.jobs import Job, make_job
+from tuner.errors import InputError, StudyError, suggest
+from tuner.executors import Task
+from tuner.executors.processes import Processes
+from tuner.executors.worker import Failure
+from tuner.files import DEFINITIONS
+from tuner.jobs import Job, Outcome, job_task, make_job
 from tuner.records import Handling
 from tuner.study_file.loading import BUNDLED
 from tuner.study_file.model import Study
+from tuner.text import joined
 from tuner.values import Params
+from tuner.workplace import Definitions, Workplace
 
 
 @dataclass(frozen=True)
 class Setting:
-    study: Study  # with module paths that hold from here
+    study: Study
+    workplace: Workplace
+    folders: list[str]  # that the study may have been started from, the likeliest first
     handling: Handling
     arm: str
     repeat: int
@@ -24,6 +33,22 @@ class Setting:
 
     def job(self, phase: str, replicate: int) -> Job:
         return make_job(self.study, self.handling, self.arm, self.params, phase, replicate, self.repeat)
+
+    def call(self, task: Task) -> Any:
+        """In a worker, from the first folder in which the user's code finds its files."""
+        for folder in self.folders:
+            with Processes(1) as executor:
+                executor.submit("setting", replace(task, workplace=replace(self.workplace, folder=folder)))
+                result = executor.receive()[1]
+            if not isinstance(result, Failure):
+                return result
+            if "FileNotFoundError" not in result.traceback:
+                raise result.bad_input or StudyError(f"the run failed:\n{result}")
+        looked = f"It was tried from {joined(self.folders)}. Start from the folder that has that file"
+        raise StudyError(f"the run failed:\n{result}\n{looked}")
+
+    def train(self, job: Job) -> Outcome:
+        return self.call(job_task(job, self.workplace))
 
     def __str__(self) -> str:
         return self.arm if self.number is None else f"trial {self.number} of {self.arm}"
@@ -51,5 +76,9 @@ def choose(analysis: Analysis, arm: str | None, trial: int | None, repeat: int |
             raise InputError(f"{arm} has no trial {trial}; {valid}")
         number, params = trials[trial].setting, trials[trial].params
     paths = [str((analysis.folder.resolve() / path).resolve()) for path in study.module_paths]
-    study = study.with_paths([*paths, str(Path.cwd()), str(BUNDLED)], None)
-    return Setting(study, analysis.header.handling, arm, repeat or 0, number, params)
+    # The last of a study's paths is the folder that it was started from, unless that came earlier too.
+    folders = [path for path in dict.fromkeys([*paths[::-1], str(Path.cwd())]) if Path(path).is_dir()]
+    stored = analysis.folder / DEFINITIONS
+    definitions = Definitions(stored.read_bytes() if stored.exists() else b"")
+    workplace = Workplace([*paths, str(Path.cwd()), str(BUNDLED)], folders[0], definitions)
+    return Setting(study, workplace, folders, analysis.header.handling, arm, repeat or 0, number, params)

@@ -7,22 +7,20 @@ from typing import Any
 
 from tuner import modules
 from tuner.analysis import Analysis
-from tuner.envs.building import build_env, env_builder
 from tuner.errors import InputError, StudyError
 from tuner.files import write_whole
 from tuner.handover.python_text import Python
-from tuner.handover.retraining import train
 from tuner.handover.setting import Setting
+from tuner.handover.shape import Shape, lost_in_export, shape_of
 from tuner.study_file.yaml_text import to_yaml
 from tuner.text import figure
 from tuner.training.arguments import constructor_arguments
-from tuner.training.models import algorithm_class, normalize_kwargs
 
 
 def entry_file(setting: Setting) -> str:
-    algorithm, env_id, packages = _names(setting)
+    algorithm, env_id, packages, shape = _names(setting)
     usage = f"python -m rl_zoo3.train --algo {algorithm} --env {env_id}{packages} --conf-file THIS_FILE"
-    return "".join(f"# {line}\n" for line in (usage, *caveats(setting))) + to_yaml({env_id: _entry(setting)})
+    return "".join(f"# {line}\n" for line in (usage, *caveats(setting))) + to_yaml({env_id: _entry(setting, shape)})
 
 
 def caveats(setting: Setting) -> list[str]:
@@ -35,12 +33,14 @@ def caveats(setting: Setting) -> list[str]:
         and setting.params["normalize"]
     ):
         found.append("Here the normaliser was frozen during each iteration; in the Zoo it moves at every step.")
-    return found
+    if setting.handling.instances != "many":
+        found.append("A process can hold only one instance, so add --vec-env subproc, and --eval-freq -1.")
+    return found + lost_in_export(setting, seeds_generators=False)
 
 
 def write_enjoy_folder(analysis: Analysis, setting: Setting, root: Path) -> str:
-    algorithm, env_id, packages = _names(setting)
-    config, name = _entry(setting), env_id.replace("/", "-")
+    algorithm, env_id, packages, shape = _names(setting)
+    config, name = _entry(setting, shape), env_id.replace("/", "-")
     number = next(n for n in count(1) if not (root / algorithm / f"{name}_{n}").exists())
     files, origin = _model(analysis, setting)
     places = {"model.zip": f"{name}.zip", "vecnormalize.pkl": f"{name}/vecnormalize.pkl"}
@@ -61,34 +61,32 @@ def _model(analysis: Analysis, setting: Setting) -> tuple[dict[str, bytes], str]
         if paths[0].exists():
             origin = f"the best of its {len(runs)} test runs, so its score of {figure(run.mean_reward)} is optimistic"
             return {path.name: path.read_bytes() for path in paths if path.exists()}, origin
-    outcome = train(setting, setting.job("retrain", 0))
+    outcome = setting.train(setting.job("retrain", 0))
     if not outcome.files:
         raise StudyError(f"{setting} has no kept model, and a new run diverged: {outcome.run.cause}")
     return outcome.files, f"a newly trained model, which scores {figure(outcome.run.score)}"
 
 
-def _names(setting: Setting) -> tuple[str, str, str]:
-    """The Zoo's names for the algorithm and the environment, and the flag that imports the latter."""
+def _names(setting: Setting) -> tuple[str, str, str, Shape]:
+    """The Zoo's names for the algorithm and the environment, the flag that imports the latter, and its shape."""
     algorithm, env = setting.study.arms[setting.arm].definition, setting.study.env
     if algorithm.zoo_name is None or env is None:
         raise InputError(f"the Zoo cannot train {algorithm.name}; try --format script")
-    modules.add_paths(setting.study.module_paths)
-    if env_builder(env.id):
-        raise InputError(f"the Zoo needs a registered id, but {env.id} is a class; try --format script")
+    shape = shape_of(setting)
+    if shape.builder:
+        raise InputError(f"the Zoo needs an id of Gymnasium's, but {env.id} is built as a class; try --format script")
     module, _, env_id = env.id.rpartition(":")
-    return algorithm.zoo_name, env_id, f" --gym-packages {module}" if module else ""
+    return algorithm.zoo_name, env_id, f" --gym-packages {module}" if module else "", shape
 
 
-def _entry(setting: Setting) -> dict[str, Any]:
+def _entry(setting: Setting, shape: Shape) -> dict[str, Any]:
     job = setting.job("retrain", 0)
     assert job.env is not None
-    with build_env(job.env) as env:
-        normalize = normalize_kwargs(job.params, env.observation_space, algorithm_class(job))
     arguments = constructor_arguments(job.params)
     limit = {"max_episode_steps": job.env.max_episode_steps} if job.env.max_episode_steps else {}
     entry = {"n_timesteps": job.timesteps} | job.params | {
         "policy": job.params["policy"].replace(":", "."),
-        "normalize": normalize,
+        "normalize": shape.normalize,
         "policy_kwargs": _expression(arguments.get("policy_kwargs")),
         "replay_buffer_class": _expression(arguments.get("replay_buffer_class")),
         "env_kwargs": limit | job.env.kwargs or None,

@@ -22,6 +22,7 @@ def methods(analysis: Analysis) -> dict[str, str]:
     versions = ", ".join(f"{name} {version}" for name, version in header.versions.items())
     paragraphs = {
         "Task": _task(study),
+        "Environment": " ".join(header.findings),
         "Tuning": _tuning(analysis) if study.searches() else "",
         "Test": _test(study, len(header.looks)),
         "Compute": (

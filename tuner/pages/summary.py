@@ -18,5 +18,6 @@ def summarise(analysis: Analysis) -> dict[str, Any]:
         "comparisons": analysis.comparisons,
         "conclusion": conclusion(analysis),
         "advice": noise_advice(analysis),
+        "environment": analysis.header.findings,
         "warnings": cautions(analysis.history),
     }

@@ -61,7 +61,8 @@ def migrate(header: dict[str, Any], trials: list[dict[str, Any]]) -> None:
     ranges = {f"{algorithm} {timesteps}": _ranges(algorithm, timesteps or 0) for algorithm, timesteps in trained}
     study["defaults"] = {"keys": _KEYS, "params": _PARAMS, "ranges": ranges}
     header["method"] = 1
-    header["handling"] = {"policy": facts["policy"], "instances": "fresh" if facts["fresh_instances"] else "many"}
+    renew = "always" if facts["fresh_instances"] else "never"
+    header["handling"] = {"policy": facts["policy"], "renew": renew, "format_1": True}
     header["warnings"] = facts["warnings"] + header["warnings"]
     header["code"] = header.pop("sources")
     header["budgets"] = _number_budgets(trials)

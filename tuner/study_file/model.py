@@ -10,6 +10,7 @@ from tuner.algorithms import Algorithm, definition_of
 from tuner.scoring import Scoring
 from tuner.space import searched
 from tuner.values import Count, Integer, Params, Positive, Real, Section, Text, lowercase
+from tuner.workplace import Definitions, Workplace
 
 BASELINE = "baseline"
 MAX_RUNS = 100_000
@@ -29,6 +30,7 @@ class EnvSpec(Section):
     kwargs: dict[str, Any] = Field(default_factory=dict)
     wrappers: list[dict[str, dict[str, Any]]] = Field(default_factory=list)  # the first is innermost
     max_episode_steps: Count | None = None
+    instances: Annotated[Literal["auto", "many", "one", "fresh"], lowercase] = "auto"
 
     @model_validator(mode="before")
     @classmethod
@@ -164,11 +166,17 @@ class Study(Shared):
     def variant_envs(self) -> dict[str, EnvSpec]:
         return {name: self.env.with_kwargs(kwargs) for name, kwargs in self.test.variants.items() if self.env}
 
+    def names(self) -> set[str]:
+        """Every text that may name code."""
+        return set(_texts(self.model_dump(include={"env", "arms"})))
+
     def modules(self) -> set[str]:
         """The modules that the study may name: the first part of any text like `module:name` or `module.name`."""
-        texts = _texts(self.model_dump(include={"env", "arms"}))
-        matches = (re.fullmatch(r"([A-Za-z_]\w*)[.:]\S+", text) for text in texts)
+        matches = (re.fullmatch(r"([A-Za-z_]\w*)[.:]\S+", text) for text in self.names())
         return {match[1] for match in matches if match}
+
+    def workplace(self) -> Workplace:
+        return Workplace(self.module_paths, definitions=Definitions.of(self.names()))
 
     def with_paths(self, paths: list[str], start_from: str | None) -> Self:
         search = self.search.model_copy(update={"start_from": start_from})

@@ -17,25 +17,36 @@ from threadpoolctl import ThreadpoolController
 from tuner import modules
 from tuner.algorithms import BUILT_IN
 from tuner.curve import Curve, Diverged, Pruned
-from tuner.envs.instances import Instances, open_instances
+from tuner.envs.generators import GLOBALS
+from tuner.envs.instances import Instances, Purpose, UnseenDraws, open_instances
+from tuner.envs.seeding import SeededGenerators
 from tuner.jobs import Job, Outcome
 from tuner.records import Run
 from tuner.scoring import are_finite
 from tuner.study_file.model import EnvSpec, EvaluationSection
 from tuner.training import sb3_engine
 from tuner.training.engines import why_not_fast
-from tuner.training.evaluation import Episodes, episode_scores, evaluate
+from tuner.training.evaluation import Episodes, View, episode_scores, play_episodes
 from tuner.training.models import build_model, model_files
 
 _THREADS = ThreadpoolController()
 
 
 def run_agent(job: Job) -> Outcome:
+    try:
+        return _run(job)
+    except UnseenDraws as draws:  # so that a rare draw is seeded like any other, the run starts again
+        generators = (*job.handling.generators, *draws.generators)
+        return run_agent(replace(job, handling=replace(job.handling, generators=generators)))
+
+
+def _run(job: Job) -> Outcome:
     assert job.env is not None
     start = time.perf_counter()
     curve = Curve(job.timesteps, job.evaluation.checkpoints, job.thresholds)
     with one_thread():
-        with open_instances(job.env, job.handling) as instances:
+        purpose: Purpose = "native training" if job.params["seeding"] == "native" else "training"
+        with open_instances(job.env, job.handling, purpose, job.seed) as instances:
             model = build_model(job, instances)
             run = _train(job, model, instances, curve)
         if run.state != "diverged":
@@ -96,9 +107,10 @@ def _score(run: Run, job: Job, model: BaseAlgorithm) -> Run:
 
 def _play(job: Job, model: BaseAlgorithm, env: EnvSpec, fast: bool) -> Episodes:
     samples_actions = not job.evaluation.deterministic and not job.definition.plays_candidates
-    with open_instances(env, job.handling) as instances:
+    with open_instances(env, job.handling, "testing" if job.real_env else "scoring") as instances:
         if not fast or samples_actions:
-            return evaluate(model, instances.first(), job.episode_seeds, job.evaluation.deterministic)
+            seeded = SeededGenerators(instances.first(), job.handling.unwatched(GLOBALS))
+            return play_episodes(model, View(model.get_env()), seeded, job.episode_seeds, job.evaluation.deterministic)
         from tuner.engine.evaluation import play_model
         from tuner.engine.kinds import open_lanes
 

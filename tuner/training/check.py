@@ -4,53 +4,71 @@ import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from typing import Any
 
 import gymnasium as gym
 
-from tuner.envs.building import build_env
-from tuner.envs.instances import open_instances
-from tuner.envs.probing import PROBES, how_it_repeats, last_info, refuse_getting_stuck
-from tuner.errors import BadKey, InputError, Key, suggest
+from tuner import modules
+from tuner.envs.habits import Habits
+from tuner.envs.instances import Instances, open_instances
+from tuner.errors import BadKey, Key, suggest
 from tuner.jobs import Check, CheckReport, Job, make_job
 from tuner.records import Handling
-from tuner.seeds import derive
 from tuner.space import Space
-from tuner.study_file.model import BASELINE, EnvSpec, Study
+from tuner.study_file.model import BASELINE, Arm, Study
 from tuner.training.agent import run_agent, warm_up
 from tuner.training.engines import why_not_fast
-from tuner.training.evaluation import metric_of
+from tuner.training.env_check import check_envs
+from tuner.training.evaluation import takes_masks
 from tuner.training.models import algorithm_class, build_model
 from tuner.values import Params
 
-IGNORES_SEED = (
-    "The environment ignores its seed: the same seed and actions gave different episodes. Scores and intervals "
-    "still hold, but seeding schemes have no effect and runs cannot be repeated. To mend it, call "
-    "super().reset(seed=seed) in reset, and draw from self.np_random instead of np.random or random."
-)
-REMEMBERS = (
-    "The environment, or a wrapper of it, remembers earlier episodes, so each seeded episode gets a new instance. "
-    "Running statistics or a curriculum in it start anew each time. Use `normalize` for the first, and "
-    "`seeding: native` to train on one instance."
-)
+
+def prepare(check: Check) -> None:
+    """Compile what matching classic control needs, so that the check's time limit is not spent on that."""
+    if check.study.limits.seconds_per_run:
+        from tuner.engine.compiled_lanes import differs_from_compiled
+
+        differs_from_compiled(gym.make("CartPole-v1"))
 
 
 def check_agents(check: Check) -> CheckReport:
     study = check.study
     assert study.env is not None
-    handling, warnings = _check_env(study, study.env)
-    engines, seconds = {}, {}
-    for name, arm in study.arms.items():
-        if arm.definition.is_function:
-            engines[name] = "the training function"
-            continue
-        space = Space(arm.params)
-        key = (BASELINE,) if name == BASELINE else ("compare", name)
-        by_corner = [_check_job(_job_at(study, handling, name, point), key) for point in space.corners()]
-        engines[name] = "; for some settings, ".join(dict.fromkeys(by_corner))
-        if check.timed:
-            seconds[name] = _time_run(_job_at(study, handling, name, space.middle()))
-    return CheckReport(handling, engines, warnings, seconds)
+    agents = {name: arm for name, arm in study.arms.items() if not arm.definition.is_function}
+    unmasked = [name for name, arm in agents.items() if not takes_masks(modules.load(arm.definition.code).predict)]
+    envs = check_envs(check, ignores_masks=bool(unmasked))
+    is_dict = isinstance(envs.habits.look.observation_space, gym.spaces.Dict)
+    handling = replace(envs.handling, policy="MultiInputPolicy" if is_dict else "MlpPolicy")
+    warnings = [each.text for each in envs.findings if each.warns]
+    warnings += _mismatches(study, agents, unmasked, envs.habits)
+
+    engines = dict.fromkeys(study.arms, "the training function")
+    with open_instances(study.env, handling) as instances:
+        if any(arm.definition.fast_learner and arm.engine != "sb3" for arm in agents.values()):
+            from tuner.engine.compiled_lanes import differs_from_compiled
+
+            handling = replace(handling, compiled=not differs_from_compiled(instances.first()))
+        for name, arm in agents.items():
+            jobs = [_job_at(study, handling, name, point) for point in Space(arm.params).corners()]
+            by_corner = [_check_job(job, instances.first(), _key_of(name)) for job in jobs]
+            engines[name] = "; for some settings, ".join(dict.fromkeys(by_corner))
+    timed = agents if check.timed else {}
+    return CheckReport(
+        handling=handling,
+        engines=engines,
+        warnings=warnings,
+        seconds={
+            name: _time_run(_job_at(study, handling, name, Space(agents[name].params).middle())) for name in timed
+        },
+        findings=[each.text for each in envs.findings],
+        recording=envs.recording,
+        wrong_in_format_1=[each.in_format_1 for each in envs.findings if each.in_format_1],
+    )
+
+
+def _key_of(arm: str) -> Key:
+    return (BASELINE,) if arm == BASELINE else ("compare", arm)
 
 
 def _job_at(study: Study, handling: Handling, name: str, point: Params) -> Job:
@@ -59,68 +77,53 @@ def _job_at(study: Study, handling: Handling, name: str, point: Params) -> Job:
     return make_job(study, handling, name, params, "search", 0)
 
 
-def _check_env(study: Study, spec: EnvSpec) -> tuple[Handling, list[str]]:
-    seeds = derive(study.seed, "check", range(PROBES)).tolist()
-    for name, variant in study.variant_envs().items():
-        with _build(variant, ("test", "variants", name)) as env:
-            _check_ending(env, seeds[0], study.evaluation.metric)
-    with _build(spec, ("env",)) as env:
-        _check_ending(env, seeds[0], study.evaluation.metric)
-        refuse_getting_stuck(env, seeds[:3])
-        repeats = how_it_repeats(env, partial(build_env, spec), seeds)
-        observations = env.observation_space
-    warnings = {"always": [], "when new": [REMEMBERS], "never": [IGNORES_SEED]}[repeats]
-    if not study.evaluation.deterministic and any(arm.definition.plays_candidates for arm in study.arms.values()):
-        warnings.append("ARS has no distribution to sample from, so its actions are deterministic in evaluation too.")
-    normalizes = any(arm.params.get("normalize") for arm in study.arms.values())
+def _mismatches(study: Study, agents: dict[str, Arm], unmasked: list[str], habits: Habits) -> Iterator[str]:
+    """Warnings of what the study asks for in vain."""
+    observations = habits.look.observation_space
+    if not study.evaluation.deterministic and any(arm.definition.plays_candidates for arm in agents.values()):
+        yield "ARS has no distribution to sample from, so its actions are deterministic in evaluation too."
+    normalizes = any(arm.params.get("normalize") for arm in agents.values())
     if normalizes and not isinstance(observations, gym.spaces.Box | gym.spaces.Dict):
-        warnings.append(f"The observations are {observations}, so `normalize` leaves them as they are.")
-    handling = Handling(
-        policy="MultiInputPolicy" if isinstance(observations, gym.spaces.Dict) else "MlpPolicy",
-        instances="fresh" if repeats == "when new" else "many",
-    )
-    return handling, warnings
+        yield f"The observations are {observations}, so `normalize` leaves them as they are."
+    for name in unmasked[:1] if habits.look.has_masks else ():
+        ignored = f"{agents[name].algorithm} ignores the environment's action masks"
+        if habits.masks_enforced:
+            reason = f"{ignored}, and a masked action leads to {habits.masks_enforced}. Use maskable_ppo"
+            raise BadKey((*_key_of(name), "algorithm"), reason)
+        yield f"The algorithm {ignored}. To follow them, use maskable_ppo."
 
 
-def _build(spec: EnvSpec, key: Key) -> gym.Env:
-    try:
-        return build_env(spec)
-    except gym.error.UnregisteredEnv:
-        hint = suggest(
-            spec.id.rpartition(":")[2], gym.registry, otherwise="Name your own as module:id or module:Class."
-        )
-        raise BadKey(key, f"Gymnasium has no '{spec.id}'. {hint}") from None
-    except (InputError, gym.error.Error, ImportError, TypeError) as error:
-        raise BadKey(key, f"cannot build {spec.id}: {_describe(error)}") from None
+class _StandIn(gym.Env):
+    """Lets a model with any n_envs be built on one real instance."""
+
+    def __init__(self, env: gym.Env) -> None:
+        self._real, self.observation_space, self.action_space = env, env.observation_space, env.action_space
+
+    def __getattr__(self, name: str) -> Any:
+        return self._real.get_wrapper_attr(name)
 
 
-def _check_ending(env: gym.Env, seed: int, metric: str) -> None:
-    info = last_info(env, seed)
-    if metric != "return":
-        with _blaming(("evaluation", "metric")):
-            metric_of(info, metric)
-
-
-def _check_job(job: Job, key: Key) -> str:
+def _check_job(job: Job, env: gym.Env, key: Key) -> str:
     """Build the job's model, and say which engine would train it."""
     assert job.env is not None
     with _blaming((*key, "params", "policy_kwargs")):
         _check_policy_kwargs(job)
+    if job.handling.alone and job.params.get("n_envs", 1) > 1:
+        raise BadKey((*key, "params", "n_envs"), "only one instance of this environment can be open at once; use 1")
     unsuited = f"{job.algorithm} does not suit {job.env.id} with these params: "
-    with open_instances(job.env, job.handling) as instances:
-        with _blaming((*key, "algorithm"), unsuited), _below((*key, "params")):
-            model = build_model(job, instances)
-        device = job.params.get("device", "auto").partition(":")[0]
-        if device not in ("auto", model.device.type):
-            raise BadKey((*key, "params", "device"), f"torch finds no {device} here; use cpu or auto")
-        with _below(key):
-            if reason := why_not_fast(job, model):
-                return f"sb3, because {reason}"
-        from tuner.engine.compiled_lanes import compiled_dynamics
+    with _blaming((*key, "algorithm"), unsuited), _below((*key, "params")):
+        model = build_model(job, Instances(lambda index: _StandIn(env), job.handling, side_by_side=1))
+    device = job.params.get("device", "auto").partition(":")[0]
+    if device not in ("auto", model.device.type):
+        raise BadKey((*key, "params", "device"), f"torch finds no {device} here; use cpu or auto")
+    with _below(key):
+        if reason := why_not_fast(job, model):
+            return f"sb3, because {reason}"
+    from tuner.engine.compiled_lanes import compiled_dynamics
 
-        if compiled_dynamics(instances.first()):
-            return "fast, on compiled dynamics"
-    return "fast, stepping the real environment, since only plain classic control is compiled"
+    if job.handling.compiled and compiled_dynamics(env):
+        return "fast, on compiled dynamics"
+    return "fast, stepping the real environment, since only unchanged classic control is compiled"
 
 
 def _check_policy_kwargs(job: Job) -> None:

@@ -5,9 +5,8 @@ chaotic environment turns that into different returns.
 """
 
 import inspect
-import random
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -29,8 +28,13 @@ from stable_baselines3.common.vec_env import (
     VecTransposeImage,
 )
 
-from tuner.envs.building import EndlessEpisode, MakeEnv, build_env, episode_cap
+from tuner.envs import old_gym
+from tuner.envs.building import EndlessEpisode, MakeEnv, episode_cap
+from tuner.envs.generators import GLOBALS
+from tuner.envs.instances import open_instances
+from tuner.envs.seeding import EVERY_GENERATOR, RandomState, SeededGenerators
 from tuner.errors import suggest
+from tuner.records import Handling
 from tuner.study_file.model import EnvSpec
 
 
@@ -77,7 +81,7 @@ class View:
 def play(policy: Any, view: View, env: gym.Env, seed: int, deterministic: bool = True) -> tuple[float, int, dict]:
     """One episode's return, length and last info."""
     observation, info = env.reset(seed=seed)
-    masked = _takes_masks(type(policy).predict)
+    masked = takes_masks(type(policy).predict)
     total, state = 0.0, None
     for step in range(episode_cap(env)):
         masks = {"action_masks": env.get_wrapper_attr("action_masks")()} if masked else {}
@@ -97,15 +101,21 @@ def evaluate(
 
     `env` is an id, an environment or a function that makes one; it is seen through the VecNormalize and
     VecFrameStack of the model's own environment. Or it is a DummyVecEnv inside such wrappers, which are then
-    used instead. Stochastic actions repeat exactly, and the global random state is left as it was.
+    used instead. Each seed also reaches the generators that the environment draws from. Stochastic actions
+    repeat exactly, and the global random state is left as it was.
     """
-    seeds = [int(seed) for seed in seeds]
     view = View(env if isinstance(env, VecEnv) else model.get_env())
-    with _opened(env) as opened, _random_state_kept():
-        played = []
+    with _opened(env) as opened:
+        seeded = SeededGenerators(opened, EVERY_GENERATOR)
+        return play_episodes(model, view, seeded, [int(seed) for seed in seeds], deterministic)
+
+
+def play_episodes(model: BaseAlgorithm, view: View, env: gym.Env, seeds: list[int], deterministic: bool) -> Episodes:
+    played = []
+    with RandomState(GLOBALS):
         for seed in seeds:
             _seed_actions(model, seed, deterministic)
-            played.append(play(model, view, opened, seed, deterministic))
+            played.append(play(model, view, env, seed, deterministic))
     returns, lengths, infos = zip(*played, strict=True) if played else ((), (), ())
     return Episodes(seeds, np.array(returns, float), np.array(lengths, int), list(infos))
 
@@ -131,18 +141,23 @@ def first_env(stack: VecEnv) -> gym.Env:
 
 
 @cache
-def _takes_masks(predict: Callable[..., Any]) -> bool:
+def takes_masks(predict: Callable[..., Any]) -> bool:
     return "action_masks" in inspect.signature(predict).parameters
 
 
 @contextmanager
 def _opened(env: str | gym.Env | VecEnv | Callable[[], gym.Env]) -> Iterator[gym.Env]:
     """The environment to play on. One that is made here is closed here."""
-    if isinstance(env, VecEnv | gym.Env):
-        yield first_env(env) if isinstance(env, VecEnv) else env
-    else:
-        with build_env(EnvSpec(id=env)) if isinstance(env, str) else env() as made:
+    if isinstance(env, VecEnv):
+        yield first_env(env)
+    elif isinstance(env, str):
+        with open_instances(EnvSpec(id=env), Handling()) as instances:
+            yield instances.first()
+    elif callable(env):
+        with chdir("."), old_gym.converted(env()) as made:
             yield made
+    else:
+        yield old_gym.converted(env)
 
 
 def _seed_actions(model: Any, seed: int, deterministic: bool) -> None:
@@ -153,17 +168,6 @@ def _seed_actions(model: Any, seed: int, deterministic: bool) -> None:
     model.action_space.seed(seed)
     if model.use_sde:
         getattr(model, "actor", model.policy).reset_noise()
-
-
-@contextmanager
-def _random_state_kept() -> Iterator[None]:
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng(devices=[]):
-            yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
 
 
 def _batch(observation: Any) -> Any:

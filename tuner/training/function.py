@@ -13,6 +13,7 @@ from tuner.scoring import are_finite
 
 def run_function(job: Job) -> Outcome:
     train, start = modules.load(job.algorithm), time.perf_counter()
+    modules.enter_folder_of(modules.split(job.algorithm)[0])
     given = train(copy.deepcopy(job.params), job.seed, list(job.episode_seeds))
     seconds, wanted = time.perf_counter() - start, len(job.episode_seeds)
     returns = np.array(list(given) if np.iterable(given) else given, float)

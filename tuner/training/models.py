@@ -16,8 +16,9 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack, VecNormalize
 
 from tuner import modules
+from tuner.envs.generators import GLOBALS
 from tuner.envs.instances import Instances
-from tuner.envs.seeding import SeededResets
+from tuner.envs.seeding import SeededGenerators, SeededResets
 from tuner.errors import BadKey, suggest
 from tuner.jobs import Job
 from tuner.references import build
@@ -37,7 +38,7 @@ def build_model(job: Job, instances: Instances) -> BaseAlgorithm:
         warnings.filterwarnings("ignore", "You have specified a mini-batch size")  # a short last one is fine
         model = cls(policy, _build_stack(job, instances, cls), seed=job.seed, **kwargs)
     if isinstance(model, SeededARS):
-        model.seeding = job.params["seeding"]
+        model.seeding, model._generators = job.params["seeding"], job.handling.unwatched(GLOBALS)
     if not model.verbose:
         model.set_logger(Logger(None, []))  # the default one leaves a temporary folder behind
     return model
@@ -59,6 +60,7 @@ def _build_stack(job: Job, instances: Instances, cls: type) -> VecEnv:
     def make(index: int) -> gym.Env:
         env = envs[index]
         if not job.definition.plays_candidates and scheme != "native":
+            env = SeededGenerators(env, job.handling.unwatched(["np.random", "random"]))
             env = SeededResets(env, scheme, job.seed, n_envs, index)
         return Monitor(env)
 

@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -18,6 +18,7 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.utils import get_latest_run_id
 from stable_baselines3.common.vec_env import VecNormalize
 
+from tuner.envs.seeding import EVERY_GENERATOR, RandomState
 from tuner.errors import suggest
 from tuner.executors import Task
 from tuner.executors.processes import Processes
@@ -33,6 +34,7 @@ class SeededARS(ARS):
 
     :param seeding: which candidates share their episodes' reset seeds. `common`: all of an iteration.
         `paired`: the + and - of a direction. `independent`: none. `fixed`: all, in all iterations.
+        A seed also reaches the global generators, and those that the environment made for itself.
         `native` is unmodified ARS. Under the others, VecNormalize is frozen during an iteration and updated
         after it, since moving statistics would give identical candidates different returns.
     :param n_processes: how many processes play the candidates. The weights do not depend on it.
@@ -42,6 +44,7 @@ class SeededARS(ARS):
     """
 
     weights: Any
+    _generators: Collection[str] = EVERY_GENERATOR  # a study knows which its instances have seeded already
 
     def __init__(self, *args: Any, seeding: str = "common", n_processes: int = 1, **kwargs: Any) -> None:
         if seeding not in SCHEMES:
@@ -50,12 +53,14 @@ class SeededARS(ARS):
             raise ValueError("n_processes must be 1 or more, and 1 under native seeding")
         self.seeding, self.n_processes = seeding, n_processes
         self._processes: Processes | None = None
+        self._random_state: RandomState | None = None
         super().__init__(*args, **kwargs)
 
     def learn(self, total_timesteps: int, *args: Any, **kwargs: Any) -> Self:
         if self.seeding != "native" and self.n_envs > 1:
             warnings.warn("SeededARS plays on the first environment; n_processes spreads its work", stacklevel=2)
         with ExitStack() as cleanup:
+            cleanup.callback(setattr, self, "_random_state", None)
             if self.n_processes > 1:
                 self._processes = cleanup.enter_context(Processes(self.n_processes))
                 cleanup.callback(setattr, self, "_processes", None)
@@ -116,13 +121,14 @@ class SeededARS(ARS):
         return super()._setup_learn(total_timesteps, callback, False, tb_log_name, progress_bar)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_processes"]
+        return [*super()._excluded_save_params(), "_processes", "_random_state", "_generators"]
 
     def _play(self, weights: NDArray, seeds: NDArray) -> Iterator["_Played"]:
         assert self.env is not None
         policy, view, env = copy.deepcopy(self.policy), View(self.env), first_env(self.env)
         if self._processes is None:
-            yield from _play_candidates(policy, view, env, weights, seeds)
+            self._random_state = self._random_state or RandomState(self._generators, env)
+            yield from _play_candidates(policy, view, env, self._random_state, weights, seeds)
             return
         shares = [share for share in np.array_split(np.arange(len(weights)), self.n_processes) if len(share)]
         pickled = cloudpickle.dumps(env), cloudpickle.dumps((policy, view))
@@ -159,15 +165,22 @@ def _play_share(share: _Share) -> list[_Played]:
     torch.set_num_threads(1)
     policy, view = cloudpickle.loads(share.player)
     with cloudpickle.loads(share.env) as env:
-        return list(_play_candidates(policy, view, env, share.weights, share.seeds))
+        return list(_play_candidates(policy, view, env, RandomState(EVERY_GENERATOR, env), share.weights, share.seeds))
 
 
-def _play_candidates(policy: Any, view: View, env: gym.Env, weights: NDArray, seeds: NDArray) -> Iterator[_Played]:
+def _play_candidates(
+    policy: Any, view: View, env: gym.Env, state: RandomState, weights: NDArray, seeds: NDArray
+) -> Iterator[_Played]:
     for vector, episode_seeds in zip(weights, seeds.tolist(), strict=True):
         policy.load_from_vector(torch.tensor(vector))  # a copy, because rounding depends on the alignment in memory
         seen: list[Any] = []
         view.seen = seen
-        returns, lengths, _ = zip(*(play(policy, view, env, seed) for seed in episode_seeds), strict=True)
+        played = []
+        with state:  # the policy draws nothing, so the environment can keep the generators for whole episodes
+            for seed in episode_seeds:
+                state.seed(seed)
+                played.append(play(policy, view, env, seed))
+        returns, lengths, _ = zip(*played, strict=True)
         yield _Played(np.array(returns), np.array(lengths), _statistics_of(seen))
 
 

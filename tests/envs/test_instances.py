@@ -1,0 +1,119 @@
+"""Environments that remember, or that cannot share a process."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import habits
+import numpy as np
+import pytest
+from helpers import EVERY_TRAINER, agent_study, check, free_port, job_of, model_of, outcome_of, run, write
+
+from tuner import InputError
+from tuner.engine import bridge
+from tuner.engine.kinds import open_lanes
+
+
+@EVERY_TRAINER
+def test_training_and_every_phase_of_scoring_meet_all_stages(algorithm, engine):
+    content = agent_study(algorithm, "habits:Stages", engine=engine, evaluation={"episodes": 8, "metric": "stage"})
+    report = check(content)
+    assert ["not fresh" in each and "test.env" in each and "shared seeds" in each for each in report.warnings] == [True]
+    for phase in ("search", "test"):
+        job = job_of(content, phase, **vars(report.handling))
+        assert outcome_of(job).run.returns == [0, 1, 2, 3] * 2
+    habits.Stages.met.clear()
+    outcome_of(replace(job, episode_seeds=[0]))
+    assert habits.Stages.met == {0, 1, 2, 3}
+
+
+def test_a_stage_that_lasts_many_episodes_is_noticed():
+    assert check(agent_study(env={"id": "habits:Stages", "kwargs": {"every": 100}})).handling.remembers
+
+
+@pytest.mark.slow
+def test_a_counter_of_the_process_starts_anew_for_each_run():
+    results = run(agent_study(env="habits:StagesOfTheProcess", evaluation={"episodes": 5, "metric": "stage"}))
+    assert results.episodes.reward.tolist() == [0, 1, 2, 3, 0] * 2
+    assert "every instance gets a new process" in str(results.summary()["environment"])
+
+
+@pytest.mark.parametrize("env", ["habits:KeepsLastAction", pytest.param("BipedalWalker-v3", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seed", range(3))
+def test_leftovers_are_told_apart_and_do_not_spoil_shared_seeds(env, seed):
+    content = agent_study(env=env, params={"zero_policy": False}, seed=seed)
+    report = check(content)
+    assert (report.warnings, "leftover physics" in str(report.findings)) == ([], True)
+    model, instances = model_of(job_of(content, **vars(report.handling)))
+    instances.side_by_side = 1
+    policies = np.stack([bridge.flat_weights(model.policy)] * 2)
+    arguments = (
+        bridge.actor_network(model.policy),
+        policies,
+        bridge.observation_scaler(model),
+        np.tile(range(3), (2, 1)),
+    )
+    first, second = open_lanes(instances).play(*arguments).returns.tolist()
+    assert first == second
+
+
+def test_running_statistics_in_a_wrapper_are_kept():
+    env = {"id": "habits:Boat", "wrappers": ["gymnasium.wrappers.NormalizeObservation"]}
+    assert check(agent_study(env=env)).handling.remembers
+
+
+@pytest.mark.parametrize("name", ["SharedClock", "Licensed", "ClosesForAll"])
+@pytest.mark.parametrize(
+    ("algorithm", "engine", "n_envs"),
+    [("ars", "fast", 1), *(pytest.param("ppo", e, n, marks=pytest.mark.slow) for e in ("fast", "sb3") for n in (1, 3))],
+)
+def test_one_simulator_for_each_process_gets_its_true_score(name, algorithm, engine, n_envs):
+    results = run(agent_study(algorithm, f"habits:{name}", 100, {"n_envs": n_envs}, engine=engine))
+    assert set(results.episodes.reward) == set(results.curves.training_return) == {12}
+    assert "only one instance" in str(results.summary()["environment"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["NeverLetsGo", "Segfaults"])
+def test_a_simulator_that_cannot_be_opened_twice_gets_new_processes(name):
+    results = run(agent_study(env=f"habits:{name}", limits={"retries": 0}), workers=1)
+    assert results.episodes.reward.tolist() == [12] * 6
+
+
+@pytest.mark.slow
+def test_a_fixed_port_has_one_run_at_a_time():
+    env = {"id": "habits:OnAPort", "kwargs": {"port": free_port()}}
+    results = run(agent_study(env=env, timesteps=20_000, test={"seeds": 12}, limits={"retries": 0}), workers=2)
+    assert set(results.runs.state) == {"complete"}
+    assert "one run goes at a time" in str(results.summary()["warnings"])
+    with pytest.raises(InputError, match=r"params\.n_envs: only one instance"):
+        run(agent_study("ppo", env, params={"n_envs": 2}), "other")
+
+
+@pytest.mark.parametrize(
+    ("env", "instances", "expected"),
+    [
+        ("SharedClock", "many", {"instances": "many"}),
+        ("Boat", "One", {"instances": "one"}),
+        ("Unseedable", "many", {"instances": "many"}),
+        ("KeepsLastAction", "many", {"renew": "never", "remembers": True}),
+        ("Stages", "fresh", {"renew": "always", "remembers": False}),
+    ],
+)
+def test_the_study_file_overrides_the_check(env, instances, expected):
+    handling = check(agent_study(env={"id": f"habits:{env}", "instances": instances})).handling
+    assert vars(handling).items() >= expected.items()
+
+
+def test_a_slow_environment_gets_a_bounded_check():
+    habits.Slow.steps = 0
+    check(agent_study(env="habits:Slow"))
+    assert habits.Slow.steps < 700
+
+
+@pytest.mark.slow
+def test_the_command_the_summary_and_the_report_say_what_was_found(cli):
+    file = write(agent_study(env="habits:NumpyBoat"))
+    (finding,) = run(file).summary()["environment"]
+    assert "draws from the global np.random" in finding
+    assert finding in cli("check", "--study", file).out
+    assert "draws from the global np.random" in Path("out/report.html").read_text()

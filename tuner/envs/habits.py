@@ -1,0 +1,140 @@
+"""Working out an environment's habits from the experiments of `probing`, and how runs should handle them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import call
+from typing import Any, Literal
+
+from tuner.envs.probing import FirstLook, Play, Probe
+from tuner.envs.remote import RemoteError, in_new_process
+from tuner.envs.seeding import OWN
+from tuner.envs.tracing import first_difference
+from tuner.errors import InputError
+from tuner.records import Handling, Trace
+
+TINY, LATE = 1e-3, 20  # the size and the step of a first difference
+Memory = Literal["nothing", "leftovers", "episodes"]
+
+
+@dataclass(frozen=True)
+class Habits:
+    look: FirstLook
+    repeats: Literal["always", "on one instance", "never"] = "always"  # whether a seed gives the same episode again
+    varies: bool = True  # whether two seeds give different episodes
+    drawn_when_built: bool = False  # whether its constructor draws something that matters
+    memory: Memory = "nothing"  # what it carries from one episode to the next
+    crowding: str | None = None  # what goes wrong with two instances in one process
+    spoils_process: bool = False  # whether a later instance differs from a process's first
+    alone: bool = False  # whether two instances go wrong in separate processes too
+    masks_enforced: str | None = None  # the error for a masked action
+
+    def handling(self, instances: str) -> Handling:
+        """`instances` is the study file's `env.instances`."""
+        one = instances == "one" or bool(self.crowding) or (self.repeats != "always" and instances != "many")
+        renews = self.memory == "leftovers" and instances == "auto" and not self.spoils_process
+        return Handling(
+            generators=(*self.look.global_generators, *([OWN] if self.look.own_generators else [])),
+            instances="isolated" if self.spoils_process else "one" if one else "many",
+            remembers=self.memory != "nothing" and not renews and instances != "fresh",
+            renew="always" if instances == "fresh" else "in training" if renews else "never",
+            alone=self.alone,
+            cast_observations=not self.look.as_declared,
+        )
+
+
+def find_habits(probe: Probe, crashed: bool = False, ignores_masks: bool = False) -> Habits:
+    """`crashed` says that an earlier attempt killed its process, so each experiment now gets one of its own."""
+    return _Inquiry(probe, in_new_process if crashed else call).habits(ignores_masks)
+
+
+class _Inquiry:
+    def __init__(self, probe: Probe, run: Callable[[Callable[[], Any]], Any]) -> None:
+        self._run = run  # in this process, until that proves to be spoiled
+        self._look: FirstLook = run(probe.first_look)
+        self._probe = replace(probe, slow=self._look.slow)
+        self._plays, self._given = self._probe.plays, probe.spec.instances
+
+    def habits(self, ignores_masks: bool) -> Habits:
+        found = Habits(self._look)
+        if not self._new_instances_repeat():
+            same_instance = self._look.much_later == self._look.traces[0]
+            found = replace(found, repeats="on one instance" if same_instance else "never")
+            references = None
+        else:
+            backwards = self._traces(self._plays[::-1])
+            references = [self._look.traces[0], backwards[0]]  # each was its instance's first episode
+            unchanged = backwards[::-1] == self._look.traces and self._look.much_later == references[0]
+            (first_seed, _), (second_seed, _) = self._plays[:2]
+            found = replace(
+                found,
+                memory="nothing" if unchanged else self._kind_of_memory(),
+                varies=not unchanged or self._traces([(second_seed, first_seed)]) != references[:1],
+                drawn_when_built=self._traces(self._plays[:1], variety=1) != references[:1],
+            )
+        if self._look.has_masks and ignores_masks:
+            found = replace(found, masks_enforced=self._attempt(self._probe.takes_any_action)[1])
+        if self._given not in ("many", "one") and (crowding := self._crowding(references, apart=False)):
+            if not self._works_as_at_first(references):  # the experiment may have broken a library for good
+                self._run = in_new_process
+            found = replace(found, crowding=crowding, alone=bool(self._crowding(references, apart=True)))
+        return replace(found, spoils_process=self._run is in_new_process, look=self._look)
+
+    def _traces(self, plays: list[Play], variety: int = 0) -> list[Trace]:
+        return self._run(partial(self._probe.traces, plays, variety))
+
+    def _new_instances_repeat(self) -> bool:
+        """If they do so only in new processes, the experiments go on there."""
+        again, error = self._attempt(partial(self._probe.traces, self._plays))
+        if again == self._look.traces:
+            return True
+        if self._given == "many" and not error:
+            return False
+        elsewhere = partial(in_new_process, partial(self._probe.traces, self._plays))
+        traces = elsewhere()
+        repeats = traces == self._look.traces or traces == elsewhere()
+        if repeats or error:
+            self._run = in_new_process
+        if repeats and traces != self._look.traces:  # this process had been used before
+            self._look = replace(in_new_process(self._probe.first_look), slow=self._look.slow, traces=traces)
+        return repeats
+
+    def _works_as_at_first(self, references: list[Trace] | None) -> bool:
+        again, error = self._attempt(partial(self._probe.traces, self._plays[:1]))
+        return not error and (references is None or again == references[:1])
+
+    def _kind_of_memory(self) -> Memory:
+        """Leftovers change an episode, but not the task. In doubt it says "episodes", which keeps the instance."""
+        seeds = self._probe.seeds[: 3 if self._look.slow else None]
+        plays = [(seed, seed) for seed in seeds]
+        a, b, c = plays[:3]
+        after_both, after_one = self._traces([a, b, c])[-1], self._traces([b, c])[-1]
+        follows_actions = self._traces([(b[0], a[1]), c])[-1] != after_one
+        if follows_actions and after_both == after_one:  # such as a last action that reset forgets to clear
+            return "leftovers"
+        # A physics engine's caches leave the start of an episode alone, and change its rounding. That shows as a
+        # tiny difference, or as a late one. It follows the earlier actions, or spares most episodes.
+        pairs = zip(self._traces(plays), self._traces(plays[::-1])[::-1], strict=True)
+        differences = [each for pair in pairs if (each := first_difference(*pair))]
+        starts_alike = all(each.step > 0 or each.size < TINY for each in differences)
+        if follows_actions and any(each.size < TINY for each in differences):
+            return "leftovers" if starts_alike else "episodes"
+        spares_most = len(differences) < len(plays) / 2
+        like_rounding = any(each.size < TINY or each.step > LATE for each in differences)
+        return "leftovers" if starts_alike and spares_most and like_rounding else "episodes"
+
+    def _crowding(self, references: list[Trace] | None, apart: bool) -> str | None:
+        together, error = self._attempt(partial(self._probe.in_company, [self._plays[0], self._plays[-1]], apart))
+        if error:
+            return f"a second instance leads to {error}"
+        if references and any(first_difference(*pair) for pair in zip(together, references, strict=True)):
+            return "two instances change each other's episodes"
+        return None
+
+    def _attempt(self, experiment: Callable[[], Any]) -> tuple[Any, str | None]:
+        """Its result, or its error in words."""
+        try:
+            return self._run(experiment), None
+        except (Exception, SystemExit) as error:
+            kind = "" if isinstance(error, InputError | RemoteError) else f"{type(error).__name__}: "
+            return None, '"' + f"{kind}{error}".strip().splitlines()[0] + '"'

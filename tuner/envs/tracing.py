@@ -1,0 +1,102 @@
+"""Playing random actions, and writing down what happens in a form that can be compared and stored."""
+
+import math
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+
+from tuner.envs.building import episode_cap
+from tuner.envs.spaces import as_declared
+from tuner.errors import BadKey
+from tuner.records import Trace
+
+
+class Step(NamedTuple):
+    """A reset counts as a step too."""
+
+    observation: Any
+    reward: float
+    ended: bool
+    info: dict[str, Any]
+
+
+def random_steps(
+    env: gym.Env, seed: int, action_seed: int | None = None, repeated: bool = False, masked: bool = True
+) -> Iterator[Step]:
+    """One episode, or as much as the cap allows. It refuses an environment that breaks Gymnasium's interface."""
+    started = env.reset(seed=seed)
+    if not (isinstance(started, tuple) and len(started) == 2 and isinstance(started[1], dict)):
+        raise BadKey(("env",), "reset must return (observation, info), as Gymnasium has it")
+    yield Step(started[0], 0.0, False, started[1])
+    # RandomState's draws never change between NumPy's versions, so a stored trace stays valid.
+    rng = np.random.RandomState(seed if action_seed is None else action_seed)
+    masks = env.get_wrapper_attr("action_masks") if masked and has_masks(env) else None
+    action = None
+    for _ in range(episode_cap(env)):
+        if action is None or masks or not repeated:
+            action = _random_action(env.action_space, rng, masks() if masks else None)
+        stepped = env.step(action.copy())
+        if len(stepped) != 5:
+            raise BadKey(("env",), "step must return (observation, reward, terminated, truncated, info)")
+        observation, reward, terminated, truncated, info = stepped
+        yield Step(observation, float(reward), bool(terminated or truncated), info)
+        if terminated or truncated:
+            return
+
+
+def has_masks(env: gym.Env) -> bool:
+    return env.has_wrapper_attr("action_masks") and callable(env.get_wrapper_attr("action_masks"))
+
+
+def digest(step: Step, space: gym.Space, metric: str) -> tuple[float, float]:
+    """One number for all that the step shows, and its reward. The rest of `info` may hold times or counters."""
+    try:
+        observation = as_declared(step.observation, space)
+    except (ValueError, TypeError, KeyError, IndexError) as error:
+        shapes = f"of shape {np.shape(step.observation)}, but observation_space says {space.shape}"
+        fault = shapes if "broadcast" in str(error) and space.shape else f"that does not fit its space ({error!r})"
+        raise BadKey(("env",), f"it gave an observation {fault}") from None
+    parts = [*observation.values()] if isinstance(observation, dict) else [observation]
+    score = step.info.get(metric, 0)
+    shown: list[Any] = [*map(np.ravel, parts), [step.ended, score if isinstance(score, int | float | np.number) else 0]]
+    values = np.arcsinh(np.nan_to_num(np.concatenate(shown, dtype=np.float64)))  # so that no large one hides the others
+    return float((values * _weights(len(values))).sum()), float(np.nan_to_num(step.reward))
+
+
+class Difference(NamedTuple):
+    step: int  # 0 is the reset
+    size: float  # about the relative change of the observation or the reward
+
+
+def first_difference(a: Trace, b: Trace) -> Difference | None:
+    """Within the steps that both have."""
+    scale = max(abs(reward) for _, reward in (*a, *b)) or 1.0
+    for step, ((shown_a, reward_a), (shown_b, reward_b)) in enumerate(zip(a, b, strict=False)):
+        if size := max(abs(shown_a - shown_b), abs(reward_a / scale - reward_b / scale)):
+            return Difference(step, size)
+    return None
+
+
+@cache
+def _weights(count: int) -> NDArray:
+    return np.random.RandomState(0).uniform(0.5, 1.5, count)
+
+
+def _random_action(space: Any, rng: np.random.RandomState, mask: Any) -> Any:
+    """Of the type that SB3 would send."""
+    if isinstance(space, spaces.Box):
+        low = np.where(np.isfinite(space.low), space.low, np.minimum(space.high, 1) - 2).astype(float)
+        high = np.where(np.isfinite(space.high), space.high, low + 2).astype(float)
+        return rng.uniform(low, high).astype(np.result_type(np.float32, space.dtype))
+    if isinstance(space, spaces.MultiBinary):
+        sizes = [2] * math.prod(space.shape)
+    else:
+        sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+    chances = rng.uniform(size=sum(sizes)) + (0 if mask is None else np.hstack(mask).astype(bool))
+    chosen = np.array([part.argmax() for part in np.split(chances, np.cumsum(sizes)[:-1])]).reshape(space.shape)
+    return chosen.astype(np.float32) if isinstance(space, spaces.MultiBinary) else (chosen + space.start)[()]

@@ -1,0 +1,63 @@
+"""What an export needs to know of a setting, and can only learn by building its environment."""
+
+from typing import Any, NamedTuple
+
+from tuner import modules
+from tuner.envs import old_gym
+from tuner.envs.building import class_call
+from tuner.envs.instances import open_instances
+from tuner.executors import Task
+from tuner.handover.setting import Setting
+from tuner.jobs import Job
+from tuner.records import Handling
+from tuner.text import joined
+from tuner.training.models import algorithm_class, normalize_kwargs
+from tuner.training.seeded_ars import SeededARS
+from tuner.values import Params
+
+
+class Shape(NamedTuple):
+    normalize: Params | None  # VecNormalize's arguments
+    builder: str | None  # module:name, unless Gymnasium makes it from an id
+    registered_kwargs: dict[str, Any]
+    time_limit: int | None  # to put around the builder's result
+    shim: str | None  # shimmy's class, for the old gym API
+    lacks_seed_method: bool
+    is_seeded_ars: bool  # whether the class that trains is a SeededARS
+    is_as_named: bool  # whether that class is the very one that the study names
+
+
+def shape_of(setting: Setting) -> Shape:
+    return setting.call(Task(f"{__name__}:_shape", setting.job("retrain", 0)))
+
+
+def _shape(job: Job) -> Shape:
+    assert job.env is not None
+    cls, call = algorithm_class(job), class_call(job.env)
+    with open_instances(job.env, Handling()) as instances:
+        env = instances.first()
+        innermost = old_gym.layers(env)[-1]
+        is_old = old_gym.is_old(innermost)
+        return Shape(
+            normalize=normalize_kwargs(job.params, env.observation_space, cls),
+            builder=call and call.name,
+            registered_kwargs=call.kwargs if call else {},
+            time_limit=call and call.time_limit,
+            shim=old_gym.shim_for(innermost) if is_old else None,
+            lacks_seed_method=is_old and old_gym.lacks_seed_method(innermost),
+            is_seeded_ars=issubclass(cls, SeededARS),
+            is_as_named=cls is modules.load(job.definition.code),
+        )
+
+
+def lost_in_export(setting: Setting, seeds_generators: bool) -> list[str]:
+    """What the study did for its environment, and an export does not."""
+    handling, found = setting.handling, list[str]()
+    if setting.params["seeding"] == "native":
+        return found
+    if handling.generators and not seeds_generators:
+        names = joined([name.replace("own", "generators of its own") for name in handling.generators])
+        found.append(f"The environment draws from {names}. The study seeded that for each episode; this cannot.")
+    if handling.renew != "never":
+        found.append("The study gave each training episode a new instance of the environment; this keeps one.")
+    return found
