@@ -1,6 +1,6 @@
 """The fast engine against stock SB3, the bare environment and the JAX peers, on one core.
 
-    python benchmarks/speed.py [--peers PYTHON] [--only ars ppo study start]
+    python benchmarks/speed.py [--peers PYTHON] [--only ars ppo seeding study start]
 
 Rates are environment steps per second of CPU time, each the median of three turns in which the two sides
 alternate. PYTHON is the interpreter of an environment with SBX and rejax; see peers.py.
@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -28,6 +29,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from tuner.algorithms import find_algorithm
 from tuner.jobs import Job
+from tuner.records import Handling
 from tuner.study_file.model import EnvSpec, EvaluationSection
 from tuner.training.agent import run_agent, warm_up
 
@@ -46,14 +48,15 @@ def stock(algorithm, env_id):
     return model.learn(4000).num_timesteps / (time.process_time() - start)
 
 
-def fast(algorithm, env_id, steps, in_python=False, **extra):
+def fast(algorithm, env_id, steps, in_python=False, kwargs=None, generators=(), **extra):
     """A whole run, with building the model and the environments, and one evaluation episode."""
     own = {"normalize": {"norm_reward": False}} if algorithm == "ars" else {"n_envs": 4}
     params = find_algorithm(algorithm).defaults() | {"policy": "MlpPolicy"} | SETTINGS[algorithm] | own | extra
-    env = EnvSpec(
-        id=env_id, wrappers=["gymnasium.Wrapper"] if in_python else []
-    )  # any wrapper rules out compiled dynamics
-    job = Job(algorithm, algorithm, params, env, steps, "fast", EvaluationSection(), seed=0, episode_seeds=[0])
+    wrappers = ["gymnasium.Wrapper"] if in_python else []  # any wrapper rules out compiled dynamics
+    env = EnvSpec(id=env_id, kwargs=kwargs or {}, wrappers=wrappers)
+    job = Job(
+        algorithm, algorithm, params, env, steps, "fast", EvaluationSection(), 0, [0], Handling(generators=generators)
+    )
     warm_up(job)
     gc.freeze()  # as workers do
     start = time.process_time()
@@ -73,8 +76,8 @@ def bare(env_id, steps):
     return steps / (time.process_time() - start)
 
 
-def row(label, ours, against, theirs):
-    a, b = map(median, zip(*((ours(), theirs()) for _ in range(3)), strict=True))
+def row(label, ours, against, theirs, turns=3):
+    a, b = map(median, zip(*((ours(), theirs()) for _ in range(turns)), strict=True))
     print(f"| {label} | {a:,.0f} | {against} | {b:,.0f} | {a / b:,.{0 if a / b > 100 else 2}f} |", flush=True)
 
 
@@ -101,6 +104,13 @@ def ppo_rows(args):
             row(f"PPO, {how} {env}", ours, name, partial(peer, name, env))
 
 
+def seeding_rows(args):
+    """What giving each episode its own state of the generators costs, at about 20 µs a step."""
+    for algorithm, uses in product(("ars", "ppo"), (["np.random"], ["np.random", "random"], ["own"])):
+        run = partial(fast, algorithm, "busy_env:Busy", 100_000, kwargs={"uses": uses})
+        row(f"{algorithm.upper()}, seeding {' and '.join(uses)}", partial(run, generators=uses), "not", run, turns=9)
+
+
 def seconds(*arguments, **environment):
     start = time.perf_counter()
     subprocess.run([sys.executable, *arguments], capture_output=True, check=True, env=os.environ | environment)
@@ -124,7 +134,7 @@ def start_rows(args):
 
 
 def main():
-    parts = {"ars": ars_rows, "ppo": ppo_rows, "study": study_rows, "start": start_rows}
+    parts = {"ars": ars_rows, "ppo": ppo_rows, "seeding": seeding_rows, "study": study_rows, "start": start_rows}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", metavar="PYTHON")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)

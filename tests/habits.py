@@ -102,6 +102,11 @@ class ForgetsSuper(Boat):
         return self.start(), {}
 
 
+class NewGeneratorBoat(Boat):
+    def normal(self):
+        return np.random.default_rng().normal()
+
+
 class SeedsGlobals(NumpyBoat):
     def reset(self, *, seed=None, options=None):
         np.random.seed(seed)
@@ -132,7 +137,7 @@ class DrawnWhenBuilt(Boat):
 
 class DifferentEachTime(DrawnWhenBuilt):
     def __init__(self):
-        self.offset = np.random.default_rng().normal()
+        self.offset = random.SystemRandom().random()
 
 
 class KeepsLastAction(Boat):

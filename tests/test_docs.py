@@ -3,13 +3,16 @@
 import dataclasses
 import inspect
 import re
+import secrets
 import shlex
 import shutil
 from pathlib import Path
 
+import habits
 import pytest
-from helpers import ROOT, check, function_study, run
+from helpers import ROOT, agent_study, check, function_study, run
 from pydantic import BaseModel
+from stable_baselines3 import PPO
 
 import tuner
 from tuner.cli.arguments import parser
@@ -29,6 +32,7 @@ def named(page):
     return set(re.findall(r"[\w.-]+", " ".join(re.findall(r"`([^`\n]+)`", PAGES[page].read_text()))))
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs_from_top_to_bottom(cli):
     for name in ("windy_drone.py", "custom_env.yaml"):
         shutil.copy(ROOT / "studies" / name, ".")
@@ -43,6 +47,7 @@ def test_the_tutorial_runs_from_top_to_bottom(cli):
     assert tuner.load_results("custom_env").summary()["comparisons"][0]["verdict"] == "better"
 
 
+@pytest.mark.slow
 def test_the_examples_of_the_api_run():
     names = {}
     for _, code in blocks("api.md"):
@@ -81,7 +86,7 @@ def keys(model, prefix=""):
 
 def test_the_reference_has_exactly_the_keys_of_a_study_file():
     table = PAGES["study-file.md"].read_text().split("## Keys")[1].split("##")[0]
-    assert set(re.findall(r"^\| `(\S+)`", table, re.M)) == {*keys(Written), "env.wrappers"}
+    assert set(re.findall(r"^\| `(\S+)`", table, re.M)) == {*keys(Written), "env.wrappers", "env.instances"}
 
 
 def test_the_api_page_names_all_that_is_public():
@@ -111,3 +116,18 @@ def test_the_storage_page_has_exactly_the_stored_fields():
     of_trial = {field.name for field in dataclasses.fields(Trial)} - {"runs", "closed"}
     stored = [{"format", "written_by", *Header.model_fields}, of_trial, {each.name for each in dataclasses.fields(Run)}]
     assert [set(re.findall(r"`(\w+)`", row)) for row in rows] == stored
+
+
+@pytest.mark.slow
+def test_the_plain_loop_gives_the_stored_returns(monkeypatch):
+    monkeypatch.setattr("numpy.random.bit_generator.randbits", secrets.randbits)  # so that it is put back
+    (_, env), (_, loop) = blocks("environments.md")
+    shutil.copy(ROOT / "studies/windy_drone.py", ".")
+    Path("study.yaml").write_text(f"algorithm: ppo\ntimesteps: 1\n{env}")
+    check("study.yaml")
+    names = {}
+    exec(loop, names)
+    for env in (habits.OwnBoat, habits.PythonBoat, habits.ForgetsSuper, habits.NewGeneratorBoat):
+        results = run(agent_study("ppo", env, engine="sb3", test={"seeds": 1}), env.__name__)
+        model = PPO.load(Path(results.runs.model[0], "model.zip"))
+        assert list(names["returns"](model, env, results.episodes.episode_seed)) == results.episodes.reward.tolist()

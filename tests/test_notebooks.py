@@ -5,6 +5,8 @@ import pytest
 from helpers import ROOT, function_study, run
 from nbclient import NotebookClient
 
+pytestmark = pytest.mark.slow
+
 
 def execute(name, parameters=""):
     notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", 4)

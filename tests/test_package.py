@@ -7,7 +7,10 @@ import venv
 import zipfile
 from pathlib import Path
 
+import pytest
 from helpers import ROOT, python
+
+pytestmark = pytest.mark.slow
 
 NO_FORK = "import os; os.fork = os.forkpty = None"  # as a line of a .pth file, it runs in the workers too
 

@@ -1,7 +1,10 @@
 from contextlib import closing
 
+import pytest
 from clusters import Dask
 from helpers import TESTS, free_port, python
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_program_that_uses_all_of_the_released_surface_still_works(tmp_path_factory):

@@ -9,6 +9,8 @@ import pytest
 import traces
 from helpers import TESTS, assert_alike
 
+pytestmark = pytest.mark.slow
+
 PINNED = json.loads((TESTS / "stored/traces.json").read_text())
 
 

@@ -38,6 +38,7 @@ def any_verdict(history):
 
 
 @pytest.mark.parametrize("noise", ["normal", "bimodal 70/30", "gamma of shape 4", "constant"])
+@pytest.mark.slow
 def test_intervals_cover_and_identical_arms_stay_undecided(noise):
     study, rng = StudyFile(verdicts.identical_arms(noise, 0)).load(), np.random.default_rng(0)
     studies = [[[verdicts.NOISE[noise](rng) for _ in range(30)] for _ in study.arms] for _ in range(STUDIES)]
@@ -46,6 +47,7 @@ def test_intervals_cover_and_identical_arms_stay_undecided(noise):
     assert np.mean([any_verdict(history_of(study, scores)) for scores in studies]) <= 0.05
 
 
+@pytest.mark.slow
 def test_adding_seeds_until_a_verdict_appears_finds_few():
     study = StudyFile(verdicts.identical_arms("normal", 0, arms=2)).load()
     sizes = list(enumerate((10, 20, 30, 40, 60, 80), start=1))
@@ -150,6 +152,7 @@ def test_a_sound_study_has_no_warning():
     assert summary_of(function_study(runs=30, test_seeds=20, params={"x": X}))["warnings"] == []
 
 
+@pytest.mark.slow
 def test_a_rollout_above_the_budget_and_a_batch_above_the_rollout_are_flagged():
     results = run(agent_study("ppo", timesteps=1000, params={"n_steps": 4096, "batch_size": 5000}))
     summary = results.summary()

@@ -14,6 +14,8 @@ from helpers import TESTS, X, agent_study, calls, fingerprint, function_study, o
 
 import tuner
 
+pytestmark = pytest.mark.slow
+
 LOGGED = {"x": X, "log": "calls.log"}
 
 

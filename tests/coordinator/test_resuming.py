@@ -19,6 +19,7 @@ LOGGED = {"x": X, "log": "calls.log"}
 TWO_ARMS = {"compare": {"a": {}, "b": {"params": {"stream": 1}}}, "baseline": {"params": {"x": 0}}}
 
 
+@pytest.mark.slow
 def test_any_number_of_workers_gives_the_same_study():
     content = function_study("patchy", 20, params={"x": X, "sleep": 0.01}, **TWO_ARMS)
     prints = [fingerprint(run(content, f"out{workers}", workers)) for workers in (0, 1, 3)]
@@ -27,11 +28,13 @@ def test_any_number_of_workers_gives_the_same_study():
     assert values[0] == values[1]
 
 
+@pytest.mark.slow
 def test_real_training_does_not_depend_on_workers_either():
     assert fingerprint(run("smoke", "a", workers=0)) == fingerprint(run("smoke", "b", workers=2))
 
 
 @pytest.mark.parametrize("search", [{}, {"seeds_per_trial": 3, "sampler": "tpe"}])
+@pytest.mark.slow
 def test_an_interrupt_in_any_phase_loses_only_the_run_that_it_hits(search):
     content = function_study("interrupted", 18, params=LOGGED, search=search)
     expected = fingerprint(run(content, "undisturbed"))
@@ -55,6 +58,7 @@ def test_a_budget_of_7_with_3_workers_run_twice():
     assert (len(calls()), Path("out/study.db").read_bytes()) == (7 + 2, stored)
 
 
+@pytest.mark.slow
 def test_signals_at_several_moments_leave_the_result_as_it_was():
     study = "--study", write(function_study(runs=40, test_seeds=10, params=LOGGED | {"sleep": 0.03}))
     expected = kills.finish(study, Path("undisturbed"))
@@ -74,12 +78,14 @@ def test_signals_at_several_moments_leave_the_result_as_it_was():
     assert kills.finish(study, Path("out")) == expected
 
 
+@pytest.mark.slow
 def test_a_worker_stuck_in_c_does_not_outlive_a_killed_coordinator():
     process = kills.start(("--study", write(function_study("stuck", params=LOGGED))), "out")
     wait_for(lambda: len(calls()) == 2)
     assert kills.kill(process, signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_of_eight_starts_at_once_one_runs():
     content = function_study("stuck", params=LOGGED)
     command = [sys.executable, "-m", "tuner.run", "--study", write(content), "--workers", "1"]
@@ -105,6 +111,7 @@ def test_more_test_seeds_and_a_new_arm_reuse_the_runs_and_count_as_looks():
     assert second["comparisons"][0]["level"] > first["comparisons"][0]["level"]
 
 
+@pytest.mark.slow
 def test_a_new_winner_is_tested_on_unused_seeds():
     content = function_study(runs=4, params=LOGGED | {"noise": 0}, baseline={"params": {"x": 0}})
     first, second = run(content), run(content, overrides={"search.runs": 40})
@@ -117,6 +124,7 @@ def test_a_new_winner_is_tested_on_unused_seeds():
 
 
 @pytest.mark.parametrize("more", [1, 2, 5])
+@pytest.mark.slow
 def test_a_few_more_runs_do_not_unseat_a_better_winner(more):
     content = function_study(runs=30, params={"x": X, "noise": 0, "episode_noise": 0})
     first = run(content).summary()["arms"]["main"]
@@ -135,6 +143,7 @@ def test_a_few_more_runs_do_not_unseat_a_better_winner(more):
         ({"env": "CartPole-v1"}, "env: null -> .*CartPole"),
     ],
 )
+@pytest.mark.slow
 def test_a_change_that_makes_runs_incomparable_is_refused(change, shown):
     run(function_study())
     stored = Path("out/study.db").read_bytes()
@@ -196,6 +205,7 @@ def test_the_saved_study_file_runs_again_as_it_is():
 
 
 @pytest.mark.parametrize("out", ["with space", "100%", "what?", "{braces}#é"])
+@pytest.mark.slow
 def test_any_folder_name_works_also_for_the_dashboard(out, cli):
     printed = cli("run", "--study", write(function_study()), "--out", out, "--workers", 0).out
     url = shlex.split(printed.splitlines()[-1])[-1]

@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import replace
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -20,6 +21,7 @@ from tuner.engine.bridge import flat_weights
 from tuner.engine.evaluation import play_model
 from tuner.engine.kinds import open_lanes
 from tuner.envs.instances import Instances
+from tuner.records import Handling
 
 ENGINES = pytest.mark.parametrize("engine", ["fast", "sb3"])
 
@@ -77,6 +79,7 @@ def test_native_is_a_plain_script_bit_for_bit(name, cls, n_envs):
     assert flat_weights(trained(job, cls).policy).tolist() == flat_weights(plain.policy).tolist()
 
 
+@pytest.mark.slow
 def test_seeded_ars_has_the_same_weights_for_any_number_of_processes():
     def learn(n_processes):
         env = VecFrameStack(VecNormalize(make_vec_env(probes.Walk)), 2)
@@ -141,7 +144,8 @@ def test_fast_evaluation_is_sb3s_for_any_number_of_environments(cls, env_id):
     model = cls("MlpPolicy", env, seed=0, **({"zero_policy": False} if cls is ARS else {}))
     env.obs_rms.mean += 0.1
     seeds = list(range(11))
-    batched = [play_model(model, open_lanes(Instances(make, n), real=True), seeds).returns[0] for n in (1, 4, 16)]
+    instances = partial(Instances, lambda index: make(), Handling())
+    batched = [play_model(model, open_lanes(instances(n), real=True), seeds).returns[0] for n in (1, 4, 16)]
     assert batched[0].tolist() == batched[1].tolist() == batched[2].tolist()
     np.testing.assert_allclose(batched[0], evaluate(model, make, seeds).returns, rtol=1e-4)
-    np.testing.assert_allclose(batched[0], play_model(model, open_lanes(Instances(make)), seeds).returns[0], rtol=1e-4)
+    np.testing.assert_allclose(batched[0], play_model(model, open_lanes(instances(1)), seeds).returns[0], rtol=1e-4)

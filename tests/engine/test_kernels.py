@@ -69,6 +69,7 @@ def test_start_states_are_gymnasiums(env_id, kwargs, limits):
 
 
 @pytest.mark.parametrize(("env_id", "kwargs", "limits"), CASES)
+@pytest.mark.slow
 def test_steps_are_gymnasiums(env_id, kwargs, limits):
     n, rng, env = 2000, np.random.default_rng(0), gym.make(env_id, **kwargs)
     starts = rng.uniform(-1.15, 1.15, (n, len(limits))).clip(-1, 1) * limits

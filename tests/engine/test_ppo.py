@@ -97,6 +97,7 @@ def test_rollouts_advantages_and_statistics_are_sb3s(option):
 
 
 @pytest.mark.parametrize("option", [option for option in OPTIONS if option != "target_kl"])
+@pytest.mark.slow
 def test_the_gradient_is_autograds(option):
     learner, stock = both_after_a_rollout(option)
     learner.policy.weights[:] += np.random.default_rng(0).normal(

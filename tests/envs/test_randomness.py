@@ -24,6 +24,7 @@ DRAWS_FROM = {
     "NumpyBoat": "np.random",
     "PythonBoat": "random",
     "TorchBoat": "torch",
+    "NewGeneratorBoat": "entropy",
     "SeedsGlobals": "np.random",
     **dict.fromkeys(("OwnBoat", "DeepBoat", "ModuleBoat", "SpaceBoat", "ForgetsSuper"), "own"),
 }

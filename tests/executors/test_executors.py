@@ -19,6 +19,8 @@ from tuner.executors.processes import Processes
 from tuner.jobs import job_task
 from tuner.workplace import Workplace
 
+pytestmark = pytest.mark.slow
+
 CAUSES = {"raise": "RuntimeError: once", "segfault": "SIGSEGV", "hang": "limit of 2 s"}
 
 

@@ -53,6 +53,7 @@ def test_the_findings_use_the_zoos_settings(path):
 
 
 @pytest.mark.parametrize("algorithm", ["ars", "ppo"])
+@pytest.mark.slow
 def test_a_starter_file_runs_and_is_not_overwritten(algorithm, cli):
     command = ("init", "--algorithm", algorithm, "--env", "CartPole-v1", "--timesteps", "2e3", "--to", "mine.yaml")
     cli(*command)
@@ -94,6 +95,7 @@ plain = (
         plain, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=3)
     )
 )
+@pytest.mark.slow
 def test_any_literal_reads_as_python_reads_it(value):
     assert read_expression(f"dict(a={value!r},\n)") == {"a": value}
 

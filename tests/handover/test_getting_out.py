@@ -11,6 +11,8 @@ from sb3_contrib import ARS
 from stable_baselines3 import PPO
 from stable_baselines3.common.buffers import ReplayBuffer
 
+pytestmark = pytest.mark.slow
+
 ENV = {
     "id": "probes:Walk-v0",
     "kwargs": {"bonus": 100},

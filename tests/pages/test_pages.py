@@ -16,6 +16,8 @@ from playwright.sync_api import sync_playwright
 
 import tuner
 
+pytestmark = pytest.mark.slow
+
 NASTY = "=<img src=x onerror=alert(1)></script>[red]*$a$\x1b[2J"
 
 

@@ -63,6 +63,7 @@ def test_the_leader_on_fresh_seeds_wins_and_both_rankings_are_shown():
 
 
 @given(st.integers(1, 60), st.sampled_from(["auto", 1, 3]), st.sampled_from(["auto", 0, 1, 3]), st.integers(1, 9))
+@pytest.mark.slow
 def test_a_search_spends_its_budget_and_no_more(runs, seeds, finalists, window):
     search = {"sampler": "random", "seeds_per_trial": seeds, "finalists": finalists, "window": window}
     try:
@@ -94,6 +95,7 @@ def test_a_smaller_budget_closes_the_proposals_and_races_what_there_is():
     assert [(trial.phase, len(trial.replicates)) for trial in first_round] == [("confirm", 1)] * 4
 
 
+@pytest.mark.slow
 def test_auto_finds_better_settings_than_one_seed_tpe():
     def loss(seed, search):
         params = main_arm(function_study("mixed", 60, 1, MIXED, search, seed=seed))["params"]

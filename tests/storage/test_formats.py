@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 import sqlite3
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -45,6 +46,7 @@ def stored_format():
 
 
 @pytest.mark.parametrize("name", STUDIES)
+@pytest.mark.slow
 def test_reading_shows_what_the_release_showed_and_writes_nothing(name, cli):
     _, expected = unpack(name)
     before = files()
@@ -58,6 +60,7 @@ def test_reading_shows_what_the_release_showed_and_writes_nothing(name, cli):
 
 
 @pytest.mark.parametrize("name", STUDIES)
+@pytest.mark.slow
 def test_a_study_goes_on_to_the_result_that_the_release_gave(name):
     file, expected = unpack(name)
     before = tuner.load_results("out").episodes
@@ -76,6 +79,7 @@ def test_a_finished_study_trains_nothing(name, monkeypatch):
 
 
 @pytest.mark.parametrize("state", ["finished", "interrupted"])
+@pytest.mark.slow
 def test_the_studies_on_cartpole_open_and_go_on(state):
     shutil.copytree(STORED / "1" / state, "out")
     before, expected = tuner.load_results("out"), json.loads(Path("out/expected.json").read_text())
@@ -87,6 +91,7 @@ def test_the_studies_on_cartpole_open_and_go_on(state):
 
 
 @pytest.mark.parametrize(("arm", "cls"), [("ars", ARS), ("ppo", PPO)])
+@pytest.mark.slow
 def test_stored_agents_load_retrain_and_export(arm, cls, cli):
     unpack("1/agents")
     stored = tuner.load_results("out").runs.query("arm == @arm and reported").iloc[0]
@@ -96,10 +101,12 @@ def test_stored_agents_load_retrain_and_export(arm, cls, cli):
     assert "world" in cli("export", "out", "--arm", arm, "--format", "zoo").out
     assert "test runs" in cli("export", "out", "--arm", arm, "--format", "enjoy").out
     names = {}
+    sys.path.insert(0, "")  # as for a script beside its module
     exec(cli("export", "out", "--arm", arm, "--format", "script").out, names)
     assert names["model"].num_timesteps >= 200
 
 
+@pytest.mark.slow
 def test_a_kill_during_the_migration_loses_nothing():
     file, expected = unpack("1/function_in_race")
     killed_at_the_fifth_trial = f"""

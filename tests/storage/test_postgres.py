@@ -12,6 +12,8 @@ from helpers import X, calls, fingerprint, free_port, function_study, need, run,
 
 import tuner
 
+pytestmark = pytest.mark.slow
+
 PASSWORD = "s3cret-word"
 
 

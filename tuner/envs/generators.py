@@ -16,14 +16,15 @@ from typing import Any
 
 import numpy as np
 
-GLOBALS = ("np.random", "random", "torch")
+GLOBALS = ("np.random", "random", "torch", "entropy")
+_ENTROPY = random.Random()  # stands in for the system's, from which NumPy seeds a generator that is made without a seed
 HELD_IN = "_np_random"  # where an environment or a space keeps the generator that it makes on first use
 Exchange = Callable[[], None]
 
 
 def global_generators() -> dict[str, Any]:
     """By name. Nothing has drawn from torch's if torch was never imported."""
-    found = {"np.random": np.random.mtrand._rand, "random": random._inst}
+    found = {"np.random": np.random.mtrand._rand, "random": random._inst, "entropy": _ENTROPY}
     return found | ({"torch": sys.modules["torch"].default_generator} if "torch" in sys.modules else {})
 
 
@@ -55,6 +56,8 @@ def exchanges(generator: Any) -> list[Exchange]:
     found = [_exchange_memory(view) for view in _memory(generator)]
     if isinstance(generator, random.Random):
         found.append(_exchange_attribute(generator, "gauss_next"))
+    if generator is _ENTROPY:
+        found.append(_exchange_attribute(np.random.bit_generator, "randbits", _ENTROPY.getrandbits))
     return found
 
 
@@ -125,9 +128,9 @@ def _exchange_memory(live: memoryview) -> Exchange:
     return exchange
 
 
-def _exchange_attribute(owner: Any, name: str) -> Exchange:
+def _exchange_attribute(owner: Any, name: str, instead: Any = None) -> Exchange:
     fields = vars(owner)
-    held = fields.get(name)
+    held = instead or fields.get(name)
 
     def exchange() -> None:
         nonlocal held

@@ -1,7 +1,7 @@
 """The instances of an environment that a run plays on. Both engines and evaluation get theirs from here."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -99,20 +99,20 @@ def new_instance(spec: EnvSpec, handling: Handling, variety: int = 0) -> gym.Env
 
 def _unseeded(spec: EnvSpec, handling: Handling, index: int, process_seed: int | None) -> gym.Env:
     """As in plain SB3, it draws from the generators of its process. One with a process to itself seeds those."""
-    env = _built(spec, handling, index)
+    env = _built(spec, handling, index, [name for name in GLOBALS if name != "entropy"])
     if process_seed is not None:
         RandomState(GLOBALS).seed(process_seed)
     return env
 
 
-def _built(spec: EnvSpec, handling: Handling, variety: int) -> gym.Env:
+def _built(spec: EnvSpec, handling: Handling, variety: int, generators: Collection[str] = GLOBALS) -> gym.Env:
     """Its constructor finds the process as a script's first one would, unless another `variety` is asked for."""
     homes = home_modules(spec)
     for name in homes:
         modules.enter_folder_of(name)
     if handling.format_1:
         return build_env(spec)
-    with RandomState(GLOBALS) as state:
+    with RandomState(generators) as state:
         state.seed(variety)
         for name in homes if variety == 0 else ():
             modules.resume_generators_of(name)

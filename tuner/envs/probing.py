@@ -160,8 +160,10 @@ class Probe:
 def _own_used(env: gym.Env) -> Iterator[list[str]]:
     """After the block, the list names the environment's own generators, unless its reset replaces them."""
     innermost, used = old_gym.layers(env)[-1], list[str]()
-    seed_in_place(innermost, 0)
-    before, held = own_generators(env), vars(innermost)[HELD_IN]
+    before = own_generators(env)
+    for holder in (innermost, *(each for each in before.values() if not is_generator(each))):
+        seed_in_place(holder, 0)
+    held = vars(innermost)[HELD_IN]
     states = {name: snapshot(each) for name, each in (before | {"np_random": innermost}).items()}
     yield used
     lasting = set(map(id, own_generators(env).values()))

@@ -118,7 +118,8 @@ def _connect(address: str) -> Any:
         from distributed import Client
     except ImportError:
         raise InputError("a cluster needs an extra. In tuner's checkout, run: pip install '.[dask]'") from None
-    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # it logs a lost scheduler as tracebacks
+    for name in ("distributed.client", "distributed.batched"):  # they log a lost scheduler as tracebacks
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         return Client(address, timeout=10, set_as_default=False)
     except ValueError as error:

@@ -56,7 +56,9 @@ def lost_in_export(setting: Setting, seeds_generators: bool) -> list[str]:
     if setting.params["seeding"] == "native":
         return found
     if handling.generators and not seeds_generators:
-        names = joined([name.replace("own", "generators of its own") for name in handling.generators])
+        names = joined(
+            ["generators of its own" if name in ("own", "entropy") else name for name in handling.generators]
+        )
         found.append(f"The environment draws from {names}. The study seeded that for each episode; this cannot.")
     if handling.renew != "never":
         found.append("The study gave each training episode a new instance of the environment; this keeps one.")

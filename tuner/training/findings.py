@@ -10,7 +10,12 @@ from tuner.envs.habits import Habits
 from tuner.records import Handling
 from tuner.text import joined
 
-_GLOBALS = {"np.random": "the global np.random", "random": "Python's global random", "torch": "torch's generator"}
+_GLOBALS = {
+    "np.random": "the global np.random",
+    "random": "Python's global random",
+    "torch": "torch's generator",
+    "entropy": "NumPy generators that it makes without a seed",
+}
 
 
 class Finding(NamedTuple):
@@ -43,16 +48,16 @@ def _randomness(habits: Habits) -> Iterator[Finding]:
     if habits.repeats == "never":
         yield Finding(
             "The environment cannot be seeded: the same seed and actions gave different episodes, also with every "
-            "generator seeded that could be found. A remote simulator, the clock, or a generator made without a seed "
-            "in reset does that. Scores and intervals still hold, but seeding schemes do not reach that randomness, "
+            "generator seeded that could be found. A remote simulator or the clock does that. "
+            "Scores and intervals still hold, but seeding schemes do not reach that randomness, "
             "and runs cannot be repeated. If all instances talk to one simulator, use one worker and one environment.",
             warns=True,
         )
     elif habits.repeats == "on one instance":
         yield Finding(
             "Each new instance of the environment is different, probably because its constructor draws from a "
-            "generator that it makes without a seed. A run is scored on another instance than it trained on, and "
-            "runs cannot be repeated. Give that generator a seed, or draw in reset.",
+            "source that cannot be seeded. A run is scored on another instance than it trained on, and "
+            "runs cannot be repeated. Draw from np.random instead.",
             warns=True,
         )
     elif not habits.varies:
