@@ -28,3 +28,16 @@ class Busy(gym.Env):
         while time.perf_counter() < end:
             pass
         return observation, -abs(float(action[0])), False, self.t == 200, {}
+
+
+class Masked(Busy):
+    action_space = gym.spaces.Discrete(3)
+
+    def __init__(self):
+        super().__init__(uses=[])
+
+    def action_masks(self):
+        return np.arange(3) != self.t % 3
+
+    def step(self, action):
+        return super().step([action])

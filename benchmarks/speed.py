@@ -30,7 +30,8 @@ from stable_baselines3.common.vec_env import VecNormalize
 from tuner.algorithms import find_algorithm
 from tuner.jobs import Job
 from tuner.records import Handling
-from tuner.study_file.model import EnvSpec, EvaluationSection
+from tuner.study_file.envs import EnvSpec
+from tuner.study_file.model import EvaluationSection
 from tuner.training.agent import run_agent, warm_up
 
 SETTINGS = {"ars": {"policy_kwargs": {"net_arch": [16]}, "zero_policy": False, "n_delta": 4}, "ppo": {"n_steps": 512}}

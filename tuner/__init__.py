@@ -14,12 +14,13 @@ if TYPE_CHECKING:
     from tuner.envs.seeder import Seeder
     from tuner.envs.spaces import StartAtZero
     from tuner.results import Results, load_results
+    from tuner.study_file.arm_space import suggested
     from tuner.training.evaluation import evaluate
     from tuner.training.seeded_ars import SeededARS
 
 __all__ = [
     "InputError", "Results", "SeededARS", "Seeder", "StartAtZero", "StudyError", "evaluate", "load_results",
-    "objective", "run_study",
+    "objective", "run_study", "suggested",
 ]  # fmt: skip
 
 # Imported on first use, so that --help and reading results do not wait for torch.
@@ -30,6 +31,7 @@ _HOMES = {
     "Results": "results",
     "SeededARS": "training.seeded_ars",
     "evaluate": "training.evaluation",
+    "suggested": "study_file.arm_space",
     "Seeder": "envs.seeder",
     "StartAtZero": "envs.spaces",
 }

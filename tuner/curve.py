@@ -9,18 +9,20 @@ class Diverged(Exception):
 
 
 class Pruned(Exception):
-    """The run fell below a threshold."""
+    """The run fell behind a threshold."""
 
 
 class Curve:
     """The mean return of the training episodes in each of some equal parts of the budget."""
 
-    def __init__(self, timesteps: int, checkpoints: int, thresholds: Mapping[str, float]) -> None:
+    def __init__(
+        self, timesteps: int, checkpoints: int, thresholds: Mapping[str, float], prunes_high: bool = False
+    ) -> None:
         self.points: list[tuple[int, float]] = []
         self.steps = 0
         rounded_up = ((timesteps * k + checkpoints - 1) // checkpoints for k in range(1, checkpoints + 1))
         self._checkpoints = sorted(set(rounded_up))  # those that are still to come
-        self._thresholds, self._timesteps = thresholds, timesteps
+        self._thresholds, self._timesteps, self._prunes_high = thresholds, timesteps, prunes_high
         self._total, self._episodes = 0.0, 0
 
     def add(self, steps: int, total: float, episodes: int) -> None:
@@ -38,5 +40,8 @@ class Curve:
         self.points += [(checkpoint, value) for checkpoint in passed]
         self._total, self._episodes = 0.0, 0
         threshold = self._thresholds.get(str(passed[-1]))
-        if threshold is not None and value < threshold and steps < self._timesteps:
-            raise Pruned(f"its training return of {value:.4g} at step {steps:,} was below {threshold:.4g}")
+        if threshold is None or steps >= self._timesteps:
+            return
+        if value > threshold if self._prunes_high else value < threshold:
+            side = "above" if self._prunes_high else "below"
+            raise Pruned(f"its training return of {value:.4g} at step {steps:,} was {side} {threshold:.4g}")

@@ -1,6 +1,7 @@
 """The errors that users see. Each is printed as its message, without a traceback of ours."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 Key = tuple[str | int, ...]  # the way to a value in a study file, such as ("search", "runs")
@@ -37,3 +38,12 @@ def suggest(name: object, valid: Iterable[str], otherwise: str = "") -> str:
         nearest = min(near, key=lambda each: sorted(each) != sorted(typed))  # swapped letters come first
         return f"Did you mean '{names[nearest]}'?"
     return f"Choose from: {', '.join(names.values())}." if names and not otherwise else otherwise
+
+
+@contextmanager
+def below(key: Key) -> Iterator[None]:
+    """For code that knows only the end of a key."""
+    try:
+        yield
+    except BadKey as error:
+        raise BadKey((*key, *error.key), error.reason) from None

@@ -21,11 +21,13 @@ def write_whole(path: Path, content: str | bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def file_name(text: str) -> str:
+def file_name(text: str, most_bytes: int = 255) -> str:
     """`text` as one part of a path. A text that has to change gets a hash, so that two stay apart."""
     safe = re.sub(r"[^\w .,=+%-]", "_", text).strip(". ")
-    return text if safe == text else f"{safe}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
+    if safe == text and len(safe.encode()) <= most_bytes:
+        return text
+    return hashed(safe.encode()[: most_bytes - 7].decode(errors="ignore"), text)
 
 
-def model_folder(out: Path, arm: str, seed: int) -> Path:
-    return out / "models" / file_name(arm) / str(seed)
+def hashed(name: str, text: str) -> str:
+    return f"{name}-{hashlib.sha256(text.encode(errors='backslashreplace')).hexdigest()[:6]}"

@@ -4,12 +4,17 @@ Each change is noted in `History.unsaved`. Storage writes those, and decides not
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from optuna.distributions import BaseDistribution, json_to_distribution
 from pydantic import BaseModel, ConfigDict, Field
 
+from tuner.files import file_name
 from tuner.records import Budget, Handling, Look, Run, Trace, Trial, runs_of
+from tuner.space import Choices, Range, Space, dimension_of, widest
 from tuner.study_file.model import Study
 from tuner.values import Params
 
@@ -19,7 +24,7 @@ SearchKey = tuple[str, int]  # the arm and the repeat
 class Header(BaseModel):
     """All that is stored about a study, apart from its trials."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", ser_json_inf_nan="constants")
 
     study: Study  # its paths are relative to the results folder
     method: int  # the version of the search and of the rules for verdicts
@@ -31,10 +36,18 @@ class Header(BaseModel):
     hardware: str = ""
     first_points: dict[str, list[Params]] = Field(default_factory=dict)  # by arm, from search.start_from
     warnings: list[str] = Field(default_factory=list)
+    remarks: list[str] = Field(default_factory=list)  # warnings about the study file as it now is
+    folders: dict[str, str] = Field(default_factory=dict)  # by arm, where its name would not do for its models
     budgets: list[Budget] = Field(default_factory=list)
     looks: list[Look] = Field(default_factory=list)
     finished: bool = False
     published: bool = False  # whether the report and the dashboard's notes show the finished study
+
+    def folder_name(self, arm: str) -> str:
+        return self.folders.get(arm) or file_name(arm)
+
+    def model_folder(self, out: Path, arm: str, seed: int) -> Path:
+        return out / "models" / self.folder_name(arm) / str(seed)
 
 
 @dataclass(frozen=True)
@@ -103,6 +116,15 @@ class History:
 
     def runs(self, arm: str | None = None) -> list[Run]:
         return runs_of(self.trials(arm))
+
+    def dimensions(self, arm: str) -> dict[str, Range | Choices]:
+        """All that an arm searches. What `suggest` asks for is known from its trials, so this imports nothing."""
+        asked: dict[str, BaseDistribution] = {}
+        for name, text in dict.fromkeys(pair for trial in self.trials(arm) for pair in trial.distributions.items()):
+            distribution = json_to_distribution(text)
+            with suppress(ValueError):  # the function was edited during the study
+                asked[name] = widest(asked.get(name, distribution), distribution)
+        return Space(self.study.arms[arm].params).dimensions | {name: dimension_of(asked[name]) for name in asked}
 
     def budgets(self, arm: str, repeat: int) -> list[Budget]:
         return [budget for budget in self.header.budgets if (budget.arm, budget.repeat) == (arm, repeat)]

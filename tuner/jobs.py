@@ -1,12 +1,14 @@
 """What the coordinator asks of workers, and what they answer. It is plain data, so neither imports the other."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from tuner.algorithms import Algorithm, definition_of
 from tuner.executors import Task
 from tuner.records import Handling, Phase, Run, Trace
 from tuner.seeds import run_seeds
-from tuner.study_file.model import Engine, EnvSpec, EvaluationSection, Study
+from tuner.study_file.envs import EnvSpec
+from tuner.study_file.model import Engine, EvaluationSection, Study
 from tuner.values import Params
 from tuner.workplace import Workplace
 
@@ -18,7 +20,7 @@ class Job:
     algorithm: str
     family: str
     params: Params
-    env: EnvSpec | None
+    env: EnvSpec | None  # that it trains on
     timesteps: int
     engine: Engine
     evaluation: EvaluationSection
@@ -26,9 +28,16 @@ class Job:
     episode_seeds: list[int]
     handling: Handling = field(default_factory=Handling)
     thresholds: dict[str, float] = field(default_factory=dict)
+    scoring_env: EnvSpec | None = None  # by default `env`
     variants: dict[str, EnvSpec] = field(default_factory=dict)
     real_env: bool = False  # score there, even if the dynamics are compiled
     keep_model: bool = False
+    own_arguments: tuple[str, ...] = ()  # as in the algorithm's definition
+    label: str = "run"  # the arm and the trial, for the name of its log
+
+    def extra(self, name: str) -> Any:
+        """A param such as `callback`, unless the algorithm's class has an argument of that name."""
+        return None if name in self.own_arguments else self.params.get(name)
 
     @property
     def definition(self) -> Algorithm:
@@ -59,31 +68,44 @@ class CheckReport:
     warnings: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)  # by arm: the estimated time of a run
     findings: list[str] = field(default_factory=list)  # the environment's habits, and what runs do about them
-    recording: dict[str, list[Trace]] = field(default_factory=dict)  # by the key of each environment
+    recording: dict[str, list[Trace]] = field(default_factory=dict)  # by the JSON of each EnvSpec
     wrong_in_format_1: list[str] = field(default_factory=list)
 
 
 def make_job(
-    study: Study, handling: Handling, arm: str, params: Params, phase: Phase | str, replicate: int, repeat: int = 0
+    study: Study,
+    handling: Handling,
+    arm: str,
+    params: Params,
+    phase: Phase | str,
+    replicate: int,
+    repeat: int = 0,
+    setting: int | None = None,
 ) -> Job:
     """The job for one replicate of a setting. Test replicates are numbered across all repeats."""
     given = study.arms[arm]
     final = phase not in ("search", "confirm")
     seed, episode_seeds = run_seeds(study.seed, phase, replicate, study.evaluation.episodes, 0 if final else repeat)
+    envs = study.envs(arm, params) if study.env and not given.definition.is_function else None
+    if envs and "tensorboard_log" in params | given.params:  # it may have changed since the trial was made
+        params = params | {"tensorboard_log": given.params.get("tensorboard_log")}
     return Job(
         algorithm=given.algorithm,
         family=given.family,
         params=params,
-        env=study.env,
+        env=envs and envs.training,
         timesteps=given.timesteps or 0,
         engine="sb3" if final and study.test.engine == "sb3" else given.engine,
         evaluation=study.evaluation,
         seed=seed,
         episode_seeds=episode_seeds,
         handling=handling,
-        variants=study.variant_envs() if final else {},
+        scoring_env=envs and (envs.test if final else envs.evaluation),
+        variants=envs.variants if envs and final else {},
         real_env=final,
         keep_model=final,
+        own_arguments=given.own_arguments,
+        label=arm if setting is None else f"{arm}_trial{setting}",
     )
 
 

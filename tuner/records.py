@@ -5,7 +5,7 @@ the number of the first trial that had it.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean
 from typing import Literal
@@ -63,6 +63,7 @@ class Trial:
     budget: int = 0  # which of its search's budgets it was made under
     round: int = 0  # of the race
     thresholds: dict[str, float] = field(default_factory=dict)  # at which it is pruned, by checkpoint's steps
+    distributions: dict[str, str] = field(default_factory=dict)  # Optuna's JSON, of what `suggest` asked for
     runs: dict[int, Run] = field(default_factory=dict)  # by replicate
     closed: bool = False  # finished in Optuna
 
@@ -107,6 +108,7 @@ class Handling:
     """How every run treats the environment. The check decides it once, when the study begins."""
 
     policy: str = "MlpPolicy"  # the default for its observations
+    policies: dict[str, str] = field(default_factory=dict)  # of the arms whose observations need another
     generators: tuple[str, ...] = ()  # those that each episode gets its own state of; see tuner.envs.seeding
     instances: Literal["many", "one", "isolated"] = "many"  # in a process; the last means a new process for each
     remembers: bool = False  # so episodes are played in order
@@ -115,6 +117,21 @@ class Handling:
     cast_observations: bool = False  # to the shape and type that their space declares
     compiled: bool = True  # False if compiled dynamics did not match the real environment
     format_1: bool = False  # the study is from format 1, which seeded `reset` alone and scored side by side
+
+    def policy_of(self, arm: str) -> str:
+        return self.policies.get(arm, self.policy)
+
+    def joined(self, other: "Handling") -> "Handling":
+        """One that is also right for another environment. It changes no number on this one's."""
+        return replace(
+            self,
+            generators=tuple(dict.fromkeys(self.generators + other.generators)),
+            instances=max(self.instances, other.instances, key=["many", "one", "isolated"].index),
+            remembers=self.remembers or other.remembers,
+            alone=self.alone or other.alone,
+            cast_observations=self.cast_observations or other.cast_observations,
+            compiled=self.compiled and other.compiled,
+        )
 
     def unwatched(self, generators: Iterable[str]) -> list[str]:
         """Those of them that SB3's engine seeds in case of a rare draw, which it cannot tell from its own draws."""

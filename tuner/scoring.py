@@ -25,6 +25,10 @@ class Scoring:
         """A score, or an array of them, turned so that higher is better. Applied twice, it gives the score."""
         return score if self.direction == "maximize" else -score
 
+    @property
+    def best_word(self) -> str:
+        return "highest" if self.direction == "maximize" else "lowest"
+
     def worst(self, scores: Iterable[float | None]) -> float | None:
         return min((score for score in scores if score is not None), key=self.merit, default=None)
 

@@ -95,7 +95,8 @@ class Choices(Section):
             return self.choices
         # Optuna takes 1 and true for the same choice, so booleans get labels in mixed company.
         plain = (bool,) if all(isinstance(v, bool) for v in self.choices) else (int, float, str, type(None))
-        return {value if type(value) in plain else json.dumps(value): value for value in self.choices}
+        is_plain = [type(value) in plain and value not in (math.inf, -math.inf) for value in self.choices]
+        return {value if flag else json.dumps(value): value for value, flag in zip(self.choices, is_plain, strict=True)}
 
     def distribution(self) -> BaseDistribution:
         return CategoricalDistribution(list(self.labelled()))
@@ -108,6 +109,30 @@ class Choices(Section):
 
     def middle(self) -> Any:
         return self.extremes()[len(self.choices) // 2]
+
+
+def dimension_of(distribution: BaseDistribution) -> Range | Choices:
+    if isinstance(distribution, CategoricalDistribution):
+        return Choices.model_construct(choices={label: label for label in distribution.choices})
+    given: Any = distribution
+    is_int = isinstance(distribution, IntDistribution)
+    step = None if is_int and given.step == 1 else given.step
+    return Range.model_construct(
+        low=given.low, high=given.high, step=step, log=given.log, type="int" if is_int else "float"
+    )
+
+
+def widest(a: BaseDistribution, b: BaseDistribution) -> BaseDistribution:
+    """One that holds both, for a range whose ends depend on other parameters."""
+    x: Any = a
+    y: Any = b
+    if a == b:
+        return a
+    if type(a) is not type(b) or getattr(a, "log", None) != getattr(b, "log", None):
+        raise ValueError("in two kinds of distribution")
+    if isinstance(a, CategoricalDistribution):
+        raise ValueError("with two sets of choices")
+    return type(x)(min(x.low, y.low), max(x.high, y.high), log=x.log)
 
 
 def is_searched(value: Any) -> bool:
@@ -139,7 +164,7 @@ class Space:
 
     def __init__(self, params: Params) -> None:
         self._params = params
-        self._keys = {dotted(key): key for key, _ in searched(params)}
+        self.keys = {dotted(key): key for key, _ in searched(params)}
         self.dimensions: dict[str, Range | Choices] = {
             dotted(key): Choices(**value) if "choices" in value else Range(**value)
             for key, value in sorted(searched(params), key=lambda found: dotted(found[0]))  # whatever the file's order
@@ -151,7 +176,7 @@ class Space:
 
     def params(self, point: Params) -> Params:
         params = copy.deepcopy(self._params)
-        for name, (*way, last) in self._keys.items():
+        for name, (*way, last) in self.keys.items():
             parent: Any = params
             for part in way:
                 parent = parent[part]
@@ -175,7 +200,7 @@ class Space:
         }
 
     def to_sampler(self, point: Params) -> Params:
-        return point | {name: 1 - point[name] for name, _ in self._near_one()}
+        return point | {name: 1 - point[name] for name, _ in self._near_one() if name in point}
 
     def from_sampler(self, drawn: Params) -> Params:
         return drawn | {name: min(max(1 - drawn[name], r.low), r.high) for name, r in self._near_one()}

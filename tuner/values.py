@@ -1,5 +1,6 @@
 """The types of single values. They take what people write (1e5, "20") and refuse true as a number."""
 
+import math
 from collections.abc import Mapping
 from functools import cache
 from typing import Annotated, Any, get_args
@@ -35,10 +36,38 @@ Text = Annotated[str, BeforeValidator(_text)]
 lowercase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
 
+def _as_named(value: Any) -> Any:
+    """RL Zoo's way to list wrappers and callbacks: each is a dotted name, or {name: kwargs}."""
+    entries = []
+    for entry in value if isinstance(value, list) else [value]:
+        named = {entry: {}} if isinstance(entry, str) else entry
+        if not isinstance(named, dict) or len(named) != 1:
+            raise ValueError("expected each entry to be a dotted name or {name: kwargs}")
+        entries.append({named["import"]: {}} if "import" in named else {k: v or {} for k, v in named.items()})
+    return entries
+
+
+def _from_calls(value: Any) -> Any:
+    entries = value if isinstance(value, list) else [value]
+    return [{e["call"]: e.get("kwargs")} if isinstance(e, dict) and "call" in e else e for e in entries]
+
+
+Named = Annotated[list[dict[str, dict[str, Any]]], BeforeValidator(_as_named), BeforeValidator(_from_calls)]
+
+
+def strict_json(value: Any) -> Any:
+    """With text in place of infinite numbers, which JSON lacks."""
+    if isinstance(value, dict):
+        return {key: strict_json(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [strict_json(inner) for inner in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
 class Section(BaseModel):
     """A mapping with fixed keys."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", ser_json_inf_nan="constants")
 
 
 _adapter = cache(TypeAdapter)

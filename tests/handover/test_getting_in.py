@@ -8,10 +8,14 @@ import torch
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
 from tuner import InputError
 from tuner.algorithms import BUILT_IN
 from tuner.handover.starter import zoo_starter_file
+from tuner.jobs import make_job
+from tuner.records import Handling
 from tuner.references import build
 from tuner.study_file.loading import BUNDLED, StudyFile
 from tuner.study_file.zoo import read_expression
@@ -20,7 +24,7 @@ from tuner.training.arguments import constructor_arguments
 ZOO = Path(find_spec("rl_zoo3").origin).parent / "hyperparams"
 ENTRIES = [
     (name, env, entry)
-    for name in ("ars", "ppo")
+    for name in sorted(BUILT_IN.keys() - {"maskable_ppo"})
     for env, entry in yaml.safe_load((ZOO / f"{name}.yml").read_text()).items()
 ]
 
@@ -32,16 +36,22 @@ def test_each_zoo_entry_becomes_the_baseline_inside_the_default_ranges(algorithm
     baseline = study.arms["baseline"]
     assert (baseline.timesteps, baseline.params["seeding"]) == (entry["n_timesteps"], "independent")
     assert bool(study.env.wrappers) == ("env_wrapper" in entry)
-    built = baseline.params | build(constructor_arguments(baseline.params))
+    built = baseline.params | build(
+        constructor_arguments(make_job(study, Handling(), "baseline", baseline.params, "test", 0))
+    )
     for name in entry.keys() - {"n_timesteps", "env_wrapper", "n_envs"}:
         value = entry[name]
         if str(value).startswith("lin_"):
             value = float(value[4:])
             assert built[name](0.5) == value / 2
         else:  # as the Zoo reads its own file
-            assert built[name] == (eval(value, {"nn": torch.nn}) if "(" in str(value) or "{" in str(value) else value)
+            is_code = isinstance(value, str) and ("(" in value or "{" in value or name.endswith("_class"))
+            names = {"nn": torch.nn, "RMSpropTFLike": RMSpropTFLike, "HerReplayBuffer": HerReplayBuffer}
+            assert built[name] == (
+                eval(value, names) if is_code else tuple(value) if isinstance(value, list) else value
+            )
         searched = BUILT_IN[algorithm].ranges(baseline.timesteps).get(name, {})
-        assert "low" not in searched or searched["low"] <= value <= searched["high"]
+        assert not isinstance(searched, dict) or "low" not in searched or searched["low"] <= value <= searched["high"]
 
 
 @pytest.mark.parametrize("path", sorted(BUNDLED.glob("findings/zoo_*.yaml")), ids=lambda path: path.stem)
@@ -74,7 +84,7 @@ def test_a_missing_environment_and_another_version_only_draw_warnings(cli):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("callback: my.Callback", "line 3: A-v0.callback: this cannot be converted"),
+        ("vec_env_wrapper: my.Wrapper", "line 3: A-v0.vec_env_wrapper: this cannot be converted"),
         ("policy_kwargs: \"dict(net_arch=open('made', 'w'))\"", "line 3: A-v0.policy_kwargs: cannot read open"),
         ("n_stesp: 4", "Did you mean 'n_steps'"),
     ],

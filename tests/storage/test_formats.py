@@ -21,6 +21,7 @@ from tuner.coordinator import headers
 from tuner.storage.formats import FORMAT
 from tuner.study_file import resolving
 from tuner.study_file.merging import merge
+from tuner.study_file.yaml_text import Document
 
 STORED = TESTS / "stored"
 STUDIES = sorted(str(path.parent.relative_to(STORED)) for path in STORED.glob("*/*/study.json"))
@@ -153,10 +154,12 @@ def test_a_key_that_is_left_out_keeps_the_default_that_the_study_began_with(begu
     if begun_by != "format 1":
         shutil.rmtree("out")
         run(file)
-    resolved = Path("out/resolved.yaml").read_text().partition("search:")[2]
+    resolved = Document.open(Path("out/resolved.yaml")).content
     change_the_defaults(monkeypatch)
     assert_alike(traces.of_results(run(file, overrides=GROWTH)), expected["grown"], rel=2e-3)
-    assert Path("out/resolved.yaml").read_text().partition("search:")[2] == resolved.replace("seeds: 1", "seeds: 7")
+    resolved["test"]["seeds"] = 7
+    del resolved["module_paths"]
+    assert_alike(Document.open(Path("out/resolved.yaml")).content, resolved)
     assert run(file, "new").summary()["arms"]["main"]["params"]["alive_bonus_offset"] == 2
 
 

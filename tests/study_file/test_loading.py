@@ -5,11 +5,9 @@ import numpy as np
 import pytest
 import torch
 from helpers import X, agent_study, function_study
-from sb3_contrib import ARS
-from stable_baselines3 import PPO
 
-from tuner import InputError
-from tuner.algorithms import find_algorithm
+from tuner import InputError, modules
+from tuner.algorithms import BUILT_IN, find_algorithm
 from tuner.space import Space
 from tuner.study_file.loading import BUNDLED, StudyFile
 from tuner.study_file.yaml_text import to_yaml
@@ -28,11 +26,15 @@ def test_each_bundled_study_loads_and_survives_being_saved(path):
     assert load("saved.yaml").as_file() | {"module_paths": []} == study.as_file() | {"module_paths": []}
 
 
-@pytest.mark.parametrize(("name", "cls"), [("ars", ARS), ("ppo", PPO)])
-def test_the_tables_of_parameters_match_sb3(name, cls):
-    theirs, ours = inspect.signature(cls).parameters, find_algorithm(name)
-    assert set(theirs) - set(ours.parameters) == {"env", "seed", "tensorboard_log", "_init_setup_model"}
-    assert set(ours.parameters) - set(theirs) <= {"seeding", "normalize", "n_envs", "frame_stack", "top_fraction"}
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_the_tables_of_parameters_match_sb3(name):
+    ours = find_algorithm(name)
+    theirs = inspect.signature(modules.load(ours.code)).parameters
+    assert set(theirs) - set(ours.parameters) == {"env", "seed", "_init_setup_model"}
+    assert set(ours.parameters) - set(theirs) <= {
+        "seeding", "normalize", "n_envs", "frame_stack", "top_fraction", "env_kwargs", "env_wrapper", "callback",
+        "noise_type", "noise_std",
+    }  # fmt: skip
     assert all(theirs[key].default == value for key, value in ours.defaults().items() if key in theirs)
 
 

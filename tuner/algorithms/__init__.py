@@ -11,14 +11,16 @@ from dataclasses import replace
 from tuner import modules
 from tuner.algorithms.ars import ARS
 from tuner.algorithms.definition import Algorithm, no_ranges
+from tuner.algorithms.off_policy import OFF_POLICY
+from tuner.algorithms.on_policy import A2C, MASKABLE_PPO, PPO_LSTM, TRPO
 from tuner.algorithms.parameters import SHARED, SHARED_ENDS, Parameter, Rate
 from tuner.algorithms.ppo import PPO
-from tuner.algorithms.signatures import class_parameters
+from tuner.algorithms.signatures import class_parameters, own_arguments
 from tuner.errors import InputError, suggest
 
 __all__ = ["BUILT_IN", "Algorithm", "definition_of", "find_algorithm"]
 
-BUILT_IN = {algorithm.name: algorithm for algorithm in (ARS, PPO)}
+BUILT_IN = {algorithm.name: algorithm for algorithm in (ARS, PPO, A2C, MASKABLE_PPO, PPO_LSTM, TRPO, *OFF_POLICY)}
 
 _OTHER = Algorithm("other", "other", parameters=SHARED | {"learning_rate": Parameter(Rate)}, natural_ends=SHARED_ENDS)
 _FUNCTION = Algorithm("function", "function")
@@ -39,15 +41,13 @@ def find_algorithm(name: str) -> Algorithm:
     short = name.strip().lower()
     if short in BUILT_IN:
         return BUILT_IN[short]
-    if short in ("a2c", "ddpg", "dqn", "sac", "td3"):
-        raise InputError(f"write stable_baselines3:{name.upper()} for this algorithm")
     if ":" not in name:
-        known = ", ".join(BUILT_IN)
-        raise InputError(f"'{name}' is not {known}, module:Class or module:function. {suggest(name, BUILT_IN)}")
+        raise InputError(f"'{name}' is no short name, module:Class or module:function. {suggest(name, BUILT_IN)}")
     found = modules.load(name)
     if inspect.isclass(found):
         family = _family_of(name, found)
-        return replace(definition_of(name, family.name), parameters=class_parameters(found, family))
+        parameters, own = class_parameters(found, family), tuple(own_arguments(found))
+        return replace(definition_of(name, family.name), parameters=parameters, own_arguments=own)
     try:
         inspect.signature(found).bind("params", "seed", "episode_seeds")
     except (TypeError, ValueError):
@@ -59,10 +59,11 @@ def _family_of(name: str, cls: type) -> Algorithm:
     stock = [base.__name__ for base in cls.__mro__ if base.__module__.startswith(("stable_baselines3", "sb3_"))]
     if "BaseAlgorithm" not in stock:
         raise InputError(f"{name} is a class, but no Stable-Baselines3 algorithm")
-    by_class = {modules.split(each.code)[1]: each for each in BUILT_IN.values()}
+    by_class = {"ARS": ARS, "PPO": PPO}  # any other class has only what its constructor says
     return next((by_class[base] for base in stock if base in by_class), _OTHER)
 
 
 def _in_zoo(name: str) -> str | None:
     stock = re.fullmatch(r"(?:stable_baselines3|sb3_contrib)[\w.]*:(\w+)", name)
-    return stock[1].lower().replace("recurrentppo", "ppo_lstm") if stock else None
+    by_class = {modules.split(each.code)[1]: each.zoo_name for each in BUILT_IN.values()}
+    return by_class.get(stock[1]) if stock else None

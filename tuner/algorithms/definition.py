@@ -28,6 +28,7 @@ class Algorithm:
 
     # Parameters
     parameters: Parameters = field(default_factory=dict)
+    own_arguments: tuple[str, ...] = ()  # of a user's class, with names such as `callback`. They go to it unchanged
     alternatives: tuple[str, ...] = ()  # ways to give one value. An override of one replaces the others
     check: Callable[[Params, Collection[str]], None] = _always_fits  # refuses values that are wrong together
     adjust: Callable[[Params], Params] = _as_given  # to what training will use, so that nothing is clipped unseen
@@ -38,6 +39,7 @@ class Algorithm:
     natural_ends: dict[str, float] = field(default_factory=dict)  # there is nothing beyond these to search
 
     # Training
+    policies: dict[str, str] = field(default_factory=dict)  # its own names for SB3's usual policies
     plays_candidates: bool = False  # it learns from whole episodes of perturbed policies, and has no distribution
     fast_learner: str | None = None  # module:function in the fast engine
 
@@ -57,4 +59,4 @@ class Algorithm:
 
     def resolve(self, params: Params, policy: str) -> Params:
         """One setting's complete values. `policy` is the default for the environment."""
-        return params if self.is_function else self.adjust({"policy": policy} | params)
+        return params if self.is_function else self.adjust({"policy": self.policies.get(policy, policy)} | params)

@@ -61,7 +61,19 @@ SHARED: Parameters = {
     "verbose": Parameter(Integer),
     "stats_window_size": Parameter(Count),
 }
-SHARED_ENDS: dict[str, float] = {"n_envs": 1, "gae_lambda": 1, "ent_coef": 0}
+# These are no arguments of a constructor. A class that has an argument of the same name keeps it.
+EXTRAS: Parameters = {
+    "env_kwargs": Parameter(dict[str, Any] | None),
+    "env_wrapper": Parameter(Any),  # as values.Named, once its ranges have values
+    "callback": Parameter(Any),  # likewise
+    "tensorboard_log": Parameter(str | None),
+}
+NOISE: Parameters = {
+    "noise_type": Parameter(Annotated[Literal["normal", "ornstein-uhlenbeck"], lowercase] | None),
+    "noise_std": Parameter(Annotated[Real, Field(ge=0)] | None),
+}
+SHARED |= EXTRAS
+SHARED_ENDS: dict[str, float] = {"n_envs": 1, "gae_lambda": 1, "ent_coef": 0, "train_freq": 1, "frame_stack": 1}
 POLICY_KWARGS: dict[str, Any] = {
     "net_arch": Size,  # each entry
     "activation_fn": str,
@@ -71,4 +83,8 @@ POLICY_KWARGS: dict[str, Any] = {
     "squash_output": bool,
     "full_std": bool,
     "use_expln": bool,
+    "n_critics": Count,
+    "n_quantiles": Count,
+    "lstm_hidden_size": Size,
+    "n_lstm_layers": Count,
 }

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Union, get_args, get_origin
 from pydantic import AfterValidator
 
 from tuner.algorithms.definition import Algorithm
-from tuner.algorithms.parameters import NO_DEFAULT, SHARED, Parameter, Parameters
+from tuner.algorithms.parameters import EXTRAS, NO_DEFAULT, NOISE, SHARED, Parameter, Parameters
 from tuner.values import Integer, Real
 
 _NOT_FOR_STUDIES = {"self", "env", "seed", "tensorboard_log", "_init_setup_model"}
@@ -18,12 +18,20 @@ def class_parameters(cls: type, family: Algorithm) -> Parameters:
     """The family gives the types of the arguments that it knows, and the class gives the defaults."""
     known = family.parameters
     ours = (*SHARED, *family.alternatives[1:])  # the first of the alternatives is the constructor's own
-    parameters = {name: known[name] for name in ours}
+    parameters, own = {name: known[name] for name in ours}, own_arguments(cls)
+    if any(argument.name == "action_noise" for argument in _arguments(cls)):
+        parameters |= NOISE
+    parameters = {name: parameter for name, parameter in parameters.items() if name not in own}
     for argument in _arguments(cls):
-        kind = known[argument.name].kind if argument.name in known else _kind(argument)
+        kind = known[argument.name].kind if argument.name in known.keys() - own else _kind(argument)
         is_plain = isinstance(argument.default, bool | int | float)
         parameters.setdefault(argument.name, Parameter(kind, argument.default if is_plain else NO_DEFAULT))
     return parameters
+
+
+def own_arguments(cls: type) -> list[str]:
+    """Those of the constructor's arguments whose names would otherwise mean something to tuner."""
+    return [argument.name for argument in _arguments(cls) if argument.name in EXTRAS | NOISE]
 
 
 def _arguments(cls: type) -> Iterator[inspect.Parameter]:

@@ -22,7 +22,7 @@ def summarise_arm(history: History, name: str) -> dict[str, Any]:
     winners = [_winner(each, row) for each, row in zip(_winners(history, name), by_repeat, strict=False)]
     chosen = chosen_winner(history, name)
     both = [each for each in winners if None not in (each["search_reward"], each["mean_reward"])]
-    luck = [each["search_reward"] - each["mean_reward"] for each in both]
+    luck = [history.study.scoring.merit(each["search_reward"] - each["mean_reward"]) for each in both]
 
     runs = history.runs(name)
     states = Counter(run.state for run in runs)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tuner.files import model_folder
 from tuner.history import History
 from tuner.records import Run, Trial
 from tuner.scoring import REWARD_ATTRIBUTES, reward_attributes
@@ -40,7 +39,7 @@ def runs_table(history: History, out: Path) -> pd.DataFrame:
         run = row.run
         rewards = (np.mean(row.returns), np.std(row.returns)) if row.returns else (np.nan, np.nan)
         has_model = row.trial.phase == "test" and run.returns and run.engine != "function"
-        model = str(model_folder(out, row.trial.arm, run.seed)) if has_model else None
+        model = str(history.header.model_folder(out, row.trial.arm, run.seed)) if has_model else None
         how = run.steps, run.seconds, run.engine, run.attempts, run.cause
         rows.append([*row.place, run.state, *rewards, row.reported, *how, model])
     return _frame(rows, _PLACE + _RUN).astype({"steps": "Int64", "mean_reward": float, "reported": bool})

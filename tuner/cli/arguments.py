@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser
 
-_OTHERS = "ars or ppo; a study file also takes any other SB3 algorithm, as in stable_baselines3:SAC"
+_NAMES = "ars, ppo, a2c, trpo, ppo_lstm, maskable_ppo, dqn, qrdqn, ddpg, td3, sac, tqc or crossq"
 
 
 def parser() -> ArgumentParser:
@@ -22,10 +22,10 @@ def parser() -> ArgumentParser:
     run.add_argument("--json", action="store_true", help="print the summary as JSON")
 
     init = command("init", "write a study file")
-    init.add_argument("--algorithm", required=True, type=str.lower, metavar="NAME", help=_OTHERS)
+    init.add_argument("--algorithm", required=True, type=str.lower, metavar="NAME", help=_NAMES)
     init.add_argument("--env", required=True, metavar="ID", help="an id, module:id or module:Class")
     init.add_argument(
-        "--timesteps", metavar="N", help="per run (default: the Zoo entry's, or 1e6 for ars and 1e5 for ppo)"
+        "--timesteps", metavar="N", help="per run (default: the Zoo entry's, or one that suits the algorithm)"
     )
     init.add_argument("--from-zoo", metavar="FILE", help="an RL Zoo file, whose entry becomes the baseline")
     init.add_argument("--to", metavar="FILE", help="where to write it (default: standard output)")

@@ -106,6 +106,7 @@ def export(args: Namespace) -> None:
         _deliver(zoo_export.entry_file(setting), args.to, zoo_export.caveats(setting))
     else:
         _say(zoo_export.write_enjoy_folder(analysis, setting, Path(args.to or analysis.folder / "zoo")))
+        _warn([each for each in zoo_export.caveats(setting) if "lacks MaskablePPO" in each])
 
 
 def _analysis(args: Namespace) -> Any:

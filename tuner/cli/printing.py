@@ -9,15 +9,15 @@ from rich.table import Table
 from rich.text import Text
 
 from tuner.analysis import Analysis
-from tuner.files import file_name
 from tuner.pages.rows import arm_rows, comparison_rows, variant_rows
 from tuner.pages.summary import summarise
 from tuner.storage.location import Location
 from tuner.text import figure, printable
+from tuner.values import strict_json
 
 
 def print_json(analysis: Analysis) -> None:
-    print(json.dumps(summarise(analysis), indent=2, allow_nan=False))
+    print(json.dumps(strict_json(summarise(analysis)), indent=2, allow_nan=False))
 
 
 def print_results(analysis: Analysis) -> None:
@@ -43,7 +43,7 @@ def print_results(analysis: Analysis) -> None:
         rounded = json.loads(json.dumps(params), parse_float=lambda number: float(f"{float(number):.4g}"))
         say(f"Settings:  {json.dumps(rounded, ensure_ascii=False)}")
     if best and (folder / "models").is_dir():
-        say(f"Models:    {folder / 'models' / file_name(best)}, one folder for each test seed")
+        say(f"Models:    {folder / 'models' / analysis.header.folder_name(best)}, one folder for each test seed")
     if (folder / "report.html").exists():
         say(f"Report:    {folder / 'report.html'}")
     if folder.is_dir():

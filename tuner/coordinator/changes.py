@@ -15,7 +15,7 @@ from tuner.study_file.model import Study
 
 _FREE = ("description", "module_paths", "limits.", "search.window")
 _MAY_RISE = ("search.runs", "search.repeats", "test.seeds")
-_DERIVED: Any = {"defaults": True, "arms": {"__all__": {"family"}}}
+_DERIVED: Any = {"defaults": True, "arms": {"__all__": {"family", "own_arguments"}}}
 _ABSENT = object()
 
 
@@ -39,7 +39,7 @@ def has_grown(old: Study, new: Study, out: Path) -> bool:
     differences = [
         each
         for each in _walk(old.model_dump(exclude=_DERIVED), new.model_dump(exclude=_DERIVED), ())
-        if not dotted(each.key).startswith(_FREE) and not _is_new_default(each, new)
+        if not dotted(each.key).startswith(_FREE) and not _is_new_default(each, new) and not _is_log_folder(each)
     ]
     if refused := [f"  {each}" for each in differences if not each.is_growth]:
         raise InputError(
@@ -66,6 +66,10 @@ def _walk(before: Any, after: Any, key: Key) -> Iterator[_Difference]:
             yield from _walk(before.get(name, _ABSENT), after.get(name, _ABSENT), (*key, name))
     elif before != after:
         yield _Difference(key, before, after)
+
+
+def _is_log_folder(difference: _Difference) -> bool:
+    return difference.key[2:] == ("params", "tensorboard_log")
 
 
 def _is_new_default(difference: _Difference, new: Study) -> bool:

@@ -3,11 +3,14 @@
 import hashlib
 import os
 import platform
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from tuner import modules
 from tuner.coordinator.warm_start import first_points
 from tuner.executors.processes import usable_cores
+from tuner.files import file_name, hashed
 from tuner.history import Header, History
 from tuner.jobs import CheckReport
 from tuner.search.method import METHOD_VERSION
@@ -36,13 +39,14 @@ def begin(study: Study, report: CheckReport, out: Path) -> History:
         code=_code_hashes(study),
         hardware=f"{_processor()}, {usable_cores()} cores, {platform.system()} {platform.machine()}",
         first_points=first_points(study),
+        folders=_folders(study.arms, [], {}),
         warnings=report.warnings,
     )
     return History.begin(header)
 
 
 def go_on(history: History, study: Study, report: CheckReport, out: Path) -> None:
-    """The stored handling of the environment stays, so that new runs are made like the stored ones."""
+    """New runs of the stored arms are made like their stored ones."""
     old = history.header
     warnings = drift(old, study)
     if old.method != METHOD_VERSION:
@@ -57,14 +61,21 @@ def go_on(history: History, study: Study, report: CheckReport, out: Path) -> Non
             "The study goes on as it was stored, so that its runs stay comparable. For true scores and working "
             "seeding schemes, start afresh with another --out."
         )
-    has_new_arms = study.arms.keys() - old.study.arms.keys()
+    new_arms = [name for name in study.arms if name not in old.study.arms]
+    handling = old.handling if old.handling.format_1 else old.handling.joined(report.handling)
+    policies = {name: report.handling.policy_of(name) for name in new_arms}
+    policies = {name: policy for name, policy in policies.items() if policy != handling.policy} | handling.policies
+    if new_arms:  # a new arm may bring new things to warn of
+        warnings += [] if handling.format_1 else report.warnings
     history.change_header(
         study=as_stored(study, out),
         method=METHOD_VERSION,
+        handling=replace(handling, policies=policies),
+        folders=_folders(new_arms, [*map(old.folder_name, old.study.arms)], old.folders),
         recording=report.recording | old.recording,
         versions=modules.versions(),
         code=_code_hashes(study),
-        first_points=(first_points(study) if has_new_arms else {}) | old.first_points,
+        first_points=(first_points(study) if new_arms else {}) | old.first_points,
         warnings=list(dict.fromkeys(old.warnings + warnings)),
         finished=False,
         published=False,
@@ -83,6 +94,16 @@ def drift(old: Header, study: Study) -> list[str]:
         for what, names in changed.items()
         if names
     ]
+
+
+def _folders(arms: Iterable[str], taken: list[str], folders: dict[str, str]) -> dict[str, str]:
+    """To macOS and Windows, names that differ only in case are the same."""
+    used, folders = {name.casefold() for name in taken}, dict(folders)
+    for arm in arms:
+        if file_name(arm).casefold() in used:
+            folders[arm] = hashed(file_name(arm, 240), arm)
+        used.add(file_name(arm).casefold())
+    return folders
 
 
 def _code_hashes(study: Study) -> dict[str, str]:

@@ -13,7 +13,7 @@ from tuner.coordinator.outage import OutageWatch
 from tuner.coordinator.runner import Runner
 from tuner.errors import StudyError
 from tuner.executors import Executor
-from tuner.files import model_folder, write_whole
+from tuner.files import write_whole
 from tuner.history import History, SearchKey
 from tuner.records import Trial, Winner, runs_of
 from tuner.search.looks import Winners, missing_trials, next_look
@@ -79,7 +79,7 @@ class Coordinator:
             if (name, 0) in searches:
                 winners[name] = [searches[name, repeat].winner() for repeat in repeats]
             else:
-                params = arm.definition.resolve(arm.params, self._history.header.handling.policy)
+                params = arm.definition.resolve(arm.params, self._history.header.handling.policy_of(name))
                 winners[name] = [Winner(params) for _ in repeats]
         return winners
 
@@ -109,7 +109,7 @@ class Coordinator:
         run = outcome.run
         with uninterrupted():
             for name, content in outcome.files.items():  # first, so that a stored run always has its model
-                write_whole(model_folder(self._out, trial.arm, run.seed) / name, content)
+                write_whole(self._history.header.model_folder(self._out, trial.arm, run.seed) / name, content)
             self._history.add_run(trial, replicate, run)
             self._save(self._history)
         if run.state == "failed":

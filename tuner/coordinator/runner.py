@@ -108,5 +108,7 @@ class Runner:
         return not isinstance(received[1], Failure)
 
     def _job(self, trial: Trial, replicate: int) -> Job:
-        job = make_job(self._study, self._handling, trial.arm, trial.params, trial.phase, replicate, trial.repeat)
+        job = make_job(
+            self._study, self._handling, trial.arm, trial.params, trial.phase, replicate, trial.repeat, trial.setting
+        )
         return replace(job, thresholds=trial.thresholds)

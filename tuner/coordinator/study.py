@@ -18,7 +18,7 @@ from tuner.coordinator.progress import progress_display
 from tuner.coordinator.publisher import Publisher
 from tuner.coordinator.runner import run_check
 from tuner.coordinator.warm_start import first_points
-from tuner.errors import InputError, StudyError
+from tuner.errors import InputError, StudyError, below
 from tuner.executors import Executor
 from tuner.executors.inline import Inline
 from tuner.executors.processes import Processes, usable_cores
@@ -28,8 +28,9 @@ from tuner.jobs import Check, CheckReport
 from tuner.results import Results
 from tuner.storage.opening import Claim
 from tuner.storage.store import Store
+from tuner.study_file.arm_space import ArmSpace
 from tuner.study_file.loading import GivenStudy, StudyFile
-from tuner.study_file.model import Study
+from tuner.study_file.model import Study, key_of
 from tuner.study_file.yaml_text import to_yaml
 
 _log = logging.getLogger("tuner")
@@ -77,12 +78,13 @@ def conduct(
         study = file.load(history.study.defaults if history else None)
         if history and not _has_work(history, study, folder):
             return _revisit(study, history, claim.store(), folder)
+        _check_spaces(study)
         workplace = study.workplace()
         with open_executor(study, workers, cluster) as executor:
             check = Check(study)
             if history:
                 check = replace(check, recording=history.header.recording, format_1=history.header.handling.format_1)
-            history = _prepare(study, history, run_check(executor, check, workplace), folder)
+            history = _prepare(study, history, run_check(executor, check, workplace), folder, file.remarks(study))
             store = claim.store()
             store.save(history, replacing=None if found is history else found)
             _write_resolved(study, folder)
@@ -102,8 +104,16 @@ def check_study(file: StudyFile) -> tuple[Study, CheckReport]:
     """Validate a study and try its environment, as `run_study` does first. Also time a little training."""
     study = file.load()
     with _explained(file), Processes(1) as executor:
+        _check_spaces(study)
         first_points(study)
-        return study, run_check(executor, Check(study, timed=True), study.workplace())
+        report = run_check(executor, Check(study, timed=True), study.workplace())
+    return study, replace(report, warnings=[*report.warnings, *file.remarks(study)])
+
+
+def _check_spaces(study: Study) -> None:
+    for name, arm in study.arms.items():
+        with below(key_of(name)):
+            ArmSpace(arm).check()
 
 
 def open_executor(study: Study, workers: int | None, cluster: Any) -> Executor:
@@ -141,7 +151,7 @@ def _revisit(study: Study, history: History, store: Store, out: Path) -> Analysi
     return _conclude(Publisher(store, history, out))
 
 
-def _prepare(study: Study, history: History | None, report: CheckReport, out: Path) -> History:
+def _prepare(study: Study, history: History | None, report: CheckReport, out: Path, remarks: list[str]) -> History:
     for engine in dict.fromkeys(report.engines.values()):
         arms = ", ".join(arm for arm, each in report.engines.items() if each == engine)
         _log.info("Engine for %s: %s.", arms, engine)
@@ -155,7 +165,8 @@ def _prepare(study: Study, history: History | None, report: CheckReport, out: Pa
         for trial, replicate in second_chances(history, study):
             history.withdraw_run(trial, replicate)
         headers.go_on(history, study, report, out)
-    for warning in history.header.warnings:
+    history.change_header(remarks=remarks)
+    for warning in (*history.header.warnings, *remarks):
         _log.warning(warning)
     return history
 

@@ -32,8 +32,17 @@ def first_points(study: Study) -> dict[str, list[Params]]:
     for arm in study.tuned_arms():
         space, rows = Space(study.arms[arm].params), table[table.arm == arm]
         best = (table if rows.empty else rows).head(MAX_POINTS).to_dict("records")
-        points[arm] = [_nearest(space, row) for row in best]
+        points[arm] = [_asked(row) | _nearest(space, row) for row in best]
+        if not study.arms[arm].suggest:
+            points[arm] = [{name: point[name] for name in space.dimensions} for point in points[arm]]
     return points
+
+
+def _asked(row: dict[Any, Any]) -> Params:
+    """What a `suggest` function may ask for, by the old setting's names."""
+    named = {name: value for name, value in row["params"].items() if isinstance(value, int | float | str)}
+    searched = {name.removeprefix("params_"): value for name, value in row.items() if name.startswith("params_")}
+    return named | {name: value for name, value in searched.items() if value == value}  # NaN is what it did not ask for
 
 
 def _nearest(space: Space, row: dict[Any, Any]) -> Params:
@@ -41,7 +50,8 @@ def _nearest(space: Space, row: dict[Any, Any]) -> Params:
     point = space.middle()
     for name, dimension in space.dimensions.items():
         value = row["params"]
-        for part in name.split("."):
+        for part in space.keys[name]:
+            value = dict(enumerate(value)) if isinstance(value, list) else value
             value = value.get(part) if isinstance(value, dict) else None
         if isinstance(dimension, Choices):
             point[name] = next((label for label, v in dimension.labelled().items() if v == value), point[name])

@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from tuner.curve import Curve
 from tuner.engine import bridge
 from tuner.engine.kernels import ars, bound
 from tuner.engine.kernels.scaler import merge_sums
 from tuner.engine.lanes import Lanes
+from tuner.engine.tensorboard import Log
 from tuner.jobs import Job
 from tuner.seeds import ars_resets
 
@@ -22,7 +24,7 @@ def learn(model: Any, job: Job, lanes: Lanes, curve: Curve) -> None:
     deltas = directions.numpy()  # the same memory
     bonus = float(model.alive_bonus_offset)
     merge = bound(merge_sums, scaler, np.empty((2, 1, 1)), 0)
-    steps = 0
+    steps, log = 0, Log(model, job.timesteps)
     try:
         while steps < job.timesteps:
             left = 1 - steps / job.timesteps
@@ -36,6 +38,18 @@ def learn(model: Any, job: Job, lanes: Lanes, curve: Curve) -> None:
                 merge(scaler, sums, taken)
             ars.update(weights, deltas, returns, lengths, bonus, model.n_top, model.lr_schedule(left))
             model._n_updates += 1
+            if log.is_due(steps):
+                log.write(steps, _logged(model, returns, lengths, left))
     finally:  # a pruned run is scored too
         bridge.write_back(model, weights, steps, obs_rms=scaler)
         model.weights = torch.from_numpy(weights)
+
+
+def _logged(model: Any, returns: NDArray, lengths: NDArray, left: float) -> dict[str, float]:
+    return {
+        "rollout/ep_rew_mean": returns.mean(),
+        "rollout/ep_len_mean": lengths.mean(),
+        "rollout/return_std": returns.sum(axis=1).std(ddof=1),
+        "train/delta_std": model.delta_std_schedule(left),
+        "train/learning_rate": model.lr_schedule(left),
+    }

@@ -16,12 +16,14 @@ from tuner.engine.kernels.distributions import Policy
 from tuner.engine.kernels.ppo_rollout import Normalizer, Rollout
 from tuner.engine.kernels.ppo_update import Adam, Settings, train_epoch
 from tuner.engine.lanes import Collector, Lanes
+from tuner.engine.tensorboard import Log, RecentEpisodes, ppo_values
 from tuner.jobs import Job
 from tuner.seeds import env_resets
 
 
 def learn(model: Any, job: Job, lanes: Lanes, curve: Curve) -> None:
     learner, steps = Learner(model, job, lanes), 0
+    log, recent = Log(model, job.timesteps), RecentEpisodes(model.n_envs, job.params.get("stats_window_size", 100))
     try:
         while steps < job.timesteps:
             total, episodes = learner.collect()
@@ -30,6 +32,12 @@ def learn(model: Any, job: Job, lanes: Lanes, curve: Curve) -> None:
             learner.update(left=1 - steps / job.timesteps)
             if not np.isfinite(learner.policy.weights).all():
                 raise Diverged(f"the weights became NaN or infinite, by step {steps:,}")
+            if log.is_kept:
+                recent.add(total, learner.rollout)
+            if log.is_due(steps):
+                settings = learner.settings(left=1 - steps / job.timesteps)
+                log.write(steps, recent.values() | ppo_values(model, learner.policy.weights, learner.rollout, settings))
+            learner.carry_over()
     finally:  # a pruned run is scored too
         learner.write_back(steps)
 
@@ -97,7 +105,11 @@ class Learner:
             model._n_updates += 1
             if not train_epoch(self.policy, self.adam, rollout, self.rng.permutation(len(rollout.ends)), settings):
                 break
-        rollout.observations[: model.n_envs] = rollout.observations[-model.n_envs :]
+
+    def carry_over(self) -> None:
+        """The next rollout starts from this one's last observations."""
+        observations, n_envs = self.rollout.observations, self.model.n_envs
+        observations[:n_envs] = observations[-n_envs:]
 
     def write_back(self, steps: int) -> None:
         scalers = {"obs_rms": self.normalizer.observations, "ret_rms": self.normalizer.rewards}

@@ -15,7 +15,8 @@ from gymnasium.wrappers import TimeLimit
 
 from tuner import modules
 from tuner.envs import old_gym
-from tuner.study_file.model import EnvSpec
+from tuner.references import build
+from tuner.study_file.envs import EnvSpec
 
 MakeEnv = Callable[[], gym.Env]
 EPISODE_CAP = 100_000  # steps, for environments that have no time limit of their own
@@ -31,7 +32,7 @@ class EndlessEpisode(RuntimeError):
 
 def build_env(spec: EnvSpec) -> gym.Env:
     """The environment inside its time limit, inside the user's wrappers."""
-    kwargs = spec.model_copy(deep=True).kwargs  # an environment may change the lists that it is given
+    kwargs = build(spec.kwargs)  # a copy, since an environment may change the lists that it is given
     if named := class_call(spec):
         _, builder, own_kwargs, limit = named
         env = old_gym.converted(builder(**own_kwargs | kwargs))
@@ -49,7 +50,7 @@ def build_env(spec: EnvSpec) -> gym.Env:
             env = gym.make(spec.id.rpartition(":")[2], disable_env_checker=True, **kwargs)
     for wrapper in spec.wrappers:
         for wrapper_name, wrapper_kwargs in wrapper.items():
-            env = modules.load(wrapper_name)(env, **wrapper_kwargs)
+            env = modules.load(wrapper_name)(env, **build(wrapper_kwargs))
     return env
 
 

@@ -1,6 +1,7 @@
 """Working out an environment's habits from the experiments of `probing`, and how runs should handle them."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import call
@@ -72,6 +73,8 @@ class _Inquiry:
                 varies=not unchanged or self._traces([(second_seed, first_seed)]) != references[:1],
                 drawn_when_built=self._traces(self._plays[:1], variety=1) != references[:1],
             )
+        if "entropy" in self._look.global_generators:
+            self._rule_out_entropy()
         if self._look.has_masks and ignores_masks:
             found = replace(found, masks_enforced=self._attempt(self._probe.takes_any_action)[1])
         if self._given not in ("many", "one") and (crowding := self._crowding(references, apart=False)):
@@ -98,6 +101,12 @@ class _Inquiry:
         if repeats and traces != self._look.traces:  # this process had been used before
             self._look = replace(in_new_process(self._probe.first_look), slow=self._look.slow, traces=traces)
         return repeats
+
+    def _rule_out_entropy(self) -> None:
+        """RandomState(seed) asks the system for a seed too, and then does not use it."""
+        probe = replace(self._probe, generators=tuple(name for name in self._probe.generators if name != "entropy"))
+        if self._run(partial(probe.traces, self._plays)) == self._look.traces:
+            self._look.global_generators.remove("entropy")
 
     def _works_as_at_first(self, references: list[Trace] | None) -> bool:
         again, error = self._attempt(partial(self._probe.traces, self._plays[:1]))
@@ -132,7 +141,9 @@ class _Inquiry:
         return None
 
     def _attempt(self, experiment: Callable[[], Any]) -> tuple[Any, str | None]:
-        """Its result, or its error in words."""
+        """Its result, or its error in words. A simulator may fail now and then, so only a second error counts."""
+        with suppress(Exception, SystemExit):
+            return self._run(experiment), None
         try:
             return self._run(experiment), None
         except (Exception, SystemExit) as error:

@@ -16,7 +16,7 @@ from tuner.envs.remote import open_remote
 from tuner.envs.seeding import RandomState, SeededGenerators, globals_used
 from tuner.envs.spaces import AsDeclared
 from tuner.records import Handling
-from tuner.study_file.model import EnvSpec
+from tuner.study_file.envs import EnvSpec
 
 SIDE_BY_SIDE = 16  # more would not share a forward pass any better, and would crowd the cache
 Purpose = Literal["training", "native training", "scoring", "testing"]

@@ -4,13 +4,12 @@ import os
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import chdir, contextmanager, suppress
+from contextlib import chdir, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice, zip_longest
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 import gymnasium as gym
 
@@ -18,6 +17,7 @@ from tuner.envs import old_gym
 from tuner.envs.building import EndlessEpisode, time_limit
 from tuner.envs.generators import GLOBALS, HELD_IN, is_generator, seed_in_place, snapshot
 from tuner.envs.instances import new_instance
+from tuner.envs.metric import metric_of
 from tuner.envs.own_generators import own_generators
 from tuner.envs.remote import open_remote
 from tuner.envs.seeding import EVERY_GENERATOR, RandomState, globals_used
@@ -25,13 +25,12 @@ from tuner.envs.spaces import is_as_declared, not_from_zero, refuse_unsupported
 from tuner.envs.tracing import Step, digest, has_masks, random_steps
 from tuner.errors import BadKey
 from tuner.records import Handling, Trace
-from tuner.study_file.model import EnvSpec
+from tuner.study_file.envs import EnvSpec
 
 SLOW_STEP, SLOW_RESET = 0.002, 1.0  # seconds
 SLOW_EPISODE = 300  # steps of a slow environment that are spent on seeing an episode end
 BARE_RESETS = 211  # a prime, so that no short cycle of levels comes round
 Play = tuple[int, int]  # the seed of an episode, and that of its random actions
-_SEEDING_ALL = Handling(generators=EVERY_GENERATOR)
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,6 @@ class FirstLook:
     slow: bool
     traces: list[Trace]  # of `Probe.plays`
     much_later: Trace  # of the first of them again, after many other episodes
-    last_info: dict[str, Any] | None  # of a whole episode, with None for all but numbers
     global_generators: list[str]
     own_generators: list[str]
     as_declared: bool  # whether the observations have their space's shape and type
@@ -53,11 +51,23 @@ class FirstLook:
 
 
 @dataclass(frozen=True)
+class Glance:
+    """The lists have one entry for each episode."""
+
+    observation_space: gym.Space
+    action_space: gym.Space
+    shown: list[float]  # one number for all its observations
+    returns: list[float]
+    metrics: list[float | None]
+
+
+@dataclass(frozen=True)
 class Probe:
     spec: EnvSpec
     metric: str
     seeds: Sequence[int]
     slow: bool = False  # a slow environment gets fewer and shorter episodes
+    generators: tuple[str, ...] = EVERY_GENERATOR  # that each episode seeds
 
     @property
     def steps(self) -> int:
@@ -75,7 +85,7 @@ class Probe:
             traces = [first, *(probe._trace(env, play) for play in probe.plays[1:])]
             bare: gym.Env = env.env  # type: ignore[attr-defined]
             with RandomState(GLOBALS), globals_used() as drawn_from, _own_used(bare) as own:
-                as_declared, last_info = probe._play_unseeded(bare)
+                as_declared = probe._play_unseeded(bare)
             _reset_many_times(env, self.seeds[0])
             return FirstLook(
                 observation_space=env.observation_space,
@@ -83,7 +93,6 @@ class Probe:
                 slow=slow,
                 traces=traces,
                 much_later=probe._trace(env, probe.plays[0]),
-                last_info=last_info,
                 global_generators=drawn_from,
                 own_generators=own,
                 as_declared=as_declared,
@@ -102,7 +111,7 @@ class Probe:
 
         With `apart`, the second is in another process.
         """
-        make, folder = partial(new_instance, self.spec, _SEEDING_ALL), Path.cwd()
+        make, folder = partial(new_instance, self.spec, Handling(generators=self.generators)), Path.cwd()
         with self._opened() as one:
             ours = self._digests(one, plays[0])
             start = list(islice(ours, 2))
@@ -114,6 +123,28 @@ class Probe:
             one.reset(seed=plays[0][0])  # it must still work, also if its episode was short
             return [first, [step for step, _ in pairs if step]]
 
+    def glance(self) -> Glance:
+        """A few episodes, for comparing one form of an environment with another."""
+        with self._opened() as env:
+            refuse_unsupported(env)
+            # One action over and over goes further than random ones do, and so reaches other rewards.
+            plays = [(seed, repeated) for seed, _ in self.plays[:3] for repeated in (False, True)]
+            limit = self.steps if self.slow else 5 * self.steps
+            glance = Glance(env.observation_space, env.action_space, [], [], [])
+            for seed, repeated in plays:
+                shown = total = 0.0
+                for step in islice(random_steps(env, seed, repeated=repeated), limit):
+                    shown, total = shown + digest(step, env.observation_space, "")[0], total + step.reward
+                glance.shown.append(shown)
+                glance.returns.append(total)
+                glance.metrics.append(self._metric_of(step))
+            return glance
+
+    def _metric_of(self, last: Step) -> float | None:
+        if self.metric == "return" or not (last.ended or self.metric in last.info):
+            return None
+        return metric_of(last.info, self.metric)
+
     def takes_any_action(self) -> None:
         """Raises what the environment does when its action masks are ignored."""
         with self._opened() as env:
@@ -122,7 +153,7 @@ class Probe:
 
     @contextmanager
     def _opened(self, variety: int = 0) -> Iterator[gym.Env]:
-        with chdir("."), new_instance(self.spec, _SEEDING_ALL, variety) as env:
+        with chdir("."), new_instance(self.spec, Handling(generators=self.generators), variety) as env:
             yield env
 
     def _digests(self, env: gym.Env, play: Play) -> Iterator[tuple[float, float]]:
@@ -142,8 +173,8 @@ class Probe:
         slow = seconds[0] > SLOW_RESET or median(seconds[1:]) > SLOW_STEP
         return trace if slow else [*trace, *digests], slow
 
-    def _play_unseeded(self, env: gym.Env) -> tuple[bool, dict[str, Any] | None]:
-        """Whether the observations are as declared, and the last info. It refuses episodes that do not end."""
+    def _play_unseeded(self, env: gym.Env) -> bool:
+        """Whether the observations are as declared. It refuses episodes that do not end."""
         steps = (step for seed, _ in self.plays for step in islice(random_steps(env, seed), self.steps))
         as_declared = all([is_as_declared(step.observation, env.observation_space) for step in steps])  # noqa: C419
         last = _last(islice(random_steps(env, self.seeds[0]), SLOW_EPISODE if self.slow else None))
@@ -153,7 +184,8 @@ class Probe:
         for seed in () if time_limit(env) or self.slow else self.seeds[:3]:
             if not _last(random_steps(env, seed, repeated=True)).ended:
                 raise BadKey(("env",), f"with one action repeated, as an untrained policy may do, {EndlessEpisode()}")
-        return as_declared, {str(key): _number(value) for key, value in last.info.items()} if last.ended else None
+        self._metric_of(last)
+        return as_declared
 
 
 @contextmanager
@@ -185,9 +217,3 @@ def _reset_many_times(env: gym.Env, seed: int) -> None:
 
 def _last(steps: Iterator[Step]) -> Step:
     return deque(steps, maxlen=1)[0]
-
-
-def _number(value: Any) -> float | None:
-    with suppress(TypeError, ValueError, RuntimeError):
-        return float(value)
-    return None

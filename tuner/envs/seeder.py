@@ -10,7 +10,7 @@ import numpy as np
 
 from tuner.envs.building import MakeEnv, build_env
 from tuner.seeds import STREAM_LENGTH, derive
-from tuner.study_file.model import EnvSpec
+from tuner.study_file.envs import EnvSpec
 
 
 class Seeder:

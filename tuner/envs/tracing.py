@@ -34,7 +34,7 @@ def random_steps(
         raise BadKey(("env",), "reset must return (observation, info), as Gymnasium has it")
     yield Step(started[0], 0.0, False, started[1])
     # RandomState's draws never change between NumPy's versions, so a stored trace stays valid.
-    rng = np.random.RandomState(seed if action_seed is None else action_seed)
+    rng = np.random.RandomState(np.random.MT19937(seed if action_seed is None else action_seed))
     masks = env.get_wrapper_attr("action_masks") if masked and has_masks(env) else None
     action = None
     for _ in range(episode_cap(env)):
@@ -84,7 +84,7 @@ def first_difference(a: Trace, b: Trace) -> Difference | None:
 
 @cache
 def _weights(count: int) -> NDArray:
-    return np.random.RandomState(0).uniform(0.5, 1.5, count)
+    return np.random.RandomState(np.random.MT19937(0)).uniform(0.5, 1.5, count)
 
 
 def _random_action(space: Any, rng: np.random.RandomState, mask: Any) -> Any:

@@ -1,10 +1,11 @@
 """Values as Python source, for a script and for the expressions in a Zoo entry."""
 
 import keyword
+import math
 from typing import Any
 
 from tuner import modules
-from tuner.references import Call, Import
+from tuner.references import Call, Import, as_reference
 
 
 class Python:
@@ -19,7 +20,9 @@ class Python:
         return f"{module}.{attribute}"
 
     def value(self, value: Any) -> str:
-        match value:
+        match as_reference(value):
+            case float() if math.isinf(value):
+                return f'float("{value}")'
             case Import(name):
                 return self.name(name)
             case Call(name, kwargs):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tuner.analysis import Analysis
 from tuner.errors import InputError, StudyError
-from tuner.files import file_name, write_whole
+from tuner.files import write_whole
 from tuner.handover.setting import Setting, choose
 from tuner.jobs import Outcome
 from tuner.records import Trial
@@ -19,7 +19,7 @@ def retrain(analysis: Analysis, setting: Setting, seed: int | None, timesteps: i
         raise InputError(f"--seed must be from 0 to {2**32 - 1}, not {seed}")
     if timesteps and setting.study.arms[setting.arm].definition.is_function:
         raise InputError("--timesteps does not apply to a training function")
-    parent = analysis.folder / "retrained" / file_name(setting.arm)
+    parent = analysis.folder / "retrained" / analysis.header.folder_name(setting.arm)
     replicate = next(k for k in count() if not (parent / str(k)).exists())
     folder = _new_folder(to) or parent / str(replicate)
     job = setting.job("retrain", replicate)

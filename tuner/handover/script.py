@@ -8,8 +8,8 @@ from tuner.handover.python_text import Python
 from tuner.handover.setting import Setting
 from tuner.handover.shape import Shape, lost_in_export, shape_of
 from tuner.jobs import Job
-from tuner.study_file.model import EnvSpec
-from tuner.training.arguments import constructor_arguments
+from tuner.study_file.envs import EnvSpec
+from tuner.training.arguments import callbacks, constructor_arguments
 
 _SCRIPT = '''\
 """Trains a setting that tuner found.{about}"""
@@ -31,7 +31,7 @@ env = {vector}([lambda index=index: make_env(index) for index in range({n_envs})
     seed=SEED,
     {arguments},
 )
-model.learn({timesteps:_})
+model.learn({timesteps:_}{callback})
 model.save("model.zip")
 {save_normalizer}'''
 _WRAPPER = '''
@@ -70,13 +70,16 @@ def training_script(setting: Setting) -> str:
     if (params.get("frame_stack") or 1) > 1:
         stack["VecFrameStack"] = {"n_stack": params["frame_stack"]}
 
-    kwargs = constructor_arguments(params)
+    kwargs = constructor_arguments(job, shape.action_shape)
+    if log := job.extra("tensorboard_log"):
+        kwargs["tensorboard_log"] = log
     if shape.is_seeded_ars:
         kwargs["seeding"] = params["seeding"]
     is_alias = not modules.split(params["policy"])[0]
     parts = {
         "algorithm": _algorithm(job, shape, python),
         "policy": repr(params["policy"]) if is_alias else python.name(params["policy"]),
+        "callback": f", callback={python.value(callbacks(job))}" if callbacks(job) else "",
         "arguments": ",\n    ".join(python.arguments(kwargs)),
         "stack": "".join(f"env = {name}(env, {', '.join(python.arguments(each))})\n" for name, each in stack.items()),
     }

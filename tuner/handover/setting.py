@@ -32,7 +32,7 @@ class Setting:
     params: Params
 
     def job(self, phase: str, replicate: int) -> Job:
-        return make_job(self.study, self.handling, self.arm, self.params, phase, replicate, self.repeat)
+        return make_job(self.study, self.handling, self.arm, self.params, phase, replicate, self.repeat, self.number)
 
     def call(self, task: Task) -> Any:
         """In a worker, from the first folder in which the user's code finds its files."""

@@ -18,6 +18,7 @@ from tuner.values import Params
 
 class Shape(NamedTuple):
     normalize: Params | None  # VecNormalize's arguments
+    action_shape: tuple[int, ...]
     builder: str | None  # module:name, unless Gymnasium makes it from an id
     registered_kwargs: dict[str, Any]
     time_limit: int | None  # to put around the builder's result
@@ -40,6 +41,7 @@ def _shape(job: Job) -> Shape:
         is_old = old_gym.is_old(innermost)
         return Shape(
             normalize=normalize_kwargs(job.params, env.observation_space, cls),
+            action_shape=env.action_space.shape or (),
             builder=call and call.name,
             registered_kwargs=call.kwargs if call else {},
             time_limit=call and call.time_limit,

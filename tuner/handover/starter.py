@@ -5,7 +5,7 @@ from typing import Any
 
 from tuner.algorithms import Algorithm
 from tuner.errors import InputError
-from tuner.study_file.model import EnvSpec
+from tuner.study_file.envs import EnvSpec
 from tuner.study_file.yaml_text import to_yaml
 from tuner.study_file.zoo import read_entry
 from tuner.values import Params
@@ -45,6 +45,8 @@ def zoo_starter_file(path: Path, algorithm: Algorithm, env_id: str, timesteps: i
         for name, value in algorithm.ranges(timesteps).items()
         if isinstance(value, dict) and "low" in value
     }
+    if not entry.params.get("noise_type"):  # a range for it would turn the noise on
+        ranges.pop("noise_std", None)
     tuned = {name: value for name, value in entry.params.items() if name in ranges or name in algorithm.alternatives}
     fixed = {name: value for name, value in entry.params.items() if name not in tuned}
     baseline = "baseline:  # the Zoo's entry, seeded as the Zoo trains it. It has the fixed values above too\n"
@@ -73,6 +75,8 @@ def _holding(given: Params, value: Any) -> Params:
     if value is None:
         return given
     linear = isinstance(value, str)
+    if isinstance(value, list) or (linear and not value.startswith("lin_")):  # such as [1, episode]
+        return given
     number = float(value[4:]) if linear else value
     widened = given | {"low": min(given["low"], number), "high": max(given["high"], number)}
     if widened["low"] <= 0 or (widened.get("log") == "near_one" and widened["high"] >= 1):

@@ -6,20 +6,29 @@ from pathlib import Path
 from typing import Any
 
 from tuner import modules
+from tuner.algorithms.parameters import NOISE
 from tuner.analysis import Analysis
 from tuner.errors import InputError, StudyError
 from tuner.files import write_whole
 from tuner.handover.python_text import Python
 from tuner.handover.setting import Setting
 from tuner.handover.shape import Shape, lost_in_export, shape_of
+from tuner.references import holds_reference
+from tuner.study_file.envs import EnvSpec
 from tuner.study_file.yaml_text import to_yaml
 from tuner.text import figure
-from tuner.training.arguments import constructor_arguments
+from tuner.training.arguments import callbacks, constructor_arguments, noise_of
+
+_EXPRESSIONS = ("policy_kwargs", "replay_buffer_class", "replay_buffer_kwargs")  # which the Zoo evaluates
 
 
 def entry_file(setting: Setting) -> str:
     algorithm, env_id, packages, shape = _names(setting)
     usage = f"python -m rl_zoo3.train --algo {algorithm} --env {env_id}{packages} --conf-file THIS_FILE"
+    scored = setting.job("search", 0).scoring_env
+    if scored and (kwargs := _env_kwargs(scored)):  # or it would evaluate without them
+        pairs = (f"{name}:{Python().value(value)}" for name, value in kwargs.items())
+        usage += f" --eval-env-kwargs {shlex.join(pairs)}"
     return "".join(f"# {line}\n" for line in (usage, *caveats(setting))) + to_yaml({env_id: _entry(setting, shape)})
 
 
@@ -33,6 +42,18 @@ def caveats(setting: Setting) -> list[str]:
         and setting.params["normalize"]
     ):
         found.append("Here the normaliser was frozen during each iteration; in the Zoo it moves at every step.")
+    job, normalize = setting.job("search", 0), setting.params["normalize"]
+    assert job.env and job.scoring_env
+    if (
+        isinstance(normalize, dict)
+        and "gamma" in job.params
+        and normalize.get("gamma") not in (None, job.params["gamma"])
+    ):
+        found.append(f"The Zoo replaces normalize.gamma, which is {normalize['gamma']} here, by the algorithm's gamma.")
+    if (job.env.id, job.env.wrappers) != (job.scoring_env.id, job.scoring_env.wrappers):
+        found.append("The Zoo evaluates with the id and wrappers of training, and not with those of evaluation.env.")
+    if job.definition.zoo_name == "maskable_ppo":
+        found.append("The Zoo lacks MaskablePPO. Add it to rl_zoo3.ALGOS as maskable_ppo, and evaluate with masks.")
     if setting.handling.instances != "many":
         found.append("A process can hold only one instance, so add --vec-env subproc, and --eval-freq -1.")
     return found + lost_in_export(setting, seeds_generators=False)
@@ -82,18 +103,28 @@ def _names(setting: Setting) -> tuple[str, str, str, Shape]:
 def _entry(setting: Setting, shape: Shape) -> dict[str, Any]:
     job = setting.job("retrain", 0)
     assert job.env is not None
-    arguments = constructor_arguments(job.params)
-    limit = {"max_episode_steps": job.env.max_episode_steps} if job.env.max_episode_steps else {}
-    entry = {"n_timesteps": job.timesteps} | job.params | {
+    arguments = constructor_arguments(job)
+    expressions = {name: _expression(arguments.get(name)) for name in _EXPRESSIONS}
+    entry = {"n_timesteps": job.timesteps} | job.params | dict.fromkeys(NOISE) | noise_of(job) | expressions | {
         "policy": job.params["policy"].replace(":", "."),
         "normalize": shape.normalize,
-        "policy_kwargs": _expression(arguments.get("policy_kwargs")),
-        "replay_buffer_class": _expression(arguments.get("replay_buffer_class")),
-        "env_kwargs": limit | job.env.kwargs or None,
-        "env_wrapper": [{k.replace(":", "."): v for k, v in each.items()} for each in job.env.wrappers] or None,
+        "env_kwargs": _env_kwargs(job.env) or None,
+        "env_wrapper": _dotted(job.env.wrappers),
+        "callback": _dotted([{call.name: call.kwargs} for call in callbacks(job)]),
     }  # fmt: skip
-    ours = ("seeding", "device", "verbose")  # the Zoo passes the last two itself
-    return {name: value for name, value in entry.items() if value is not None and name not in ours}
+    ours = ("seeding", "device", "verbose", "tensorboard_log")  # the Zoo passes the last three itself
+    entry = {name: value for name, value in entry.items() if value is not None and name not in ours}
+    for name in (name for name, value in entry.items() if holds_reference(value)):
+        raise InputError(f"the Zoo's files cannot hold the object in {name}; try --format script")
+    return entry
+
+
+def _env_kwargs(env: EnvSpec) -> dict[str, Any]:
+    return ({"max_episode_steps": env.max_episode_steps} if env.max_episode_steps else {}) | env.kwargs
+
+
+def _dotted(named: list[dict[str, Any]]) -> list[dict[str, Any]] | None:
+    return [{name.replace(":", "."): kwargs for name, kwargs in each.items()} for each in named] or None
 
 
 def _expression(value: Any) -> str | None:

@@ -1,12 +1,13 @@
 """The warnings of a study: what a reader should know before trusting its verdicts."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from tuner import stats
 from tuner.analysis.arms import variance
 from tuner.analysis.units import flat, test_scores
 from tuner.history import History
-from tuner.records import runs_of
+from tuner.records import Trial, runs_of
 from tuner.space import Range, Space
 from tuner.text import joined
 
@@ -22,7 +23,7 @@ def cautions(history: History) -> list[str]:
     if finished:
         checks += [_on_bounds, _trials_alike, _skewed]
     by_arm = [f"{arm}: {text}" for arm in history.study.arms for check in checks for text in check(history, arm)]
-    return [*history.header.warnings, *by_arm, *(_too_few(history) if finished else ())]
+    return [*history.header.warnings, *history.header.remarks, *by_arm, *(_too_few(history) if finished else ())]
 
 
 def _too_few(history: History) -> Iterator[str]:
@@ -59,14 +60,21 @@ def _lowered(history: History, arm: str) -> Iterator[str]:
     space = Space(given.params)
     trials = [trial for trial in history.trials(arm) if trial.setting is None or trial.phase == "search"]
     for name, ceiling in given.definition.ceilings.items():
-        asked = [(space.params(trial.point).get(name), trial.params.get(name)) for trial in trials]
+        asked = [(_asked(space, trial, name, bool(given.suggest)), trial.params.get(name)) for trial in trials]
         if lowered := sum(wanted is not None and wanted != got for wanted, got in asked):
             yield f"{name} was above {ceiling}, and was lowered to that, in {lowered} of {len(trials)} trials."
 
 
+def _asked(space: Space, trial: Trial, name: str, suggested: bool) -> Any:
+    if not suggested:
+        return space.params(trial.point).get(name)
+    value = trial.point.get(name)
+    return value if isinstance(value, int) and value > trial.params.get(name, value) else None
+
+
 def _on_bounds(history: History, arm: str) -> Iterator[str]:
     given, found = history.study.arms[arm], []
-    dimensions = Space(given.params).dimensions
+    dimensions = history.dimensions(arm)
     for repeat, winner in enumerate(history.header.looks[-1].winners[arm]):
         if winner is None or winner.setting is None:
             continue

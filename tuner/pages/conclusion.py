@@ -29,7 +29,7 @@ def _score(analysis: Analysis, best: str) -> str:
     study, arm = analysis.study, analysis.arms[best]
     score = f"mean test {study.evaluation.metric}"
     if len(study.arms.keys() - {BASELINE}) > 1:
-        claim = f"{best} has the highest {score}:"
+        claim = f"{best} has the {study.scoring.best_word} {score}:"
     else:
         claim = f"The {'winner' if best in study.tuned_arms() else 'setting'} has a {score} of"
     interval = f" (95% interval {span(arm['interval'])})" if arm["interval"] else ""

@@ -19,7 +19,7 @@ def study_note(analysis: Analysis) -> str:
         _table(comparison_rows(analysis)),
         "\n".join(f"- Warning: {_plain(warning)}" for warning in summary["warnings"]),
         "Each trial here is a winner or the baseline, on seeds that nothing was chosen on. "
-        'The verdicts rank the arms; the "best trial" is only the highest mean.',
+        f'The verdicts rank the arms; the "best trial" is only the {analysis.study.scoring.best_word} mean.',
     ]
     return "\n\n".join(filter(None, parts))
 
@@ -27,7 +27,7 @@ def study_note(analysis: Analysis) -> str:
 def search_note(analysis: Analysis, arm: str, repeat: int) -> str:
     own = analysis.trials[(analysis.trials.arm == arm) & (analysis.trials["repeat"] == repeat)]
     why = (
-        'The "best trial" is the highest single score, and the highest of many noisy scores is usually a lucky '
+        'The "best trial" is the best single score, and the best of many noisy scores is usually a lucky '
         "one. A trial with a `source_trial` is more runs of that earlier trial."
     )
     if not own.winner.any():

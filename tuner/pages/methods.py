@@ -3,7 +3,8 @@
 import json
 
 from tuner.analysis import Analysis
-from tuner.space import Choices, Range, Space
+from tuner.history import History
+from tuner.space import Choices, Range
 from tuner.study_file.model import BASELINE, Study
 from tuner.text import counted, duration
 
@@ -34,10 +35,10 @@ def methods(analysis: Analysis) -> dict[str, str]:
     return {heading: text for heading, text in paragraphs.items() if text}
 
 
-def space_rows(study: Study) -> list[list[str]]:
+def space_rows(history: History) -> list[list[str]]:
     found: dict[tuple[str, str], list[str]] = {}
-    for arm in study.tuned_arms():
-        for name, dimension in Space(study.arms[arm].params).dimensions.items():
+    for arm in history.study.tuned_arms():
+        for name, dimension in history.dimensions(arm).items():
             found.setdefault((name, _described(dimension)), []).append(arm)
     return [["parameter", "searched over", "in"]] + [[*key, ", ".join(arms)] for key, arms in found.items()]
 

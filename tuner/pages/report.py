@@ -30,7 +30,7 @@ def write_report(analysis: Analysis, figures: dict[str, Figure]) -> Path:
         variants=rows.variant_rows(analysis),
         figures={name: json.loads(figure.to_json()) for name, figure in figures.items()},
         methods=methods(analysis),
-        space=space_rows(analysis.study),
+        space=space_rows(analysis.history),
         plotly=get_plotlyjs(),
     )
     path = analysis.folder / "report.html"

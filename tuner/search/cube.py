@@ -1,5 +1,7 @@
 """Optuna's distributions as coordinates of a unit cube, in which distance means difference."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
@@ -11,7 +13,7 @@ class Cube:
     """A position has one coordinate for each parameter. Integers and choices each own a stretch of it."""
 
     def __init__(self, distributions: dict[str, BaseDistribution]) -> None:
-        self._distributions = distributions
+        self._distributions, self.dimensions = distributions, len(distributions)
         axes = np.array([_axis(each) for each in distributions.values()]).T
         self._low, self._high, self._step = axes[:3]
         self._log = axes[3].astype(bool)
@@ -20,17 +22,18 @@ class Cube:
         self._choices = [len(getattr(each, "choices", ())) for each in distributions.values()]
 
     def position(self, params: Params) -> NDArray:
-        values = [each.to_internal_repr(params[name]) for name, each in self._distributions.items()]
+        """NaN for a parameter that a conditional space did not ask for."""
+        values = [_internal(each, params.get(name, ...)) for name, each in self._distributions.items()]
         return (self._warp(np.array(values, float)) - self._start) / self._width
 
     def params(self, position: NDArray) -> Params:
         pairs = zip(self._distributions.items(), self._values(position).tolist(), strict=True)
-        return {name: each.to_external_repr(value) for (name, each), value in pairs}
+        return {name: each.to_external_repr(value) for (name, each), value in pairs if not np.isnan(value)}
 
     def features(self, positions: NDArray) -> NDArray:
         """Positions moved to the values that they stand for, with one column for each of several choices."""
         values = self._values(positions)
-        snapped = (self._warp(values) - self._start) / self._width
+        snapped = np.nan_to_num((self._warp(values) - self._start) / self._width, nan=0.5)
         columns = [
             (values[:, [i]] == np.arange(n)) / 2 if n > 2 else snapped[:, [i]] for i, n in enumerate(self._choices)
         ]
@@ -44,6 +47,12 @@ class Cube:
 
     def _warp(self, values: NDArray) -> NDArray:
         return np.log(values, out=values.copy(), where=self._log)
+
+
+def _internal(distribution: BaseDistribution, value: Any) -> float:
+    if isinstance(distribution, CategoricalDistribution):
+        return distribution.choices.index(value) if value in distribution.choices else np.nan
+    return value if isinstance(value, int | float) else np.nan
 
 
 def _axis(distribution: BaseDistribution) -> tuple[float, float, float, bool]:

@@ -37,7 +37,10 @@ def missing_trials(history: History, look: Look) -> list[Trial]:
         for repeat, winner in enumerate(winners):
             replicates = [replicate for replicate in look.replicates[repeat] if replicate not in have]
             if winner and replicates:
-                point = {} if winner.setting is None else history.searches[arm, repeat][winner.setting].point
                 number = len(history.tests) + len(trials)
-                trials.append(Trial(arm, repeat, number, "test", winner.setting, point, winner.params, replicates))
+                trial = Trial(arm, repeat, number, "test", winner.setting, {}, winner.params, replicates)
+                if winner.setting is not None:
+                    first = history.searches[arm, repeat][winner.setting]
+                    trial.point, trial.distributions = first.point, first.distributions
+                trials.append(trial)
     return trials

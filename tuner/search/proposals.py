@@ -9,7 +9,7 @@ from tuner.records import Trial, Winner, returns_by_checkpoint, runs_of
 from tuner.search.method import Method
 from tuner.search.sampling import Sampling
 from tuner.search.state import SearchState
-from tuner.space import Space
+from tuner.study_file.arm_space import ArmSpace
 
 
 class Proposals:
@@ -22,9 +22,10 @@ class Proposals:
         study = header.study
         self._state, self._method, self._keys = state, method, study.search
         self._seeds = study.search.seeds_per_trial or 1
-        self._arm, self._policy = study.arms[state.arm], header.handling.policy
+        self._arm, self._policy = study.arms[state.arm], header.handling.policy_of(state.arm)
+        self._prunes_high = study.evaluation.prunes_high_returns
         self._first_points = header.first_points.get(state.arm, [])
-        self._space = Space(self._arm.params)
+        self._space = ArmSpace(self._arm)
         self._sampling = Sampling(study, self._space, state.trials, state.repeat, method)
 
     def is_over(self) -> bool:
@@ -36,7 +37,8 @@ class Proposals:
         visible = max(number - self._keys.window + 1, 0)
         if state.done < visible:
             return []
-        point = self._first_points[number] if number < len(self._first_points) else self._sampling.ask(visible)
+        given = self._space.at(self._first_points[number]) if number < len(self._first_points) else None
+        point, params, distributions = given or self._sampling.ask(visible)
         earlier = state.setting_at(point)
         trial = Trial(
             state.arm,
@@ -45,10 +47,11 @@ class Proposals:
             phase="search",
             setting=number if earlier is None else earlier,
             point=point,
-            params=self._arm.definition.resolve(self._space.params(point), self._policy),
+            params=self._arm.definition.resolve(params, self._policy),
             replicates=list(range(state.spent, state.spent + self._seeds)),
             budget=state.budget_number,
             thresholds=self._thresholds(state.trials[:visible]) if self._keys.prune else {},
+            distributions=distributions,
         )
         return [trial]
 
@@ -64,9 +67,10 @@ class Proposals:
         return ranked[:count]
 
     def _thresholds(self, trials: Sequence[Trial]) -> dict[str, float]:
-        """For each checkpoint, the training return below which a run is hopeless."""
+        """For each checkpoint, the training return beyond which a run is hopeless."""
+        quantile = 1 - self._method.prune_quantile if self._prunes_high else self._method.prune_quantile
         return {
-            str(steps): float(np.quantile(returns, self._method.prune_quantile))
+            str(steps): float(np.quantile(returns, quantile))
             for steps, returns in returns_by_checkpoint(runs_of(trials)).items()
             if len(returns) >= self._method.prune_after
         }

@@ -65,6 +65,7 @@ class Race:
                 replicates=list(range(start, start + runs)),  # the k-th run of every finalist has the same seeds
                 budget=state.budget_number,
                 round=number,
+                distributions=first.distributions,
             )
             trials.append(trial)
         return trials

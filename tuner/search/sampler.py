@@ -1,29 +1,25 @@
-"""An Optuna sampler for scores that are noisy."""
+"""A sampler for scores that are noisy."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
-from optuna import Study
-from optuna.distributions import BaseDistribution
-from optuna.samplers import BaseSampler, RandomSampler
-from optuna.trial import FrozenTrial, TrialState
 from scipy.special import ndtri
 from scipy.stats import qmc, rankdata
 
 from tuner.search.cube import Cube
 from tuner.search.gaussian_process import Kernel, Observations, Posterior, fit_kernel
-from tuner.values import Params
 
 _MAX_PENDING = 100
 
 
-class NoiseAwareSampler(BaseSampler):
+class NoiseAwareSampler:
     """Proposes the setting with the best upper confidence bound, under a model that expects noise.
 
     The bound is mean + optimism × deviation, as in GP-UCB (Srinivas et al., 2010, arXiv 0912.3995). A proposal
-    depends on the seed, the trial's number and the study's trials, and on no state.
+    depends on the seed and the trials before it, and on no state.
 
+    :param settle: in a conditional space, gives the candidates that are allowed, with NaN for what each leaves unused
     :param design_size: how many trials go to a Sobol design, before the model is used
     :param max_settings: how many settings the model holds at most
     :param revisit: whether it may propose a setting again, so that more seeds go to settings that could win
@@ -31,7 +27,8 @@ class NoiseAwareSampler(BaseSampler):
 
     def __init__(
         self,
-        distributions: dict[str, BaseDistribution],
+        cube: Cube,
+        settle: Callable[[NDArray], NDArray],
         *,
         seed: int,
         design_size: int,
@@ -39,28 +36,20 @@ class NoiseAwareSampler(BaseSampler):
         max_settings: int,
         revisit: bool,
     ) -> None:
-        self._distributions, self._seed, self._revisit = distributions, seed, revisit
+        self._cube, self._settle, self._seed, self._revisit = cube, settle, seed, revisit
         self._design_size, self._optimism, self._max_settings = design_size, optimism, max_settings
-        self._cube = Cube(distributions)
-        self._design = qmc.Sobol(len(distributions), seed=seed).random(2048)
-        self._positions: list[NDArray] = []  # a cache, by trial
+        self._design = qmc.Sobol(cube.dimensions, seed=seed).random(2048)
         self._kernel: tuple[int, Kernel] | None = None  # a cache, with the number of trials behind it
 
-    def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
-        return self._distributions
-
-    def sample_independent(self, study: Study, trial: FrozenTrial, name: str, distribution: Any) -> Any:
-        return RandomSampler(self._seed + trial.number).sample_independent(study, trial, name, distribution)
-
-    def sample_relative(self, study: Study, trial: FrozenTrial, search_space: dict[str, Any]) -> Params:
-        trials = study.get_trials(deepcopy=False)[: trial.number]
-        positions, scores = self._read(trials)
-        if trial.number < self._design_size or len(scores) < 3:
-            return self._cube.params(self._design[trial.number])
+    def propose(self, positions: NDArray, scores: NDArray) -> NDArray | int:
+        """A position, or the index of an earlier trial to repeat. The trials with a score come first."""
+        number = len(positions)
+        if number < self._design_size or len(scores) < 3:
+            return self._design[number]
         kernel, seen, firsts = self._model(positions, scores)
         in_flight = positions[len(scores) :][-_MAX_PENDING:]
         posterior = Posterior(kernel, seen, pending=self._cube.features(in_flight))
-        rng = np.random.default_rng([self._seed, trial.number])
+        rng = np.random.default_rng([self._seed, number])
 
         def bound(candidates: NDArray) -> NDArray:
             mean, deviation = posterior.at(self._cube.features(candidates))
@@ -68,24 +57,17 @@ class NoiseAwareSampler(BaseSampler):
 
         tried = bound(positions[firsts])
         leaders = positions[firsts[np.argsort(-tried, kind="stable")[:5]]]
-        candidates = np.vstack([rng.random((200, positions.shape[1])), _near(leaders, rng)])
+        candidates = self._settle(np.vstack([rng.random((200, positions.shape[1])), _near(leaders, rng)]))
         fresh = bound(candidates)
-        if self._revisit and tried.max() >= fresh.max():
-            return trials[firsts[tried.argmax()]].params
-        return self._cube.params(candidates[fresh.argmax()])
+        if not len(fresh) or (self._revisit and tried.max() >= fresh.max()):
+            return int(firsts[tried.argmax()])
+        return candidates[fresh.argmax()]
 
-    def estimates(self, study: Study) -> dict[int, float]:
-        """How good each setting is believed to be, by the number of its first trial. Only the order counts."""
-        positions, scores = self._read(study.get_trials(deepcopy=False))
+    def estimates(self, positions: NDArray, scores: NDArray) -> dict[int, float]:
+        """How good each setting is believed to be, by the index of its first trial. Only the order counts."""
         kernel, seen, firsts = self._model(positions, scores)
         mean, _ = Posterior(kernel, seen, pending=seen.points[:0]).at(seen.points)
         return dict(zip(firsts.tolist(), mean.tolist(), strict=True))
-
-    def _read(self, trials: list[FrozenTrial]) -> tuple[NDArray, NDArray]:
-        """The positions of all trials, and the scores of the finished ones, which come first."""
-        self._positions += [self._cube.position(trial.params) for trial in trials[len(self._positions) :]]
-        scores = [trial.value for trial in trials if trial.state == TrialState.COMPLETE]
-        return np.array(self._positions), np.array(scores)
 
     def _model(self, positions: NDArray, scores: NDArray) -> tuple[Kernel, Observations, NDArray]:
         # Fitting costs as much as ten proposals, so it is done each time that the trials grow by a fifth.
@@ -138,4 +120,6 @@ def _near(leaders: NDArray, rng: np.random.Generator) -> NDArray:
     """Positions around the leaders, at short and long distances."""
     centres = leaders.repeat(40, axis=0)
     moved = centres + rng.normal(size=centres.shape) * rng.choice([0.05, 0.15, 0.4], (len(centres), 1))
+    if (unused := np.isnan(moved)).any():  # another branch may need them
+        moved[unused] = rng.random(unused.sum())
     return 1 - np.abs(1 - np.abs(moved) % 2)  # reflected at the walls, since clipping would crowd the corners

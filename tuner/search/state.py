@@ -81,4 +81,4 @@ class SearchState:
 
 
 def _identity(point: Params) -> tuple:
-    return tuple(sorted(point.items()))
+    return tuple(sorted(point.items(), key=lambda item: item[0]))

@@ -56,7 +56,7 @@ class Claim:
             self._lock(self._out / ".lock")
             path = self._location.path
             if path and not self._own_file:
-                self._lock(path.with_name(f".{path.name}.{file_name(self._name)}.lock"))
+                self._lock(path.with_name(f".{path.name}.{file_name(self._name, 240 - len(path.name))}.lock"))
             self._refuse_other_storage()
             if path is None or path.exists():
                 self._open()

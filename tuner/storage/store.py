@@ -6,7 +6,7 @@ from importlib import metadata
 from itertools import product
 from typing import Any
 
-from optuna.distributions import BaseDistribution, check_distribution_compatibility
+from optuna.distributions import BaseDistribution, check_distribution_compatibility, json_to_distribution
 from optuna.storages import RDBStorage
 from optuna.study import StudyDirection
 from optuna.trial import TrialState
@@ -31,6 +31,7 @@ from tuner.storage import rows
 from tuner.storage.database import Database
 from tuner.storage.formats import FORMAT, Contents, migrate, refuse_newer
 from tuner.study_file.model import Study
+from tuner.values import strict_json
 
 _KEY, _RUN = "tuner", "tuner:run:"  # system attributes, which the dashboard's tables leave out
 
@@ -149,7 +150,9 @@ class Store:
 
     def _add(self, study: Study, trial: Trial) -> None:
         distributions = Space(study.arms[trial.arm].params).distributions
-        attributes: dict[str, Any] = {"phase": trial.phase, "params": trial.params}
+        distributions = {name: each for name, each in distributions.items() if name in trial.point}
+        distributions |= {name: json_to_distribution(text) for name, text in trial.distributions.items()}
+        attributes: dict[str, Any] = {"phase": trial.phase, "params": strict_json(trial.params)}
         if trial.phase == "test":
             distributions = {name: each for name, each in distributions.items() if self._fits_tests(name, each)}
             attributes = {"arm": trial.arm, "repeat": trial.repeat} | attributes

@@ -1,6 +1,5 @@
 """A study as the user gave it: a name, a path or a dict, with overrides."""
 
-import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,8 +8,10 @@ from typing import Any
 
 from tuner import modules
 from tuner.errors import BadKey, InputError, Key, dotted, suggest
+from tuner.space import searched
 from tuner.study_file.merging import overridden
 from tuner.study_file.model import BASELINE, Defaults, Study, Written
+from tuner.study_file.plain import plain
 from tuner.study_file.resolving import resolve
 from tuner.study_file.yaml_text import Document
 from tuner.values import validate
@@ -26,10 +27,10 @@ class StudyFile:
     """It can be loaded as a Study, and can say where a bad key was written."""
 
     def __init__(self, given: GivenStudy, overrides: Mapping[str, Any] | None = None) -> None:
-        self._overrides = _plain(overrides or {})
+        self._overrides = plain(overrides or {})
         self._path = None if isinstance(given, Mapping) else find_study(given)
         self._document = Document.open(self._path) if self._path else None
-        self._original = self._document.content if self._document else _plain(given)
+        self._original = self._document.content if self._document else plain(given)
         self._content = self._original
         with self.locating():
             if not isinstance(self._original, dict):
@@ -48,7 +49,7 @@ class StudyFile:
         paths = list(dict.fromkeys(str((folder / place).resolve()) for place in places))
         modules.add_paths(paths)
         with self.locating():
-            study = resolve(self._written, earlier or Defaults(), default_ranges=self._gives_no_params())
+            study = resolve(self._written, earlier or Defaults(), self._gives_no_params(earlier))
         start_from = study.search.start_from and str(Path(study.search.start_from).resolve())
         return study.model_copy(update={"name": self.name}).with_paths(paths, start_from)
 
@@ -60,11 +61,31 @@ class StudyFile:
         except BadKey as error:
             raise self._locate(self._where_written(error)) from None
 
-    def _gives_no_params(self) -> bool:
+    def remarks(self, study: Study) -> list[str]:
+        """Warnings of what is valid, and probably not what was meant."""
+        found = list(_ranges_in_vain(study))
+        if not study.tuned_arms() and (cause := self._why_nothing_is_searched(study)):
+            found.append(f"Nothing is searched, so the settings are only tested: {cause}.")
+        return found
+
+    def _why_nothing_is_searched(self, study: Study) -> str | None:
+        """None if the file seems to mean it."""
+        has_ranges = any(arm.definition.ranges(1) for arm in study.arms.values())
+        if has_ranges and self._written.params is None:
+            return "an arm has params, which turns the default ranges off for all. `tuner init` prints those ranges"
+        if self._written.search.model_fields_set:
+            return "no param is a range or a choice, such as {low: 0.1, high: 1}, and there is no `suggest`"
+        return None
+
+    def _gives_no_params(self, earlier: Defaults | None) -> bool:
         """An override does not count: it adjusts the default ranges, and does not turn them off."""
         arms = self._original.get("compare")
-        layers = [self._original, *(arms.values() if isinstance(arms, dict) else ())]
-        return all(layer.get("params") is None for layer in layers if isinstance(layer, dict))
+        named = arms.items() if isinstance(arms, dict) else ()
+        layers = [self._original, *(arm for name, arm in named if earlier is None or name in earlier.arms)]
+        gives = (
+            layer.get(key) is not None for layer in layers if isinstance(layer, dict) for key in ("params", "suggest")
+        )
+        return not any(gives) and not self._written.suggest
 
     def _where_written(self, error: BadKey) -> BadKey:
         """An arm may have inherited its bad key from the top level."""
@@ -84,6 +105,17 @@ class StudyFile:
         return self._document.locate(error) if self._document else InputError(str(error))
 
 
+def _ranges_in_vain(study: Study) -> Iterator[str]:
+    envs = {"env": study.env, "evaluation.env": study.evaluation.env, "test.env": study.test.env}
+    for section, env in envs.items():
+        for key, param in {"kwargs": "env_kwargs", "wrappers": "env_wrapper"}.items():
+            for place, _ in searched(getattr(env, key, None)):
+                yield (
+                    f"{section}.{key}.{dotted(place)} looks like a range or a choice, but is passed to the "
+                    f"environment as it is. To search it, move it to params.{param}."
+                )
+
+
 def find_study(given: str | os.PathLike[str]) -> Path:
     named = [folder / f"{given}{ending}" for folder in (Path("studies"), BUNDLED) for ending in _ENDINGS]
     for path in (Path(given), *named):
@@ -98,23 +130,3 @@ def _depth(content: Any, key: Key) -> int:
     if key and isinstance(content, dict) and key[0] in content:
         return 1 + _depth(content[key[0]], key[1:])
     return 0
-
-
-def _plain(content: Any) -> Any:
-    """A copy made of what a file could hold, since it will be stored and sent to workers."""
-
-    def convert(value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return dict(value)
-        if isinstance(value, os.PathLike):
-            return os.fspath(value)
-        if hasattr(value, "tolist") and not isinstance(value, type):
-            return value.tolist()
-        if callable(value) and "<" not in getattr(value, "__qualname__", "<"):  # as in <lambda> and <locals>
-            return f"{value.__module__}:{value.__qualname__}"
-        raise TypeError(f"{value!r:.80} is not a plain value; name code as 'module:name'")
-
-    try:
-        return json.loads(json.dumps(content, default=convert, allow_nan=False))
-    except (TypeError, ValueError, RecursionError) as error:
-        raise InputError(f"the study cannot be stored: {error}") from None

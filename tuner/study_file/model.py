@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, PlainSerializer, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
 from tuner.algorithms import Algorithm, definition_of
+from tuner.errors import Key
 from tuner.scoring import Scoring
 from tuner.space import searched
+from tuner.study_file.envs import EnvSpec, Overlay
 from tuner.values import Count, Integer, Params, Positive, Real, Section, Text, lowercase
 from tuner.workplace import Definitions, Workplace
 
@@ -22,34 +24,8 @@ Name = Annotated[Text, Field(min_length=1, max_length=100)]
 Runs = Annotated[Count, Field(le=MAX_RUNS)]
 Timesteps = Annotated[Count, Field(le=10**12)]
 _reads_auto = BeforeValidator(lambda value: None if str(value).lower() == "auto" else value)
+_american = BeforeValidator(lambda value: value.replace("mise", "mize") if isinstance(value, str) else value)
 _writes_auto = PlainSerializer(lambda value: "auto" if value is None else value)
-
-
-class EnvSpec(Section):
-    id: str  # an id, module:id or module:Class
-    kwargs: dict[str, Any] = Field(default_factory=dict)
-    wrappers: list[dict[str, dict[str, Any]]] = Field(default_factory=list)  # the first is innermost
-    max_episode_steps: Count | None = None
-    instances: Annotated[Literal["auto", "many", "one", "fresh"], lowercase] = "auto"
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_id(cls, value: Any) -> Any:
-        return {"id": value} if isinstance(value, str) else value
-
-    @field_validator("wrappers", mode="before")
-    @classmethod
-    def _from_names(cls, value: Any) -> Any:
-        wrappers = []
-        for wrapper in value if isinstance(value, list) else [value]:
-            named = {wrapper: {}} if isinstance(wrapper, str) else wrapper
-            if not isinstance(named, dict) or len(named) != 1:
-                raise ValueError("expected each wrapper to be a dotted name or {name: kwargs}")
-            wrappers.append({name: kwargs or {} for name, kwargs in named.items()})
-        return wrappers
-
-    def with_kwargs(self, kwargs: dict[str, Any]) -> Self:
-        return self.model_copy(update={"kwargs": self.kwargs | kwargs})
 
 
 class SearchSection(Section):
@@ -65,14 +41,23 @@ class SearchSection(Section):
 
 class EvaluationSection(Section):
     episodes: Annotated[Count, Field(le=MAX_EPISODES)] = 50
-    metric: str = "return"  # or a key of the episode's last info
+    env: Overlay | None = None
+    metric: str = "return"  # or a key of the steps' info
+    reduce: Annotated[Literal["last", "sum", "mean", "min", "max"], lowercase] = "last"
+    direction: Annotated[Literal["maximize", "minimize"], _american, lowercase] = "maximize"
     deterministic: bool = True
     failure_reward: Real | None = None
     checkpoints: Annotated[Count, Field(le=100)] = 10
 
+    @property
+    def prunes_high_returns(self) -> bool:
+        """Pruning looks at the training return, so it follows the direction only if that is the metric."""
+        return self.metric == "return" and self.direction == "minimize"
+
 
 class TestSection(Section):
     seeds: Runs = 30
+    env: Overlay | None = None
     engine: Annotated[Literal["same", "sb3"], lowercase] = "same"
     variants: dict[Name, dict[str, Any]] = Field(default_factory=dict)  # other kwargs for the environment
 
@@ -89,6 +74,7 @@ class Override(Section):
     timesteps: Timesteps | None = None
     engine: Engine | None = None
     params: Params | None = None
+    suggest: str | None = None
 
 
 class Shared(Section):
@@ -121,6 +107,7 @@ class Written(Shared):
     timesteps: Timesteps | None = None
     engine: Engine = "auto"
     params: Params | None = None
+    suggest: str | None = None
     baseline: Override | None = None
     compare: Annotated[dict[Name, Override | None], Field(max_length=100)] = Field(default_factory=dict)
 
@@ -131,6 +118,7 @@ class Defaults(Section):
     keys: dict[str, Any] = Field(default_factory=dict)  # in the shape of a study file
     params: dict[str, Params] = Field(default_factory=dict)  # by algorithm
     ranges: dict[str, Params] = Field(default_factory=dict)  # by algorithm and timesteps, as in "ars 100000"
+    arms: list[str] = Field(default_factory=list)  # the first ones. A later arm's params do not turn `ranges` off
 
 
 class Arm(Section):
@@ -141,10 +129,25 @@ class Arm(Section):
     timesteps: int | None
     engine: Engine
     params: Params  # may hold ranges and choices
+    suggest: str | None = None  # module:function
+    own_arguments: tuple[str, ...] = ()  # like the family, this follows from the algorithm
 
     @property
     def definition(self) -> Algorithm:
         return definition_of(self.algorithm, self.family)
+
+    @property
+    def is_tuned(self) -> bool:
+        return bool(self.suggest or next(searched(self.params), None))
+
+
+class Envs(NamedTuple):
+    """The environments of one setting."""
+
+    training: EnvSpec
+    evaluation: EnvSpec
+    test: EnvSpec
+    variants: dict[str, EnvSpec]
 
 
 class Study(Shared):
@@ -153,22 +156,29 @@ class Study(Shared):
 
     @property
     def scoring(self) -> Scoring:
-        return Scoring(self.evaluation.failure_reward)
+        return Scoring(self.evaluation.failure_reward, self.evaluation.direction)
 
     def tuned_arms(self) -> list[str]:
         """Those that have something to search."""
-        return [name for name, arm in self.arms.items() if next(searched(arm.params), None)]
+        return [name for name, arm in self.arms.items() if arm.is_tuned]
 
     def searches(self) -> list[tuple[str, int]]:
         """The arm and repeat of each search."""
         return [(name, repeat) for name in self.tuned_arms() for repeat in range(self.search.repeats)]
 
-    def variant_envs(self) -> dict[str, EnvSpec]:
-        return {name: self.env.with_kwargs(kwargs) for name, kwargs in self.test.variants.items() if self.env}
+    def envs(self, arm: str, params: Params) -> Envs:
+        assert self.env is not None
+        own = self.arms[arm].own_arguments
+        training = self.env.with_params({name: value for name, value in params.items() if name not in own})
+        evaluation = training.under(self.evaluation.env, training)
+        test = evaluation.under(self.test.env, training)
+        return Envs(
+            training, evaluation, test, {name: test.with_kwargs(each) for name, each in self.test.variants.items()}
+        )
 
     def names(self) -> set[str]:
         """Every text that may name code."""
-        return set(_texts(self.model_dump(include={"env", "arms"})))
+        return set(_texts(self.model_dump(include={"env", "arms", "evaluation", "test"})))
 
     def modules(self) -> set[str]:
         """The modules that the study may name: the first part of any text like `module:name` or `module.name`."""
@@ -185,10 +195,15 @@ class Study(Shared):
     def as_file(self) -> dict[str, Any]:
         """The contents of a study file that resolves to this study again."""
         shared = self.model_dump(exclude={"arms", "defaults"})
-        arms = {name: arm.model_dump(exclude={"family"}) for name, arm in self.arms.items()}
+        arms = {name: arm.model_dump(exclude={"family", "own_arguments"}) for name, arm in self.arms.items()}
         baseline = arms.pop(BASELINE, None)
         algorithm = next(iter(arms.values()))["algorithm"]
         return shared | {"algorithm": algorithm, "params": {}, "compare": arms, BASELINE: baseline}
+
+
+def key_of(arm: str) -> Key:
+    """Where an arm is in a study file. What it inherits is then looked for at the top level."""
+    return (BASELINE,) if arm == BASELINE else ("compare", arm)
 
 
 def _texts(value: Any) -> Iterator[str]:

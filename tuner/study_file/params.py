@@ -1,13 +1,15 @@
 """Checking `params` as they are written."""
 
+from collections.abc import Collection
 from typing import Any
 
 from tuner.algorithms import Algorithm
-from tuner.algorithms.parameters import POLICY_KWARGS, Normalize, Rate
+from tuner.algorithms.parameters import EXTRAS, POLICY_KWARGS, Normalize, Rate
 from tuner.errors import BadKey, Key, suggest
+from tuner.references import is_reference
 from tuner.space import Choices, Range, Space, is_searched
 from tuner.study_file.model import Arm
-from tuner.values import Params, validate
+from tuner.values import Named, Params, validate
 
 
 def clean(params: Params, algorithm: Algorithm, key: Key) -> Params:
@@ -25,13 +27,17 @@ def _clean(value: Any, place: Key, algorithm: Algorithm, key: Key) -> Any:
     kind = _kind(place, algorithm, key)
     if isinstance(value, dict) and "choices" in value:
         return _clean_choices(value, place, algorithm, key)
+    if is_reference(value) and _takes_objects(place, kind, algorithm):
+        return _clean_reference(value, place, algorithm, key)
+    if place[-1] == "net_arch" and not algorithm.is_function and _is_old_net_arch(value):
+        return _clean(value[0], place, algorithm, (*key, 0))
     if is_searched(value) or _is_misspelt_range(value, place, kind):
         return _clean_range(value, kind, key)
     if isinstance(value, dict) and _is_nested(place, kind):
         return {name: _clean(inner, (*place, name), algorithm, (*key, name)) for name, inner in value.items()}
-    if isinstance(value, list) and (kind is Any or "net_arch" in place):
+    if isinstance(value, list) and (kind is Any or _in_net_arch(place)):
         return [_clean(inner, (*place, i), algorithm, (*key, i)) for i, inner in enumerate(value)]
-    if "net_arch" in place and kind is Any and not algorithm.is_function and value is not None:
+    if _in_net_arch(place) and kind is Any and not algorithm.is_function and value is not None:
         raise BadKey(key, f"expected a list of layer widths, such as [{value}]")
     if isinstance(value, list) and place != ("normalize", "norm_obs_keys"):
         try:
@@ -55,9 +61,30 @@ def _kind(place: Key, algorithm: Algorithm, key: Key) -> Any:
         if name not in Normalize.model_fields:
             raise BadKey(key, f"unknown key. {suggest(name, Normalize.model_fields)}")
         return Normalize.model_fields[name].rebuild_annotation()
-    if "net_arch" in place:
+    if _in_net_arch(place):
         return POLICY_KWARGS["net_arch"] if isinstance(place[-1], int) else Any
     return POLICY_KWARGS.get(name, Any) if place[:-1] == ("policy_kwargs",) else Any
+
+
+def _in_net_arch(place: Key) -> bool:
+    return "net_arch" in place and place[0] not in EXTRAS and "kwargs" not in place
+
+
+def _is_old_net_arch(value: Any) -> bool:
+    """[{pi: ..., vf: ...}], which SB3 still reads as the mapping inside it."""
+    return isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict) and not is_searched(value[0])
+
+
+def _takes_objects(place: Key, kind: Any, algorithm: Algorithm) -> bool:
+    return not algorithm.is_function and (kind in (Any, Rate, Rate | None, str, str | None) or len(place) > 1)
+
+
+def _clean_reference(value: dict[str, Any], place: Key, algorithm: Algorithm, key: Key) -> Any:
+    if len(place) == 1 and place[0] in ("policy", "device", "tensorboard_log"):  # these are read as text
+        return validate(str, value.get("import") if place == ("policy",) else value, key)
+    if not value.get("kwargs"):
+        return value
+    return value | {"kwargs": _clean(value["kwargs"], (*place, "kwargs"), algorithm, (*key, "kwargs"))}
 
 
 def _is_nested(place: Key, kind: Any) -> bool:
@@ -100,4 +127,12 @@ def check_together(arm: Arm) -> None:
     """Refuse values that are fine alone and wrong together. The error's key is a name in `params`."""
     space = Space(arm.params)
     for point in space.corners():
-        arm.definition.check(space.params(point), space.dimensions.keys())
+        check_setting(arm, space.params(point), space.dimensions.keys())
+
+
+def check_setting(arm: Arm, params: Params, searched: Collection[str]) -> None:
+    arm.definition.check(params, searched)
+    for name in {"env_wrapper", "callback"} - set(arm.own_arguments):
+        validate(Named, params.get(name) or [], (name,))
+    if params.get("action_noise") and params.get("noise_type") and "noise_type" not in arm.own_arguments:
+        raise BadKey(("noise_type",), "this makes an action_noise; give one of the two")

@@ -1,14 +1,27 @@
 """From what a file says to a complete study: the defaults, and what each arm inherits."""
 
+import inspect
 from typing import Any
 
+from tuner import modules
 from tuner.algorithms import Algorithm, find_algorithm
 from tuner.errors import BadKey, InputError, Key
-from tuner.space import Space, searched, without_searched
+from tuner.scoring import are_finite
+from tuner.space import Space, is_searched, searched, without_searched
 from tuner.study_file.merging import merge
-from tuner.study_file.model import BASELINE, MAX_EPISODES_PER_PHASE, Arm, Defaults, Override, Shared, Study, Written
+from tuner.study_file.model import (
+    BASELINE,
+    MAX_EPISODES_PER_PHASE,
+    Arm,
+    Defaults,
+    EvaluationSection,
+    Override,
+    Shared,
+    Study,
+    Written,
+)
 from tuner.study_file.params import check_together, clean
-from tuner.values import Params, validate
+from tuner.values import Named, Params, validate
 
 _KEYS_WITH_DEFAULTS = {"seed", "engine", "search", "evaluation", "test", "limits"}
 
@@ -21,10 +34,12 @@ def resolve(written: Written, earlier: Defaults, default_ranges: bool) -> Study:
     """`earlier` has the defaults that a stored study began with. Today's serve for whatever it lacks."""
     keys = merge(todays_keys(), earlier.keys, in_params=False)
     file = validate(Written, merge(keys, written.model_dump(exclude_unset=True), in_params=False), ())
-    defaults = Defaults(keys=keys, params=dict(earlier.params), ranges=dict(earlier.ranges))
+    first_arms = earlier.arms or list(file.compare) or ["main"]
+    defaults = Defaults(keys=keys, params=dict(earlier.params), ranges=dict(earlier.ranges), arms=first_arms)
     arms = _Arms(file, defaults, default_ranges).all()
     study = Study(**{key: getattr(file, key) for key in Shared.model_fields}, arms=arms, defaults=defaults)
     _check_budget(study)
+    _check_scoring(study.evaluation)
     return study
 
 
@@ -48,15 +63,18 @@ class _Arms:
     def _implies_baseline(self) -> bool:
         if BASELINE in self._file.model_fields_set or self._top.is_function:
             return False
-        return bool(Space(self._inherited(self._top, self._file.timesteps)))
+        return bool(self._file.suggest or Space(self._inherited(self._top, self._file.timesteps)))
 
     def _arm(self, given: Override, key: Key) -> Arm:
         algorithm = _find(given.algorithm, (*key, "algorithm")) if given.algorithm else self._top
         timesteps = given.timesteps or self._file.timesteps
         own = clean(given.params or {}, algorithm, (*key, "params"))
         inherited = self._inherited(algorithm, timesteps)
+        inherits = key != (BASELINE,) and algorithm.name == self._top.name and "suggest" not in given.model_fields_set
         if key == (BASELINE,):
-            inherited = without_searched(inherited)
+            if given.suggest:
+                raise BadKey((*key, "suggest"), "the baseline is not tuned; give it fixed params")
+            inherited = _for_the_baseline(inherited, algorithm)
             for place, _ in searched(own):
                 raise BadKey((*key, "params", *place), "the baseline is not tuned; give it a fixed value")
         defaults = self._defaults.params.setdefault(algorithm.name, algorithm.defaults())
@@ -66,6 +84,8 @@ class _Arms:
             timesteps=timesteps,
             engine=given.engine or self._file.engine,
             params=merge(defaults, merge(inherited, own)),
+            suggest=self._file.suggest if inherits else given.suggest,
+            own_arguments=algorithm.own_arguments,
         )
         (_check_function if algorithm.is_function else _check_agent)(arm, self._file, key)
         return arm
@@ -78,6 +98,28 @@ class _Arms:
         if algorithm.name == self._top.name:
             params = merge(params, clean(self._file.params or {}, self._top, ("params",)))
         return params
+
+
+def _for_the_baseline(params: Params, algorithm: Algorithm) -> Params:
+    """The fixed values. A wrapper or callback gets its own defaults for the others, or is left out if it has none."""
+    fixed = without_searched(params)
+    for name in () if algorithm.is_function else {"env_wrapper", "callback"} - set(algorithm.own_arguments):
+        if name not in params or is_searched(params[name]) or not next(searched(params[name], (name,)), None):
+            continue
+        listed = params[name] if isinstance(params[name], list) else [params[name]]
+        entries = validate(Named, [entry for entry in listed if not is_searched(entry)], ("params", name))
+        kept = [{cls: without_searched(kwargs)} for entry in entries for cls, kwargs in entry.items()]
+        fixed[name] = [entry for entry in kept if _can_do_with(entry, ["env"] if name == "env_wrapper" else [])]
+    return fixed
+
+
+def _can_do_with(entry: dict[str, Params], first: list[str]) -> bool:
+    ((name, kwargs),) = entry.items()
+    try:
+        inspect.signature(modules.load(name)).bind(*first, **kwargs)
+    except (TypeError, ValueError):  # a name that cannot be imported is reported for the arm that has it
+        return False
+    return True
 
 
 def _find(name: str, key: Key) -> Algorithm:
@@ -95,6 +137,10 @@ def _check_function(arm: Arm, file: Written, key: Key) -> None:
         raise refuse("search", "prune")
     if file.evaluation.metric != "return":
         raise refuse("evaluation", "metric")
+    if file.evaluation.reduce != "last":
+        raise refuse("evaluation", "reduce")
+    if file.evaluation.env or file.test.env:
+        raise refuse("evaluation" if file.evaluation.env else "test", "env")
     if not file.evaluation.deterministic:
         raise refuse("evaluation", "deterministic")
     if file.test.variants:
@@ -117,6 +163,15 @@ def _check_agent(arm: Arm, file: Written, key: Key) -> None:
         if key == (BASELINE,):
             reason += " in the baseline, which has the algorithm's defaults for what is searched"
         raise BadKey((*key, "params", *error.key), reason) from None
+
+
+def _check_scoring(evaluation: EvaluationSection) -> None:
+    if evaluation.metric == "return" and evaluation.reduce not in ("last", "sum"):
+        raise BadKey(
+            ("evaluation", "reduce"), "a return is the sum of rewards; name a key of info as evaluation.metric"
+        )
+    if not are_finite([evaluation.failure_reward or 0]):
+        raise BadKey(("evaluation", "failure_reward"), "must lie between -1e100 and 1e100, or the statistics overflow")
 
 
 def _check_budget(study: Study) -> None:

@@ -119,6 +119,8 @@ def _scalar(node: ScalarNode, key: Key) -> Any:
     if tag in ("int", "float"):
         if re.fullmatch(r"[-+]?0\d+(e-?\d+)?", text):  # the second half of [0,02], or an octal of old
             raise BadKey(key, f"{text} has a leading zero; {_DECIMAL_COMMA}")
+        if text.lower().lstrip("+-") == ".inf":
+            return float(text.replace(".", ""))
         try:
             value = int(text, 0) if tag == "int" else float(text)
             if math.isfinite(value):

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from tuner.algorithms import Algorithm
 from tuner.errors import BadKey, InputError, Key, suggest
-from tuner.study_file.model import EnvSpec, Timesteps
+from tuner.study_file.envs import EnvSpec
+from tuner.study_file.model import Timesteps
 from tuner.study_file.params import clean
 from tuner.study_file.yaml_text import Document
 from tuner.values import Params, validate
@@ -16,7 +17,6 @@ from tuner.values import Params, validate
 MAX_EXPRESSION = 5_000  # characters
 _REFUSED = {
     "vec_env_wrapper": "tuner seeds each environment by itself; write this as an env_wrapper",
-    "callback": "a study runs no callbacks",
     "monitor_kwargs": "use evaluation.metric to score a key of info",
 }
 
@@ -61,7 +61,9 @@ def _convert(entry: Params, algorithm: Algorithm, env_id: str, key: Key) -> Entr
     for name in entry:
         if name in _REFUSED:
             raise BadKey((*key, name), f"this cannot be converted: {_REFUSED[name]}")
-        if name in ("policy_kwargs", "normalize", "env_kwargs") and isinstance(entry[name], str):
+        if name in ("policy_kwargs", "normalize", "env_kwargs", "replay_buffer_kwargs") and isinstance(
+            entry[name], str
+        ):
             try:
                 entry[name] = read_expression(entry[name])
             except InputError as error:
@@ -102,6 +104,8 @@ def _value(node: ast.expr) -> Any:
             return {_value(key): _value(value) for key, value in zip(keys, values, strict=True) if key}
         case ast.Call(ast.Name("dict"), [], keywords) if all(each.arg for each in keywords):
             return {each.arg: _value(each.value) for each in keywords}
+        case ast.Name("RMSpropTFLike" | "HerReplayBuffer" as known):  # the Zoo imports these for its files
+            return known
         case ast.Attribute() if re.fullmatch(r"\w+(\.[A-Za-z]\w*)+", name := ast.unparse(node)):
             return re.sub(r"^th\.", "torch.", name)
     raise InputError(f"cannot read {ast.unparse(node):.60} without running it; write a plain value")

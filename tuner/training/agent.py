@@ -19,15 +19,19 @@ from tuner.algorithms import BUILT_IN
 from tuner.curve import Curve, Diverged, Pruned
 from tuner.envs.generators import GLOBALS
 from tuner.envs.instances import Instances, Purpose, UnseenDraws, open_instances
+from tuner.envs.metric import reducing
 from tuner.envs.seeding import SeededGenerators
 from tuner.jobs import Job, Outcome
 from tuner.records import Run
+from tuner.references import build
 from tuner.scoring import are_finite
-from tuner.study_file.model import EnvSpec, EvaluationSection
+from tuner.study_file.envs import EnvSpec
+from tuner.study_file.model import EvaluationSection
 from tuner.training import sb3_engine
+from tuner.training.arguments import callbacks
 from tuner.training.engines import why_not_fast
 from tuner.training.evaluation import Episodes, View, episode_scores, play_episodes
-from tuner.training.models import build_model, model_files
+from tuner.training.models import build_model, logging_to_tensorboard, model_files
 
 _THREADS = ThreadpoolController()
 
@@ -43,14 +47,15 @@ def run_agent(job: Job) -> Outcome:
 def _run(job: Job) -> Outcome:
     assert job.env is not None
     start = time.perf_counter()
-    curve = Curve(job.timesteps, job.evaluation.checkpoints, job.thresholds)
+    curve = Curve(job.timesteps, job.evaluation.checkpoints, job.thresholds, job.evaluation.prunes_high_returns)
     with one_thread():
         purpose: Purpose = "native training" if job.params["seeding"] == "native" else "training"
         with open_instances(job.env, job.handling, purpose, job.seed) as instances:
             model = build_model(job, instances)
-            run = _train(job, model, instances, curve)
+            with logging_to_tensorboard(job, model):
+                run = train(job, model, instances, curve)
         if run.state != "diverged":
-            run = _score(run, job, model)
+            run = score(run, job, model)
         files = model_files(model) if job.keep_model and run.returns else {}
     return Outcome(replace(run, curve=curve.points, steps=curve.steps, seconds=time.perf_counter() - start), files)
 
@@ -71,7 +76,7 @@ def train_briefly(algorithm: str) -> None:
         run_agent(Job(algorithm, algorithm, params, env, 1, "fast", EvaluationSection(), seed=0, episode_seeds=[0]))
 
 
-def _train(job: Job, model: BaseAlgorithm, instances: Instances, curve: Curve) -> Run:
+def train(job: Job, model: BaseAlgorithm, instances: Instances, curve: Curve) -> Run:
     learner = None if why_not_fast(job, model) else job.definition.fast_learner
     run = Run(job.seed, job.episode_seeds, engine="fast" if learner else "sb3")
     try:
@@ -80,7 +85,7 @@ def _train(job: Job, model: BaseAlgorithm, instances: Instances, curve: Curve) -
 
             modules.load(learner)(model, job, open_lanes(instances), curve)
         else:
-            sb3_engine.learn(model, job.timesteps, curve)
+            sb3_engine.learn(model, job.timesteps, curve, build(callbacks(job)))
     except Pruned as pruned:
         run = replace(run, state="pruned", cause=str(pruned))
     except Diverged as diverged:
@@ -91,10 +96,10 @@ def _train(job: Job, model: BaseAlgorithm, instances: Instances, curve: Curve) -
     return run
 
 
-def _score(run: Run, job: Job, model: BaseAlgorithm) -> Run:
+def score(run: Run, job: Job, model: BaseAlgorithm) -> Run:
     assert job.env is not None
     metric, fast = job.evaluation.metric, run.engine == "fast"
-    episodes = _play(job, model, job.env, fast)
+    episodes = _play(job, model, job.scoring_env or job.env, fast)
     returns = episode_scores(episodes, metric)
     if not are_finite(returns):
         return replace(run, state="diverged", cause="an evaluation return was NaN or infinite")
@@ -107,7 +112,9 @@ def _score(run: Run, job: Job, model: BaseAlgorithm) -> Run:
 
 def _play(job: Job, model: BaseAlgorithm, env: EnvSpec, fast: bool) -> Episodes:
     samples_actions = not job.evaluation.deterministic and not job.definition.plays_candidates
-    with open_instances(env, job.handling, "testing" if job.real_env else "scoring") as instances:
+    with open_instances(
+        reducing(env, job.evaluation), job.handling, "testing" if job.real_env else "scoring"
+    ) as instances:
         if not fast or samples_actions:
             seeded = SeededGenerators(instances.first(), job.handling.unwatched(GLOBALS))
             return play_episodes(model, View(model.get_env()), seeded, job.episode_seeds, job.evaluation.deterministic)

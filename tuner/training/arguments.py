@@ -5,21 +5,45 @@ from typing import Any
 import torch
 
 from tuner import modules
+from tuner.algorithms.parameters import EXTRAS, NOISE
 from tuner.errors import InputError, suggest
-from tuner.references import Call, Import
-from tuner.values import Params
+from tuner.jobs import Job
+from tuner.references import Call, Import, is_reference
+from tuner.values import Named, Params, validate
 
-_SETUP = ("policy", "seeding", "n_envs", "normalize", "frame_stack")  # the params that are no keyword arguments
+_SETUP = {"policy", "seeding", "n_envs", "normalize", "frame_stack", *EXTRAS, *NOISE}  # no keyword arguments
+_NOISES = {"normal": "NormalActionNoise", "ornstein-uhlenbeck": "OrnsteinUhlenbeckActionNoise"}
+_KNOWN_TO_THE_ZOO = {
+    "HerReplayBuffer": "stable_baselines3:HerReplayBuffer",
+    "RMSpropTFLike": "stable_baselines3.common.sb2_compat.rmsprop_tf_like:RMSpropTFLike",
+}
 
 
-def constructor_arguments(params: Params) -> Params:
-    """With references in place of the schedules and classes that are given as text."""
-    arguments = {name: _argument(name, value) for name, value in params.items() if name not in _SETUP}
-    return arguments | {"device": params.get("device", "cpu")}
+def constructor_arguments(job: Job, action_shape: tuple[int, ...] = ()) -> Params:
+    """With references in place of the schedules, classes and noise that are given as text."""
+    given = {name: value for name, value in job.params.items() if name not in _SETUP or name in job.own_arguments}
+    arguments = {name: _argument(name, value) for name, value in given.items()}
+    if noise := noise_of(job):
+        mean = Call("numpy:zeros", {"shape": action_shape})
+        sigma = Call("numpy:full", {"shape": action_shape, "fill_value": noise["noise_std"]})
+        cls = f"stable_baselines3.common.noise:{_NOISES[noise['noise_type']]}"
+        arguments["action_noise"] = Call(cls, {"mean": mean, "sigma": sigma})
+    return arguments | {"device": job.params.get("device", "cpu")}
+
+
+def noise_of(job: Job) -> Params:
+    """Both of RL Zoo's keys, or neither. One that is left out has a default, and null means no noise."""
+    given = {name: job.params[name] for name in NOISE if name in job.params and name not in job.own_arguments}
+    return {"noise_type": "normal", "noise_std": 0.1} | given if given and None not in given.values() else {}
+
+
+def callbacks(job: Job) -> list[Call]:
+    listed = validate(Named, job.extra("callback") or [], ("callback",))
+    return [Call(name, kwargs) for entry in listed for name, kwargs in entry.items()]
 
 
 def _argument(name: str, value: Any) -> Any:
-    if isinstance(value, dict):
+    if isinstance(value, dict) and not is_reference(value):
         return {key: _argument(key, inner) for key, inner in value.items()}
     if name == "train_freq" and isinstance(value, list):
         return tuple(value)
@@ -30,7 +54,7 @@ def _argument(name: str, value: Any) -> Any:
         return Call("stable_baselines3.common.utils:LinearSchedule", ends)
     if name == "activation_fn":
         return _activation(value)
-    return Import(value) if name.endswith("_class") else value
+    return Import(_KNOWN_TO_THE_ZOO.get(value, value)) if name.endswith("_class") else value
 
 
 def _activation(name: str) -> Import:

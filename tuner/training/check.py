@@ -2,26 +2,37 @@
 
 import inspect
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
+from importlib.util import find_spec
+from itertools import groupby
+from statistics import fmean
 from typing import Any
 
 import gymnasium as gym
+from stable_baselines3.common.callbacks import BaseCallback
 
 from tuner import modules
+from tuner.envs.building import time_limit
 from tuner.envs.habits import Habits
 from tuner.envs.instances import Instances, open_instances
-from tuner.errors import BadKey, Key, suggest
+from tuner.errors import BadKey, Key, below, suggest
 from tuner.jobs import Check, CheckReport, Job, make_job
 from tuner.records import Handling
-from tuner.space import Space
-from tuner.study_file.model import BASELINE, Arm, Study
-from tuner.training.agent import run_agent, warm_up
+from tuner.references import build
+from tuner.study_file.arm_space import ArmSpace
+from tuner.study_file.envs import EnvSpec
+from tuner.study_file.model import Arm, Study, key_of
+from tuner.training.arguments import callbacks
+from tuner.training.blame import blaming
 from tuner.training.engines import why_not_fast
 from tuner.training.env_check import check_envs
 from tuner.training.evaluation import takes_masks
+from tuner.training.fairness import Forms
 from tuner.training.models import algorithm_class, build_model
+from tuner.training.timing import seconds_per_run
 from tuner.values import Params
+
+TIMED_SETTINGS = 4
 
 
 def prepare(check: Check) -> None:
@@ -34,62 +45,68 @@ def prepare(check: Check) -> None:
 
 def check_agents(check: Check) -> CheckReport:
     study = check.study
-    assert study.env is not None
     agents = {name: arm for name, arm in study.arms.items() if not arm.definition.is_function}
+    examples = {name: ArmSpace(arm).examples() for name, arm in agents.items()}
+    envs = {name: [study.envs(name, params) for params in own] for name, own in examples.items()}
     unmasked = [name for name, arm in agents.items() if not takes_masks(modules.load(arm.definition.code).predict)]
-    envs = check_envs(check, ignores_masks=bool(unmasked))
-    is_dict = isinstance(envs.habits.look.observation_space, gym.spaces.Dict)
-    handling = replace(envs.handling, policy="MultiInputPolicy" if is_dict else "MlpPolicy")
-    warnings = [each.text for each in envs.findings if each.warns]
-    warnings += _mismatches(study, agents, unmasked, envs.habits)
+    report = check_envs(check, {name: own[0] for name, own in envs.items()}, ignores_masks=bool(unmasked))
+    warnings = [each.text for each in report.findings if each.warns]
+    warnings += _mismatches(study, agents, unmasked, report.habits)
+    warnings += Forms(study, report, envs).warnings()
 
-    engines = dict.fromkeys(study.arms, "the training function")
-    with open_instances(study.env, handling) as instances:
-        if any(arm.definition.fast_learner and arm.engine != "sb3" for arm in agents.values()):
-            from tuner.engine.compiled_lanes import differs_from_compiled
-
-            handling = replace(handling, compiled=not differs_from_compiled(instances.first()))
-        for name, arm in agents.items():
-            jobs = [_job_at(study, handling, name, point) for point in Space(arm.params).corners()]
-            by_corner = [_check_job(job, instances.first(), _key_of(name)) for job in jobs]
-            engines[name] = "; for some settings, ".join(dict.fromkeys(by_corner))
-    timed = agents if check.timed else {}
+    handling = _with_policies(report.handling, report.habits)
+    if any(arm.definition.fast_learner and arm.engine != "sb3" for arm in agents.values()):
+        specs = {each.model_dump_json(): each for own in envs.values() for each in (own[0].training, own[0].evaluation)}
+        handling = replace(handling, compiled=all(_matches_compiled(spec, handling) for spec in specs.values()))
+    engines, seconds = dict.fromkeys(study.arms, "the training function"), {}
+    for name, arm in agents.items():
+        jobs = [_job_at(study, handling, name, params) for params in examples[name]]
+        engines[name] = "; for some settings, ".join(dict.fromkeys(_check_jobs(jobs, key_of(name))))
+        if check.timed:
+            timed = ArmSpace(arm).samples(TIMED_SETTINGS) if arm.is_tuned else examples[name]
+            seconds[name] = fmean(seconds_per_run(_job_at(study, handling, name, params)) for params in timed)
     return CheckReport(
         handling=handling,
         engines=engines,
         warnings=warnings,
-        seconds={
-            name: _time_run(_job_at(study, handling, name, Space(agents[name].params).middle())) for name in timed
-        },
-        findings=[each.text for each in envs.findings],
-        recording=envs.recording,
-        wrong_in_format_1=[each.in_format_1 for each in envs.findings if each.in_format_1],
+        seconds=seconds,
+        findings=[each.text for each in report.findings],
+        recording=report.recording,
+        wrong_in_format_1=[each.in_format_1 for each in report.findings if each.in_format_1],
     )
 
 
-def _key_of(arm: str) -> Key:
-    return (BASELINE,) if arm == BASELINE else ("compare", arm)
+def _with_policies(handling: Handling, habits: dict[str, Habits]) -> Handling:
+    is_dict = {arm: isinstance(each.look.observation_space, gym.spaces.Dict) for arm, each in habits.items()}
+    policies = {arm: "MultiInputPolicy" if flag else "MlpPolicy" for arm, flag in is_dict.items()}
+    first = next(iter(policies.values()))
+    return replace(handling, policy=first, policies={arm: each for arm, each in policies.items() if each != first})
 
 
-def _job_at(study: Study, handling: Handling, name: str, point: Params) -> Job:
-    arm = study.arms[name]
-    params = arm.definition.resolve(Space(arm.params).params(point), handling.policy)
-    return make_job(study, handling, name, params, "search", 0)
+def _matches_compiled(spec: EnvSpec, handling: Handling) -> bool:
+    from tuner.engine.compiled_lanes import differs_from_compiled
+
+    with open_instances(spec, handling) as instances:
+        return not differs_from_compiled(instances.first())
 
 
-def _mismatches(study: Study, agents: dict[str, Arm], unmasked: list[str], habits: Habits) -> Iterator[str]:
+def _job_at(study: Study, handling: Handling, name: str, params: Params) -> Job:
+    resolved = study.arms[name].definition.resolve(params, handling.policy_of(name))
+    return make_job(study, handling, name, resolved, "search", 0)
+
+
+def _mismatches(study: Study, agents: dict[str, Arm], unmasked: list[str], habits: dict[str, Habits]) -> Iterator[str]:
     """Warnings of what the study asks for in vain."""
-    observations = habits.look.observation_space
     if not study.evaluation.deterministic and any(arm.definition.plays_candidates for arm in agents.values()):
         yield "ARS has no distribution to sample from, so its actions are deterministic in evaluation too."
-    normalizes = any(arm.params.get("normalize") for arm in agents.values())
-    if normalizes and not isinstance(observations, gym.spaces.Box | gym.spaces.Dict):
-        yield f"The observations are {observations}, so `normalize` leaves them as they are."
-    for name in unmasked[:1] if habits.look.has_masks else ():
+    normalized = [habits[name].look.observation_space for name, arm in agents.items() if arm.params.get("normalize")]
+    for space in [each for each in normalized if not isinstance(each, gym.spaces.Box | gym.spaces.Dict)][:1]:
+        yield f"The observations are {space}, so `normalize` leaves them as they are."
+    for name in [each for each in unmasked if habits[each].look.has_masks][:1]:
         ignored = f"{agents[name].algorithm} ignores the environment's action masks"
-        if habits.masks_enforced:
-            reason = f"{ignored}, and a masked action leads to {habits.masks_enforced}. Use maskable_ppo"
-            raise BadKey((*_key_of(name), "algorithm"), reason)
+        if habits[name].masks_enforced:
+            reason = f"{ignored}, and a masked action leads to {habits[name].masks_enforced}. Use maskable_ppo"
+            raise BadKey((*key_of(name), "algorithm"), reason)
         yield f"The algorithm {ignored}. To follow them, use maskable_ppo."
 
 
@@ -103,20 +120,32 @@ class _StandIn(gym.Env):
         return self._real.get_wrapper_attr(name)
 
 
+def _check_jobs(jobs: list[Job], key: Key) -> Iterator[str]:
+    for spec, alike in groupby(jobs, lambda job: job.env):
+        assert spec is not None
+        with open_instances(spec, jobs[0].handling) as instances:
+            yield from [_check_job(job, instances.first(), key) for job in alike]
+
+
 def _check_job(job: Job, env: gym.Env, key: Key) -> str:
     """Build the job's model, and say which engine would train it."""
     assert job.env is not None
-    with _blaming((*key, "params", "policy_kwargs")):
+    with blaming((*key, "params", "policy_kwargs")):
         _check_policy_kwargs(job)
+    with blaming((*key, "params", "callback")):
+        _check_callbacks(job)
+    if job.extra("tensorboard_log") and not find_spec("tensorboard"):
+        raise BadKey((*key, "params", "tensorboard_log"), "in tuner's checkout, run: pip install '.[tensorboard]'")
+    _check_her(job, env, key)
     if job.handling.alone and job.params.get("n_envs", 1) > 1:
         raise BadKey((*key, "params", "n_envs"), "only one instance of this environment can be open at once; use 1")
     unsuited = f"{job.algorithm} does not suit {job.env.id} with these params: "
-    with _blaming((*key, "algorithm"), unsuited), _below((*key, "params")):
+    with blaming((*key, "algorithm"), unsuited), below((*key, "params")):
         model = build_model(job, Instances(lambda index: _StandIn(env), job.handling, side_by_side=1))
     device = job.params.get("device", "auto").partition(":")[0]
     if device not in ("auto", model.device.type):
         raise BadKey((*key, "params", "device"), f"torch finds no {device} here; use cpu or auto")
-    with _below(key):
+    with below(key):
         if reason := why_not_fast(job, model):
             return f"sb3, because {reason}"
     from tuner.engine.compiled_lanes import compiled_dynamics
@@ -126,43 +155,25 @@ def _check_job(job: Job, env: gym.Env, key: Key) -> str:
     return "fast, stepping the real environment, since only unchanged classic control is compiled"
 
 
+def _check_callbacks(job: Job) -> None:
+    for call in callbacks(job):
+        if not isinstance(build(call), BaseCallback):
+            raise ValueError(f"{call.name} is no BaseCallback of SB3's")
+
+
+def _check_her(job: Job, env: gym.Env, key: Key) -> None:
+    if "HerReplayBuffer" not in str(job.params.get("replay_buffer_class")):
+        return
+    if not env.has_wrapper_attr("compute_reward"):
+        raise BadKey((*key, "params", "replay_buffer_class"), "HER needs an environment with compute_reward")
+    if job.params.get("learning_starts", 0) < (least := time_limit(env) * job.params.get("n_envs", 1)):
+        reason = f"HER cannot sample before an episode has ended, so this must be {least} or more"
+        raise BadKey((*key, "params", "learning_starts"), reason)
+
+
 def _check_policy_kwargs(job: Job) -> None:
     policy = algorithm_class(job).policy_aliases.get(job.params["policy"])
     takes = inspect.signature(policy).parameters if policy else {}
     if policy and all(each.kind != each.VAR_KEYWORD for each in takes.values()):
         for name in set(job.params.get("policy_kwargs") or ()) - set(takes):
             raise ValueError(f"{job.params['policy']} takes no '{name}'. {suggest(name, [*takes][2:])}")
-
-
-@contextmanager
-def _blaming(key: Key, preface: str = "") -> Iterator[None]:
-    """SB3 refuses what does not suit it with errors of many kinds."""
-    try:
-        yield
-    except BadKey:
-        raise
-    except (ValueError, TypeError, AssertionError, NotImplementedError, KeyError) as error:
-        raise BadKey(key, preface + _describe(error)) from None
-
-
-@contextmanager
-def _below(key: Key) -> Iterator[None]:
-    """For code that knows only the end of a key."""
-    try:
-        yield
-    except BadKey as error:
-        raise BadKey((*key, *error.key), error.reason) from None
-
-
-def _describe(error: Exception) -> str:
-    return " ".join(str(error).split()) or type(error).__name__
-
-
-def _time_run(job: Job) -> float:
-    """Seconds for a whole run, from ever longer pieces of one."""
-    warm_up(job)
-    short = replace(job, timesteps=min(job.timesteps, 500), episode_seeds=job.episode_seeds[:1])
-    while (run := run_agent(short).run).seconds < 1 and short.timesteps < job.timesteps:
-        short = replace(short, timesteps=min(job.timesteps, 4 * max(short.timesteps, run.steps or 0)))
-    evaluation = sum(run.lengths) * len(job.episode_seeds)
-    return run.seconds * (job.timesteps + evaluation) / ((run.steps or 1) + sum(run.lengths))

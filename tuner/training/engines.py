@@ -47,6 +47,8 @@ def _obstacles(job: Job, model: BaseAlgorithm) -> Iterator[str]:
         yield f"{job.definition.title} squashes its actions"
     if params.get("rollout_buffer_class") or params.get("rollout_buffer_kwargs"):
         yield "it has its own rollout buffer"
+    if job.extra("callback"):
+        yield "it has a callback"
     if params.get("verbose"):
         yield "it asks for SB3's log"
     if model.device.type != "cpu":

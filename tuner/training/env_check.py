@@ -1,108 +1,115 @@
-"""The part of the check that is about the environments: their habits, and whether they are still the same."""
+"""The part of the check that finds the environments' habits, and whether they are still the same."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from pathlib import Path
-from traceback import walk_tb
-
-import gymnasium as gym
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial, reduce
+from operator import call
+from typing import Any, NamedTuple
 
 from tuner.envs.habits import Habits, find_habits
+from tuner.envs.metric import reducing
 from tuner.envs.probing import Probe
+from tuner.envs.remote import in_new_process
 from tuner.envs.tracing import first_difference
-from tuner.errors import BadKey, InputError, Key, dotted, suggest
+from tuner.errors import BadKey, Key, dotted
 from tuner.jobs import Check
 from tuner.records import Handling, Trace
 from tuner.seeds import derive
-from tuner.study_file.model import EnvSpec, Study
-from tuner.training.evaluation import metric_of
+from tuner.study_file.envs import EnvSpec
+from tuner.study_file.model import Envs, Study
+from tuner.training.blame import blaming_env
 from tuner.training.findings import Finding, findings
 
 SEEDS = 24
 ROUNDING = 1e-5  # another processor or library version may change a step by this much
 
 
+class Role(NamedTuple):
+    """One of a setting's environments, ready to be tried."""
+
+    key: Key  # of the study file, to blame
+    probe: Probe
+
+
 @dataclass(frozen=True)
 class EnvReport:
-    habits: Habits  # of the training environment
+    habits: dict[str, Habits]  # of each arm's training environment
     handling: Handling  # for all of them
     findings: list[Finding]
     recording: dict[str, list[Trace]]
 
 
-def check_envs(check: Check, ignores_masks: bool) -> EnvReport:
-    study = check.study
-    assert study.env is not None
-    specs: dict[Key, EnvSpec] = {("env",): study.env}
-    specs |= {("test", "variants", name): spec for name, spec in study.variant_envs().items()}
-    habits, handlings, found, recording = [], [], list[Finding](), {}
-    for key, spec in specs.items():
-        probe = Probe(spec, study.evaluation.metric, derive(study.seed, "check", range(SEEDS)).tolist())
-        with blaming_env(key, spec, study):
-            habits.append(find_habits(probe, check.crashed, ignores_masks))
-        look = habits[-1].look
-        _refuse_change(key, check.recording.get(dotted(key), []), look.traces)
-        _check_metric(look.last_info, study.evaluation.metric)
-        handlings.append(habits[-1].handling(spec.instances))
-        own = [*findings(habits[-1], handlings[-1], spec.instances), *_starts(key, look.not_from_zero, check)]
-        known = [each.text for each in found]
-        prefix = f"{dotted(key)}: " if found else ""
-        found += [each._replace(text=prefix + each.text) for each in own if each.text not in known]
-        if habits[-1].repeats == "always":
-            recording[dotted(key)] = look.traces
-    return EnvReport(habits[0], _strictest(handlings), found, recording)
+def roles(study: Study, envs: Envs, slow: bool = False) -> list[Role]:
+    """The training environment comes first. The metric matters only to those that score."""
+    seeds, evaluation = derive(study.seed, "check", range(SEEDS)).tolist(), study.evaluation
+
+    def scoring(key: Key, spec: EnvSpec) -> Role:
+        return Role(key, Probe(reducing(spec, evaluation), evaluation.metric, seeds, slow))
+
+    found = [scoring(("evaluation", "env") if evaluation.env else ("env",), envs.evaluation)]
+    if envs.training != envs.evaluation:
+        found.insert(0, Role(("env",), Probe(envs.training, "return", seeds, slow)))
+    if envs.test != envs.evaluation:
+        found.append(scoring(("test", "env"), envs.test))
+    return found + [scoring(("test", "variants", name), spec) for name, spec in envs.variants.items()]
 
 
-@contextmanager
-def blaming_env(key: Key, spec: EnvSpec, study: Study) -> Iterator[None]:
-    """For the errors that say that the study names its environment wrongly."""
-    try:
-        yield
-    except BadKey as error:
-        raise BadKey(key if error.key == ("env",) else error.key, error.reason) from None
-    except gym.error.UnregisteredEnv:
-        own = "Name your own as module:id or module:Class."
-        hint = suggest(spec.id.rpartition(":")[2], gym.registry, otherwise=own)
-        raise BadKey(key, f"Gymnasium has no '{spec.id}'. {hint}") from None
-    except FileNotFoundError as error:
-        if not isinstance(error.filename, str | Path) or Path(error.filename).is_absolute():
-            raise
-        places = [place for place in study.module_paths if Path(place, error.filename).exists()]
-        remedy = f"Start from {places[0]}" if places else "Start from the folder that has it"
-        raise BadKey(key, f"it opens {error.filename}, which is not in {Path.cwd()}. {remedy}") from None
-    except (InputError, gym.error.Error, ImportError, TypeError) as error:
-        if not (isinstance(error, InputError) or _while_building(error)):
-            raise
-        raise BadKey(key, f"cannot build {spec.id}: {' '.join(str(error).split())}") from None
+def check_envs(check: Check, typical: dict[str, Envs], ignores_masks: bool) -> EnvReport:
+    """`typical` has one setting's environments for each arm."""
+    study, known, by_arm = check.study, dict[str, Habits](), dict[str, Habits]()
+    handlings, found = [], list[Finding]()
+    for arm, envs in typical.items():
+        for key, probe in roles(study, envs):
+            name, instances = _name_of(probe), probe.spec.instances
+            if name not in known:
+                with blaming_env(key, probe.spec, study):
+                    known[name] = find_habits(probe, check.crashed, ignores_masks)
+                handlings.append(known[name].handling(instances))
+                own = findings(known[name], handlings[-1], instances, has_test_env=bool(study.test.env))
+                found += _new_among(found, [*own, *_starts(key, known[name].look.not_from_zero, check)], key)
+            by_arm.setdefault(arm, known[name])
+    handling = reduce(Handling.joined, handlings)
+    recording = {name: habits.look.traces for name, habits in known.items() if habits.repeats == "always"}
+    for name, recorded in check.recording.items():
+        _replay(check, name, recorded, known.get(name), handling)
+    return EnvReport(by_arm, handling, found, recording)
 
 
-def _while_building(error: Exception) -> bool:
-    return any(frame.f_code.co_name in ("build_env", "home_modules") for frame, _ in walk_tb(error.__traceback__))
+def _name_of(probe: Probe) -> str:
+    """It holds all that is needed to replay the environment."""
+    return f"{probe.spec.model_dump_json()}\n{probe.metric}"
 
 
-def _refuse_change(key: Key, recorded: list[Trace], replayed: list[Trace]) -> None:
+def _new_among(earlier: list[Finding], found: list[Finding], key: Key) -> list[Finding]:
+    prefix = "" if key == ("env",) else f"{dotted(key)}: "
+    new = [each for each in found if not any(other.text.endswith(each.text) for other in earlier)]
+    return [each._replace(text=prefix + each.text) for each in new]
+
+
+def _replay(check: Check, name: str, recorded: list[Trace], habits: Habits | None, handling: Handling) -> None:
+    if habits:
+        replayed = habits.look.traces
+    else:  # the study has changed, and no longer begins with this form of the environment
+        spec, metric = name.split("\n", 1)
+        seeds = derive(check.study.seed, "check", range(len(recorded))).tolist()
+        probe = Probe(EnvSpec(**json.loads(spec)), metric, seeds, slow=len(recorded) <= 3)
+        replayed = where_it_runs(handling)(partial(probe.traces, probe.plays))
     for episode, traces in enumerate(zip(recorded, replayed, strict=False)):
         difference = first_difference(*traces)
         if difference and difference.size > ROUNDING:
             when = f"at step {difference.step}" if difference.step else "from the start"
             raise BadKey(
-                key,
+                ("env",),
                 f"the environment has changed since the study began: with the same seed and actions, recorded episode "
                 f"{episode + 1} differs {when}. Its code or its data is another, so new runs would not be comparable "
                 "with the stored ones. Undo the change, or start a new study with another --out",
             )
 
 
-def _check_metric(last_info: dict[str, float | None] | None, metric: str) -> None:
-    if metric == "return" or last_info is None:
-        return
-    try:
-        metric_of(last_info, metric)
-    except ValueError as error:
-        raise BadKey(("evaluation", "metric"), str(error)) from None
-    except TypeError:
-        raise BadKey(("evaluation", "metric"), f"info['{metric}'] is not a number") from None
+def where_it_runs(handling: Handling) -> Callable[[Callable[[], Any]], Any]:
+    """What runs an experiment on an environment whose habits are known."""
+    return in_new_process if handling.instances == "isolated" else call
 
 
 def _starts(key: Key, fault: str | None, check: Check) -> list[Finding]:
@@ -112,15 +119,3 @@ def _starts(key: Key, fault: str | None, check: Check) -> list[Finding]:
     if not check.format_1:
         raise BadKey(key, text)
     return [Finding(f"In this environment {text}.", in_format_1=f"{fault}, so it got illegal actions")]
-
-
-def _strictest(handlings: list[Handling]) -> Handling:
-    """One that is right for each of the environments. The first is the one that trains."""
-    return replace(
-        handlings[0],
-        generators=tuple(dict.fromkeys(name for each in handlings for name in each.generators)),
-        instances=max((each.instances for each in handlings), key=["many", "one", "isolated"].index),
-        remembers=any(each.remembers for each in handlings),
-        alone=any(each.alone for each in handlings),
-        cast_observations=any(each.cast_observations for each in handlings),
-    )

@@ -32,10 +32,10 @@ from tuner.envs import old_gym
 from tuner.envs.building import EndlessEpisode, MakeEnv, episode_cap
 from tuner.envs.generators import GLOBALS
 from tuner.envs.instances import open_instances
+from tuner.envs.metric import metric_of
 from tuner.envs.seeding import EVERY_GENERATOR, RandomState, SeededGenerators
-from tuner.errors import suggest
 from tuner.records import Handling
-from tuner.study_file.model import EnvSpec
+from tuner.study_file.envs import EnvSpec
 
 
 @dataclass(frozen=True)
@@ -124,13 +124,6 @@ def episode_scores(episodes: Episodes, metric: str) -> list[float]:
     if metric == "return":
         return episodes.returns.tolist()
     return [metric_of(info, metric) for info in episodes.infos]
-
-
-def metric_of(info: dict[str, Any], metric: str) -> float:
-    if metric not in info:
-        hint = suggest(metric, ["return", *map(str, info)])
-        raise ValueError(f"evaluation.metric is '{metric}', which an episode's last info lacks. {hint}")
-    return float(info[metric])
 
 
 def first_env(stack: VecEnv) -> gym.Env:

@@ -24,11 +24,11 @@ class Finding(NamedTuple):
     in_format_1: str | None = None  # what a study of that format got wrong about it
 
 
-def findings(habits: Habits, handling: Handling, instances: str) -> list[Finding]:
+def findings(habits: Habits, handling: Handling, instances: str, has_test_env: bool) -> list[Finding]:
     """`instances` is the study file's `env.instances`."""
     return [
         *_randomness(habits),
-        *_memory(habits, handling),
+        *_memory(habits, handling, has_test_env),
         *_company(habits, handling, instances),
         *_interface(habits),
     ]
@@ -73,7 +73,7 @@ def _randomness(habits: Habits) -> Iterator[Finding]:
         )
 
 
-def _memory(habits: Habits, handling: Handling) -> Iterator[Finding]:
+def _memory(habits: Habits, handling: Handling, has_test_env: bool) -> Iterator[Finding]:
     if handling.renew == "always":
         yield Finding("Each episode gets a new instance, as env.instances asks.")
         if habits.memory == "episodes":
@@ -89,12 +89,16 @@ def _memory(habits: Habits, handling: Handling) -> Iterator[Finding]:
         else:
             yield Finding(f"{found} The instance is kept, so ARS's shared seeds give only nearly the same episode.")
     elif habits.memory == "episodes":
+        coverage = (
+            "Those episodes are not fresh, since training and the search start with them too, and they may not cover "
+            "all the data. To test on other data, set test.env."
+        )
+        if has_test_env:
+            coverage = "Those episodes are not fresh for each seed, and may not cover all the data of test.env."
         yield Finding(
             "The environment remembers earlier episodes, as one does that walks through levels or days of data. "
             "Training keeps its instance, so ARS's shared seeds cannot give its candidates the same episode. Each run "
-            "is scored in order on a new instance, so all meet the same episodes. Those are not fresh, since training "
-            "and the search start with them too, and they may not cover all the data. To test on other data, set "
-            "test.env.",
+            f"is scored in order on a new instance, so all meet the same episodes. {coverage}",
             warns=True,
             in_format_1="each episode got a new instance, so it trained and scored on the first level or day alone",
         )

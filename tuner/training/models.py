@@ -3,14 +3,18 @@
 import inspect
 import io
 import pickle
+import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 from sb3_contrib import ARS
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.logger import HumanOutputFormat, Logger, TensorBoardOutputFormat
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack, VecNormalize
@@ -20,6 +24,7 @@ from tuner.envs.generators import GLOBALS
 from tuner.envs.instances import Instances
 from tuner.envs.seeding import SeededGenerators, SeededResets
 from tuner.errors import BadKey, suggest
+from tuner.files import file_name
 from tuner.jobs import Job
 from tuner.references import build
 from tuner.training.arguments import constructor_arguments
@@ -33,15 +38,27 @@ def build_model(job: Job, instances: Instances) -> BaseAlgorithm:
         if not modules.split(policy)[0]:
             raise BadKey(("policy",), f"unknown policy '{policy}'. {suggest(policy, cls.policy_aliases)}")
         policy = modules.load(policy)
-    kwargs = build(constructor_arguments(job.params))
+    stack = _build_stack(job, instances, cls)
+    kwargs = build(constructor_arguments(job, stack.action_space.shape or ()))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "You have specified a mini-batch size")  # a short last one is fine
-        model = cls(policy, _build_stack(job, instances, cls), seed=job.seed, **kwargs)
+        model = cls(policy, stack, seed=job.seed, **kwargs)
     if isinstance(model, SeededARS):
         model.seeding, model._generators = job.params["seeding"], job.handling.unwatched(GLOBALS)
     if not model.verbose:
         model.set_logger(Logger(None, []))  # the default one leaves a temporary folder behind
     return model
+
+
+@contextmanager
+def logging_to_tensorboard(job: Job, model: BaseAlgorithm) -> Iterator[None]:
+    if not (root := job.extra("tensorboard_log")):
+        yield
+        return
+    folder = str(Path(root).expanduser() / file_name(f"{job.label}_seed{job.seed}"))
+    with closing(TensorBoardOutputFormat(folder)) as log:
+        model.set_logger(Logger(folder, [log, *([HumanOutputFormat(sys.stdout)] if model.verbose else [])]))
+        yield
 
 
 def algorithm_class(job: Job) -> Any:

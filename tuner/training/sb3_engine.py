@@ -10,9 +10,9 @@ from stable_baselines3.common.callbacks import BaseCallback
 from tuner.curve import Curve, Diverged
 
 
-def learn(model: BaseAlgorithm, timesteps: int, curve: Curve) -> None:
+def learn(model: BaseAlgorithm, timesteps: int, curve: Curve, callbacks: list[BaseCallback]) -> None:
     try:
-        model.learn(timesteps, _Watch(curve))
+        model.learn(timesteps, [_Watch(curve), *callbacks])
     except (ValueError, RuntimeError) as error:
         # NaN shows as a plain error from torch.distributions. Any other error is a failure, and the user's.
         raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename)

@@ -103,14 +103,12 @@ def race(data: Data) -> Figure:
 
 
 def parameters(data: Data) -> Figure:
-    spaces = {name: Space(data.study.arms[name].params) for name in data.searched.arm.unique()}
-    keys = list(
-        dict.fromkeys((key, _scale(each)) for space in spaces.values() for key, each in space.dimensions.items())
-    )
+    spaces = {name: data.analysis.history.dimensions(name) for name in data.searched.arm.unique()}
+    keys = list(dict.fromkeys((key, _scale(each)) for space in spaces.values() for key, each in space.items()))
     figure = _panels([""] * len(keys))
     for name, own in data.searched.groupby("arm", sort=False):
-        for index, (key, dimension) in enumerate(spaces[name].dimensions.items()):
-            values, scale = own[f"params_{key}"], _scale(dimension)
+        for index, (key, dimension) in enumerate(spaces[name].items()):
+            values, scale = own.get(f"params_{key}", own.trial * np.nan), _scale(dimension)
             near_one, cell = scale == "near_one", _cell(keys.index((key, scale)))
             figure.add_scatter(
                 x=1 - values if near_one else values.map(text) if scale == "category" else values,
@@ -143,7 +141,7 @@ def importances(data: Data) -> Figure:
     found = {
         name: _importances(own.tail(MAX_IMPORTANCE_TRIALS), Space(data.study.arms[name].params), data.study.scoring)
         for name, own in data.searched.groupby("arm", sort=False)
-        if len(own) >= 10 and own.search_reward.nunique() > 1
+        if len(own) >= 10 and not data.study.arms[name].suggest and own.search_reward.nunique() > 1
     }
     table = pd.DataFrame({name: values for name, values in found.items() if len(values) > 1})
     table = table.loc[table.mean(axis=1).sort_values(ascending=False).index]

@@ -1,0 +1,49 @@
+"""Scoring an episode by a key of its steps' info."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from tuner.errors import BadKey, suggest
+from tuner.study_file.envs import EnvSpec
+from tuner.study_file.model import EvaluationSection
+
+
+def metric_of(info: dict[str, Any], metric: str, which: str = "an episode's last info") -> float:
+    if metric not in info:
+        hint = suggest(metric, ["return", *map(str, info)])
+        raise BadKey(("evaluation", "metric"), f"{which} lacks '{metric}'. {hint}")
+    try:
+        return float(np.asarray(info[metric]).item())
+    except (TypeError, ValueError):
+        raise BadKey(("evaluation", "metric"), f"info['{metric}'] is {info[metric]!r:.40}, and no number") from None
+
+
+def reducing(spec: EnvSpec, evaluation: EvaluationSection) -> EnvSpec:
+    """An environment whose last info holds the episode's score."""
+    if evaluation.metric == "return" or evaluation.reduce == "last":
+        return spec
+    wrapper = {f"{__name__}:Reduced": {"metric": evaluation.metric, "reduce": evaluation.reduce}}
+    return spec.model_copy(update={"wrappers": [*spec.wrappers, wrapper]})
+
+
+class Reduced(gym.Wrapper):
+    """Replaces the metric in each info by its sum, mean, minimum or maximum over the episode so far."""
+
+    def __init__(self, env: gym.Env, metric: str, reduce: str) -> None:
+        super().__init__(env)
+        self._metric, self._is_mean = metric, reduce == "mean"
+        self._combine = {"min": np.minimum, "max": np.maximum}.get(reduce, np.add)  # these keep a NaN
+        self._so_far, self._steps = 0.0, 0
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        self._steps = 0
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> Any:
+        *rest, info = self.env.step(action)
+        self._steps += 1
+        value = metric_of(info, self._metric, "with evaluation.reduce every step needs it, but one's info")
+        self._so_far = value if self._steps == 1 else float(self._combine(self._so_far, value))
+        return *rest, {**info, self._metric: self._so_far / self._steps if self._is_mean else self._so_far}

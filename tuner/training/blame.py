@@ -1,0 +1,89 @@
+"""Turning an error in the check into the key of the study file that caused it, and a remedy."""
+
+import inspect
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from traceback import walk_tb
+from typing import Any
+
+import gymnasium as gym
+
+from tuner import modules
+from tuner.envs.building import class_call
+from tuner.errors import BadKey, InputError, Key, suggest
+from tuner.study_file.envs import EnvSpec
+from tuner.study_file.model import Study, key_of
+
+
+@contextmanager
+def blaming(key: Key, preface: str = "") -> Iterator[None]:
+    """SB3 refuses what does not suit it with errors of many kinds."""
+    try:
+        yield
+    except BadKey:
+        raise
+    except (ValueError, TypeError, AssertionError, NotImplementedError, KeyError) as error:
+        raise BadKey(key, preface + (" ".join(str(error).split()) or type(error).__name__)) from None
+
+
+@contextmanager
+def blaming_env(key: Key, spec: EnvSpec, study: Study) -> Iterator[None]:
+    """For the errors that say that the study names its environment wrongly."""
+    try:
+        yield
+    except BadKey as error:
+        raise BadKey(key if error.key == ("env",) else error.key, error.reason) from None
+    except gym.error.UnregisteredEnv:
+        own = "Name your own as module:id or module:Class."
+        hint = suggest(spec.id.rpartition(":")[2], gym.registry, otherwise=own)
+        raise BadKey(key, f"Gymnasium has no '{spec.id}'. {hint}") from None
+    except FileNotFoundError as error:
+        if not isinstance(error.filename, str | Path) or Path(error.filename).is_absolute():
+            raise
+        places = [place for place in study.module_paths if Path(place, error.filename).exists()]
+        remedy = f"Start from {places[0]}" if places else "Start from the folder that has it"
+        raise BadKey(key, f"it opens {error.filename}, which is not in {Path.cwd()}. {remedy}") from None
+    except (InputError, gym.error.Error, ImportError, TypeError) as error:
+        if not (isinstance(error, InputError) or _while_building(error)):
+            raise
+        raise _cannot_build(key, spec, study, " ".join(str(error).split())) from None
+
+
+def _cannot_build(key: Key, spec: EnvSpec, study: Study, error: str) -> BadKey:
+    """An argument that is not taken is blamed where it was written."""
+    unexpected = re.search(r"(?:(\w+)\.__init__\(\) )?got an unexpected keyword argument '([^']+)'", error)
+    if not unexpected:
+        return BadKey(key, f"cannot build {spec.id}: {error}")
+    name = unexpected[2]
+    owners = [owner for each in spec.wrappers for owner, kwargs in each.items() if name in kwargs]
+    owner = owners[0] if owners and (name not in spec.kwargs or owners[0].endswith(unexpected[1] or "")) else spec.id
+    for arm, given in study.arms.items() if key == ("env",) else ():
+        if owner == spec.id and name in (given.params.get("env_kwargs") or ()):
+            key = (*key_of(arm), "params", "env_kwargs", name)
+        elif owner in str(given.params.get("env_wrapper")):
+            key = (*key_of(arm), "params", "env_wrapper")
+    if owner == spec.id and key[-1] == "env" and name in spec.kwargs:
+        key = (*key, "kwargs", name)
+    hint = suggest(
+        name, argument_defaults(spec, owner), otherwise="" if argument_defaults(spec, owner) else "Remove it."
+    )
+    return BadKey(key, f"{owner} takes no argument '{name}'. {hint}")
+
+
+def argument_defaults(spec: EnvSpec, owner: str) -> dict[str, Any]:
+    """The named arguments of the environment or of one of its wrappers, with None where there is no default."""
+    if owner != spec.id:
+        builder, skipped = modules.load(owner), 1
+    elif call := class_call(spec):
+        builder, skipped = call.builder, 0
+    else:
+        entry = gym.spec(spec.id.rpartition(":")[2]).entry_point
+        builder, skipped = modules.load(entry) if isinstance(entry, str) else entry, 0
+    named = [each for each in inspect.signature(builder).parameters.values() if "VAR" not in each.kind.name]
+    return {each.name: None if each.default is each.empty else each.default for each in named[skipped:]}
+
+
+def _while_building(error: Exception) -> bool:
+    return any(frame.f_code.co_name in ("build_env", "home_modules") for frame, _ in walk_tb(error.__traceback__))
