@@ -1,42 +1,71 @@
-"""The search against one-seed TPE on live training: ARS on Pendulum, with the ranges of ars_seeding.
+"""The search against one-seed TPE on live training: ARS on four tasks.
 
-    python benchmarks/search_live.py [--arm common] [--searches 16] [--out results/search_live]
+    python benchmarks/search_live.py [--tasks Pendulum-v1 ...] [--runs 100] [--searches 20] [--methods auto tpe-1]
 
-Both methods' winners meet the same test seeds, so the difference is paired by search.
+A winner's true return is its mean on 64 fresh seeds, with 32 episodes each. docs/method.md gives the set-up.
 """
 
 import argparse
-from pathlib import Path
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import numpy as np
 from search_replay import METHODS
+from verdicts import simulate
 
-import tuner
-from tuner import stats
+from tuner.jobs import job_task, make_job
 from tuner.study_file.loading import StudyFile
-from tuner.text import figure, span
+
+TIMESTEPS = {
+    "Pendulum-v1": 600_000,
+    "MountainCar-v0": 200_000,
+    "MountainCarContinuous-v0": 300_000,
+    "Acrobot-v1": 100_000,
+}
+PARAMS = {
+    "seeding": "common",
+    "policy_kwargs": {"net_arch": [16]},
+    "zero_policy": False,
+    "normalize": {"norm_obs": True, "norm_reward": False},
+    "learning_rate": {"low": 0.003, "high": 0.3, "log": True},
+    "delta_std": {"low": 0.005, "high": 0.5, "log": True},
+    "n_delta": {"low": 2, "high": 32, "log": True},
+    "top_fraction": {"low": 0.1, "high": 1.0},
+}
+
+
+def true_return(task, method, runs, seed):
+    study = {"algorithm": "ars", "env": task, "timesteps": TIMESTEPS[task], "seed": seed, "baseline": None}
+    searched = study | {"params": PARAMS, "search": {"runs": runs} | METHODS[method], "test": {"seeds": 1}}
+    history, summary = simulate(searched | {"evaluation": {"episodes": 5 if method == "tpe-1" else 32}})
+    # These are made like a race's runs, which are scored on the compiled dynamics. A test phase would be much slower.
+    fresh = study | {"seed": 10**6 + seed, "params": summary["arms"]["main"]["params"], "evaluation": {"episodes": 32}}
+    fixed = StudyFile(fresh).load()
+    jobs = [
+        make_job(fixed, history.header.handling, "main", fixed.arms["main"].params, "confirm", k) for k in range(64)
+    ]
+    return np.mean([job_task(job, fixed.workplace()).run_here().run.score for job in jobs])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--searches", type=int, default=16)
-    parser.add_argument("--arm", default="common", help="of ars_seeding")
-    parser.add_argument("--out", type=Path, default=Path("results/search_live"))
+    parser.add_argument("--tasks", nargs="+", default=list(TIMESTEPS), choices=TIMESTEPS)
+    parser.add_argument("--methods", nargs="+", default=["tpe-1", "auto"], choices=METHODS)
+    parser.add_argument("--runs", type=int, default=100)
+    parser.add_argument("--searches", type=int, default=20)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--workers", type=int)
     args = parser.parse_args()
-    study = StudyFile("ars_seeding").load().as_file()
-    study |= {"compare": {args.arm: study["compare"][args.arm]}, "baseline": None}
-    study |= {"evaluation": {"episodes": 50}, "test": {"seeds": 20}}
-    print("| Method | Score it was chosen on | Test return | 95% interval |\n|---|--:|--:|--:|")
-    tested = {}
-    for method in ("tpe-1", "auto"):
-        search = {"runs": 100, "repeats": args.searches} | METHODS[method]
-        arm = tuner.run_study(study | {"search": search}, args.out / args.arm / method).summary()["arms"][args.arm]
-        chosen, tested[method] = (
-            np.array([w[key] for w in arm["winners"]]) for key in ("search_reward", "mean_reward")
-        )
-        print(f"| {method} | {figure(chosen.mean())} | {figure(arm['mean_reward'])} | {span(arm['interval'])} |")
-    gain = tested["auto"] - tested["tpe-1"]
-    print(f"Gain: {figure(gain.mean(), signed=True)} ({span(stats.interval(gain))})")
+    seeds = range(args.first_seed, args.first_seed + args.searches)
+    os.environ["OMP_NUM_THREADS"] = "1"
+    print(f"| Task | Runs | Searches | {' | '.join(args.methods)} |")
+    with ProcessPoolExecutor(args.workers, multiprocessing.get_context("spawn")) as pool:
+        for task in args.tasks:
+            found = [list(pool.map(partial(true_return, task, method, args.runs), seeds)) for method in args.methods]
+            cells = [f"{np.mean(each):.1f} ± {np.std(each, ddof=1) / len(each) ** 0.5:.1f}" for each in found]
+            print(f"| {task} | {args.runs:,} | {args.searches} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

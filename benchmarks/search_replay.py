@@ -1,6 +1,6 @@
 """Regret of the search, replayed on recorded training runs.
 
-    python benchmarks/search_replay.py FOLDER [--runs 100] [--searches 50] [--window 4]
+    python benchmarks/search_replay.py FOLDER [--runs 100] [--searches 50] [--window 10]
 
 FOLDER holds TASK.configs.csv (config_id and hyperparameters) and TASK.runs.csv (config_id, seed and
 final_return), as exported from ARLBench. docs/method.md gives the protocol.
@@ -19,10 +19,11 @@ import pandas as pd
 
 from tuner.history import Header, History
 from tuner.records import Run
+from tuner.search.budgets import plan_budgets
 from tuner.search.method import METHOD_VERSION, Method
-from tuner.search.search import Search, plan_budgets
+from tuner.search.search import Search
 from tuner.seeds import run_seeds
-from tuner.study_file.model import Study
+from tuner.study_file.model import SearchSection, Study
 
 METHODS = {
     "tpe-1": {"sampler": "tpe", "seeds_per_trial": 1, "finalists": 0, "window": 1},
@@ -75,7 +76,7 @@ def main():
     parser.add_argument("--runs", type=int, default=100)
     parser.add_argument("--searches", type=int, default=50, help="per task and method")
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--window", type=int, default=4, help="of the auto method")
+    parser.add_argument("--window", type=int, default=SearchSection().window, help="of the auto method")
     parser.add_argument("--methods", nargs="+", default=list(METHODS), choices=METHODS)
     parser.add_argument("--workers", type=int)
     args = parser.parse_args()

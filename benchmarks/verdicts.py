@@ -15,10 +15,14 @@ import numpy as np
 
 from tuner.analysis import Analysis
 from tuner.coordinator.loop import Coordinator
+from tuner.coordinator.runner import Runner
+from tuner.coordinator.warm_start import anchors
 from tuner.executors.inline import Inline
 from tuner.history import Header, History
 from tuner.pages.summary import summarise
-from tuner.search.method import METHOD_VERSION
+from tuner.records import Handling
+from tuner.search.budgets import plan_budgets
+from tuner.search.method import METHOD_VERSION, Method
 from tuner.study_file.loading import StudyFile
 
 # Each has a mean of 0.
@@ -46,10 +50,9 @@ def simulate(content, history=None):
     """Run a study in memory, or go on with one."""
     study = StudyFile(content).load()
     history = history or History(Header(study=study, method=METHOD_VERSION))
-    history.change_header(study=study)
-    Coordinator(
-        study, history, lambda history: None, Inline(), study.workplace(), Path(), lambda phase, left: None
-    ).run()
+    history.change_header(study=study, anchors=anchors(study, {}))
+    plan_budgets(history, Method())
+    Coordinator(history, Runner(Inline(), study, Handling(), study.workplace()), Path()).run()
     return history, summarise(Analysis(history, Path()))
 
 

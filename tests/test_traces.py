@@ -1,4 +1,6 @@
-"""The proposals, races, summaries, weights and returns that tests/stored/traces.json has from the first release.
+"""The proposals, races, summaries, weights and returns that tests/stored/traces.json has.
+
+Those of training are from the first release, and those of searches from the present version of the method.
 
 benchmarks/unchanged.py compares more of them, bit for bit, with any commit.
 """

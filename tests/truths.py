@@ -129,3 +129,13 @@ def outage(params, seed, episode_seeds):
 def all_or_nothing(params, seed, episode_seeds):
     """Settings above 0.5 succeed on 6 seeds of 10, and the others never."""
     return [float(params["x"] > 0.5 and np.random.default_rng(seed).random() < 0.6)] * len(episode_seeds)
+
+
+def uneven(params, seed, episode_seeds):
+    """The best x is `best`. A run takes 3 ms at x = -1, and a hundred times as long at 1."""
+    time.sleep(0.03 * 10 ** params["x"])
+    return np.random.default_rng(seed).normal(0, 0.05) - (params["x"] - params["best"]) ** 2
+
+
+def one_jackpot(params, seed, episode_seeds):
+    return 100.0 * (seed == derive(0, "test", 0))

@@ -3,9 +3,10 @@
 Each change is noted in `History.unsaved`. Storage writes those, and decides nothing.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tuner.files import file_name
 from tuner.records import Budget, Handling, Look, Run, Trace, Trial, runs_of
+from tuner.scoring import Scoring
 from tuner.space import Choices, Range, Space, dimension_of, widest
-from tuner.study_file.model import Study
+from tuner.study_file.model import Arm, Study
 from tuner.values import Params
 
 SearchKey = tuple[str, int]  # the arm and the repeat
@@ -35,6 +37,8 @@ class Header(BaseModel):
     code: dict[str, str] = Field(default_factory=dict)  # a hash for each of the user's source files
     hardware: str = ""
     first_points: dict[str, list[Params]] = Field(default_factory=dict)  # by arm, from search.start_from
+    anchors: dict[str, Params] = Field(default_factory=dict)  # by arm: the baseline's values of what it searches
+    removed: dict[str, Arm] = Field(default_factory=dict)  # arms that the file no longer has. Their runs are kept
     warnings: list[str] = Field(default_factory=list)
     remarks: list[str] = Field(default_factory=list)  # warnings about the study file as it now is
     folders: dict[str, str] = Field(default_factory=dict)  # by arm, where its name would not do for its models
@@ -42,6 +46,10 @@ class Header(BaseModel):
     looks: list[Look] = Field(default_factory=list)
     finished: bool = False
     published: bool = False  # whether the report and the dashboard's notes show the finished study
+
+    @property
+    def scoring(self) -> Scoring:
+        return replace(self.study.scoring, ignores_crashes=self.method < 2)
 
     def folder_name(self, arm: str) -> str:
         return self.folders.get(arm) or file_name(arm)
@@ -56,7 +64,17 @@ class HeaderChanged:
 
 
 @dataclass(frozen=True)
+class TimePassed:
+    pass
+
+
+@dataclass(frozen=True)
 class TrialAdded:
+    trial: Trial
+
+
+@dataclass(frozen=True)
+class TrialChanged:
     trial: Trial
 
 
@@ -86,16 +104,17 @@ class RunWithdrawn:
     replicate: int
 
 
-Change = HeaderChanged | TrialAdded | TrialClosed | TrialWithdrawn | RunAdded | RunWithdrawn
+Change = HeaderChanged | TimePassed | TrialAdded | TrialChanged | TrialClosed | TrialWithdrawn | RunAdded | RunWithdrawn
 
 
 class History:
-    def __init__(self, header: Header, trials: Iterable[Trial] = ()) -> None:
-        self.header = header
-        self.searches: dict[SearchKey, list[Trial]] = {key: [] for key in header.study.searches()}
-        self.tests: list[Trial] = []
+    def __init__(self, header: Header, trials: Iterable[Trial] = (), seconds: float = 0.0) -> None:
+        self.seconds = seconds  # that the study has run for, over all its starts
+        self.tests: list[Trial] = []  # also those that are dropped, or of a removed arm
         self.unsaved: list[Change] = []
+        self._searches: dict[SearchKey, list[Trial]] = defaultdict(list)  # those of removed arms too
         self._first_open: dict[SearchKey, int] = {}  # so that closing a trial need not walk the whole search
+        self._take(header)
         for trial in trials:
             self._list_of(trial).append(trial)
 
@@ -109,10 +128,20 @@ class History:
     def study(self) -> Study:
         return self.header.study
 
+    @property
+    def scoring(self) -> Scoring:
+        return self.header.scoring
+
     def trials(self, arm: str | None = None) -> list[Trial]:
-        """Of the searches, then of the tests."""
-        lists = (*self.searches.values(), self.tests)
-        return [trial for trials in lists for trial in trials if arm in (None, trial.arm)]
+        """Of the searches, then of the tests. A removed arm's are left out, unless that arm is named."""
+        arms = self.study.arms if arm is None else [arm]
+        searches = self.searches if arm is None else self._searches
+        lists = (*searches.values(), self.tests)
+        return [trial for trials in lists for trial in trials if trial.arm in arms and not trial.dropped]
+
+    def test_trials(self, arm: str | None = None) -> list[Trial]:
+        arms = self.study.arms if arm is None else [arm]
+        return [trial for trial in self.tests if trial.arm in arms and not trial.dropped]
 
     def runs(self, arm: str | None = None) -> list[Run]:
         return runs_of(self.trials(arm))
@@ -127,32 +156,36 @@ class History:
         return Space(self.study.arms[arm].params).dimensions | {name: dimension_of(asked[name]) for name in asked}
 
     def budgets(self, arm: str, repeat: int) -> list[Budget]:
-        return [budget for budget in self.header.budgets if (budget.arm, budget.repeat) == (arm, repeat)]
+        return self._budgets[arm, repeat]
 
     def test_runs(self, arm: str) -> list[dict[int, Run]]:
         """An arm's runs in the last look, by repeat and replicate."""
-        runs = {replicate: run for trial in self.tests if trial.arm == arm for replicate, run in trial.runs.items()}
+        runs = {replicate: run for trial in self.test_trials(arm) for replicate, run in trial.runs.items()}
         repeats = self.header.looks[-1].replicates if self.header.looks else []
         return [{replicate: runs[replicate] for replicate in row if replicate in runs} for row in repeats]
 
     def all_test_runs(self) -> list[Run]:
-        """Every arm's runs in the last look."""
-        return [run for arm in self.study.arms for row in self.test_runs(arm) for run in row.values()]
+        """Every arm's runs in the last look. Removed arms count, or a removal could move the stand-in."""
+        arms = [*self.study.arms, *self.header.removed]
+        return [run for arm in arms for row in self.test_runs(arm) for run in row.values()]
 
     def test_stand_in(self) -> float | None:
-        return self.study.scoring.stand_in(run.score for run in self.all_test_runs())
+        return self.scoring.stand_in(run.score for run in self.all_test_runs())
 
     # What follows are the changes.
 
     def change_header(self, **fields: Any) -> None:
         changed = self.header.model_copy(update=fields)
         if changed != self.header:
-            self.header = changed
-            self.searches = {key: self.searches.get(key, []) for key in self.study.searches()}
+            self._take(changed)
             self.unsaved.append(HeaderChanged())
 
-    def add_budget(self, budget: Budget) -> None:
-        self.change_header(budgets=[*self.header.budgets, budget])
+    def add_budgets(self, budgets: Iterable[Budget]) -> None:
+        self.change_header(budgets=[*self.header.budgets, *budgets])
+
+    def set_seconds(self, seconds: float) -> None:
+        self.seconds = seconds
+        self.unsaved.append(TimePassed())
 
     def add_trials(self, trials: Iterable[Trial]) -> None:
         for trial in trials:
@@ -164,6 +197,21 @@ class History:
         self.unsaved.append(RunAdded(trial, replicate))
         if trial.phase != "test":
             self._close_in_order((trial.arm, trial.repeat))
+
+    def set_variants(self, trial: Trial, replicate: int, variants: dict[str, list[float]]) -> None:
+        trial.runs[replicate] = replace(trial.runs[replicate], variants=variants)
+        self.unsaved.append(RunAdded(trial, replicate))
+
+    def drop_arm(self, arm: str) -> None:
+        """Forget an arm in which every run failed. Optuna numbers trials without gaps, so its tests are only marked."""
+        for (name, _), trials in self._searches.items():
+            if name == arm:
+                self.withdraw_trials(list(trials))
+        for trial in self.test_trials(arm):
+            trial.dropped = True
+            self.unsaved.append(TrialChanged(trial))
+        self._first_open.clear()
+        self.change_header(budgets=[budget for budget in self.header.budgets if budget.arm != arm])
 
     def withdraw_run(self, trial: Trial, replicate: int) -> Run:
         trial.closed = False
@@ -180,7 +228,7 @@ class History:
     def finish(self) -> None:
         """Close the test trials. None can close earlier, since the stand-in depends on every test run."""
         stand_in = self.test_stand_in()
-        for trial in self.tests:
+        for trial in self.test_trials():
             if trial.closed:
                 continue
             reported = self.test_runs(trial.arm)[trial.repeat]
@@ -188,6 +236,13 @@ class History:
             runs = list(reported.values()) if trial.replicates[0] in reported else trial.finished_runs()
             self._close(trial, runs, stand_in)
         self.change_header(finished=True)
+
+    def _take(self, header: Header) -> None:
+        self.header = header
+        self.searches = {key: self._searches[key] for key in header.study.searches()}
+        self._budgets: dict[SearchKey, list[Budget]] = defaultdict(list)
+        for budget in header.budgets:
+            self._budgets[budget.arm, budget.repeat].append(budget)
 
     def _close_in_order(self, key: SearchKey) -> None:
         """A trial's stand-in depends on the trials before it, so it closes only after them."""
@@ -200,13 +255,13 @@ class History:
                 continue
             stand_in = None
             if any(run.score is None for run in trial.runs.values()):
-                *_, stand_in = self.study.scoring.stand_ins(trials[:number])
+                *_, stand_in = self.scoring.stand_ins(trials[:number])
             self._close(trial, trial.finished_runs(), stand_in)
         self._first_open[key] = number
 
     def _close(self, trial: Trial, runs: list[Run], stand_in: float | None) -> None:
         trial.closed = True
-        self.unsaved.append(TrialClosed(trial, runs, self.study.scoring.table(runs, stand_in)))
+        self.unsaved.append(TrialClosed(trial, runs, self.scoring.table(runs, stand_in)))
 
     def _list_of(self, trial: Trial) -> list[Trial]:
-        return self.tests if trial.phase == "test" else self.searches[trial.arm, trial.repeat]
+        return self.tests if trial.phase == "test" else self._searches[trial.arm, trial.repeat]

@@ -34,6 +34,7 @@ class Job:
     keep_model: bool = False
     own_arguments: tuple[str, ...] = ()  # as in the algorithm's definition
     label: str = "run"  # the arm and the trial, for the name of its log
+    saved: dict[str, bytes] = field(default_factory=dict)  # a model's files, to score without training
 
     def extra(self, name: str) -> Any:
         """A param such as `callback`, unless the algorithm's class has an argument of that name."""
@@ -55,7 +56,8 @@ class Check:
     """A request to build the environment and each arm's models before anything trains."""
 
     study: Study
-    timed: bool = False  # also train for a moment, to estimate the study's time
+    timed: int = 0  # how many settings of each arm to train for a moment, to estimate the study's time
+    times_functions: bool = False  # which takes a whole run of each
     recording: dict[str, list[Trace]] = field(default_factory=dict)  # of the stored study that goes on
     format_1: bool = False  # whether that study is of format 1
     crashed: bool = False  # whether earlier attempts killed their process
@@ -66,7 +68,9 @@ class CheckReport:
     handling: Handling
     engines: dict[str, str]  # by arm: which engine will run, and why
     warnings: list[str] = field(default_factory=list)
-    seconds: dict[str, float] = field(default_factory=dict)  # by arm: the estimated time of a run
+    seconds: dict[str, float] = field(default_factory=dict)  # by arm: the estimated time of a search run
+    test_seconds: dict[str, float] = field(default_factory=dict)  # and of a test run at the same settings
+    implied: Params = field(default_factory=dict)  # the values that the baseline gets without naming them
     findings: list[str] = field(default_factory=list)  # the environment's habits, and what runs do about them
     recording: dict[str, list[Trace]] = field(default_factory=dict)  # by the JSON of each EnvSpec
     wrong_in_format_1: list[str] = field(default_factory=list)
@@ -113,6 +117,8 @@ def make_job(
 
 
 def job_task(job: Job, workplace: Workplace) -> Task:
+    if job.family == "objective":
+        return Task("tuner.training.function:run_objective", job, workplace)
     if job.definition.is_function:
         return Task("tuner.training.function:run_function", job, workplace)
     return Task("tuner.training.agent:run_agent", job, workplace, warm_up="tuner.training.agent:warm_up")

@@ -2,10 +2,14 @@
 
 import json
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
+import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 from optuna.trial import FixedTrial
+
+from tuner.quiet import study_in_memory
 
 Choose = Callable[[str, BaseDistribution], Any]  # a parameter's value, from its name and distribution
 
@@ -13,14 +17,21 @@ Choose = Callable[[str, BaseDistribution], Any]  # a parameter's value, from its
 class AnsweredTrial(FixedTrial):
     """Afterwards, `params` and `distributions` say what was asked for and answered."""
 
-    def __init__(self, choose: Choose) -> None:
-        super().__init__({})
-        self._choose = choose
+    def __init__(self, choose: Choose, number: int = 0, direction: str = "maximize") -> None:
+        super().__init__({}, number)
+        self._choose, self._direction = choose, direction
+
+    @cached_property
+    def study(self) -> optuna.Study:
+        """An empty one, for an objective that looks at its name or attributes."""
+        return study_in_memory(self._direction)
 
     def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any:
         """Optuna stores only plain choices, so it sees a label for a list or a class."""
         labels = [label_of(choice) for choice in choices]
-        return list(choices)[labels.index(self._suggest(name, CategoricalDistribution(labels)))]
+        answer = self._suggest(name, CategoricalDistribution(labels))
+        # An old trial may have a choice that the objective no longer offers, or a list where this has its label.
+        return list(choices)[labels.index(label_of(answer))] if label_of(answer) in labels else answer
 
     def _suggest(self, name: str, distribution: BaseDistribution) -> Any:
         if name not in self._suggested_params:

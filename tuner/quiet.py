@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import optuna
 
@@ -17,6 +18,6 @@ def quiet_optuna() -> Iterator[None]:
         optuna.logging.set_verbosity(verbosity)
 
 
-def study_in_memory(storage: optuna.storages.InMemoryStorage | None = None) -> optuna.Study:
+def study_in_memory(direction: Any = "maximize") -> optuna.Study:
     with quiet_optuna():
-        return optuna.create_study(storage=storage, direction="maximize")
+        return optuna.create_study(direction=direction)

@@ -39,6 +39,11 @@ class Run:
         return fmean(self.returns) if self.returns else None
 
     @property
+    def is_lost(self) -> bool:
+        """Whether it crashed or diverged."""
+        return self.state in ("failed", "diverged")
+
+    @property
     def short_cause(self) -> str:
         return str(self.cause).splitlines()[0]
 
@@ -64,6 +69,7 @@ class Trial:
     round: int = 0  # of the race
     thresholds: dict[str, float] = field(default_factory=dict)  # at which it is pruned, by checkpoint's steps
     distributions: dict[str, str] = field(default_factory=dict)  # Optuna's JSON, of what `suggest` asked for
+    dropped: bool = False  # a test trial in which every run failed, of an arm that has been changed since
     runs: dict[int, Run] = field(default_factory=dict)  # by replicate
     closed: bool = False  # finished in Optuna
 
@@ -78,12 +84,14 @@ class Trial:
 
 @dataclass(frozen=True)
 class Budget:
-    """How far a search goes. Both counts are from its first run. A search that grows gets another budget."""
+    """How far a search goes. Both counts are from its first run. Each new plan is another budget."""
 
     arm: str
     repeat: int
     proposals: int  # the number of runs at which proposals close
     runs: int  # the number at which the race ends
+    asked: int = 0  # the value of search.runs that it answers; 0 if the clock made it
+    field: tuple[int, ...] | None = None  # the only settings that may race or win, best first
 
 
 @dataclass(frozen=True)
@@ -101,6 +109,7 @@ class Look:
 
     winners: dict[str, list[Winner | None]]  # by arm and repeat; None if the search found nothing
     replicates: list[list[int]]  # by repeat, and the same for every arm
+    comparisons: int = 0  # that share its error rate. Removing an arm never lowers it
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,12 @@
 """What a run scores when it has no finite return, and which of two scores is better. Nothing else decides either."""
 
-import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tuner.records import Run, Trial
 
@@ -16,10 +16,20 @@ REWARD_ATTRIBUTES = ("mean_reward", "std_reward", "seed_std_reward", "n_seeds", 
 
 @dataclass(frozen=True)
 class Scoring:
-    """A diverged run gets a *stand-in* for its score. A failed run has no score, and is left out."""
+    """A run that crashed or diverged scores `failure_reward`.
+
+    Without that, a diverged run gets the worst score of its peers as a *stand-in*, and a crashed run has no score.
+    The search and the verdicts then count both kinds apart from the scores.
+    """
 
     failure_reward: float | None = None
     direction: Literal["maximize", "minimize"] = "maximize"
+    ignores_crashes: bool = False  # as version 1 of the method did. Its finished studies keep their verdicts
+
+    @property
+    def counts_losses(self) -> bool:
+        """Whether lost runs are held against a setting by their number, since no score stands for them."""
+        return self.failure_reward is None and not self.ignores_crashes
 
     def merit(self, score: Any) -> Any:
         """A score, or an array of them, turned so that higher is better. Applied twice, it gives the score."""
@@ -45,7 +55,8 @@ class Scoring:
 
     def returns(self, run: Run, stand_in: float | None) -> list[float]:
         """The episode returns that a run counts for. There are none if it has no score."""
-        if run.state == "diverged" and stand_in is not None:
+        scores_crash = self.failure_reward is not None and not self.ignores_crashes
+        if stand_in is not None and (run.state == "diverged" or (run.state == "failed" and scores_crash)):
             return [stand_in] * len(run.episode_seeds)
         return run.returns
 
@@ -53,31 +64,9 @@ class Scoring:
         """The returns [run][episode] of the runs that have a score."""
         return [returns for run in runs if (returns := self.returns(run, stand_in))]
 
-    def sampler_merit(self, runs: Iterable[Run]) -> float:
-        """What a sampler is told of a trial.
-
-        Optuna's samplers never see a failed trial, and would go on sampling where runs diverge or crash. So such a
-        trial gets the lowest merit that there is.
-        """
-        merits = [self._merit_or(run, -math.inf) for run in runs if run.state != "failed"]
-        return sum(merits) / len(merits) if merits else -math.inf
-
-    def rank(self, settings: Mapping[int, Sequence[Run]], peers: Iterable[Run]) -> list[int]:
-        """The settings that have a finite score, best first. Those whose runs were all pruned come last."""
-        scored = [setting for setting, runs in settings.items() if any(run.score is not None for run in runs)]
-        if not scored:
-            return []
-        # However generous failure_reward is, a diverged run must not count above a finite one.
-        floor = self.merit(self.worst([*(run.score for run in peers), self.failure_reward]))
-
-        def standing(setting: int) -> tuple[bool, float, int]:
-            runs = settings[setting]
-            completed = any(run.state == "complete" for run in runs)
-            mean = fmean(self._merit_or(run, floor) for run in runs if run.state != "failed")
-            unscored = sum(run.score is None for run in runs)
-            return completed, mean, -unscored
-
-        return sorted(scored, key=standing, reverse=True)
+    def merits(self, runs: Iterable[Run], stand_in: float | None) -> list[float]:
+        """Of the runs that have a score."""
+        return [self.merit(fmean(returns)) for returns in self.table(runs, stand_in)]
 
     def verdict(self, difference: tuple[float, float] | None) -> Verdict:
         """What a is, from the interval of a - b."""
@@ -85,30 +74,34 @@ class Scoring:
             return "undecided"
         return "better" if self.merit(difference[0]) > 0 else "worse"
 
-    def _merit_or(self, run: Run, otherwise: float) -> float:
-        return otherwise if run.score is None else self.merit(run.score)
-
 
 def are_finite(returns: Iterable[float]) -> bool:
     """A return whose square would overflow is as good as infinite."""
     return all(abs(value) < 1e100 for value in returns)
 
 
-def on_variant(run: Run, variant: str) -> Run:
-    """A test run as if the variant had been its only evaluation."""
-    if run.state == "failed":
-        return run
-    returns = run.variants.get(variant, [])
-    return replace(run, returns=returns, state=run.state if returns else "diverged")
+def on_variant(runs: Iterable[Run], variant: str) -> Iterator[Run]:
+    """Test runs as if the variant had been their only evaluation. Those that are yet to meet it are left out."""
+    for run in runs:
+        if run.is_lost:
+            yield run
+        elif (returns := run.variants.get(variant)) is not None:
+            yield replace(run, returns=returns, state=run.state if returns else "diverged")
 
 
 def reward_attributes(returns: list[list[float]]) -> dict[str, Any]:
     """The attributes that every completed trial has, from its returns by run and episode."""
-    table = np.array(returns)
+    table = evened(returns)
     return {
         "mean_reward": float(table.mean()) if returns else None,
         "std_reward": float(table.std()) if returns else None,
         "seed_std_reward": float(table.mean(axis=1).std(ddof=1)) if len(returns) > 1 else None,
         "n_seeds": len(returns),
-        "n_episodes": table.size,
+        "n_episodes": sum(map(len, returns)),
     }
+
+
+def evened(returns: Sequence[Sequence[float]]) -> NDArray:
+    """As an array [run, episode]. A run that gave one number has it in every column, so all runs weigh the same."""
+    episodes = max(map(len, returns), default=0)
+    return np.array([list(row) * episodes if len(row) == 1 else row for row in returns], float)

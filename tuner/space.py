@@ -59,6 +59,21 @@ class Range(Section):
         low, at, high = map(self._scaled, (self.low, value, self.high))
         return (at - low) / (high - low)
 
+    def point_for(self, value: Any) -> list[Any]:
+        """What Optuna would see of a param with this value, or nothing if the range does not hold it."""
+        if self.schedule:
+            value = float(value[4:]) if str(value).startswith("lin_") else None
+        if type(value) not in (int, float) or not math.isclose(near := self.nearest(value), value, rel_tol=1e-9):
+            return []
+        return [near if self.type == "int" else float(value)]
+
+    def holds(self, other: "Range | Choices") -> bool:
+        """Whether it is the other with the same or wider bounds."""
+        ends = {"low", "high"}
+        if not isinstance(other, Range) or self.model_dump(exclude=ends) != other.model_dump(exclude=ends):
+            return False
+        return all(math.isclose(self.nearest(end), end, rel_tol=1e-9) for end in other.extremes())
+
     def _scaled(self, value: float) -> float:
         if self.log == "near_one":
             return math.log(1 - value)
@@ -104,11 +119,24 @@ class Choices(Section):
     def value(self, drawn: Any) -> Any:
         return copy.deepcopy(self.labelled()[drawn])
 
+    def point_for(self, value: Any) -> list[Any]:
+        same_kind = [pair for pair in self.labelled().items() if isinstance(pair[1], bool) == isinstance(value, bool)]
+        return [label for label, each in same_kind if each == value][:1]
+
+    def holds(self, other: "Range | Choices") -> bool:
+        """Whether it has all the other's choices, under the same labels."""
+        own = self.labelled()
+        return isinstance(other, Choices) and all(own.get(label, ...) == v for label, v in other.labelled().items())
+
     def extremes(self) -> list[Any]:
         return list(self.labelled())
 
     def middle(self) -> Any:
         return self.extremes()[len(self.choices) // 2]
+
+
+def dimension_from(written: dict[str, Any]) -> Range | Choices:
+    return Choices(**written) if "choices" in written else Range(**written)
 
 
 def dimension_of(distribution: BaseDistribution) -> Range | Choices:
@@ -148,6 +176,14 @@ def searched(value: Any, key: Key = ()) -> Iterator[tuple[Key, dict[str, Any]]]:
             yield from searched(inner, (*key, name))
 
 
+def value_at(params: Any, key: Key) -> Any:
+    """Ellipsis if there is none, since None is a value."""
+    for part in key:
+        params = dict(enumerate(params)) if isinstance(params, list) else params
+        params = params.get(part, ...) if isinstance(params, dict) else ...
+    return params
+
+
 def without_searched(params: Params) -> Params:
     """The fixed values alone. A list that holds a range goes as a whole."""
     fixed = {}
@@ -166,7 +202,7 @@ class Space:
         self._params = params
         self.keys = {dotted(key): key for key, _ in searched(params)}
         self.dimensions: dict[str, Range | Choices] = {
-            dotted(key): Choices(**value) if "choices" in value else Range(**value)
+            dotted(key): dimension_from(value)
             for key, value in sorted(searched(params), key=lambda found: dotted(found[0]))  # whatever the file's order
         }
         self.distributions = {name: each.distribution() for name, each in self.dimensions.items()}
@@ -182,6 +218,11 @@ class Space:
                 parent = parent[part]
             parent[last] = self.dimensions[name].value(point[name])
         return params
+
+    def point_of(self, params: Params) -> Params | None:
+        """The point at which the searched parameters have the values that they have in `params`, if there is one."""
+        found = {name: each.point_for(value_at(params, self.keys[name])) for name, each in self.dimensions.items()}
+        return {name: values[0] for name, values in found.items()} if all(found.values()) else None
 
     def corners(self) -> list[Params]:
         """A few points that between them hold every choice and both ends of every range."""

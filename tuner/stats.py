@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import fdtrc, ndtri, stdtrit
+from scipy.special import bdtrc, fdtrc, ndtri, stdtrit
 
 FALSE_VERDICTS = 0.05  # the chance of any, over all comparisons and all looks of a study
 FIRST_LOOK = 0.035  # its share of that
@@ -45,6 +45,20 @@ def more_needed(differences: ArrayLike, alpha: float) -> int | None:
     return max(1, math.ceil(total) - len(x))
 
 
+def fails_more_often(a: Sequence[bool], b: Sequence[bool]) -> bool:
+    """Whether a loses significantly more runs than b, on the same seeds. This is McNemar's exact test, one-sided.
+
+    If the two were alike, then of the seeds on which only one is lost, each would be a's with a chance of a half.
+    """
+    only_a, only_b = (sum(x and not y for x, y in zip(*pair, strict=True)) for pair in ((a, b), (b, a)))
+    return bool(only_a and bdtrc(only_a - 1, only_a + only_b, 0.5) <= 0.05)
+
+
+def unseen_rate(runs: int) -> float:
+    """The highest rate of a failure that has a 5% chance to show in none of that many runs: (1 − rate)ⁿ = 0.05."""
+    return 1 - 0.05 ** (1 / runs)
+
+
 def probability_of_improvement(a: ArrayLike, b: ArrayLike) -> float:
     """The chance that a run of a beats a run of b. A tie counts half."""
     x, y = np.asarray(a, float), np.sort(np.asarray(b, float))
@@ -79,10 +93,12 @@ def split_variance(first_runs: Sequence[float], settings: Sequence[Sequence[Sequ
     `first_runs` has one score for each setting that was tried. Later runs go to the good settings, so they
     would understate how much the settings differ.
     """
-    tables = [np.array(runs, float) for runs in settings if len(runs)]
+    episodes = min((len(run) for runs in settings for run in runs), default=0)  # a function may give one number
+    tables = [
+        np.array([run if len(run) == episodes else [np.mean(run)] for run in runs], float) for runs in settings if runs
+    ]
     if not tables:
         return Variance(None, None, None, None)
-    episodes = tables[0].shape[1]
     episode = float(np.vstack(tables).var(axis=1, ddof=1).mean()) if episodes > 1 else None
     freedom = sum(len(table) - 1 for table in tables)
     if freedom == 0:

@@ -5,19 +5,31 @@ import re
 from collections.abc import Sequence
 
 
-def figure(value: float | None, signed: bool = False) -> str:
-    """About three significant digits, with no exponent for the sizes that returns have."""
+def figure(value: float | None, signed: bool = False, among: Sequence[float] | None = None) -> str:
+    """About three significant digits, or as many as it takes to tell the ends of the interval `among` apart."""
     if value is None:
         return "-"
-    sign = "+" if signed else ""
+    sign, digits = "+" if signed else "", 3
+    if among and value and (width := abs(among[1] - among[0])) > 1e-9 * abs(value):
+        digits = max(digits, math.floor(math.log10(abs(value))) - math.floor(math.log10(width)) + 1)
     if value == 0 or not 1e-3 <= abs(value) < 1e9:
-        return f"{value:{sign}.3g}"
-    decimals = max(0, 2 - math.floor(math.log10(abs(value))))
+        return f"{value + 0.0:{sign}.{digits}g}"
+    decimals = max(0, digits - 1 - math.floor(math.log10(abs(value))))
     return f"{value:{sign},.{decimals}f}"
 
 
 def span(interval: Sequence[float] | None) -> str:
-    return f"{figure(interval[0])} to {figure(interval[1])}" if interval else "-"
+    return " to ".join(figure(end, among=interval) for end in interval) if interval else "-"
+
+
+def rounded(count: int) -> int:
+    """To two significant digits, for an estimate."""
+    return int(float(f"{count:.2g}"))
+
+
+def in_words(number: int) -> str:
+    words = "zero one two three four five six seven eight nine ten eleven twelve"
+    return dict(enumerate(words.split())).get(number, f"{rounded(number):,}")
 
 
 def duration(seconds: float) -> str:

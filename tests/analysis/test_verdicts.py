@@ -76,7 +76,8 @@ def test_the_summary_is_what_scipy_computes_from_the_tables():
     paired = scipy.stats.ttest_rel(scores.low, scores.high).confidence_interval(1 - 0.035 / 3)
     assert summary["comparisons"][0]["interval"] == pytest.approx(paired)
     assert summary["comparisons"][1]["more_seeds"] > 0
-    assert "It is better than low and the baseline. The verdicts are about these winners" in summary["conclusion"]
+    assert re.match("Use high.*better than the baseline by.*Each arm was searched once", summary["conclusion"])
+    assert "better than the best other arm, low, by" in summary["conclusion"]
     assert [trial.value for trial in optuna_trials("study")] == pytest.approx(
         scores[["low", "high", "baseline"]].mean().tolist()
     )

@@ -136,9 +136,9 @@ def test_a_few_more_runs_do_not_unseat_a_better_winner(more):
 @pytest.mark.parametrize(
     ("change", "shown"),
     [
-        ({"params.x.high": 2}, r'arms.main.params.x: .*"high": 1.0.* -> .*"high": 2.0'),
+        ({"params.x.high": 0.5}, r'arms.main.params.x: .*"high": 1.0.* -> .*"high": 0.5'),
         ({"seed": 1}, "seed: 0 -> 1"),
-        ({"search.runs": 5}, "search.runs: 12 -> 5"),
+        ({"test.seeds": 3}, "test.seeds: 4 -> 3"),
         ({"evaluation.episodes": 4}, "evaluation.episodes: 3 -> 4"),
         ({"env": "CartPole-v1"}, "env: null -> .*CartPole"),
     ],

@@ -54,7 +54,7 @@ def test_each_task_comes_back_once_and_shares_no_random_state(executor):
     jobs = {key: job("global_state", key) for key in range(6)}
     for key, each in jobs.items():
         executor.submit(key, each)
-    received = dict(executor.receive() for _ in jobs)
+    received = dict(executor.wait() for _ in jobs)
     assert {key: each.run.returns for key, each in received.items()} == {
         key: each.run().run.returns for key, each in jobs.items()
     }
@@ -69,10 +69,10 @@ def test_a_fault_is_a_failure_that_costs_no_other_task(executor, fault):
     faulty = job("faulty_once", fault=fault, marker=str(Path("happened").resolve()))
     for key, each in {"faulty": faulty, "other": job(sleep=0.2)}.items():
         executor.submit(key, each, seconds=2)
-    received = dict(executor.receive() for _ in range(2))
+    received = dict(executor.wait() for _ in range(2))
     executor.submit("again", faulty)
     assert CAUSES[fault] in received["faulty"].cause
-    assert received["other"].run.state == executor.receive()[1].run.state == "complete"
+    assert received["other"].run.state == executor.wait()[1].run.state == "complete"
 
 
 def test_the_users_module_reaches_the_cluster_and_models_come_back(client, capfd):

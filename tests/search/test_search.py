@@ -89,7 +89,7 @@ def test_a_smaller_budget_closes_the_proposals_and_races_what_there_is():
     content = function_study(runs=100, search={"finalists": 4})
     history, _ = verdicts.simulate(content)
     history.withdraw_trials(history.searches["main", 0][10:])
-    history.add_budget(Budget("main", 0, proposals=10, runs=18))
+    history.add_budgets([Budget("main", 0, proposals=10, runs=18)])
     search = Search(history, "main", 0, Method())
     first_round = search.next_trials()
     assert [(trial.phase, len(trial.replicates)) for trial in first_round] == [("confirm", 1)] * 4
@@ -156,7 +156,7 @@ def test_the_kernels_loss_has_the_gradient_that_it_claims(monkeypatch):
     real = gaussian_process.minimize
     monkeypatch.setattr(gaussian_process, "minimize", lambda loss, *a, **k: losses.append(loss) or real(loss, *a, **k))
     gaussian_process.fit_kernel(
-        gaussian_process.Observations(rng.random((12, 2)), rng.normal(size=12), rng.integers(1, 4, 12), 3.0)
+        gaussian_process.Observations(rng.random((12, 2)), rng.normal(size=12), rng.integers(1, 4, 12), np.ones(12))
     )
     at = rng.normal(-1, 0.5, 5)
     np.testing.assert_allclose(losses[0](at)[1], approx_fprime(at, lambda logs: losses[0](logs)[0]), atol=1e-4)

@@ -24,7 +24,8 @@ BUILT_IN = {algorithm.name: algorithm for algorithm in (ARS, PPO, A2C, MASKABLE_
 
 _OTHER = Algorithm("other", "other", parameters=SHARED | {"learning_rate": Parameter(Rate)}, natural_ends=SHARED_ENDS)
 _FUNCTION = Algorithm("function", "function")
-_FAMILIES = BUILT_IN | {"other": _OTHER, "function": _FUNCTION}
+_OBJECTIVE = Algorithm("objective", "objective")  # of an Optuna study that is rechecked
+_FAMILIES = BUILT_IN | {"other": _OTHER, "function": _FUNCTION, "objective": _OBJECTIVE}
 
 
 def definition_of(name: str, family: str) -> Algorithm:

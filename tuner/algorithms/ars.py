@@ -45,6 +45,13 @@ def _adjust(params: Params) -> Params:
     return adjusted | {"n_top": min(n_top, n_delta)}
 
 
+def _equivalents(params: Params) -> Params:
+    if "n_delta" not in params:
+        return {}
+    n_top = _adjust(params)["n_top"]
+    return {"n_top": n_top, "top_fraction": params.get("top_fraction", n_top / params["n_delta"])}
+
+
 ARS = Algorithm(
     name="ars",
     family="ars",
@@ -64,6 +71,7 @@ ARS = Algorithm(
         "alive_bonus_offset": Parameter(Real, 0.0),
     },
     alternatives=("n_top", "top_fraction"),
+    equivalents=_equivalents,
     check=_check,
     adjust=_adjust,
     ceilings={"n_top": "n_delta"},

@@ -15,6 +15,10 @@ def _always_fits(params: Params, searched: Collection[str]) -> None:
     pass
 
 
+def _none(params: Params) -> Params:
+    return {}
+
+
 def _as_given(params: Params) -> Params:
     return params
 
@@ -30,6 +34,7 @@ class Algorithm:
     parameters: Parameters = field(default_factory=dict)
     own_arguments: tuple[str, ...] = ()  # of a user's class, with names such as `callback`. They go to it unchanged
     alternatives: tuple[str, ...] = ()  # ways to give one value. An override of one replaces the others
+    equivalents: Callable[[Params], Params] = _none  # the value of each of those, for fixed params
     check: Callable[[Params, Collection[str]], None] = _always_fits  # refuses values that are wrong together
     adjust: Callable[[Params], Params] = _as_given  # to what training will use, so that nothing is clipped unseen
     ceilings: dict[str, str] = field(default_factory=dict)  # what `adjust` may lower a parameter to, in words
@@ -52,7 +57,7 @@ class Algorithm:
     @property
     def is_function(self) -> bool:
         """Whether it is the user's own training function, which has no environment, model or typed parameters."""
-        return self.family == "function"
+        return self.family in ("function", "objective")
 
     def defaults(self) -> Params:
         return {name: each.default for name, each in self.parameters.items() if each.default is not NO_DEFAULT}

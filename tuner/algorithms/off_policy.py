@@ -50,6 +50,7 @@ _ENTROPY = {
 }
 _SAC = _CONTINUOUS | _TAU | _ENTROPY
 _SAC |= {"learning_rate": Parameter(Rate, 3e-4), "target_update_interval": Parameter(Count, 1)}
+_DDPG = {name: each for name, each in (_CONTINUOUS | _TAU).items() if name != "stats_window_size"}
 _TD3 = _CONTINUOUS | _TAU | {"policy_delay": Parameter(Count, 2)}
 _TD3 |= {"target_policy_noise": Parameter(Real, 0.2), "target_noise_clip": Parameter(Real, 0.5)}
 _DQN = _REPLAY | {
@@ -112,7 +113,7 @@ def _algorithm(code: str, title: str, parameters: Parameters, ranges: Params) ->
 
 
 OFF_POLICY = (
-    _algorithm("stable_baselines3:DDPG", "DDPG", _CONTINUOUS | _TAU, _TD3_RANGES),
+    _algorithm("stable_baselines3:DDPG", "DDPG", _DDPG, _TD3_RANGES),
     _algorithm("stable_baselines3:DQN", "DQN", _DQN, _DQN_RANGES),
     _algorithm("stable_baselines3:SAC", "SAC", _SAC, _RANGES | _TAU_RANGE),
     _algorithm("stable_baselines3:TD3", "TD3", _TD3, _TD3_RANGES),

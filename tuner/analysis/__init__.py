@@ -8,7 +8,7 @@ import pandas as pd
 
 from tuner.analysis import tables
 from tuner.analysis.arms import summarise_arm
-from tuner.analysis.comparisons import compare_arms
+from tuner.analysis.comparisons import compare_arms, flipped
 from tuner.history import History
 from tuner.study_file.model import BASELINE
 
@@ -40,6 +40,23 @@ class Analysis:
     def best_arm(self) -> str | None:
         """The baseline is no arm."""
         return next((name for name in self.ranking if name != BASELINE), None)
+
+    @cached_property
+    def recommended(self) -> str | None:
+        """The best arm that is proven better than the baseline, or else the baseline."""
+        if not self.header.finished:
+            return None
+        if BASELINE not in self.ranking:  # there is none, or all its runs were lost
+            return self.best_arm
+        return next((name for name in self.ranking if self.verdict(name, BASELINE) == "better"), BASELINE)
+
+    def comparison(self, a: str, b: str) -> dict[str, Any] | None:
+        """Seen from a, whichever way round it is stored."""
+        found = next((each for each in self.comparisons if {each["a"], each["b"]} == {a, b} and a != b), None)
+        return found if found is None or found["a"] == a else flipped(found)
+
+    def verdict(self, a: str, b: str) -> str:
+        return (self.comparison(a, b) or {}).get("verdict", "undecided")
 
     @cached_property
     def trials(self) -> pd.DataFrame:

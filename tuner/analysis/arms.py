@@ -16,13 +16,13 @@ def summarise_arm(history: History, name: str) -> dict[str, Any]:
     by_repeat = test_scores(history, name)
     scores = flat(by_repeat)
     tested = [run for row in history.test_runs(name) for run in row.values()]
-    rewards = reward_attributes(history.study.scoring.table(tested, history.test_stand_in()))
+    rewards = reward_attributes(history.scoring.table(tested, history.test_stand_in()))
     interval = stats.interval(units((row.values() for row in by_repeat), counts_searches(history, name)))
 
     winners = [_winner(each, row) for each, row in zip(_winners(history, name), by_repeat, strict=False)]
     chosen = chosen_winner(history, name)
     both = [each for each in winners if None not in (each["search_reward"], each["mean_reward"])]
-    luck = [history.study.scoring.merit(each["search_reward"] - each["mean_reward"]) for each in both]
+    luck = [history.scoring.merit(each["search_reward"] - each["mean_reward"]) for each in both]
 
     runs = history.runs(name)
     states = Counter(run.state for run in runs)
@@ -36,6 +36,7 @@ def summarise_arm(history: History, name: str) -> dict[str, Any]:
         "iqm_reward": stats.interquartile_mean(scores) if scores else None,
         "overstatement": float(np.mean(luck)) if luck else None,
         "test_seeds": max(map(len, by_repeat), default=0),
+        "test_failures": sum(run.is_lost for run in tested),
         "search_runs": max(search_runs, default=0),
         "diverged_runs": states["diverged"],
         "failed_runs": states["failed"],
@@ -51,7 +52,7 @@ def summarise_arm(history: History, name: str) -> dict[str, Any]:
 def chosen_winner(history: History, arm: str, repeat: int | None = None) -> tuple[int, Winner] | None:
     """The repeat and its winner. By default it is the one that was chosen on the best score, never a test score."""
     found = [(index, each) for index, each in enumerate(_winners(history, arm)) if each and repeat in (None, index)]
-    return max(found, key=lambda pair: history.study.scoring.merit(pair[1].score or 0), default=None)
+    return max(found, key=lambda pair: history.scoring.merit(pair[1].score or 0), default=None)
 
 
 def variance(history: History, arm: str) -> stats.Variance:
@@ -79,11 +80,9 @@ def _winner(winner: Winner | None, scores: dict[int, float]) -> dict[str, Any]:
 
 
 def _variant(history: History, arm: str, variant: str) -> dict[str, Any]:
-    scoring = history.study.scoring
-    stand_in = scoring.stand_in(on_variant(run, variant).score for run in history.all_test_runs())
-    tables = [
-        scoring.table((on_variant(run, variant) for run in row.values()), stand_in) for row in history.test_runs(arm)
-    ]
+    scoring = history.scoring
+    stand_in = scoring.stand_in(run.score for run in on_variant(history.all_test_runs(), variant))
+    tables = [scoring.table(on_variant(row.values(), variant), stand_in) for row in history.test_runs(arm)]
     rewards = reward_attributes([returns for table in tables for returns in table])
     scores = [[float(np.mean(returns)) for returns in table] for table in tables]
     interval = stats.interval(units(scores, counts_searches(history, arm)))

@@ -9,7 +9,7 @@ import pandas as pd
 
 from tuner.history import History
 from tuner.records import Run, Trial
-from tuner.scoring import REWARD_ATTRIBUTES, reward_attributes
+from tuner.scoring import REWARD_ATTRIBUTES, evened, reward_attributes
 
 _PLACE = ["arm", "repeat", "trial", "phase", "replicate", "seed"]
 _RUN = ["state", "mean_reward", "std_reward", "reported", "steps", "seconds", "engine", "attempts", "cause", "model"]
@@ -89,15 +89,15 @@ def _setting_row(first: Trial, runs: list[_Row]) -> dict[str, Any]:
     columns = {"arm": first.arm, "repeat": first.repeat, "trial": first.setting, "state": state, "params": first.params}
     columns |= reward_attributes(returns["test"] if first.setting is None else returns["search"] + returns["confirm"])
     for phase, table in returns.items():
-        columns |= {f"{phase}_reward": np.mean(table) if table else np.nan, f"{phase}_runs": len(table)}
+        columns |= {f"{phase}_reward": evened(table).mean() if table else np.nan, f"{phase}_runs": len(table)}
     return columns | {f"params_{name}": value for name, value in first.point.items()}
 
 
 def _rows(history: History) -> Iterator[_Row]:
-    scoring = history.study.scoring
+    scoring = history.scoring
     trials = [pair for each in history.searches.values() for pair in zip(each, scoring.stand_ins(each), strict=True)]
     test_stand_in = history.test_stand_in()
-    trials += [(trial, test_stand_in) for trial in history.tests]
+    trials += [(trial, test_stand_in) for trial in history.test_trials()]
     in_last_look = {replicate for look in history.header.looks[-1:] for row in look.replicates for replicate in row}
     for trial, stand_in in trials:
         for replicate, run in sorted(trial.runs.items()):

@@ -10,7 +10,7 @@ Scores = list[dict[int, float]]  # an arm's test scores, by repeat and replicate
 
 
 def test_scores(history: History, arm: str) -> Scores:
-    scoring, stand_in = history.study.scoring, history.test_stand_in()
+    scoring, stand_in = history.scoring, history.test_stand_in()
     by_repeat = [{key: scoring.returns(run, stand_in) for key, run in row.items()} for row in history.test_runs(arm)]
     return [{key: float(np.mean(returns)) for key, returns in row.items() if returns} for row in by_repeat]
 

@@ -5,6 +5,7 @@ import gc
 import os
 import signal
 import sys
+import time
 from collections.abc import Sequence
 
 from tuner.cli.arguments import parser
@@ -14,6 +15,7 @@ from tuner.text import printable
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = parser().parse_args(argv)
+    args.started = time.monotonic()  # a time limit counts the imports too
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # the cores are for the workers
         os.environ.setdefault(name, "1")
@@ -25,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         getattr(commands, args.command)(args)
     except KeyboardInterrupt:
-        hint = " Finished runs are stored, and the same command goes on." if args.command == "run" else ""
+        hint = " Finished runs are stored, and the same command goes on." if "cluster" in args else ""
         print(f"\nInterrupted.{hint}", file=sys.stderr)
         return 130
     except (InputError, StudyError, OSError) as error:

@@ -16,10 +16,21 @@ def parser() -> ArgumentParser:
 
     run = _on_file(command("run", "run a study, or go on with it"))
     run.add_argument("--out", metavar="DIR", help="the study's own folder (default: results/NAME)")
-    run.add_argument("--workers", type=int, metavar="N", help="processes (default: all cores; 0: this process)")
     run.add_argument("--storage", metavar="URL", help="a database to use instead of DIR/study.db")
-    run.add_argument("--cluster", metavar="ADDRESS", help="a Dask scheduler to send the runs to")
-    run.add_argument("--json", action="store_true", help="print the summary as JSON")
+    _trains(run)
+
+    _trains(_on_results(command("finish", "propose nothing more: race what a study has, and test the winner")))
+
+    recheck = _trains(command("recheck", "find out whether the best trial of an Optuna study was luck"))
+    recheck.add_argument("url", metavar="URL", help="its database, or the path of an SQLite or journal file")
+    trainer = recheck.add_mutually_exclusive_group(required=True)
+    trainer.add_argument("--objective", metavar="MODULE:FUNCTION", help="the study's own objective(trial)")
+    trainer.add_argument("--study", metavar="FILE", help="a study file that searches the same parameters")
+    recheck.add_argument("--name", help="which Optuna study, if there are several")
+    recheck.add_argument("--top", type=int, default=10, metavar="N", help="how many trials to race (default: 10)")
+    recheck.add_argument("--runs", type=int, default=50, metavar="N", help="of the race (default: 50)")
+    recheck.add_argument("--seeds", type=int, default=30, metavar="N", help="of the test (default: 30)")
+    recheck.add_argument("--out", metavar="DIR", help="for the results (default: results/NAME_recheck)")
 
     init = command("init", "write a study file")
     init.add_argument("--algorithm", required=True, type=str.lower, metavar="NAME", help=_NAMES)
@@ -30,7 +41,8 @@ def parser() -> ArgumentParser:
     init.add_argument("--from-zoo", metavar="FILE", help="an RL Zoo file, whose entry becomes the baseline")
     init.add_argument("--to", metavar="FILE", help="where to write it (default: standard output)")
 
-    _on_file(command("check", "validate a study, try its environment, and estimate its time"))
+    check = _on_file(command("check", "validate a study, try its environment, and estimate its time"))
+    check.add_argument("--workers", type=int, metavar="N", help="estimate the time on that many (default: all cores)")
 
     show = _on_results(command("show", "print a finished or running study"))
     show.add_argument("--json", action="store_true", help="print the summary as JSON")
@@ -56,6 +68,13 @@ def parser() -> ArgumentParser:
     )
     export.add_argument("--to", metavar="PATH", help="default: standard output, or FOLDER/zoo for enjoy")
     return top
+
+
+def _trains(command: ArgumentParser) -> ArgumentParser:
+    command.add_argument("--workers", type=int, metavar="N", help="processes (default: all cores; 0: this process)")
+    command.add_argument("--cluster", metavar="ADDRESS", help="a Dask scheduler to send the runs to")
+    command.add_argument("--json", action="store_true", help="print the summary as JSON")
+    return command
 
 
 def _on_file(command: ArgumentParser) -> ArgumentParser:

@@ -11,14 +11,36 @@ from typing import Any
 
 from tuner.errors import InputError, suggest
 from tuner.files import write_whole
-from tuner.text import duration, printable
+from tuner.text import counted, duration, printable
 
 
 def run(args: Namespace) -> None:
     from tuner.coordinator.study import conduct
 
     with _output_to_stderr():
-        analysis = conduct(_study_file(args), args.out, args.workers, args.storage, args.cluster)
+        analysis = conduct(_study_file(args), args.out, _options(args))
+    _print(analysis, args)
+
+
+def finish(args: Namespace) -> None:
+    from tuner.coordinator import study
+
+    with _output_to_stderr():
+        analysis = study.finish(args.folder, _options(args))
+    _print(analysis, args)
+
+
+def recheck(args: Namespace) -> None:
+    from tuner.coordinator.recheck import RecheckFile
+    from tuner.coordinator.study import conduct
+    from tuner.storage.foreign import read_study
+    from tuner.study_file.model import Runs
+    from tuner.values import validate
+
+    sizes = [validate(Runs, getattr(args, name), (f"--{name}",)) for name in ("top", "runs", "seeds")]
+    with _output_to_stderr():
+        file = RecheckFile(read_study(args.url, args.name), args.objective, args.study, *sizes)
+        analysis = conduct(file, args.out, _options(args))
     _print(analysis, args)
 
 
@@ -37,23 +59,32 @@ def init(args: Namespace) -> None:
 
 
 def check(args: Namespace) -> None:
+    from tuner.coordinator.costs import least_seconds, study_seconds, too_short
     from tuner.coordinator.study import check_study
     from tuner.executors.processes import usable_cores
 
-    study, checked = check_study(_study_file(args))
-    search_runs = dict.fromkeys(study.tuned_arms(), study.search.runs)
-    runs = {arm: study.search.repeats * (search_runs.get(arm, 0) + study.test.seeds) for arm in study.arms}
+    if args.workers is not None and args.workers < 0:
+        raise InputError(f"--workers must be 0 or more, not {args.workers}")
+    workers = usable_cores() if args.workers is None else max(args.workers, 1)
+    study, checked = check_study(_study_file(args), times_functions=args.workers is not None)
+    seconds = study_seconds(study, checked, workers) if len(checked.seconds) == len(study.arms) else None
+    limit = study.limits.time
+    if limit and (least := least_seconds(study, checked, workers)) > limit:
+        raise too_short(limit, least, workers)
     _say(f"{study.name} is valid.")
     for finding in checked.findings:
         if finding not in checked.warnings:
             _say(f"  Environment: {finding}")
+    is_cut_short = limit and seconds and seconds > limit
     for arm, engine in checked.engines.items():
-        _say(f"  {arm}: {runs[arm]:,} runs. Engine: {engine}.")
-    if len(checked.seconds) == len(runs):
-        seconds = sum(runs[arm] * checked.seconds[arm] for arm in runs) / usable_cores()
-        _say(
-            f"It should take about {duration(seconds)} on {usable_cores()} workers, judged by the middle of the ranges."
-        )
+        searched = study.search.runs if arm in study.tuned_arms() else 0
+        runs = f"{study.search.repeats * (searched + study.test.seeds):,} runs"
+        _say(f"  {arm}: {'as many runs as fit' if searched and is_cut_short else runs}. Engine: {engine}.")
+    on = f"on {counted(workers, 'worker')}"
+    if limit and is_cut_short:
+        _say(f"It should take about {duration(limit)} {on}, of which the test needs about {duration(least)}.")
+    elif seconds is not None:
+        _say(f"It should take about {duration(seconds)} {on}, judged by a few settings.")
     _warn(checked.warnings)
 
 
@@ -82,12 +113,10 @@ def dashboard(args: Namespace) -> None:
 
 def retrain(args: Namespace) -> None:
     from tuner.handover import retraining
-    from tuner.handover.setting import choose
 
     analysis, timesteps = _analysis(args), _timesteps(args)
     if args.replay is None:
-        setting = choose(analysis, args.arm, args.trial, args.repeat)
-        _say(retraining.retrain(analysis, setting, args.seed, timesteps, args.to))
+        _say(retraining.retrain(analysis, _setting(analysis, args), args.seed, timesteps, args.to))
     elif args.seed is not None or timesteps:
         raise InputError("--replay repeats a run as it was, so it takes neither --seed nor --timesteps")
     else:
@@ -96,10 +125,9 @@ def retrain(args: Namespace) -> None:
 
 def export(args: Namespace) -> None:
     from tuner.handover import script, zoo_export
-    from tuner.handover.setting import choose
 
     analysis = _analysis(args)
-    setting = choose(analysis, args.arm, args.trial, args.repeat)
+    setting = _setting(analysis, args)
     if args.format == "script":
         _deliver(script.training_script(setting), args.to, script.caveats(setting))
     elif args.format == "zoo":
@@ -107,6 +135,21 @@ def export(args: Namespace) -> None:
     else:
         _say(zoo_export.write_enjoy_folder(analysis, setting, Path(args.to or analysis.folder / "zoo")))
         _warn([each for each in zoo_export.caveats(setting) if "lacks MaskablePPO" in each])
+
+
+def _options(args: Namespace) -> Any:
+    from tuner.coordinator.study import Options
+
+    return Options(args.workers, args.cluster, getattr(args, "storage", None), started=args.started)
+
+
+def _setting(analysis: Any, args: Namespace) -> Any:
+    from tuner.handover.setting import choose, other_than_recommended
+
+    setting = choose(analysis, args.arm, args.trial, args.repeat)
+    if args.arm is None and args.trial is None:
+        _warn(other_than_recommended(analysis, setting))
+    return setting
 
 
 def _analysis(args: Namespace) -> Any:

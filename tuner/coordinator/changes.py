@@ -9,70 +9,117 @@ from typing import Any, NamedTuple
 from tuner.algorithms import find_algorithm
 from tuner.errors import InputError, Key, dotted
 from tuner.history import History
-from tuner.records import Trial
-from tuner.space import is_searched
+from tuner.records import Trial, runs_of
+from tuner.space import dimension_from, is_searched
 from tuner.study_file.model import Study
 
 _FREE = ("description", "module_paths", "limits.", "search.window")
-_MAY_RISE = ("search.runs", "search.repeats", "test.seeds")
 _DERIVED: Any = {"defaults": True, "arms": {"__all__": {"family", "own_arguments"}}}
 _ABSENT = object()
 
 
-class _Difference(NamedTuple):
+class Difference(NamedTuple):
     key: Key
     before: Any
     after: Any
 
     @property
-    def is_growth(self) -> bool:
-        if dotted(self.key) in _MAY_RISE:
+    def is_wider(self) -> bool:
+        if self.key[2:3] != ("params",) or not (is_searched(self.before) and is_searched(self.after)):
+            return False
+        return dimension_from(self.after).holds(dimension_from(self.before))
+
+    @property
+    def is_allowed(self) -> bool:
+        match self.key:
+            case ("search", "repeats") | ("test", "seeds"):
+                return self.after > self.before
+            case ("search", "runs") | ("arms", _) | ("test", "variants", *_):
+                return True
+            case ("search", "start_from"):  # its settings are stored, so the folder may move
+                return None not in (self.before, self.after)
+        return self.is_wider
+
+    @property
+    def makes_work(self) -> bool:
+        """Whether a finished study has something to do about it."""
+        if self.key == ("search", "runs"):
             return self.after > self.before
-        return self.key[:-1] == ("arms",) and self.before is _ABSENT
+        return self.key != ("search", "start_from")
 
     def __str__(self) -> str:
         return f"{dotted(self.key)}: {_shown(self.before)} -> {_shown(self.after)}"
 
 
-def has_grown(old: Study, new: Study, out: Path) -> bool:
-    """Whether `new` asks for more runs. It is refused if its runs would not be comparable with the stored ones."""
-    differences = [
+def differences(history: History, new: Study, out: Path) -> list[Difference]:
+    """`new` is refused if its runs would not be comparable with the stored ones."""
+    arms = history.study.arms | {name: arm for name, arm in history.header.removed.items() if name in new.arms}
+    old = history.study.model_copy(update={"arms": arms})
+    anew = replaced_arms(history, new)
+    found = [
         each
         for each in _walk(old.model_dump(exclude=_DERIVED), new.model_dump(exclude=_DERIVED), ())
         if not dotted(each.key).startswith(_FREE) and not _is_new_default(each, new) and not _is_log_folder(each)
+        if not (each.key[0] == "arms" and each.key[1] in anew)
     ]
-    if refused := [f"  {each}" for each in differences if not each.is_growth]:
+    if refused := [f"  {each}" for each in found if not each.is_allowed]:
+        start_from = (
+            ". To begin that with this one's best settings, add "
+            f"--set search.start_from={shlex.quote(str(out))} --set seed={old.seed + 1}"
+        )
         raise InputError(
             f"{out} holds this study with other settings, so its runs would not be comparable:\n"
             + "\n".join(refused)
-            + "\nUndo the change, or start a new study with another --out. To begin that with this one's best "
-            + f"settings, add --set search.start_from={shlex.quote(str(out))} --set seed={old.seed + 1}"
+            + f"\nUndo the change, or start a new study with another --out{'' if new.recheck else start_from}"
         )
-    return bool(differences)
+    back = history.header.removed.keys() & new.arms.keys()
+    return found + [Difference(("arms", name), _ABSENT, name) for name in {*anew, *back}]
+
+
+def replaced_arms(history: History, new: Study) -> list[str]:
+    """Those that are changed and have nothing to lose, since no run of theirs came to a score."""
+    old = history.header.removed | history.study.arms
+    changed = [name for name, arm in new.arms.items() if old.get(name, arm) != arm]
+    return [name for name in changed if all(run.is_lost for run in history.runs(name))]
+
+
+def remarks(history: History | None, new: Study, changes: list[Difference]) -> list[str]:
+    """Warnings of a change that will have no effect."""
+    wider = {str(each.key[1]) for each in changes if each.is_wider}
+    if history is None or has_more_time(history.study, new):
+        return []
+    searches = history.searches.items()
+    spent_arms = {arm for (arm, _), trials in searches if arm in wider and len(runs_of(trials)) >= new.search.runs}
+    return [f"{arm}: its space is wider, but its runs are spent. Raise search.runs to search it." for arm in spent_arms]
+
+
+def has_more_time(old: Study, new: Study) -> bool:
+    return old.limits.time is not None and (new.limits.time or float("inf")) > old.limits.time
 
 
 def second_chances(history: History, new: Study) -> list[tuple[Trial, int]]:
-    """The failed test runs, if the limits have changed. A failed search run has shaped later trials, and stays."""
-    tests = history.tests if new.limits != history.study.limits else []
+    """The failed test runs, if a run's limits have changed. A failed search run has shaped later trials, and stays."""
+    before, after = (each.limits.model_dump(exclude={"time"}) for each in (history.study, new))
+    tests = history.test_trials() if before != after else []
     return [(trial, replicate) for trial in tests for replicate, run in trial.runs.items() if run.state == "failed"]
 
 
-def _walk(before: Any, after: Any, key: Key) -> Iterator[_Difference]:
+def _walk(before: Any, after: Any, key: Key) -> Iterator[Difference]:
     if "params" in key and (is_searched(before) or is_searched(after)):
         if str(before) != str(after):  # as text, since the order of labels counts
-            yield _Difference(key, before, after)
+            yield Difference(key, before, after)
     elif isinstance(before, dict) and isinstance(after, dict):
         for name in before | after:
             yield from _walk(before.get(name, _ABSENT), after.get(name, _ABSENT), (*key, name))
     elif before != after:
-        yield _Difference(key, before, after)
+        yield Difference(key, before, after)
 
 
-def _is_log_folder(difference: _Difference) -> bool:
+def _is_log_folder(difference: Difference) -> bool:
     return difference.key[2:] == ("params", "tensorboard_log")
 
 
-def _is_new_default(difference: _Difference, new: Study) -> bool:
+def _is_new_default(difference: Difference, new: Study) -> bool:
     """A later version of the algorithm may have more parameters. At their defaults they change nothing."""
     match difference.key:
         case ("arms", str(arm), "params", str(name)) if difference.before is _ABSENT:

@@ -1,31 +1,23 @@
 """The header of a new study, and what becomes of a stored one when its study goes on."""
 
 import hashlib
-import os
 import platform
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from tuner import modules
-from tuner.coordinator.warm_start import first_points
+from tuner.coordinator.changes import replaced_arms
+from tuner.coordinator.warm_start import anchors, first_points
 from tuner.executors.processes import usable_cores
 from tuner.files import file_name, hashed
 from tuner.history import Header, History
 from tuner.jobs import CheckReport
 from tuner.search.method import METHOD_VERSION
 from tuner.study_file.model import Study
+from tuner.study_file.stored import as_stored
 from tuner.workplace import bytecode_of, defined_in_main
-
-
-def as_stored(study: Study, out: Path) -> Study:
-    """With paths that are relative to its folder, so that the two can move together."""
-
-    def relative(path: str) -> str:
-        return os.path.relpath(path, out.resolve())
-
-    start_from = study.search.start_from and relative(study.search.start_from)
-    return study.with_paths([relative(path) for path in study.module_paths], start_from)
 
 
 def begin(study: Study, report: CheckReport, out: Path) -> History:
@@ -39,6 +31,7 @@ def begin(study: Study, report: CheckReport, out: Path) -> History:
         code=_code_hashes(study),
         hardware=f"{_processor()}, {usable_cores()} cores, {platform.system()} {platform.machine()}",
         first_points=first_points(study),
+        anchors=anchors(study, report.implied),
         folders=_folders(study.arms, [], {}),
         warnings=report.warnings,
     )
@@ -47,6 +40,10 @@ def begin(study: Study, report: CheckReport, out: Path) -> History:
 
 def go_on(history: History, study: Study, report: CheckReport, out: Path) -> None:
     """New runs of the stored arms are made like their stored ones."""
+    replaced = replaced_arms(history, study)
+    for arm in replaced:
+        history.drop_arm(arm)
+    _forget_changed_variants(history, study)
     old = history.header
     warnings = drift(old, study)
     if old.method != METHOD_VERSION:
@@ -61,21 +58,26 @@ def go_on(history: History, study: Study, report: CheckReport, out: Path) -> Non
             "The study goes on as it was stored, so that its runs stay comparable. For true scores and working "
             "seeding schemes, start afresh with another --out."
         )
-    new_arms = [name for name in study.arms if name not in old.study.arms]
+    known = old.removed | old.study.arms
+    new_arms = [name for name in study.arms if name not in known]
+    unsearched = [*new_arms, *replaced]
+    firsts = first_points(study) if set(unsearched) & set(study.tuned_arms()) else {}
     handling = old.handling if old.handling.format_1 else old.handling.joined(report.handling)
-    policies = {name: report.handling.policy_of(name) for name in new_arms}
-    policies = {name: policy for name, policy in policies.items() if policy != handling.policy} | handling.policies
-    if new_arms:  # a new arm may bring new things to warn of
+    policies = {name: report.handling.policy_of(name) for name in unsearched}
+    policies = {name: policy for name, policy in (handling.policies | policies).items() if policy != handling.policy}
+    if unsearched:  # a new arm may bring new things to warn of
         warnings += [] if handling.format_1 else report.warnings
     history.change_header(
         study=as_stored(study, out),
         method=METHOD_VERSION,
         handling=replace(handling, policies=policies),
-        folders=_folders(new_arms, [*map(old.folder_name, old.study.arms)], old.folders),
+        folders=_folders(new_arms, [*map(old.folder_name, known)], old.folders),
         recording=report.recording | old.recording,
         versions=modules.versions(),
         code=_code_hashes(study),
-        first_points=(first_points(study) if new_arms else {}) | old.first_points,
+        first_points=_updated(old.first_points, firsts, unsearched),
+        anchors=_updated(old.anchors, anchors(study, report.implied), unsearched),
+        removed={name: arm for name, arm in known.items() if name not in study.arms},
         warnings=list(dict.fromkeys(old.warnings + warnings)),
         finished=False,
         published=False,
@@ -94,6 +96,21 @@ def drift(old: Header, study: Study) -> list[str]:
         for what, names in changed.items()
         if names
     ]
+
+
+def _updated(old: dict[str, Any], new: dict[str, Any], arms: list[str]) -> dict[str, Any]:
+    return {arm: old[arm] for arm in old if arm not in arms} | {arm: new[arm] for arm in new if arm in arms}
+
+
+def _forget_changed_variants(history: History, study: Study) -> None:
+    """The saved models are scored again on any variant that a run lacks."""
+    same = [name for name, kwargs in study.test.variants.items() if history.study.test.variants.get(name) == kwargs]
+    for trial in history.tests:
+        for replicate, run in trial.runs.items():
+            if run.variants.keys() - same:
+                history.set_variants(
+                    trial, replicate, {name: run.variants[name] for name in run.variants.keys() & same}
+                )
 
 
 def _folders(arms: Iterable[str], taken: list[str], folders: dict[str, str]) -> dict[str, str]:

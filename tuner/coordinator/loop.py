@@ -5,82 +5,119 @@ Resuming is this same code from the top. What is stored is read, and what is mis
 
 import logging
 import math
+import time
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
+from tuner.coordinator.clock import Clock, Stopwatch
 from tuner.coordinator.outage import OutageWatch
 from tuner.coordinator.runner import Runner
+from tuner.coordinator.variants import score_missing_variants
 from tuner.errors import StudyError
-from tuner.executors import Executor
 from tuner.files import write_whole
 from tuner.history import History, SearchKey
 from tuner.records import Trial, Winner, runs_of
+from tuner.search.budgets import unstarted
 from tuner.search.looks import Winners, missing_trials, next_look
 from tuner.search.method import Method
-from tuner.search.search import Search, plan_budgets, unstarted
+from tuner.search.search import Search
 from tuner.signals import uninterrupted
-from tuner.study_file.model import Study
-from tuner.workplace import Workplace
+from tuner.study_file.model import BASELINE
 
+HEARTBEAT = 3.0  # seconds between signs of life, while runs take longer
 _log = logging.getLogger("tuner")
+
+
+@dataclass(frozen=True)
+class Status:
+    phase: str
+    done: int  # runs, of the whole study
+    left: int
+    seconds_left: float | None = None  # if a time limit says so
 
 
 class Coordinator:
     def __init__(
         self,
-        study: Study,
         history: History,
-        save: Callable[[History], None],
-        executor: Executor,
-        workplace: Workplace,
+        runner: Runner,
         out: Path,
-        on_run: Callable[[str, int], None],
+        *,
+        save: Callable[[History], None] = lambda history: history.unsaved.clear(),
+        show: Callable[[Status], None] = lambda status: None,
+        watch: Stopwatch | None = None,
+        clock: Clock | None = None,
     ) -> None:
-        """`study` has paths that hold from here. `on_run` gets the phase, and how many runs the study has left."""
-        self._study, self._history, self._save = study, history, save
-        self._executor, self._out, self._on_run = executor, out, on_run
-        self._runner = Runner(executor, study, history.header.handling, workplace)
-        self._watch = OutageWatch(self._runner, history)
+        """Without a `clock`, the searches have their budgets already."""
+        self._history, self._study, self._runner, self._out = history, history.study, runner, out
+        self._store, self._show, self._clock = save, show, clock
+        self._stopwatch = watch or Stopwatch(history.seconds, time.monotonic())
+        self._outage = OutageWatch(runner, history)
         self._earlier_looks, self._earlier_tests = history.header.looks, len(history.tests)
+        self._searched = sum(len(runs_of(trials)) for trials in history.searches.values())
 
     def run(self) -> None:
-        searches = self._search()
-        self._test(self._winners(searches))
+        try:
+            searches = self._search()
+            self._test(self._winners(searches))
+        except KeyboardInterrupt:
+            self._history.set_seconds(self._stopwatch.seconds())
+            self._save()
+            raise
 
     def _search(self) -> dict[SearchKey, Search]:
-        study, history, method = self._study, self._history, Method()
-        plan_budgets(history, method)
-        searches = {key: Search(history, *key, method) for key in history.searches}
-        left = sum(study.search.runs - len(runs_of(trials)) for trials in history.searches.values())
-        to_test = len(study.arms) * study.search.repeats * study.test.seeds
-        if left > 0:
+        history, clock = self._history, self._clock
+        searches = {key: Search(history, *key, Method()) for key in history.searches}
+        self._runner.add(trial for trials in history.searches.values() for trial in trials)
+        if clock and not self._runner:
+            clock.when_idle(searches)
+        self._advance(searches)
+        if self._runner:
             self._mention_idle_workers(len(searches))
-        for key, search in searches.items():
-            self._runner.add(history.searches[key])
-            self._advance(search)
-        while self._runner:
-            self._on_run("search", left + to_test)
-            trial = self._keep_next_run()
-            left -= 1
-            self._advance(searches[trial.arm, trial.repeat])
+        while self._runner or (clock and clock.when_idle(searches)):
+            if not self._runner:
+                self._advance(searches)
+                continue
+            trial = self._keep_next_run(self._search_status)
+            self._searched += 1
+            key = trial.arm, trial.repeat
+            replanned = clock and clock.after_run(searches, self._runner.overhead)
+            self._advance(searches if replanned else {key: searches[key]})
         return searches
 
-    def _advance(self, search: Search) -> None:
-        while trials := search.next_trials():
+    def _advance(self, searches: dict[SearchKey, Search]) -> None:
+        """The searches take turns, so that none is far ahead when time runs out."""
+        waiting = [search for key, search in searches.items() if self._history.budgets(*key)]
+        while made := [(search, trials) for search in waiting if (trials := search.next_trials())]:
+            waiting, trials = [search for search, _ in made], [trial for _, trials in made for trial in trials]
             self._history.add_trials(trials)
-            self._save(self._history)
+            self._save()
             self._runner.add(trials)
+
+    def _search_status(self) -> Status:
+        history, study = self._history, self._study
+        budgets = [each[-1] for key in history.searches if (each := history.budgets(*key))]
+        left = max(sum(budget.runs for budget in budgets) - self._searched, 0)
+        is_racing = all(trials and trials[-1].phase == "confirm" for trials in history.searches.values())
+        to_test = len(study.arms) * study.search.repeats * study.test.seeds
+        seconds = (
+            self._clock.seconds_left() if self._clock and study.search.runs > sum(b.runs for b in budgets) else None
+        )
+        return Status("race" if is_racing else "search", self._searched, left + to_test, seconds)
 
     def _winners(self, searches: dict[SearchKey, Search]) -> Winners:
         winners: Winners = {}
-        repeats = range(self._study.search.repeats)
-        for name, arm in self._study.arms.items():
+        study, repeats = self._study, range(self._study.search.repeats)
+        for name, arm in study.arms.items():
             if (name, 0) in searches:
                 winners[name] = [searches[name, repeat].winner() for repeat in repeats]
             else:
                 params = arm.definition.resolve(arm.params, self._history.header.handling.policy_of(name))
-                winners[name] = [Winner(params) for _ in repeats]
+                chosen_on = study.recheck.entrants[0].value if study.recheck and name == BASELINE else None
+                winners[name] = [Winner(params, score=chosen_on) for _ in repeats]
         return winners
 
     def _test(self, winners: Winners) -> None:
@@ -91,51 +128,63 @@ class Coordinator:
         earlier = history.header.looks if trials else history.header.looks[:-1]
         history.change_header(looks=[*earlier, look])
         history.add_trials(trials)
-        self._save(history)
-        self._runner.add(history.tests)
-        left = sum(len(trial.replicates) - len(trial.runs) for trial in history.tests)
+        self._save()
+        tests = history.test_trials()
+        self._runner.add(tests)
+        done = len(runs_of(tests))
+        total = sum(len(trial.replicates) for trial in tests)
         while self._runner:
-            self._on_run("test", left)
-            self._keep_next_run()
-            left -= 1
-        if self._watch.ended_down():
+            self._keep_next_run(partial(Status, "test", self._searched + done, total - done))
+            done += 1
+        if self._outage.ended_down():
             self._stop()
+        score_missing_variants(history, self._runner, self._out, self._save)
         history.finish()
-        self._save(history)
-        self._on_run("done", 0)
+        history.set_seconds(self._stopwatch.seconds())
+        self._save()
+        self._show(Status("done", self._searched + done, 0))
 
-    def _keep_next_run(self) -> Trial:
-        trial, replicate, outcome = self._runner.next()
+    def _keep_next_run(self, status: Callable[[], Status]) -> Trial:
+        self._show(status())
+        while (ended := self._runner.next(HEARTBEAT)) is None:
+            self._save()
+            self._show(status())
+        trial, replicate, outcome = ended
         run = outcome.run
         with uninterrupted():
             for name, content in outcome.files.items():  # first, so that a stored run always has its model
                 write_whole(self._history.header.model_folder(self._out, trial.arm, run.seed) / name, content)
             self._history.add_run(trial, replicate, run)
-            self._save(self._history)
+            self._save()
         if run.state == "failed":
             _log.warning("A run of %s failed: %s", trial.arm, run.short_cause)
-        self._watch.note(trial, replicate)
-        if self._watch.is_down():
+        self._outage.note(trial, replicate)
+        if self._outage.is_down():
             self._stop()
         return trial
+
+    def _save(self) -> None:
+        if (seconds := self._stopwatch.seconds()) > self._history.seconds + 0.5:
+            self._history.set_seconds(seconds)
+        self._store(self._history)
 
     def _stop(self) -> NoReturn:
         """Withdraw the runs of an outage, and the trials that were proposed in their light."""
         history = self._history
-        runs = [history.withdraw_run(trial, replicate) for trial, replicate in self._watch.streak]
+        runs = [history.withdraw_run(trial, replicate) for trial, replicate in self._outage.streak]
         for trials in history.searches.values():
             history.withdraw_trials(unstarted(trials))
         new_tests = history.tests[self._earlier_tests :]
         if not runs_of(new_tests):  # the winners may yet change, and no score was seen
             history.withdraw_trials(new_tests)
             history.change_header(looks=self._earlier_looks)
-        self._save(history)
+        self._save()
         raise StudyError(f"stopped early, because {len(runs)} runs in a row failed alike:\n{runs[-1].details}")
 
     def _mention_idle_workers(self, searches: int) -> None:
-        search, slots = self._study.search, self._executor.slots
+        search, slots = self._study.search, self._runner.workers()
         per_window = searches * (search.seeds_per_trial or 1)
-        if slots > per_window * search.window:
+        if slots > per_window * search.window and not self._study.recheck:
             _log.warning(
                 "The search keeps at most %d of %d workers busy. Raise search.window to %d to use them all.",
                 per_window * search.window,

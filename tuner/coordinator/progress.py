@@ -5,11 +5,13 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import astuple
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
+from tuner.coordinator.loop import Status
 from tuner.text import duration, printable
 
 LINE_SECONDS = 10
@@ -17,10 +19,10 @@ _log = logging.getLogger("tuner")
 
 
 @contextmanager
-def progress_display(shown: bool) -> Iterator[Callable[[str, int], None]]:
-    """Shows tuner's log, and yields a function that takes the phase and the number of runs left."""
+def progress_display(shown: bool) -> Iterator[Callable[[Status], None]]:
+    """Shows tuner's log, and yields a function that shows how the study stands."""
     if not shown:
-        yield lambda phase, left: None
+        yield lambda status: None
         return
     display, level, propagate = _Display(), _log.level, _log.propagate
     _log.addHandler(display)
@@ -42,25 +44,26 @@ class _Display(logging.Handler):
         self.bar = Progress(BarColumn(), TextColumn("{task.description}"), console=self._console, transient=True)
         self._task = self.bar.add_task("")
         self._ends: deque[float] = deque(maxlen=100)  # when the latest runs ended
-        self._done = -1  # the first update comes before any run
+        self._done: int | None = None
         self._phase, self._printed = "", 0.0
 
     def emit(self, record: logging.LogRecord) -> None:
         text = printable(record.getMessage())
         self._console.print(Text(f"Warning: {text}", "bold yellow") if record.levelno > logging.INFO else Text(text))
 
-    def update(self, phase: str, left: int) -> None:
-        now = time.monotonic()
-        self._done += 1
-        if self._done:  # the wait for the first run is mostly importing and compiling
+    def update(self, status: Status) -> None:
+        now, (phase, done, left, seconds) = time.monotonic(), astuple(status)
+        if self._done not in (None, done):  # the wait for the first run is mostly importing and compiling
             self._ends.append(now)
-        line = f"{phase}: {self._done:,} of {self._done + left:,} runs"
-        if left and len(self._ends) > 4:
-            per_run = (now - self._ends[0]) / (len(self._ends) - 1)
-            line += f", about {duration(left * per_run)} left"
+        self._done = done
+        line = f"{phase}: {done:,} of {done + left:,} runs" if seconds is None else f"{phase}: {done:,} runs"
+        if seconds is None and left and len(self._ends) > 4:
+            seconds = left * (self._ends[-1] - self._ends[0]) / (len(self._ends) - 1)
+        if seconds is not None:
+            line += f", about {duration(seconds)} left"
         if self._console.is_terminal:
             self.bar.start()
-            self.bar.update(self._task, description=line, completed=self._done, total=self._done + left)
+            self.bar.update(self._task, description=line, completed=done, total=done + left)
         elif phase != self._phase or now > self._printed + LINE_SECONDS:
             self._console.print(Text(line))
             self._phase, self._printed = phase, now

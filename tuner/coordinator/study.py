@@ -2,21 +2,23 @@
 
 import logging
 import os
+import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import chdir, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from tuner import modules
 from tuner.analysis import Analysis
 from tuner.coordinator import headers
-from tuner.coordinator.changes import has_grown, second_chances
-from tuner.coordinator.loop import Coordinator
+from tuner.coordinator.changes import Difference, differences, has_more_time, remarks, second_chances
+from tuner.coordinator.clock import Clock, Stopwatch
+from tuner.coordinator.loop import Coordinator, Status
 from tuner.coordinator.progress import progress_display
 from tuner.coordinator.publisher import Publisher
-from tuner.coordinator.runner import run_check
+from tuner.coordinator.runner import Runner, run_check
 from tuner.coordinator.warm_start import first_points
 from tuner.errors import InputError, StudyError, below
 from tuner.executors import Executor
@@ -26,13 +28,17 @@ from tuner.files import DEFINITIONS, file_name, write_whole
 from tuner.history import History
 from tuner.jobs import Check, CheckReport
 from tuner.results import Results
-from tuner.storage.opening import Claim
+from tuner.search.budgets import plan_budgets, plan_finish, spent
+from tuner.search.method import Method
+from tuner.storage.opening import Claim, find_folder, reading
 from tuner.storage.store import Store
 from tuner.study_file.arm_space import ArmSpace
 from tuner.study_file.loading import GivenStudy, StudyFile
 from tuner.study_file.model import Study, key_of
+from tuner.study_file.stored import as_found, as_stored, stored_workplace
 from tuner.study_file.yaml_text import to_yaml
 
+TIMED_SETTINGS = 4
 _log = logging.getLogger("tuner")
 
 
@@ -58,56 +64,130 @@ def run_study(
     :raises InputError: before anything runs, if the study or its environment is wrong
     :raises StudyError: if the study cannot go on
     """
-    return Results(conduct(StudyFile(study, overrides), out, workers, storage, cluster, progress))
+    options = Options(workers, cluster, storage, progress)
+    return Results(conduct(StudyFile(study, overrides), out, options))
 
 
-def conduct(
-    file: StudyFile,
-    out: str | os.PathLike[str] | None,
-    workers: int | None,
-    storage: str | None,
-    cluster: Any,
-    progress: bool = True,
-) -> Analysis:
+@dataclass(frozen=True)
+class Options:
+    """Where a study runs, which changes none of its results."""
+
+    workers: int | None = None
+    cluster: Any = None
+    storage: str | None = None
+    progress: bool = True
+    started: float = field(default_factory=lambda: time.monotonic())  # when the user gave the command
+
+    def __post_init__(self) -> None:
+        if self.workers is not None and (type(self.workers) is not int or not 0 <= self.workers <= 1024):
+            raise InputError(f"workers must be a whole number from 0 to 1024, not {self.workers!r}")
+        if self.workers is not None and self.cluster is not None:
+            raise InputError("a cluster has its own workers; give workers or cluster, not both")
+
+
+def conduct(file: StudyFile, out: str | os.PathLike[str] | None, options: Options) -> Analysis:
     folder = Path("results", file_name(file.name)) if out is None else Path(out)
-    _check_workers(workers, cluster)
-    with _explained(file), Claim(folder, storage, file.name) as claim, progress_display(progress) as show:
+    with (
+        _explained(file),
+        Claim(folder, options.storage, file.name) as claim,
+        progress_display(options.progress) as show,
+    ):
         found = claim.read()
         # A study in which no run ever worked has nothing to lose, and gets a new start once it is mended.
-        history = found if found and any(run.state != "failed" for run in found.runs()) else None
+        history = found if found and _has_worked(found) else None
         study = file.load(history.study.defaults if history else None)
-        if history and not _has_work(history, study, folder):
+        changes = differences(history, as_stored(study, folder), folder) if history else []
+        if history and not _has_work(history, study, changes):
             return _revisit(study, history, claim.store(), folder)
         _check_spaces(study)
         workplace = study.workplace()
-        with open_executor(study, workers, cluster) as executor:
-            check = Check(study)
-            if history:
-                check = replace(check, recording=history.header.recording, format_1=history.header.handling.format_1)
-            history = _prepare(study, history, run_check(executor, check, workplace), folder, file.remarks(study))
+        with open_executor(study, options) as executor:
+            is_timed = bool(study.limits.time)
+            report = run_check(executor, _check_of(study, history, is_timed), workplace)
+            is_new_plan = not history or bool(changes) or study.limits.time != history.study.limits.time
+            history = _prepare(
+                study, history, report, folder, [*file.remarks(study), *remarks(history, study, changes)]
+            )
+            runner = Runner(executor, study, history.header.handling, workplace)
+            watch = Stopwatch(history.seconds, options.started)
+            clock = Clock(history, report, watch, runner.workers) if is_timed else None
+            if clock is None:
+                plan_budgets(history, Method())
+            elif is_new_plan:
+                clock.refuse_if_short()
             store = claim.store()
             store.save(history, replacing=None if found is history else found)
             _write_resolved(study, folder)
             if workplace.definitions.pickled:
                 write_whole(folder / DEFINITIONS, workplace.definitions.pickled)
-            publisher = Publisher(store, history, folder)
-
-            def on_run(phase: str, left: int) -> None:
-                show(phase, left)
-                publisher.now_and_then()
-
-            Coordinator(study, history, store.save, executor, workplace, folder, on_run).run()
+            publisher = _coordinate(history, runner, store, folder, show, watch, clock)
         return _conclude(publisher)
 
 
-def check_study(file: StudyFile) -> tuple[Study, CheckReport]:
+def finish(given: str, options: Options) -> Analysis:
+    """Race what a stored study has proposed, and test the winners. It needs no study file."""
+    folder = find_folder(given)
+    with reading(folder, options.storage) as (store, _):
+        name = store.name
+    with _explained(), Claim(folder, options.storage, name) as claim, progress_display(options.progress) as show:
+        history, store = claim.read(), claim.store()
+        assert history
+        if history.header.finished:
+            return _conclude(Publisher(store, history, folder))
+        study, workplace = as_found(history.study, folder), stored_workplace(history.study, folder)
+        with chdir(workplace.folder):
+            workplace.enter()  # the coordinator calls `suggest` itself
+            _check_spaces(study)
+        with open_executor(study, options) as executor:
+            report = run_check(executor, _check_of(study, history, is_timed=False), workplace)
+            _prepare(study, history, report, folder, history.header.remarks)
+            plan_finish(history, Method())
+            store.save(history)
+            runner = Runner(executor, study, history.header.handling, workplace)
+            publisher = _coordinate(history, runner, store, folder, show, Stopwatch(history.seconds, options.started))
+        return _conclude(publisher)
+
+
+def check_study(file: StudyFile, times_functions: bool) -> tuple[Study, CheckReport]:
     """Validate a study and try its environment, as `run_study` does first. Also time a little training."""
     study = file.load()
     with _explained(file), Processes(1) as executor:
         _check_spaces(study)
         first_points(study)
-        report = run_check(executor, Check(study, timed=True), study.workplace())
+        check = Check(study, timed=TIMED_SETTINGS, times_functions=times_functions or bool(study.limits.time))
+        report = run_check(executor, check, study.workplace())
     return study, replace(report, warnings=[*report.warnings, *file.remarks(study)])
+
+
+def _check_of(study: Study, history: History | None, is_timed: bool) -> Check:
+    check = Check(study, timed=int(is_timed), times_functions=is_timed)
+    if history is None:
+        return check
+    return replace(check, recording=history.header.recording, format_1=history.header.handling.format_1)
+
+
+def _coordinate(
+    history: History,
+    runner: Runner,
+    store: Store,
+    out: Path,
+    show: Callable[[Status], None],
+    watch: Stopwatch,
+    clock: Clock | None = None,
+) -> Publisher:
+    publisher = Publisher(store, history, out)
+
+    def show_and_publish(status: Status) -> None:
+        show(status)
+        publisher.now_and_then()
+
+    Coordinator(history, runner, out, save=store.save, show=show_and_publish, watch=watch, clock=clock).run()
+    return publisher
+
+
+def _has_worked(history: History) -> bool:
+    arms = [*history.study.arms, *history.header.removed]
+    return any(run.state != "failed" for arm in arms for run in history.runs(arm))
 
 
 def _check_spaces(study: Study) -> None:
@@ -116,42 +196,37 @@ def _check_spaces(study: Study) -> None:
             ArmSpace(arm).check()
 
 
-def open_executor(study: Study, workers: int | None, cluster: Any) -> Executor:
-    if cluster is not None:
+def open_executor(study: Study, options: Options) -> Executor:
+    if options.cluster is not None:
         from tuner.executors.cluster import Cluster
 
-        return Cluster(cluster, modules.local_files(study.modules(), study.module_paths))
-    if workers != 0:
-        return Processes(workers or usable_cores())
+        return Cluster(options.cluster, modules.local_files(study.modules(), study.module_paths))
+    if options.workers != 0:
+        return Processes(options.workers or usable_cores())
     if study.limits.seconds_per_run:
         _log.warning("With 0 workers nothing can end a run, so limits.seconds_per_run does not apply.")
     return Inline()
 
 
-def _check_workers(workers: int | None, cluster: Any) -> None:
-    if workers is not None and (type(workers) is not int or not 0 <= workers <= 1024):
-        raise InputError(f"workers must be a whole number from 0 to 1024, not {workers!r}")
-    if workers is not None and cluster is not None:
-        raise InputError("a cluster has its own workers; give workers or cluster, not both")
-
-
-def _has_work(history: History, study: Study, out: Path) -> bool:
-    grown = has_grown(history.study, headers.as_stored(study, out), out)
-    return grown or not history.header.finished or bool(second_chances(history, study))
+def _has_work(history: History, study: Study, changes: list[Difference]) -> bool:
+    if not history.header.finished or any(each.makes_work for each in changes):
+        return True
+    can_grow = any(spent(trials) < study.search.runs for trials in history.searches.values())
+    return (can_grow and has_more_time(history.study, study)) or bool(second_chances(history, study))
 
 
 def _revisit(study: Study, history: History, store: Store, out: Path) -> Analysis:
     """Nothing is left to run, but a description or a path may be new."""
     for warning in headers.drift(history.header, study):
         _log.warning(warning)
-    wanted = headers.as_stored(study, out)
+    wanted = as_stored(study, out)
     if wanted.as_file() != history.study.as_file():
         history.change_header(study=wanted, published=False)
         _write_resolved(study, out)
     return _conclude(Publisher(store, history, out))
 
 
-def _prepare(study: Study, history: History | None, report: CheckReport, out: Path, remarks: list[str]) -> History:
+def _prepare(study: Study, history: History | None, report: CheckReport, out: Path, notes: list[str]) -> History:
     for engine in dict.fromkeys(report.engines.values()):
         arms = ", ".join(arm for arm, each in report.engines.items() if each == engine)
         _log.info("Engine for %s: %s.", arms, engine)
@@ -165,14 +240,17 @@ def _prepare(study: Study, history: History | None, report: CheckReport, out: Pa
         for trial, replicate in second_chances(history, study):
             history.withdraw_run(trial, replicate)
         headers.go_on(history, study, report, out)
-    history.change_header(remarks=remarks)
-    for warning in (*history.header.warnings, *remarks):
+    history.change_header(remarks=notes)
+    for warning in (*history.header.warnings, *notes):
         _log.warning(warning)
     return history
 
 
 def _write_resolved(study: Study, out: Path) -> None:
-    write_whole(out / "resolved.yaml", to_yaml(study.as_file(), flow=None))
+    """Its paths are there twice, so that it runs when it is moved with its project, and when it is moved alone."""
+    paths = [*as_stored(study, out).module_paths, *study.module_paths]
+    if not study.recheck:  # no study file can say that
+        write_whole(out / "resolved.yaml", to_yaml(study.as_file() | {"module_paths": paths}, flow=None))
 
 
 def _conclude(publisher: Publisher) -> Analysis:
@@ -185,9 +263,9 @@ def _conclude(publisher: Publisher) -> Analysis:
 
 
 @contextmanager
-def _explained(file: StudyFile) -> Iterator[None]:
+def _explained(file: StudyFile | None = None) -> Iterator[None]:
     try:
-        with file.locating():
+        with file.locating() if file else nullcontext():
             yield
     except OSError as error:
         where = f"cannot use {error.filename}: " if error.filename else ""

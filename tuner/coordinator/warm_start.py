@@ -1,15 +1,32 @@
-"""search.start_from: an earlier study's best settings as the first trials of a new one."""
+"""The first trials of a search: an earlier study's best settings, and then the baseline's."""
 
 import math
 from typing import Any
 
 from tuner.errors import BadKey, InputError
 from tuner.results import load_analysis
-from tuner.space import Choices, Space
-from tuner.study_file.model import Study
+from tuner.space import Choices, Space, value_at
+from tuner.study_file.merging import merge
+from tuner.study_file.model import BASELINE, Study
 from tuner.values import Params
 
 MAX_POINTS = 5
+
+
+def anchors(study: Study, implied: Params) -> dict[str, Params]:
+    """By arm: the baseline's values of the searched parameters, if they lie in its space.
+
+    `implied` has the values that the baseline gets without naming them, such as SB3's default network.
+    """
+    baseline = study.arms.get(BASELINE)
+    if baseline is None or study.recheck:
+        return {}
+    completed = {name: implied[name] for name in ("env_wrapper", "callback") if implied.get(name)}  # lists do not merge
+    values = merge(implied, baseline.params, in_params=False) | completed
+    values |= baseline.definition.equivalents(baseline.params)
+    alike = [name for name in study.tuned_arms() if study.arms[name].algorithm == baseline.algorithm]
+    points = {name: Space(study.arms[name].params).point_of(values) for name in alike if not study.arms[name].suggest}
+    return {name: point for name, point in points.items() if point}
 
 
 def first_points(study: Study) -> dict[str, list[Params]]:
@@ -49,10 +66,7 @@ def _nearest(space: Space, row: dict[Any, Any]) -> Params:
     """The point of the new space that is closest to an old setting. What that lacks is set to the middle."""
     point = space.middle()
     for name, dimension in space.dimensions.items():
-        value = row["params"]
-        for part in space.keys[name]:
-            value = dict(enumerate(value)) if isinstance(value, list) else value
-            value = value.get(part) if isinstance(value, dict) else None
+        value = value_at(row["params"], space.keys[name])
         if isinstance(dimension, Choices):
             point[name] = next((label for label, v in dimension.labelled().items() if v == value), point[name])
         elif (number := _number(row.get(f"params_{name}"), value)) is not None:

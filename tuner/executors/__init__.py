@@ -44,9 +44,15 @@ class Executor:
     def submit(self, key: Hashable, task: Task, seconds: float | None = None) -> None:
         raise NotImplementedError
 
-    def receive(self) -> tuple[Any, Any]:
-        """Wait for any task to end, and give its key and result."""
+    def receive(self, patience: float | None) -> tuple[Any, Any] | None:
+        """The key and result of any task that ends within that many seconds."""
         raise NotImplementedError
+
+    def wait(self) -> tuple[Any, Any]:
+        """Likewise, however long it takes."""
+        while (received := self.receive(1)) is None:
+            pass
+        return received
 
     def close(self) -> None:
         """End whatever still runs."""

@@ -63,13 +63,11 @@ class Cluster(Executor):
         self._futures[future] = key
         future.add_done_callback(self._fetch)
 
-    def receive(self) -> tuple[Any, Any]:
-        while True:
-            try:
-                future, fetched = self._ended.get(timeout=1)
-                break
-            except queue.Empty:
-                self._ask(lambda: None)
+    def receive(self, patience: float | None) -> tuple[Any, Any] | None:
+        try:
+            future, fetched = self._ended.get(timeout=min(patience or 1, 1))
+        except queue.Empty:
+            return self._ask(lambda: None)
         if isinstance(fetched, StudyError):
             raise fetched
         if isinstance(fetched, Exception):  # such as KilledWorker

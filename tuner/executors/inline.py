@@ -21,7 +21,7 @@ class Inline(Executor):
     def submit(self, key: Hashable, task: Task, seconds: float | None = None) -> None:
         self._waiting.append((key, task))
 
-    def receive(self) -> tuple[Any, Any]:
+    def receive(self, patience: float | None) -> tuple[Any, Any]:
         key, task = self._waiting.popleft()
         with redirect_stdout(sys.stderr):  # standard output is for the result
             return key, attempt(task.run_here)

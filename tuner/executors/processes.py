@@ -28,8 +28,11 @@ class Processes(Executor):
     def submit(self, key: Hashable, task: Task, seconds: float | None = None) -> None:
         self._tasks.put((key, task, seconds))
 
-    def receive(self) -> tuple[Any, Any]:
-        return self._results.get()
+    def receive(self, patience: float | None) -> tuple[Any, Any] | None:
+        try:
+            return self._results.get(timeout=patience)
+        except queue.Empty:
+            return None
 
     def close(self) -> None:
         for worker in self._workers:

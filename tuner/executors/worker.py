@@ -14,6 +14,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -39,6 +40,7 @@ class Failure:
     cause: str  # one line
     traceback: str = ""
     bad_input: InputError | None = None
+    seconds: float = 0.0
 
     def __str__(self) -> str:
         return self.traceback or self.cause
@@ -46,13 +48,15 @@ class Failure:
 
 def attempt(work: Callable[[], Any]) -> Any:
     """The result of `work`, or a Failure whose traceback leaves out our own frames."""
+    start = time.monotonic()
     try:
         return work()
     except (Exception, SystemExit) as error:
         report = traceback.TracebackException.from_exception(error)
         report.stack[:] = [frame for frame in report.stack if _PACKAGE not in Path(frame.filename).parents]
         cause = f"{type(error).__name__}: {error}".strip().splitlines()[0]
-        return Failure(cause, "".join(report.format()).strip(), error if isinstance(error, InputError) else None)
+        bad_input = error if isinstance(error, InputError) else None
+        return Failure(cause, "".join(report.format()).strip(), bad_input, time.monotonic() - start)
 
 
 class Worker:
@@ -65,7 +69,7 @@ class Worker:
     def call(self, task: Task, seconds: float | None) -> Any:
         process = self._running()
         assert process.stdin and process.stdout
-        late = threading.Event()
+        late, start = threading.Event(), time.monotonic()
 
         def end() -> None:
             late.set()
@@ -84,7 +88,7 @@ class Worker:
                 process.wait(1)  # let it end by itself, so that its status tells why
             cause = f"it took longer than the limit of {seconds:g} s" if late.is_set() else _death(process.poll())
             _kill(process)
-            return Failure(cause)
+            return Failure(cause, seconds=time.monotonic() - start)
         finally:
             if timer:
                 timer.cancel()

@@ -1,7 +1,7 @@
 """Choosing one stored setting, for retraining or export."""
 
+import shlex
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from tuner.analysis import Analysis
@@ -10,14 +10,13 @@ from tuner.errors import InputError, StudyError, suggest
 from tuner.executors import Task
 from tuner.executors.processes import Processes
 from tuner.executors.worker import Failure
-from tuner.files import DEFINITIONS
 from tuner.jobs import Job, Outcome, job_task, make_job
 from tuner.records import Handling
-from tuner.study_file.loading import BUNDLED
 from tuner.study_file.model import Study
+from tuner.study_file.stored import start_folders, stored_workplace
 from tuner.text import joined
 from tuner.values import Params
-from tuner.workplace import Definitions, Workplace
+from tuner.workplace import Workplace
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Setting:
         for folder in self.folders:
             with Processes(1) as executor:
                 executor.submit("setting", replace(task, workplace=replace(self.workplace, folder=folder)))
-                result = executor.receive()[1]
+                result = executor.wait()[1]
             if not isinstance(result, Failure):
                 return result
             if "FileNotFoundError" not in result.traceback:
@@ -52,6 +51,17 @@ class Setting:
 
     def __str__(self) -> str:
         return self.arm if self.number is None else f"trial {self.number} of {self.arm}"
+
+
+def other_than_recommended(analysis: Analysis, setting: Setting) -> list[str]:
+    """A warning for a user who named no setting, and gets one that the study does not recommend."""
+    recommended = analysis.recommended
+    if recommended in (None, setting.arm):
+        return []
+    return [
+        f"This is {setting}, the arm with the best test mean, but the study recommends {recommended}. "
+        f"For that, add --arm {shlex.quote(recommended)}"
+    ]
 
 
 def choose(analysis: Analysis, arm: str | None, trial: int | None, repeat: int | None) -> Setting:
@@ -75,10 +85,5 @@ def choose(analysis: Analysis, arm: str | None, trial: int | None, repeat: int |
             valid = f"choose from 0 to {len(trials) - 1}" if trials else "it has no search"
             raise InputError(f"{arm} has no trial {trial}; {valid}")
         number, params = trials[trial].setting, trials[trial].params
-    paths = [str((analysis.folder.resolve() / path).resolve()) for path in study.module_paths]
-    # The last of a study's paths is the folder that it was started from, unless that came earlier too.
-    folders = [path for path in dict.fromkeys([*paths[::-1], str(Path.cwd())]) if Path(path).is_dir()]
-    stored = analysis.folder / DEFINITIONS
-    definitions = Definitions(stored.read_bytes() if stored.exists() else b"")
-    workplace = Workplace([*paths, str(Path.cwd()), str(BUNDLED)], folders[0], definitions)
+    workplace, folders = stored_workplace(study, analysis.folder), start_folders(study, analysis.folder)
     return Setting(study, workplace, folders, analysis.header.handling, arm, repeat or 0, number, params)

@@ -36,9 +36,11 @@ def _too_few(history: History) -> Iterator[str]:
 
 def _lost_runs(history: History, arm: str) -> Iterator[str]:
     runs = history.runs(arm)
-    stand_in = "the worst score" if history.study.scoring.failure_reward is None else "evaluation.failure_reward"
-    for state, effect in {"diverged": f"count as {stand_in}", "failed": "have no score"}.items():
+    scoring = history.scoring
+    stand_in = "count as " + ("the worst score" if scoring.failure_reward is None else "evaluation.failure_reward")
+    for state in ("diverged", "failed"):
         if lost := [run for run in runs if run.state == state]:
+            effect = stand_in if scoring.returns(lost[0], stand_in=0) else "have no score"
             yield f"{len(lost)} of {len(runs)} runs {state}, and {effect}. The first cause: {lost[0].short_cause}"
     for variant in history.study.test.variants:
         if count := sum(run.variants.get(variant) == [] for run in runs):
@@ -57,6 +59,8 @@ def _over_budget(history: History, arm: str) -> Iterator[str]:
 
 def _lowered(history: History, arm: str) -> Iterator[str]:
     given = history.study.arms[arm]
+    if history.study.recheck:
+        return
     space = Space(given.params)
     trials = [trial for trial in history.trials(arm) if trial.setting is None or trial.phase == "search"]
     for name, ceiling in given.definition.ceilings.items():
@@ -76,7 +80,7 @@ def _on_bounds(history: History, arm: str) -> Iterator[str]:
     given, found = history.study.arms[arm], []
     dimensions = history.dimensions(arm)
     for repeat, winner in enumerate(history.header.looks[-1].winners[arm]):
-        if winner is None or winner.setting is None:
+        if winner is None or winner.setting is None or history.study.recheck:
             continue
         for name, value in history.searches[arm, repeat][winner.setting].point.items():
             each = dimensions[name]
@@ -87,14 +91,17 @@ def _on_bounds(history: History, arm: str) -> Iterator[str]:
             if min(place, 1 - place) <= NEAR_BOUND and given.definition.natural_ends.get(name) != bound:
                 found.append(f"the {side} bound of {name} ({bound:g})")
     if found:
-        yield f"the winner sits on {joined(list(dict.fromkeys(found)))}. A wider range may hold a better one."
+        yield (
+            f"the winner sits on {joined(list(dict.fromkeys(found)))}. A wider range may hold a better one: "
+            "widen it, raise search.runs, and run the study again."
+        )
 
 
 def _trials_alike(history: History, arm: str) -> Iterator[str]:
-    if (variance(history, arm).p_alike or 0) <= 0.05:
+    if (variance(history, arm).p_alike or 0) <= 0.05 or history.study.recheck:
         return
     # That test assumes the noise of the good settings, which may be the noisiest. A clear winner overrules it.
-    merit = history.study.scoring.merit
+    merit = history.scoring.merit
     proposed = runs_of(trial for trial in history.trials(arm) if trial.phase == "search")
     rest = stats.interval([merit(run.score) for run in proposed if run.score is not None])
     winner = stats.interval([merit(score) for score in flat(test_scores(history, arm))])
@@ -105,7 +112,7 @@ def _trials_alike(history: History, arm: str) -> Iterator[str]:
 def _skewed(history: History, arm: str) -> Iterator[str]:
     scores = flat(test_scores(history, arm))
     if len(scores) >= FEW_SEEDS and abs(skew := stats.skewness(scores)) > HEAVY_SKEW:
-        outliers = "failures" if history.study.scoring.merit(skew) < 0 else "successes"
+        outliers = "failures" if history.scoring.merit(skew) < 0 else "successes"
         yield (
             f"the test scores are heavily skewed ({skew:+.1f}), as with rare {outliers}, "
             "so the interval covers less than 95%. See the median too, or raise test.seeds."

@@ -12,6 +12,7 @@ from plotly.offline import get_plotlyjs
 from tuner.analysis import Analysis
 from tuner.files import write_whole
 from tuner.pages import rows
+from tuner.pages.conclusion import unseen_failures
 from tuner.pages.methods import methods, space_rows
 from tuner.pages.summary import summarise
 from tuner.study_file.yaml_text import to_yaml
@@ -24,6 +25,7 @@ def write_report(analysis: Analysis, figures: dict[str, Figure]) -> Path:
         study=analysis.study,
         summary=summarise(analysis),
         best=analysis.best_arm,
+        unseen=unseen_failures(analysis),
         settings={name: to_yaml({"params": arm["params"]}) for name, arm in analysis.arms.items() if arm["params"]},
         arms=rows.arm_rows(analysis),
         comparisons=rows.comparison_rows(analysis),

@@ -4,7 +4,7 @@ from statistics import fmean
 from typing import Any
 
 from tuner.analysis import Analysis
-from tuner.text import figure, span
+from tuner.text import figure, rounded, span
 
 Rows = list[list[str]]
 
@@ -41,6 +41,5 @@ def variant_rows(analysis: Analysis) -> Rows:
 def _verdict(comparison: dict[str, Any]) -> str:
     for unit in ("seeds", "repeats"):
         if more := comparison[f"more_{unit}"]:
-            two_digits = float(f"{more:.2g}")
-            return f"undecided; about {two_digits:,.0f} more {unit}"
+            return f"undecided; about {rounded(more):,} more {unit}"
     return comparison["verdict"]

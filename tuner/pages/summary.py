@@ -16,6 +16,7 @@ def summarise(analysis: Analysis) -> dict[str, Any]:
         "arms": {name: arm for name, arm in analysis.arms.items() if name != BASELINE},
         "baseline": analysis.arms.get(BASELINE),
         "comparisons": analysis.comparisons,
+        "recommended": analysis.recommended,
         "conclusion": conclusion(analysis),
         "advice": noise_advice(analysis),
         "environment": analysis.header.findings,

@@ -39,6 +39,12 @@ class Cube:
         ]
         return np.hstack(columns)
 
+    def centrality(self, positions: NDArray) -> NDArray:
+        """1 in the middle of the ranges, 0 at a typical point, and -2 in a corner. Choices have no middle."""
+        ranges = positions[:, [not choices for choices in self._choices]]
+        centralities = np.nan_to_num(1 - 12 * (ranges - 0.5) ** 2)
+        return centralities.sum(axis=1) / max(ranges.shape[1], 1)
+
     def _values(self, positions: NDArray) -> NDArray:
         values = self._start + positions * self._width
         np.exp(values, out=values, where=self._log)

@@ -1,5 +1,7 @@
 """The test phase: which settings are tested, on which replicates. Each test phase is one look at test scores."""
 
+import math
+
 from tuner.history import History
 from tuner.records import Look, Trial, Winner
 
@@ -21,20 +23,22 @@ def next_look(history: History, winners: Winners) -> Look:
         lacking = study.test.seeds - len(row)
         replicates.append([*row, *range(unused, unused + lacking)])
         unused += lacking
-    return Look(winners, replicates)
+    comparisons = max([math.comb(len(winners), 2), *(look.comparisons for look in looks)])
+    removed = {arm: row for look in looks[-1:] for arm, row in look.winners.items() if arm not in winners and kept}
+    return Look(winners | removed, replicates, comparisons)
 
 
 def _winner_changed(last: Look, winners: Winners) -> bool:
-    pairs = (pair for arm, old in last.winners.items() for pair in zip(old, winners[arm], strict=False))
-    return any((old and old.setting) != (new and new.setting) for old, new in pairs)
+    pairs = (pair for arm, old in last.winners.items() for pair in zip(old, winners.get(arm, []), strict=False))
+    return any(old and old.setting != (new and new.setting) for old, new in pairs)
 
 
 def missing_trials(history: History, look: Look) -> list[Trial]:
     """New trials for the runs of `look` that no earlier test trial has."""
     trials: list[Trial] = []
-    for arm, winners in look.winners.items():
-        have = {replicate for trial in history.tests if trial.arm == arm for replicate in trial.replicates}
-        for repeat, winner in enumerate(winners):
+    for arm in history.study.arms:
+        have = {replicate for trial in history.test_trials(arm) for replicate in trial.replicates}
+        for repeat, winner in enumerate(look.winners[arm]):
             replicates = [replicate for replicate in look.replicates[repeat] if replicate not in have]
             if winner and replicates:
                 number = len(history.tests) + len(trials)

@@ -3,19 +3,22 @@
 from dataclasses import dataclass
 
 # A study stores this. Raise it when the same study file would lead to other trials, winners or verdicts.
-METHOD_VERSION = 1
+METHOD_VERSION = 2
 
 
 @dataclass(frozen=True)
 class Method:
-    design_share: float = 0.3  # of the trials, for the Sobol design that comes before the model
-    design_limits: tuple[int, int] = (4, 60)  # trials
-    optimism: float = 3.0  # standard deviations
-    max_settings: int = 200  # in the model, which bounds the cost of a proposal in a search of any length
-    race_share: float = 0.25  # of the runs
+    design_share: float = 0.38  # of the proposals, for the Sobol design that comes before the model
+    design_limits: tuple[int, int] = (4, 80)  # trials
+    optimism: tuple[float, float] = (6.0, 2.0)  # standard deviations, for the model's first and last proposal
+    inward: float = 2.0  # how much more optimism the middle of the space gets at first, than a typical point
+    caution: float = 0.8  # the model takes the score to change over this share of the lengths that fit best
+    max_settings: int = 600  # in the model, which bounds the cost of a proposal in a search of any length
+    batch_share: float = 0.25  # of the window: that many proposals share one state of the model
+    race_share: float = 0.22  # of the runs
     prune_quantile: float = 0.25
     prune_after: int = 8  # runs that must have passed a checkpoint before it gets a threshold
 
-    def design_size(self, trials: int) -> int:
+    def design_size(self, proposals: int) -> int:
         least, most = self.design_limits
-        return min(max(int(trials * self.design_share), least), most)
+        return min(max(int(proposals * self.design_share), least), most)

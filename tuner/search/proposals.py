@@ -6,27 +6,27 @@ import numpy as np
 
 from tuner.history import Header
 from tuner.records import Trial, Winner, returns_by_checkpoint, runs_of
+from tuner.search.hazard import COST
 from tuner.search.method import Method
 from tuner.search.sampling import Sampling
 from tuner.search.state import SearchState
-from tuner.study_file.arm_space import ArmSpace
 
 
 class Proposals:
-    """A proposal uses only trials that are at least `search.window` older, even if newer ones have finished.
+    """A proposal sees the scores of a fixed set of older trials, even if newer ones have finished.
 
     That is why the number of workers changes nothing.
     """
 
-    def __init__(self, state: SearchState, header: Header, method: Method) -> None:
+    def __init__(self, state: SearchState, header: Header, sampling: Sampling, method: Method) -> None:
         study = header.study
-        self._state, self._method, self._keys = state, method, study.search
+        self._state, self._sampling, self._method, self._keys = state, sampling, method, study.search
         self._seeds = study.search.seeds_per_trial or 1
         self._arm, self._policy = study.arms[state.arm], header.handling.policy_of(state.arm)
         self._prunes_high = study.evaluation.prunes_high_returns
-        self._first_points = header.first_points.get(state.arm, [])
-        self._space = ArmSpace(self._arm)
-        self._sampling = Sampling(study, self._space, state.trials, state.repeat, method)
+        self._first_points = list(header.first_points.get(state.arm, []))
+        if (anchor := header.anchors.get(state.arm)) and anchor not in self._first_points:
+            self._first_points.append(anchor)
 
     def is_over(self) -> bool:
         return self._state.spent + self._seeds > self._state.budget.proposals
@@ -34,11 +34,11 @@ class Proposals:
     def next_trials(self) -> list[Trial]:
         state = self._state
         number = len(state.trials)
-        visible = max(number - self._keys.window + 1, 0)
+        visible = self._sampling.visible()
         if state.done < visible:
             return []
-        given = self._space.at(self._first_points[number]) if number < len(self._first_points) else None
-        point, params, distributions = given or self._sampling.ask(visible)
+        given = self._sampling.space.at(self._first_points[number]) if number < len(self._first_points) else None
+        point, params, distributions = given or self._sampling.ask(state.budget.proposals // self._seeds)
         earlier = state.setting_at(point)
         trial = Trial(
             state.arm,
@@ -56,15 +56,19 @@ class Proposals:
         return [trial]
 
     def winner(self) -> Winner | None:
-        return self._state.best(self._state.settings(), "search")
+        field = self._state.budget.field
+        return self._state.best(field[:1] if field else self._state.settings(), "search")
 
     def favourites(self, count: int) -> list[int]:
-        """The most promising settings, best first. If there is a model and a choice to make, the model makes it."""
+        """The most promising settings, best first. For a race, the model chooses them if there is one."""
         ranked = self._state.rank(self._state.settings(), "search")
-        if self._keys.sampler == "auto" and len(ranked) > count:
-            estimates = self._sampling.estimates()
-            ranked.sort(key=lambda setting: -estimates.get(setting, -np.inf))
+        if self._keys.finalists != 0 and (beliefs := self._sampling.beliefs(ranked)):
+            risks = self._state.risks()
+            ranked.sort(key=lambda setting: COST * risks.get(setting, 0) - beliefs[setting].estimate)
         return ranked[:count]
+
+    def shortfalls(self, settings: list[int]) -> dict[int, float]:
+        return {setting: each.shortfall for setting, each in self._sampling.beliefs(settings).items()}
 
     def _thresholds(self, trials: Sequence[Trial]) -> dict[str, float]:
         """For each checkpoint, the training return beyond which a run is hopeless."""

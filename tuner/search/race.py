@@ -5,20 +5,20 @@ gets an equal share of the runs.
 """
 
 import math
-from collections.abc import Callable
 
 from tuner.records import Trial, Winner
 from tuner.search.method import Method
-from tuner.search.state import SearchState
+from tuner.search.state import SearchState, Source
 from tuner.study_file.model import SearchSection
+from tuner.values import Params
 
 _LEAST_RUNS = 8  # of a search that keeps any back for a race by default
 
 
 class Race:
-    def __init__(self, state: SearchState, keys: SearchSection, favourites: Callable[[int], list[int]]) -> None:
-        """`favourites` gives that many of the most promising settings."""
-        self._state, self._keys, self._favourites = state, keys, favourites
+    def __init__(self, state: SearchState, keys: SearchSection, source: Source, anchor: Params | None) -> None:
+        """`anchor` is the baseline's point."""
+        self._state, self._keys, self._source, self._anchor = state, keys, source, anchor
 
     def is_over(self) -> bool:
         return self._keys.finalists == 0 or self._state.spent >= self._state.budget.runs
@@ -29,30 +29,48 @@ class Race:
             return []
         left = state.budget.runs - state.spent
         if last := self._last_round():
-            survivors = state.rank(_settings(last), "confirm")[: math.ceil(len(last) / 2)]
-            field = survivors or self._finalists(1)  # if every finalist broke down
+            survivors = self._ranked(last)[: math.ceil(len(last) / 2)]
+            field = survivors or self._source.favourites(1)  # if every finalist broke down
             return self._round(last[0].round + 1, field, left)
-        size = self._keys.finalists or max(2, round(1.8 * math.sqrt(left)))
-        return self._round(0, self._finalists(min(size, left)), left)
+        size = min(field_size(self._keys, left), left)
+        return self._round(0, list(state.budget.field or self.finalists(size))[:size], left)
 
     def winner(self) -> Winner | None:
-        """The best of the last round on the race's own seeds, whatever the search scores were."""
-        return self._state.best(_settings(self._last_round()), "confirm")
+        """The best of the last round, or of an earlier one if that has no score."""
+        state = self._state
+        if last := _settings(self._last_round()):
+            return state.best(last, "confirm", self._source.shortfalls(last)) or state.best(
+                state.runs("confirm"), "confirm"
+            )
+        field = state.budget.field
+        return state.best(self.holder() if field is None else field[:1], "confirm")
 
-    def _finalists(self, size: int) -> list[int]:
-        """In a search that has grown, the best of the last race defends its place."""
-        earlier = self._state.runs("confirm")
-        most = max(map(len, earlier.values()), default=0)
-        last_standing = [setting for setting, runs in earlier.items() if len(runs) >= most - 1]
-        holder = self._state.rank(last_standing, "confirm")[:1]
-        return list(dict.fromkeys(holder + self._favourites(size)))[:size]
+    def finalists(self, size: int) -> list[int]:
+        """The best of an earlier race defends its place, and the baseline's values always get one."""
+        anchor = self._anchor and self._state.setting_at(self._anchor)
+        leaders = list(dict.fromkeys(self.holder() + self._source.favourites(size)))
+        if isinstance(anchor, int) and size > 1:
+            leaders.insert(1, anchor)
+        return list(dict.fromkeys(leaders))[:size]
+
+    def holder(self) -> list[int]:
+        """The winner of the latest race, if there has been one."""
+        raced = [trial for trial in self._state.trials if trial.phase == "confirm"]
+        last = [trial for trial in raced if (trial.budget, trial.round) == (raced[-1].budget, raced[-1].round)]
+        if last and self._state.done < len(self._state.trials):  # the clock may ask while the model waits for runs
+            return self._state.rank(_settings(last), "confirm")[:1]
+        return self._ranked(last)[:1] if last else []
+
+    def _ranked(self, trials: list[Trial]) -> list[int]:
+        settings = _settings(trials)
+        return self._state.rank(settings, "confirm", self._source.shortfalls(settings))
 
     def _round(self, number: int, field: list[int], left: int) -> list[Trial]:
         if not field:
             return []
         state, trials = self._state, list[Trial]()
         earlier = state.runs("confirm")
-        for setting, runs in zip(field, _share_out(left, len(field)), strict=True):
+        for setting, runs in zip(field, share_out(left, len(field)), strict=True):
             first, start = state.trials[setting], len(earlier.get(setting, []))
             trial = Trial(
                 state.arm,
@@ -77,6 +95,11 @@ class Race:
         return [trial for trial in race if trial.round == race[-1].round]
 
 
+def field_size(keys: SearchSection, runs: int) -> int:
+    """How many finalists a race of that many runs has."""
+    return keys.finalists or max(2, round(1.8 * math.sqrt(runs)))
+
+
 def race_runs(keys: SearchSection, method: Method) -> int:
     """How many of a search's runs are kept back for the race."""
     if keys.finalists == 0 or (keys.finalists is None and keys.runs < _LEAST_RUNS):
@@ -89,7 +112,7 @@ def _settings(trials: list[Trial]) -> list[int]:
     return [trial.setting for trial in trials if trial.setting is not None]
 
 
-def _share_out(runs: int, field: int) -> list[int]:
+def share_out(runs: int, field: int) -> list[int]:
     """The runs of each finalist in the next round, of the `runs` that are left for all rounds."""
     rounds = max(1, math.ceil(math.log2(field)))
     each = max(1, runs // rounds // field)

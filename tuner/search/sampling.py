@@ -4,8 +4,9 @@ A sampler is shown the proposed trials in order. The stored Optuna study would n
 that came early, and the race's runs.
 """
 
+from bisect import bisect_left
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,7 @@ from tuner.quiet import study_in_memory
 from tuner.records import Trial
 from tuner.search.cube import Cube
 from tuner.search.method import Method
+from tuner.search.model import Evidence
 from tuner.search.sampler import NoiseAwareSampler
 from tuner.seeds import derive
 from tuner.study_file.arm_space import ArmSpace, Drawn, at_random, nearest
@@ -27,89 +29,127 @@ from tuner.values import Params
 _OPTUNAS = {"tpe": TPESampler, "gp": GPSampler, "random": RandomSampler}
 
 
+class Believed(NamedTuple):
+    estimate: float  # in standard deviations of the scores
+    shortfall: float  # the merit that rare bad runs take from the mean
+
+
 class Sampling:
-    def __init__(self, study: Study, space: ArmSpace, trials: list[Trial], repeat: int, method: Method) -> None:
+    """The noise-aware sampler proposes in batches, which are cut by the number of the proposal and never by timing."""
+
+    def __init__(self, study: Study, arm: str, trials: list[Trial], repeat: int, method: Method) -> None:
         """`trials` is the search's own list, which grows."""
-        self._study, self._space, self._trials, self._repeat = study, space, trials, repeat
-        self._cube = Cube(space.distributions)
-        seeds = study.search.seeds_per_trial
-        self._auto = NoiseAwareSampler(
-            self._cube,
-            self._settle,
-            seed=self._seed(0),
-            design_size=method.design_size(study.search.runs // (seeds or 1)),
-            optimism=method.optimism,
-            max_settings=method.max_settings,
-            revisit=seeds is None,
-        )
-        self._view = None if study.search.sampler == "auto" else study_in_memory()  # for a sampler of Optuna's
+        self._study, self._trials, self._repeat = study, trials, repeat
+        self.space = ArmSpace(study.arms[arm])
+        self._cube, keys = Cube(self.space.distributions), study.search
+        self._auto = NoiseAwareSampler(self._cube, self._settle, method, self._seed(0), keys.seeds_per_trial is None)
+        self._view = None if keys.sampler == "auto" else study_in_memory()  # for a sampler of Optuna's
+        self._batch_size = 1 if self._view else max(int(keys.window * method.batch_share), 1)
+        self._batch: tuple[tuple[int, int], list[NDArray | int]] = (-1, 0), []  # with its start and its budget
         self._proposed: list[Trial] = []
         self._positions: list[NDArray] = []  # of the proposed trials
+        self._points: list[NDArray] = []  # the same, as the model sees them
         self._in_view: list[int] = []  # their numbers there
-        self._merits: list[float] = []  # of those whose score the sampler has been shown
+        self._outcomes: list[tuple[float, int, int]] = []  # the merit, runs and lost runs of those that were shown
 
-    def ask(self, visible: int) -> Drawn:
-        """The next trial's setting, in the light of the trials whose numbers are below `visible`."""
-        self._show(visible)
+    def visible(self) -> int:
+        """The next proposal sees the scores of the trials whose numbers are below this."""
+        self._show(0)
+        rest_of_batch = self._batch_size - len(self._proposed) % self._batch_size
+        return max(len(self._trials) + rest_of_batch - self._study.search.window, 0)
+
+    def ask(self, planned: int) -> Drawn:
+        """The next trial's setting, in a search that will have made `planned` proposals."""
+        seen = self._show(self.visible())
         rng = np.random.default_rng(self._seed(len(self._proposed)))
-        drawn = self._ask_optuna() if self._view else self._ask_auto(rng)
+        drawn = self._ask_optuna() if self._view else self._ask_auto(seen, planned, rng)
         while drawn is None:  # `suggest` ruled it out
-            drawn = self._space.draw(lambda name, distribution: at_random(distribution, rng))
+            drawn = self.space.draw(lambda name, distribution: at_random(distribution, rng))
         return drawn
 
-    def estimates(self) -> dict[int, float]:
-        """How good the noise-aware model believes each setting to be."""
-        self._show(len(self._trials))
-        believed = self._auto.estimates(np.array(self._positions), np.array(self._merits))
-        return {self._proposed[index].number: merit for index, merit in believed.items()}
+    def place(self, trials: list[Trial]) -> NDArray:
+        """Their settings' coordinates."""
+        self._show(0)
+        index = {trial.number: k for k, trial in enumerate(self._proposed)}
+        return np.array([self._points[index[trial.number]] for trial in trials])
 
-    def _ask_auto(self, rng: np.random.Generator) -> Drawn | None:
-        proposal = self._auto.propose(np.array(self._positions), np.array(self._merits))
+    def beliefs(self, settings: list[int]) -> dict[int, Believed]:
+        """What the model makes of these settings, once every proposal has its score. Empty if there is no model."""
+        seen = self._show(len(self._trials))
+        evidence = self._evidence(seen, seen)
+        if self._view or len(evidence.scored) < 3 or not settings:
+            return {}
+        model, points = self._auto.model(evidence, len(self._proposed)), self.place([self._trials[k] for k in settings])
+        estimates = model.posterior.at(points).mean - model.penalty(points, hazard=False)
+        return dict(zip(settings, map(Believed, estimates.tolist(), model.shortfall(points).tolist()), strict=True))
+
+    def _ask_auto(self, seen: int, planned: int, rng: np.random.Generator) -> Drawn | None:
+        place = len(self._proposed) % self._batch_size
+        start = len(self._proposed) - place
+        if self._batch[0] != (start, planned):
+            positions = np.reshape(self._positions[:start], (start, self._cube.dimensions))
+            evidence = self._evidence(start, min(seen, start))
+            self._batch = (start, planned), self._auto.propose(positions, evidence, self._batch_size, planned)
+        proposal = self._batch[1][place]
         if isinstance(proposal, int):
             earlier = self._proposed[proposal]
             return Drawn(earlier.point, earlier.params, earlier.distributions)
-        return self._space.draw(partial(self._answer, self._cube.params(proposal), rng))
+        return self.space.draw(partial(self._answer, self._cube.params(proposal), rng))
+
+    def _evidence(self, proposed: int, seen: int) -> Evidence:
+        merits, runs, lost = np.reshape(self._outcomes[:seen], (seen, 3)).T
+        return Evidence(np.array(self._points[:proposed]), merits, runs, lost, self._study.scoring.counts_losses)
 
     def _ask_optuna(self) -> Drawn | None:
         assert self._view
         # A new seed each time, or a resumed search would start over.
         self._view.sampler = _OPTUNAS[self._study.search.sampler](seed=self._seed(len(self._proposed)))
         trial = self._view.ask()
-        drawn = self._space.draw(partial(ask, trial))
+        drawn = self.space.draw(partial(ask, trial))
         self._view.tell(trial, state=TrialState.FAIL)  # samplers ignore it, and see the stored one instead
         return drawn
 
     def _answer(self, values: Params, rng: np.random.Generator, name: str, distribution: Any) -> Any:
-        if not self._space.is_conditional:
+        if not self.space.is_conditional:
             return values[name]
         return nearest(distribution, values[name]) if name in values else at_random(distribution, rng)
 
     def _settle(self, candidates: NDArray) -> NDArray:
-        if not self._space.is_conditional:
+        if not self.space.is_conditional:
             return candidates
         settled, rng = [], np.random.default_rng(0)
         for values in map(self._cube.params, candidates):
-            if (asked := self._space.asked(partial(self._answer, values, rng))) is not None:
-                settled.append(self._cube.position(asked | {name: values[name] for name in self._space.unconditional}))
+            if (asked := self.space.asked(partial(self._answer, values, rng))) is not None:
+                settled.append(self._cube.position(asked | {name: values[name] for name in self.space.unconditional}))
         return np.reshape(settled, (-1, self._cube.dimensions))
 
-    def _show(self, visible: int) -> None:
-        """Bring the sampler up to date: the points of all proposed trials, and the scores of the visible ones."""
+    def _show(self, visible: int) -> int:
+        """Take in all proposed trials, and the scores of the visible ones. Gives how many of those there are."""
         first_new = self._proposed[-1].number + 1 if self._proposed else 0
         for trial in self._trials[first_new:]:
             if trial.phase == "search":
                 self._add(trial)
-        while len(self._merits) < len(self._proposed) and self._proposed[len(self._merits)].number < visible:
-            index = len(self._merits)
-            self._merits.append(self._study.scoring.sampler_merit(self._proposed[index].finished_runs()))
-            if self._view:
-                self._view.tell(self._in_view[index], self._merits[index])
+        seen = bisect_left(self._proposed, visible, key=lambda trial: trial.number)
+        for index in range(len(self._outcomes), seen):
+            merit, runs, lost = self._outcome(self._proposed[index])
+            self._outcomes.append((merit, runs, lost))
+            if self._view:  # Optuna's samplers never see a failed trial, and would go on sampling where runs crash
+                self._view.tell(self._in_view[index], -np.inf if lost and self._study.scoring.counts_losses else merit)
+        return seen
+
+    def _outcome(self, trial: Trial) -> tuple[float, int, int]:
+        scoring, runs = self._study.scoring, trial.finished_runs()
+        worst = scoring.merit(-np.inf) if scoring.counts_losses else scoring.failure_reward
+        merits = scoring.merits(runs, stand_in=worst)
+        lost = sum(run.is_lost for run in runs)
+        return sum(merits) / len(merits) if merits else np.nan, len(runs), lost
 
     def _add(self, trial: Trial) -> None:
-        static = self._space.static
+        static = self.space.static
         values = trial.point | static.to_sampler({k: v for k, v in trial.point.items() if k not in trial.distributions})
         self._proposed.append(trial)
         self._positions.append(self._cube.position(values))
+        self._points.append(self._cube.features(self._positions[-1][None])[0])
         if self._view:
             asked = {name: json_to_distribution(text) for name, text in trial.distributions.items()}
             distributions = {name: each for name, each in static.sampler_distributions().items() if name in values}

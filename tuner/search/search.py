@@ -1,20 +1,30 @@
 """One search of one arm: its stages in order, and the budget that they share."""
 
 from tuner.history import History
-from tuner.records import Budget, Trial, Winner
+from tuner.records import Trial, Winner
+from tuner.search.entrants import Entrants, apart
 from tuner.search.method import Method
 from tuner.search.proposals import Proposals
-from tuner.search.race import Race, race_runs
-from tuner.search.state import SearchState, Stage
+from tuner.search.race import Race
+from tuner.search.sampling import Sampling
+from tuner.search.state import SearchState, Source, Stage
 
 
 class Search:
     """It follows the last budget that the history has for it. Adding a smaller one ends it sooner."""
 
     def __init__(self, history: History, arm: str, repeat: int, method: Method) -> None:
-        self._state = SearchState(history, arm, repeat)
-        proposals = Proposals(self._state, history.header, method)
-        self._stages: list[Stage] = [proposals, Race(self._state, history.study.search, proposals.favourites)]
+        study = history.study
+        source: Source
+        if study.recheck:
+            self._state = SearchState(history, arm, repeat, apart)
+            source = Entrants(self._state, history.header)
+        else:
+            sampling = Sampling(study, arm, history.searches[arm, repeat], repeat, method)
+            self._state = SearchState(history, arm, repeat, sampling.place)
+            source = Proposals(self._state, history.header, sampling, method)
+        self._race = Race(self._state, study.search, source, history.header.anchors.get(arm))
+        self._stages: list[Stage] = [source, self._race]
 
     def next_trials(self) -> list[Trial]:
         """The caller adds them to the history before it asks again. There are none for now, or for good."""
@@ -29,23 +39,19 @@ class Search:
         self._state.catch_up()
         return next(filter(None, (stage.winner() for stage in reversed(self._stages))), None)
 
+    # The clock asks the following, to know whose test it must leave time for.
 
-def plan_budgets(history: History, method: Method) -> None:
-    """Give each search the budget that the study asks for, unless it has that already."""
-    keys = history.study.search
-    for arm, repeat in history.searches:
-        earlier = history.budgets(arm, repeat)
-        if not earlier or earlier[-1].runs != keys.runs:
-            history.add_budget(Budget(arm, repeat, keys.runs - race_runs(keys, method), keys.runs))
+    def finalists(self, size: int) -> list[int]:
+        """Those that would race now. No run may be out."""
+        self._state.catch_up()
+        return self._race.finalists(size)
 
+    def leaders(self, count: int) -> list[int]:
+        """By their mean scores, which is quick."""
+        self._state.catch_up()
+        return self._state.rank(self._state.settings(), "search")[:count]
 
-def unstarted(trials: list[Trial]) -> list[Trial]:
-    """The last trials, as far as they have no run and would be made again. A round of the race is made whole."""
-    last = next((trial for trial in reversed(trials) if trial.runs), None)
-    if last is None:
-        return list(trials)
-
-    def in_same_round(trial: Trial) -> bool:
-        return trial.phase == last.phase == "confirm" and (trial.budget, trial.round) == (last.budget, last.round)
-
-    return [trial for trial in trials[last.number + 1 :] if not in_same_round(trial)]
+    def holder(self) -> int | None:
+        """The winner of the latest race."""
+        self._state.catch_up()
+        return next(iter(self._race.holder()), None)

@@ -1,12 +1,17 @@
 """Where one search stands. Its stages read this, and make their trials with it."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from statistics import fmean
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tuner.history import History
 from tuner.records import Budget, Phase, Run, Trial, Winner, runs_of
+from tuner.scoring import evened
+from tuner.search.hazard import COST, Hazard
 from tuner.values import Params
 
 
@@ -23,11 +28,22 @@ class Stage(Protocol):
         """The best setting by this stage's runs, if it has any to go by."""
 
 
+class Source(Stage, Protocol):
+    """The first stage, from which the settings come."""
+
+    def favourites(self, count: int) -> list[int]:
+        """The most promising settings, best first."""
+
+    def shortfalls(self, settings: list[int]) -> dict[int, float]:
+        """The merit that rare bad runs are expected to take from each one's mean, where that is known."""
+
+
 class SearchState:
-    def __init__(self, history: History, arm: str, repeat: int) -> None:
-        self.arm, self.repeat = arm, repeat
+    def __init__(self, history: History, arm: str, repeat: int, place: Callable[[list[Trial]], NDArray]) -> None:
+        """`place` gives the coordinates of trials' settings, between 0 and 1."""
+        self.arm, self.repeat, self._place = arm, repeat, place
         self.trials = history.searches[arm, repeat]
-        self.scoring = history.study.scoring
+        self.scoring = history.scoring
         self.spent = 0  # runs that trials have been given
         self.done = 0  # the trials before this one have all their runs
         self._history = history
@@ -65,19 +81,55 @@ class SearchState:
                 runs.setdefault(trial.setting, []).extend(trial.finished_runs())
         return runs
 
-    def rank(self, settings: Iterable[int], phase: Phase) -> list[int]:
-        """Those of `settings` that have a finite score in a phase, best first."""
-        runs = self.runs(phase)
-        return self.scoring.rank({setting: runs.get(setting, []) for setting in settings}, runs_of(self.trials))
+    def rank(self, settings: Iterable[int], phase: Phase, shortfalls: dict[int, float] | None = None) -> list[int]:
+        """Best first. Those whose runs were all pruned come last, and those with no finite score are left out.
 
-    def best(self, settings: Iterable[int], phase: Phase) -> Winner | None:
-        ranked = self.rank(settings, phase)
-        if not ranked:
+        In the race, a setting's search runs can count against it but not for it. It was chosen for their luck, so
+        good ones say little, while a bad one may be a rare mode that its few runs in the race have missed.
+        `shortfalls` has what such modes are expected to cost, judged by the settings nearby.
+        """
+        own, searched = self.runs(phase), self.runs("search")
+        scores = [run.score for run in runs_of(self.trials) if run.score is not None]
+        stand_in, spread, risks = self.scoring.stand_in(scores), float(np.std(scores or [0])) or 1.0, self.risks()
+
+        def standing(setting: int) -> tuple[bool, float, int]:
+            runs = own.get(setting, [])
+            earlier = [run for run in searched.get(setting, []) if run.state != "pruned"] if phase == "confirm" else []
+            merits = (self.scoring.merits(each, stand_in) for each in (runs, runs + earlier))
+            mean = min(fmean(each) for each in merits if each) - (shortfalls or {}).get(setting, 0)
+            was_completed = any(run.state == "complete" for run in runs + earlier)
+            return was_completed, mean - COST * spread * risks.get(setting, 0), -sum(run.is_lost for run in runs)
+
+        def has_score(setting: int) -> bool:
+            return any(run.score is not None for run in own.get(setting, []) + searched.get(setting, []))
+
+        return sorted(filter(has_score, settings), key=standing, reverse=True)
+
+    def risks(self) -> dict[int, float]:
+        """By setting, the share of runs that it loses by its own fault."""
+        if not (self.scoring.counts_losses and any(run.is_lost for run in runs_of(self.trials))):
+            return {}
+        raced: dict[int, list[bool]] = defaultdict(list)
+        for trial in self.trials:
+            for replicate, run in trial.runs.items() if trial.phase == "confirm" else ():
+                raced[replicate].append(run.is_lost)
+        bad_seeds = {replicate for replicate, lost in raced.items() if len(lost) > 2 and all(lost)}
+        lost: dict[int, list[bool]] = {setting: [] for setting in self.settings()}
+        for trial in self.trials:
+            blameless = bad_seeds if trial.phase == "confirm" else ()
+            lost[trial.setting or 0] += [run.is_lost for each, run in trial.runs.items() if each not in blameless]
+        points = self._place([self.trials[setting] for setting in lost])
+        hazard = Hazard(points, np.array([*map(len, lost.values())]), np.array([*map(sum, lost.values())]))
+        return dict(zip(lost, hazard.risk(points).tolist(), strict=True))
+
+    def best(self, settings: Iterable[int], phase: Phase, shortfalls: dict[int, float] | None = None) -> Winner | None:
+        runs = self.runs(phase)
+        scored = [each for each in settings if any(run.score is not None for run in runs.get(each, []))]
+        if not scored:
             return None
-        best = ranked[0]
+        best = self.rank(scored, phase, shortfalls)[0]
         stand_in = self.scoring.stand_in(run.score for run in runs_of(self.trials))
-        returns = self.scoring.table(self.runs(phase)[best], stand_in)
-        return Winner(self.trials[best].params, best, float(np.mean(returns)))
+        return Winner(self.trials[best].params, best, float(evened(self.scoring.table(runs[best], stand_in)).mean()))
 
 
 def _identity(point: Params) -> tuple:

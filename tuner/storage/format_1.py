@@ -1,5 +1,6 @@
 """From format 1 to format 2. Format 1 did not store its defaults, so they are kept here, and never change."""
 
+import math
 from typing import Any
 
 _KEYS = {
@@ -70,6 +71,7 @@ def migrate(header: dict[str, Any], trials: list[dict[str, Any]]) -> None:
     header["code"] = header.pop("sources")
     header["budgets"] = _number_budgets(trials)
     for look in header["looks"]:
+        look["comparisons"] = math.comb(len(look["winners"]), 2)
         for winner in filter(None, (winner for row in look["winners"].values() for winner in row)):
             winner["setting"] = winner.pop("trial")
     for trial in trials:
@@ -91,7 +93,8 @@ def _number_budgets(trials: list[dict[str, Any]]) -> list[dict[str, Any]]:
         for number, (runs, own) in enumerate(by_runs.items()):
             raced = sum(len(trial["replicates"]) for trial in own if trial["phase"] == "confirm")
             spent += sum(len(trial["replicates"]) for trial in own)
-            budgets.append({"arm": arm, "repeat": repeat, "proposals": spent - raced, "runs": runs if raced else spent})
+            ends = {"runs": runs, "asked": runs} if raced else {"runs": spent}
+            budgets.append({"arm": arm, "repeat": repeat, "proposals": spent - raced} | ends)
             for trial in own:
                 trial["budget"] = number
     return budgets

@@ -20,6 +20,7 @@ class Contents:
 
     header: dict[str, Any]
     trials: list[dict[str, Any]]  # each with its `runs` by replicate, and whether it is `closed`
+    seconds: float = 0.0  # that it has run for
 
 
 # Each changes the header and the trials of one format, in place, into those of the next.

@@ -19,7 +19,9 @@ from tuner.history import (
     History,
     RunAdded,
     RunWithdrawn,
+    TimePassed,
     TrialAdded,
+    TrialChanged,
     TrialClosed,
     TrialWithdrawn,
 )
@@ -33,7 +35,11 @@ from tuner.storage.formats import FORMAT, Contents, migrate, refuse_newer
 from tuner.study_file.model import Study
 from tuner.values import strict_json
 
-_KEY, _RUN = "tuner", "tuner:run:"  # system attributes, which the dashboard's tables leave out
+_KEY, _RUN, _SECONDS = (
+    "tuner",
+    "tuner:run:",
+    "tuner:seconds",
+)  # system attributes, which the dashboard's tables leave out
 
 
 def search_name(study: str, arm: str, repeat: int) -> str:
@@ -73,15 +79,20 @@ class Store:
         """Write the changes that are unsaved, all or none. `replacing` is deleted first."""
 
         def work(optuna: RDBStorage) -> None:
+            self._trial_ids.update(withdrawn)  # a new trial may have taken the place, in an attempt that was lost
             if replacing:
                 self._delete(optuna, replacing.study)
             if self._outdated or HeaderChanged() in history.unsaved:
                 self._write_header(optuna, history.header)
+            if TimePassed() in history.unsaved:
+                optuna.set_study_system_attr(self._study_ids[self.name], _SECONDS, history.seconds)
             for change in history.unsaved:
                 self._write(history.study, change)
             for trial in history.trials() if self._outdated else ():
                 rows.set_system_attr(self.database.connection, self._trial_id(trial), _KEY, _trial_fields(trial))
 
+        gone = [change.trial for change in history.unsaved if isinstance(change, TrialWithdrawn)]
+        withdrawn = {(self._study_name(trial), trial.number): self._trial_id(trial) for trial in gone}
         if history.unsaved:
             self.database.transact(work)
             history.unsaved.clear()
@@ -91,14 +102,17 @@ class Store:
         ids = {each.study_name: each._study_id for each in optuna.get_all_studies()}
         if self.name not in ids:
             return None
-        header = optuna.get_study_system_attrs(ids[self.name]).get(_KEY)
+        attributes = optuna.get_study_system_attrs(ids[self.name])
+        header = attributes.get(_KEY)
         if header is None:
             raise InputError(f"{self.database.location} has a study '{self.name}' that tuner did not make")
         refuse_newer(self.name, header)
-        keys = product(header["study"]["arms"], range(header["study"]["search"]["repeats"]))
+        arms = [*header["study"]["arms"], *header.get("removed", ())]
+        keys = product(arms, range(header["study"]["search"]["repeats"]))
         names = [self.name, *(search_name(self.name, *key) for key in keys)]
         self._study_ids = {name: ids[name] for name in names if name in ids}  # an untuned arm has none
-        return Contents(header, [trial for name in self._study_ids for trial in self._read_trials(optuna, name)])
+        trials = [trial for name in self._study_ids for trial in self._read_trials(optuna, name)]
+        return Contents(header, trials, attributes.get(_SECONDS, 0.0))
 
     def _read_trials(self, optuna: RDBStorage, name: str) -> list[dict[str, Any]]:
         trials = []
@@ -137,6 +151,8 @@ class Store:
         match change:
             case TrialAdded(trial):
                 self._add(study, trial)
+            case TrialChanged(trial):
+                rows.set_system_attr(connection, self._trial_id(trial), _KEY, _trial_fields(trial))
             case TrialClosed():
                 self._close(change)
             case TrialWithdrawn(trial):
@@ -203,7 +219,7 @@ def _as_history(contents: Contents) -> History:
         return replace(Trial(**stored), runs=runs)
 
     header = {key: value for key, value in contents.header.items() if key not in ("format", "written_by")}
-    return History(Header.model_validate(header), map(as_trial, contents.trials))
+    return History(Header.model_validate(header), map(as_trial, contents.trials), contents.seconds)
 
 
 def _trial_fields(trial: Trial) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from tuner import modules
 from tuner.algorithms import find_algorithm
 from tuner.errors import BadKey, InputError, Key
 from tuner.optuna_trial import AnsweredTrial, Choose
-from tuner.space import Space, searched, widest
+from tuner.space import Choices, Space, searched, widest
 from tuner.study_file.merging import merge
 from tuner.study_file.model import Arm
 from tuner.study_file.params import check_setting, clean
@@ -85,6 +85,19 @@ class ArmSpace:
             return Drawn(point, self.static.params(point), {})
         values = self.static.to_sampler(self.static.middle() | point)
         return self.draw(lambda name, distribution: nearest(distribution, values.get(name)))
+
+    def exactly(self, choose: Choose) -> Params:
+        """The params for these answers, though they may lie outside the ranges. `near_one` is answered as it is."""
+        trial = AnsweredTrial(choose)
+        returned = self._call(trial) if self.is_conditional else {}
+        if returned is None:
+            raise BadKey(("suggest",), f"it prunes the trial with {trial.params}")
+        left = Space(merge(self._arm.params, self._cleaned(returned, trial.params) if returned else {}))
+        point = {name: choose(name, each) for name, each in left.distributions.items()}
+        for name, each in left.dimensions.items():
+            if isinstance(each, Choices) and point[name] not in each.labelled():
+                raise BadKey(("params", *left.keys[name]), f"it lacks the choice {point[name]!r}")
+        return left.params(point)
 
     def examples(self) -> list[Params]:
         """The params of a few settings, which between them hold every choice and both ends of every range.

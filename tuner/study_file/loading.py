@@ -38,18 +38,18 @@ class StudyFile:
                 raise BadKey((), f"{found}; a study needs at least algorithm, env and timesteps")
             for key, value in self._overrides.items():
                 self._content = overridden(self._content, key, value)
-            self._written = validate(Written, self._content, ())
-        named = "name" in self._written.model_fields_set
-        self.name = self._path.stem if self._path and not named else self._written.name
+            self.written = validate(Written, self._content, ())
+        named = "name" in self.written.model_fields_set
+        self.name = self._path.stem if self._path and not named else self.written.name
 
     def load(self, earlier: Defaults | None = None) -> Study:
         """`earlier` has the defaults of the stored study that this goes on with. It imports a named algorithm."""
         folder = self._path.resolve().parent if self._path else Path.cwd()
-        places = (*self._written.module_paths, ".", Path.cwd())
+        places = (*self.written.module_paths, ".", Path.cwd())
         paths = list(dict.fromkeys(str((folder / place).resolve()) for place in places))
         modules.add_paths(paths)
         with self.locating():
-            study = resolve(self._written, earlier or Defaults(), self._gives_no_params(earlier))
+            study = resolve(self.written, earlier or Defaults(), self._gives_no_params(earlier))
         start_from = study.search.start_from and str(Path(study.search.start_from).resolve())
         return study.model_copy(update={"name": self.name}).with_paths(paths, start_from)
 
@@ -71,9 +71,9 @@ class StudyFile:
     def _why_nothing_is_searched(self, study: Study) -> str | None:
         """None if the file seems to mean it."""
         has_ranges = any(arm.definition.ranges(1) for arm in study.arms.values())
-        if has_ranges and self._written.params is None:
+        if has_ranges and self.written.params is None:
             return "an arm has params, which turns the default ranges off for all. `tuner init` prints those ranges"
-        if self._written.search.model_fields_set:
+        if self.written.search.model_fields_set:
             return "no param is a range or a choice, such as {low: 0.1, high: 1}, and there is no `suggest`"
         return None
 
@@ -85,7 +85,7 @@ class StudyFile:
         gives = (
             layer.get(key) is not None for layer in layers if isinstance(layer, dict) for key in ("params", "suggest")
         )
-        return not any(gives) and not self._written.suggest
+        return not any(gives) and not self.written.suggest
 
     def _where_written(self, error: BadKey) -> BadKey:
         """An arm may have inherited its bad key from the top level."""

@@ -10,11 +10,12 @@ from tuner.algorithms import Algorithm, definition_of
 from tuner.errors import Key
 from tuner.scoring import Scoring
 from tuner.space import searched
+from tuner.study_file.duration import Duration
 from tuner.study_file.envs import EnvSpec, Overlay
 from tuner.values import Count, Integer, Params, Positive, Real, Section, Text, lowercase
 from tuner.workplace import Definitions, Workplace
 
-BASELINE = "baseline"
+MAIN, BASELINE = "main", "baseline"  # the names of a lone arm, and of what tuning has to beat
 MAX_RUNS = 100_000
 MAX_EPISODES = 10_000
 MAX_EPISODES_PER_PHASE = 100_000_000  # each has its own seed, from a stream of 2**27
@@ -34,7 +35,7 @@ class SearchSection(Section):
     finalists: Annotated[Annotated[Integer, Field(ge=0)] | None, _reads_auto, _writes_auto] = None
     sampler: Annotated[Literal["auto", "tpe", "gp", "random"], lowercase] = "auto"
     repeats: Annotated[Count, Field(le=100)] = 1
-    window: Annotated[Count, Field(le=1000)] = 4  # trials in flight per search
+    window: Annotated[Count, Field(le=1000)] = 10  # trials in flight per search
     prune: bool = False
     start_from: str | None = None  # the folder of an earlier study, whose best settings go first
 
@@ -63,6 +64,7 @@ class TestSection(Section):
 
 
 class LimitsSection(Section):
+    time: Duration = None
     seconds_per_run: Positive | None = None
     retries: Annotated[Integer, Field(ge=0, le=10)] = 2
 
@@ -150,17 +152,38 @@ class Envs(NamedTuple):
     variants: dict[str, EnvSpec]
 
 
+class Entrant(Section):
+    """A trial of the Optuna study that is rechecked."""
+
+    number: int
+    value: float
+    point: Params
+    params: Params
+    distributions: dict[str, str]  # Optuna's JSON
+
+
+class Recheck(Section):
+    source: str  # the old study's name
+    entrants: list[Entrant]  # by their old values, best first
+
+
 class Study(Shared):
     arms: dict[str, Arm]  # the baseline too, last
+    recheck: Recheck | None = None  # if set, the arm `main` races these trials, and proposes none
     defaults: Defaults = Defaults()
 
     @property
     def scoring(self) -> Scoring:
         return Scoring(self.evaluation.failure_reward, self.evaluation.direction)
 
+    @property
+    def score_name(self) -> str:
+        """What a run's score is called in a sentence."""
+        return "score" if any(arm.family == "objective" for arm in self.arms.values()) else self.evaluation.metric
+
     def tuned_arms(self) -> list[str]:
         """Those that have something to search."""
-        return [name for name, arm in self.arms.items() if arm.is_tuned]
+        return [MAIN] if self.recheck else [name for name, arm in self.arms.items() if arm.is_tuned]
 
     def searches(self) -> list[tuple[str, int]]:
         """The arm and repeat of each search."""
@@ -194,7 +217,7 @@ class Study(Shared):
 
     def as_file(self) -> dict[str, Any]:
         """The contents of a study file that resolves to this study again."""
-        shared = self.model_dump(exclude={"arms", "defaults"})
+        shared = self.model_dump(exclude={"arms", "recheck", "defaults"})
         arms = {name: arm.model_dump(exclude={"family", "own_arguments"}) for name, arm in self.arms.items()}
         baseline = arms.pop(BASELINE, None)
         algorithm = next(iter(arms.values()))["algorithm"]

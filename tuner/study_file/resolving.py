@@ -11,7 +11,9 @@ from tuner.space import Space, is_searched, searched, without_searched
 from tuner.study_file.merging import merge
 from tuner.study_file.model import (
     BASELINE,
+    MAIN,
     MAX_EPISODES_PER_PHASE,
+    MAX_RUNS,
     Arm,
     Defaults,
     EvaluationSection,
@@ -34,7 +36,10 @@ def resolve(written: Written, earlier: Defaults, default_ranges: bool) -> Study:
     """`earlier` has the defaults that a stored study began with. Today's serve for whatever it lacks."""
     keys = merge(todays_keys(), earlier.keys, in_params=False)
     file = validate(Written, merge(keys, written.model_dump(exclude_unset=True), in_params=False), ())
-    first_arms = earlier.arms or list(file.compare) or ["main"]
+    if file.limits.time and "runs" not in written.search.model_fields_set:  # so only the clock ends the search
+        most = min(MAX_RUNS, MAX_EPISODES_PER_PHASE // file.evaluation.episodes)
+        file = file.model_copy(update={"search": file.search.model_copy(update={"runs": most})})
+    first_arms = earlier.arms or list(file.compare) or [MAIN]
     defaults = Defaults(keys=keys, params=dict(earlier.params), ranges=dict(earlier.ranges), arms=first_arms)
     arms = _Arms(file, defaults, default_ranges).all()
     study = Study(**{key: getattr(file, key) for key in Shared.model_fields}, arms=arms, defaults=defaults)
@@ -55,7 +60,7 @@ class _Arms:
         if BASELINE in file.compare:
             raise BadKey(("compare", BASELINE), "this name is taken; use the top-level key `baseline`")
         arms = {name: self._arm(given or Override(), ("compare", name)) for name, given in file.compare.items()}
-        arms = arms or {"main": self._arm(Override(), ())}
+        arms = arms or {MAIN: self._arm(Override(), ())}
         if file.baseline or self._implies_baseline():
             arms[BASELINE] = self._arm(file.baseline or Override(), (BASELINE,))
         return arms

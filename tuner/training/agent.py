@@ -31,7 +31,7 @@ from tuner.training import sb3_engine
 from tuner.training.arguments import callbacks
 from tuner.training.engines import why_not_fast
 from tuner.training.evaluation import Episodes, View, episode_scores, play_episodes
-from tuner.training.models import build_model, logging_to_tensorboard, model_files
+from tuner.training.models import build_model, logging_to_tensorboard, model_files, restore
 
 _THREADS = ThreadpoolController()
 
@@ -52,8 +52,12 @@ def _run(job: Job) -> Outcome:
         purpose: Purpose = "native training" if job.params["seeding"] == "native" else "training"
         with open_instances(job.env, job.handling, purpose, job.seed) as instances:
             model = build_model(job, instances)
-            with logging_to_tensorboard(job, model):
-                run = train(job, model, instances, curve)
+            if job.saved:
+                restore(model, job.saved)
+                run = Run(job.seed, job.episode_seeds, engine="sb3" if why_not_fast(job, model) else "fast")
+            else:
+                with logging_to_tensorboard(job, model):
+                    run = train(job, model, instances, curve)
         if run.state != "diverged":
             run = score(run, job, model)
         files = model_files(model) if job.keep_model and run.returns else {}

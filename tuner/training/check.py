@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import Any
 
 import gymnasium as gym
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 
 from tuner import modules
@@ -19,20 +20,21 @@ from tuner.errors import BadKey, Key, below, suggest
 from tuner.jobs import Check, CheckReport, Job, make_job
 from tuner.records import Handling
 from tuner.references import build
+from tuner.seeds import run_seeds
 from tuner.study_file.arm_space import ArmSpace
 from tuner.study_file.envs import EnvSpec
-from tuner.study_file.model import Arm, Study, key_of
+from tuner.study_file.model import BASELINE, Arm, Study, key_of
 from tuner.training.arguments import callbacks
 from tuner.training.blame import blaming
 from tuner.training.engines import why_not_fast
 from tuner.training.env_check import check_envs
 from tuner.training.evaluation import takes_masks
 from tuner.training.fairness import Forms
+from tuner.training.function import time_functions
+from tuner.training.implied import implied_params
 from tuner.training.models import algorithm_class, build_model
 from tuner.training.timing import seconds_per_run
 from tuner.values import Params
-
-TIMED_SETTINGS = 4
 
 
 def prepare(check: Check) -> None:
@@ -58,18 +60,20 @@ def check_agents(check: Check) -> CheckReport:
     if any(arm.definition.fast_learner and arm.engine != "sb3" for arm in agents.values()):
         specs = {each.model_dump_json(): each for own in envs.values() for each in (own[0].training, own[0].evaluation)}
         handling = replace(handling, compiled=all(_matches_compiled(spec, handling) for spec in specs.values()))
-    engines, seconds = dict.fromkeys(study.arms, "the training function"), {}
+    engines, seconds, test_seconds = dict.fromkeys(study.arms, "the training function"), time_functions(check), {}
     for name, arm in agents.items():
         jobs = [_job_at(study, handling, name, params) for params in examples[name]]
         engines[name] = "; for some settings, ".join(dict.fromkeys(_check_jobs(jobs, key_of(name))))
         if check.timed:
-            timed = ArmSpace(arm).samples(TIMED_SETTINGS) if arm.is_tuned else examples[name]
-            seconds[name] = fmean(seconds_per_run(_job_at(study, handling, name, params)) for params in timed)
+            timed = ArmSpace(arm).samples(check.timed) if arm.is_tuned and check.timed > 1 else examples[name][:1]
+            seconds[name], test_seconds[name] = _time_arm(study, handling, name, timed)
     return CheckReport(
         handling=handling,
         engines=engines,
         warnings=warnings,
         seconds=seconds,
+        test_seconds=seconds | test_seconds,
+        implied=_implied(_job_at(study, handling, BASELINE, agents[BASELINE].params)) if BASELINE in agents else {},
         findings=[each.text for each in report.findings],
         recording=report.recording,
         wrong_in_format_1=[each.in_format_1 for each in report.findings if each.in_format_1],
@@ -90,9 +94,31 @@ def _matches_compiled(spec: EnvSpec, handling: Handling) -> bool:
         return not differs_from_compiled(instances.first())
 
 
-def _job_at(study: Study, handling: Handling, name: str, params: Params) -> Job:
+def _time_arm(study: Study, handling: Handling, name: str, settings: list[Params]) -> tuple[float, float]:
+    """The mean seconds of a search run and of a test run. The test plays the real environment, and its variants."""
+    searched = [seconds_per_run(_job_at(study, handling, name, params)) for params in settings]
+    tested = seconds_per_run(_job_at(study, handling, name, settings[0], "test"))
+    if study.test.engine == "sb3":
+        return fmean(searched), fmean(searched) * tested / searched[0]
+    return fmean(searched), fmean(searched) + max(tested - searched[0], 0)
+
+
+def _implied(job: Job) -> Params:
+    assert job.env is not None
+    with open_instances(job.env, job.handling) as instances:
+        env = instances.first()
+        return implied_params(job, _model_on(env, job), env)
+
+
+def _model_on(env: gym.Env, job: Job) -> BaseAlgorithm:
+    return build_model(job, Instances(lambda index: _StandIn(env), job.handling, side_by_side=1))
+
+
+def _job_at(study: Study, handling: Handling, name: str, params: Params, phase: str = "search") -> Job:
     resolved = study.arms[name].definition.resolve(params, handling.policy_of(name))
-    return make_job(study, handling, name, resolved, "search", 0)
+    job = make_job(study, handling, name, resolved, phase, 0)
+    seed, episode_seeds = run_seeds(study.seed, "search", 0, study.evaluation.episodes)  # no test seed is used early
+    return replace(job, seed=seed, episode_seeds=episode_seeds)
 
 
 def _mismatches(study: Study, agents: dict[str, Arm], unmasked: list[str], habits: dict[str, Habits]) -> Iterator[str]:
@@ -141,7 +167,7 @@ def _check_job(job: Job, env: gym.Env, key: Key) -> str:
         raise BadKey((*key, "params", "n_envs"), "only one instance of this environment can be open at once; use 1")
     unsuited = f"{job.algorithm} does not suit {job.env.id} with these params: "
     with blaming((*key, "algorithm"), unsuited), below((*key, "params")):
-        model = build_model(job, Instances(lambda index: _StandIn(env), job.handling, side_by_side=1))
+        model = _model_on(env, job)
     device = job.params.get("device", "auto").partition(":")[0]
     if device not in ("auto", model.device.type):
         raise BadKey((*key, "params", "device"), f"torch finds no {device} here; use cpu or auto")

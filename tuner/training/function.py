@@ -1,29 +1,76 @@
-"""Running the user's own training function."""
+"""Running the user's own code as a whole run: a training function, or the objective of an Optuna study."""
 
 import copy
+import random
+import sys
 import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
+import optuna
 
 from tuner import modules
-from tuner.jobs import Check, CheckReport, Job, Outcome
+from tuner.errors import InputError
+from tuner.jobs import Check, CheckReport, Job, Outcome, make_job
+from tuner.optuna_trial import AnsweredTrial
 from tuner.records import Handling, Run
 from tuner.scoring import are_finite
+from tuner.study_file.arm_space import ArmSpace
 
 
 def run_function(job: Job) -> Outcome:
-    train, start = modules.load(job.algorithm), time.perf_counter()
+    return _run(job, lambda train: train(copy.deepcopy(job.params), job.seed, list(job.episode_seeds)))
+
+
+def run_objective(job: Job) -> Outcome:
+    """The trial answers with the job's params. Its number is the seed, since many objectives seed themselves by it."""
+
+    def answer(name: str, distribution: Any) -> Any:
+        if name not in job.params:
+            raise InputError(
+                f"{job.algorithm} asks for '{name}', which the old trial with {job.params} lacks. "
+                "Recheck with the objective that made the study"
+            )
+        return job.params[name]
+
+    def call(objective: Any) -> Any:
+        had_torch = "torch" in sys.modules
+        _seed_globals(job.seed)
+        try:
+            value = objective(AnsweredTrial(answer, job.seed, job.evaluation.direction))
+        except optuna.TrialPruned:  # no pruner asked for it, so the objective gave up by itself
+            value = np.nan
+        return call(objective) if "torch" in sys.modules and not had_torch else value  # it was not seeded
+
+    return _run(job, call)
+
+
+def _run(job: Job, call: Callable[[Any], Any]) -> Outcome:
+    function, start = modules.load(job.algorithm), time.perf_counter()
     modules.enter_folder_of(modules.split(job.algorithm)[0])
-    given = train(copy.deepcopy(job.params), job.seed, list(job.episode_seeds))
+    given = call(function)
     seconds, wanted = time.perf_counter() - start, len(job.episode_seeds)
     returns = np.array(list(given) if np.iterable(given) else given, float)
-    if returns.shape != (wanted,):
+    if given is None or returns.shape not in ((), (wanted,)):
         got = f"{returns.size} values" if returns.ndim == 1 else repr(given)[:80]
-        raise ValueError(f"{job.algorithm} must give one return for each of {wanted} episode seeds, not {got}")
+        each = "" if job.family == "objective" else f", or one return for each of {wanted} episode seeds"
+        raise ValueError(f"{job.algorithm} must give one number{each}, not {got}")
+    returns = returns.ravel()
     if not are_finite(returns):
         cause = "the training function gave a return that is NaN or infinite"
+        if job.family == "objective":
+            cause = "the objective gave NaN or infinity, or pruned the trial"
         return Outcome(Run(job.seed, job.episode_seeds, "diverged", seconds=seconds, engine="function", cause=cause))
     return Outcome(Run(job.seed, job.episode_seeds, returns=returns.tolist(), seconds=seconds, engine="function"))
+
+
+def _seed_globals(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)
 
 
 def check_functions(check: Check) -> CheckReport:
@@ -31,7 +78,22 @@ def check_functions(check: Check) -> CheckReport:
     study = check.study
     for arm in study.arms.values():
         modules.load(arm.algorithm)
-    engine = "the training function"
+    engine = "the objective" if study.arms[next(iter(study.arms))].family == "objective" else "the training function"
     if study.env or any(arm.timesteps for arm in study.arms.values()):
         engine += ", which gets neither env nor timesteps"
-    return CheckReport(Handling(), dict.fromkeys(study.arms, engine))
+    seconds = time_functions(check)
+    return CheckReport(Handling(), dict.fromkeys(study.arms, engine), seconds=seconds, test_seconds=seconds)
+
+
+def time_functions(check: Check) -> dict[str, float]:
+    """A function cannot be timed in part, so this calls each arm's once, in the middle of its ranges."""
+    seconds = {}
+    for name, arm in check.study.arms.items():
+        if check.times_functions and arm.family == "function":
+            job = make_job(check.study, Handling(), name, ArmSpace(arm).examples()[0], "search", 0)
+            modules.load(arm.algorithm)
+            start = time.perf_counter()
+            with suppress(Exception):  # the study will meet that error too, and deal with it
+                run_function(job)
+            seconds[name] = time.perf_counter() - start
+    return seconds

@@ -112,3 +112,11 @@ def model_files(model: BaseAlgorithm) -> dict[str, bytes]:
         normalizer.training = False  # whoever loads it to act must not move the statistics
         files["vecnormalize.pkl"] = pickle.dumps(normalizer)
     return files
+
+
+def restore(model: BaseAlgorithm, files: dict[str, bytes]) -> None:
+    """Give a new model the weights and the normaliser's statistics that `model_files` saved."""
+    model.set_parameters(io.BytesIO(files["model.zip"]), device=model.device)  # type: ignore[arg-type]
+    normalizer = model.get_vec_normalize_env()
+    if normalizer and normalizer.norm_obs:
+        normalizer.obs_rms = pickle.loads(files["vecnormalize.pkl"]).obs_rms

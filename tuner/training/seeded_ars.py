@@ -135,7 +135,7 @@ class SeededARS(ARS):
         for index, share in enumerate(shares):
             task = Task(f"{__name__}:_play_share", _Share(*pickled, weights[share], seeds[share]))
             self._processes.submit(index, task)
-        for _, result in sorted(self._processes.receive() for _ in shares):
+        for _, result in sorted(self._processes.wait() for _ in shares):
             if isinstance(result, Failure):
                 raise RuntimeError(f"a process that played candidates failed: {result}")
             yield from result

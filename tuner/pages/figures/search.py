@@ -81,7 +81,7 @@ def race(data: Data) -> Figure:
     arms = list(runs.arm.unique())
     figure = _panels(arms)
     for (name, trial), own in runs.groupby(["arm", "trial"], sort=False):
-        setting = data.searched[(data.searched.arm == name) & (data.searched.trial == trial)].iloc[0]
+        setting = data.analysis.trials.query("arm == @name and trial == @trial").iloc[0]
         figure.add_scatter(
             x=list(range(len(own) + 1)),
             y=[setting.search_reward, *own.mean_reward.expanding().mean()],

@@ -1,0 +1,32 @@
+"""A variant that is added to a study is scored with the saved test models, so nothing trains again."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from tuner.coordinator.runner import Runner
+from tuner.errors import StudyError
+from tuner.history import History
+
+
+def score_missing_variants(history: History, runner: Runner, out: Path, save: Callable[[], None]) -> None:
+    wanted = history.study.test.variants.keys()
+    reported = {replicate for row in history.header.looks[-1].replicates for replicate in row}
+    for trial in history.test_trials():
+        for replicate, run in trial.runs.items():
+            if replicate in reported and run.returns and wanted - run.variants.keys():
+                folder = history.header.model_folder(out, trial.arm, run.seed)
+                if not (folder / "model.zip").is_file():
+                    raise StudyError(f"a new variant needs the saved models, but {folder} has none. Remove the variant")
+                job = runner.job(trial, replicate)
+                lacking = {name: env for name, env in job.variants.items() if name not in run.variants}
+                saved = {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+                runner.add_job(trial, replicate, replace(job, saved=saved, variants=lacking, keep_model=False))
+        while runner:
+            if ended := runner.next(None):
+                _, replicate, outcome = ended
+                if outcome.run.is_lost:
+                    cause = outcome.run.details
+                    raise StudyError(f"a new variant failed with a saved model. Mend it or remove it:\n{cause}")
+                history.set_variants(trial, replicate, trial.runs[replicate].variants | outcome.run.variants)
+                save()

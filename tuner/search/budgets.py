@@ -1,0 +1,89 @@
+"""How many runs each search gets, when a number sets its end: search.runs, or the order to finish."""
+
+from tuner.history import History, SearchKey
+from tuner.records import Budget, Trial
+from tuner.search.method import Method
+from tuner.search.race import race_runs
+
+
+def plan_budgets(history: History, method: Method) -> None:
+    """Give each search the budget that the study asks for, unless it has that already."""
+    runs = history.study.search.runs
+    for key in history.searches:
+        earlier = history.budgets(*key)
+        if earlier and earlier[-1].asked == runs:
+            continue
+        if earlier and earlier[-1].runs > runs:
+            history.add_budgets(_lowered(history, key, method))
+        elif not earlier or spent(history.searches[key]) < runs:
+            history.add_budgets([Budget(*key, runs - _race_runs(history, runs, method), runs, runs)])
+        elif not has_raced(history, key):  # the clock let it go further
+            history.add_budgets([_closing(history, key, runs, method)])
+
+
+def plan_finish(history: History, method: Method) -> None:
+    """Close every search's proposals. A race that has begun goes on as it is."""
+    for key, trials in history.searches.items():
+        if has_raced(history, key):
+            continue
+        history.withdraw_trials(unstarted(trials))
+        whole = min(round(spent(trials) / (1 - method.race_share)), history.study.search.runs)
+        history.add_budgets([_closing(history, key, whole, method)])
+
+
+def spent(trials: list[Trial]) -> int:
+    return sum(len(trial.replicates) for trial in trials)
+
+
+def has_raced(history: History, key: SearchKey) -> bool:
+    """Whether the race under a search's last budget has begun, or has its field."""
+    budgets, trials = history.budgets(*key), history.searches[key]
+    if budgets and budgets[-1].field is not None:
+        return True
+    return bool(trials) and (trials[-1].phase, trials[-1].budget) == ("confirm", len(budgets) - 1)
+
+
+def unstarted(trials: list[Trial]) -> list[Trial]:
+    """The last trials, as far as they have no run and would be made again. A round of the race is made whole."""
+    last = next((trial for trial in reversed(trials) if trial.runs), None)
+    if last is None:
+        return list(trials)
+
+    def in_same_round(trial: Trial) -> bool:
+        return trial.phase == last.phase == "confirm" and (trial.budget, trial.round) == (last.budget, last.round)
+
+    return [trial for trial in trials[last.number + 1 :] if not in_same_round(trial)]
+
+
+def _lowered(history: History, key: SearchKey, method: Method) -> list[Budget]:
+    runs, trials, budgets = history.study.search.runs, history.searches[key], history.budgets(*key)
+    if spent(trials) >= budgets[-1].runs and has_raced(history, key):
+        return []  # it is over, and its runs stay
+    history.withdraw_trials(unstarted(trials))
+    if any(runs <= budget.runs <= spent(trials) for budget in budgets[:-1]) and (restored := _restored(history, key)):
+        return [restored]
+    if spent(trials) + 2 > runs:  # there is no room for a race below the new number
+        return [_closing(history, key, runs, method)]
+    return [Budget(*key, max(runs - _race_runs(history, runs, method), spent(trials)), runs, runs)]
+
+
+def _closing(history: History, key: SearchKey, runs: int, method: Method) -> Budget:
+    """No more proposals, unless there has been none, and then the race of a search of that many runs."""
+    keys = history.study.search
+    proposals = max(spent(history.searches[key]), 0 if history.study.recheck else keys.seeds_per_trial or 1)
+    return Budget(*key, proposals, proposals + _race_runs(history, runs, method), keys.runs)
+
+
+def _restored(history: History, key: SearchKey) -> Budget | None:
+    """One that ends the search with the winner that the last look tested."""
+    (arm, repeat), runs = key, spent(history.searches[key])
+    winners = history.header.looks[-1].winners.get(arm, []) if history.header.looks else []
+    winner = winners[repeat] if repeat < len(winners) else None
+    if winner is None or winner.setting is None:
+        return None
+    return Budget(*key, runs, runs, history.study.search.runs, field=(winner.setting,))
+
+
+def _race_runs(history: History, runs: int, method: Method) -> int:
+    keys = history.study.search
+    return keys.runs if history.study.recheck else race_runs(keys.model_copy(update={"runs": runs}), method)

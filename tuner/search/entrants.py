@@ -1,0 +1,54 @@
+"""The first stage of a recheck: the old study's best trials enter the race, and nothing is proposed."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner.history import Header
+from tuner.records import Trial, Winner
+from tuner.search.race import share_out
+from tuner.search.state import SearchState
+
+
+class Entrants:
+    """It makes the race's first round. So a setting's number is its rank in the old study."""
+
+    def __init__(self, state: SearchState, header: Header) -> None:
+        assert header.study.recheck
+        self._state, self._entrants = state, header.study.recheck.entrants
+        self._definition, self._policy = header.study.arms[state.arm].definition, header.handling.policy_of(state.arm)
+
+    def is_over(self) -> bool:
+        return bool(self._state.trials)
+
+    def next_trials(self) -> list[Trial]:
+        state = self._state
+        shares = share_out(max(state.budget.runs, len(self._entrants)), len(self._entrants))
+        return [
+            Trial(
+                state.arm,
+                state.repeat,
+                number,
+                phase="confirm",
+                setting=number,
+                point=entrant.point,
+                params=self._definition.resolve(entrant.params, self._policy),
+                replicates=list(range(runs)),
+                budget=state.budget_number,
+                distributions=entrant.distributions,
+            )
+            for number, (entrant, runs) in enumerate(zip(self._entrants, shares, strict=True))
+        ]
+
+    def winner(self) -> Winner | None:
+        return None
+
+    def favourites(self, count: int) -> list[int]:
+        return self._state.rank(self._state.settings(), "confirm")[:count]
+
+    def shortfalls(self, settings: list[int]) -> dict[int, float]:
+        return {}
+
+
+def apart(trials: list[Trial]) -> NDArray:
+    """Coordinates in which no entrant is nearer to one than to another."""
+    return np.eye(len(trials))
