@@ -20,7 +20,6 @@ from tuner.coordinator.warm_start import anchors
 from tuner.executors.inline import Inline
 from tuner.history import Header, History
 from tuner.pages.summary import summarise
-from tuner.records import Handling
 from tuner.search.budgets import plan_budgets
 from tuner.search.method import METHOD_VERSION, Method
 from tuner.study_file.loading import StudyFile
@@ -52,7 +51,7 @@ def simulate(content, history=None):
     history = history or History(Header(study=study, method=METHOD_VERSION))
     history.change_header(study=study, anchors=anchors(study, {}))
     plan_budgets(history, Method())
-    Coordinator(history, Runner(Inline(), study, Handling(), study.workplace()), Path()).run()
+    Coordinator(history, Runner(Inline(), study, history, study.workplace()), Path()).run()
     return history, summarise(Analysis(history, Path()))
 
 

@@ -3,22 +3,31 @@
 import hashlib
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 DEFINITIONS = "definitions.pkl"  # in a study's folder: what its notebook or script defined
 
 
-def write_whole(path: Path, content: str | bytes) -> None:
+@contextmanager
+def written_whole(path: Path) -> Iterator[Path]:
+    """Gives another path to write to, which takes the place of `path` at the end."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(file.fileno())
+        partial.unlink(missing_ok=True)
+        yield partial
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, content: str | bytes) -> None:
+    with written_whole(path) as partial, partial.open("wb") as file:
+        file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def file_name(text: str, most_bytes: int = 255) -> str:

@@ -4,7 +4,7 @@ Each change is noted in `History.unsaved`. Storage writes those, and decides not
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -139,6 +139,21 @@ class History:
         lists = (*searches.values(), self.tests)
         return [trial for trials in lists for trial in trials if trial.arm in arms and not trial.dropped]
 
+    def all_searches(self) -> Iterable[list[Trial]]:
+        return self._searches.values()
+
+    def all_trials(self) -> list[Trial]:
+        """Also those that are dropped, or of a removed arm."""
+        return [trial for trials in (*self.all_searches(), self.tests) for trial in trials]
+
+    def as_changes(self, trials: Iterable[Trial]) -> Iterator[Change]:
+        """Those that would store these trials anew."""
+        for trial in trials:
+            yield TrialAdded(trial)
+            yield from (RunAdded(trial, replicate) for replicate in trial.runs)
+            if trial.closed:
+                yield self._closing(trial)
+
     def test_trials(self, arm: str | None = None) -> list[Trial]:
         arms = self.study.arms if arm is None else [arm]
         return [trial for trial in self.tests if trial.arm in arms and not trial.dropped]
@@ -198,6 +213,10 @@ class History:
         if trial.phase != "test":
             self._close_in_order((trial.arm, trial.repeat))
 
+    def restate_spaces(self, arm: str) -> None:
+        """After its space has grown, since Optuna wants all trials of a study to have the same choices."""
+        self.unsaved += map(TrialChanged, self.trials(arm))
+
     def set_variants(self, trial: Trial, replicate: int, variants: dict[str, list[float]]) -> None:
         trial.runs[replicate] = replace(trial.runs[replicate], variants=variants)
         self.unsaved.append(RunAdded(trial, replicate))
@@ -227,14 +246,8 @@ class History:
 
     def finish(self) -> None:
         """Close the test trials. None can close earlier, since the stand-in depends on every test run."""
-        stand_in = self.test_stand_in()
         for trial in self.test_trials():
-            if trial.closed:
-                continue
-            reported = self.test_runs(trial.arm)[trial.repeat]
-            # A trial that adds seeds to an earlier one shows the score over all of them.
-            runs = list(reported.values()) if trial.replicates[0] in reported else trial.finished_runs()
-            self._close(trial, runs, stand_in)
+            self._close(trial)
         self.change_header(finished=True)
 
     def _take(self, header: Header) -> None:
@@ -249,19 +262,26 @@ class History:
         trials = self.searches[key]
         number = self._first_open.get(key, 0)
         while number < len(trials) and trials[number].done:
-            trial = trials[number]
+            self._close(trials[number])
             number += 1
-            if trial.closed:
-                continue
-            stand_in = None
-            if any(run.score is None for run in trial.runs.values()):
-                *_, stand_in = self.scoring.stand_ins(trials[:number])
-            self._close(trial, trial.finished_runs(), stand_in)
         self._first_open[key] = number
 
-    def _close(self, trial: Trial, runs: list[Run], stand_in: float | None) -> None:
-        trial.closed = True
-        self.unsaved.append(TrialClosed(trial, runs, self.scoring.table(runs, stand_in)))
+    def _close(self, trial: Trial) -> None:
+        if not trial.closed:
+            trial.closed = True
+            self.unsaved.append(self._closing(trial))
+
+    def _closing(self, trial: Trial) -> TrialClosed:
+        runs, stand_in = trial.finished_runs(), None
+        if trial.phase == "test":
+            reported = {} if trial.dropped else self.test_runs(trial.arm)[trial.repeat]
+            if trial.replicates[0] in reported:  # one that adds seeds to an earlier one shows the score over them all
+                runs = list(reported.values())
+        if any(run.score is None for run in runs) and trial.phase == "test":
+            stand_in = self.test_stand_in()
+        elif any(run.score is None for run in runs):
+            *_, stand_in = self.scoring.stand_ins(self._list_of(trial)[: trial.number + 1])
+        return TrialClosed(trial, runs, self.scoring.table(runs, stand_in))
 
     def _list_of(self, trial: Trial) -> list[Trial]:
         return self.tests if trial.phase == "test" else self._searches[trial.arm, trial.repeat]

@@ -59,6 +59,7 @@ class Check:
     timed: int = 0  # how many settings of each arm to train for a moment, to estimate the study's time
     times_functions: bool = False  # which takes a whole run of each
     recording: dict[str, list[Trace]] = field(default_factory=dict)  # of the stored study that goes on
+    workers: int = 1  # that share a machine's memory
     format_1: bool = False  # whether that study is of format 1
     crashed: bool = False  # whether earlier attempts killed their process
 
@@ -114,17 +115,22 @@ def make_job(
 
 
 # Workers are told their entry points by name. A study of training functions then never imports torch.
+_FUNCTIONS, _AGENTS = "tuner.training.function", "tuner.training.agent"
 
 
 def job_task(job: Job, workplace: Workplace) -> Task:
-    if job.family == "objective":
-        return Task("tuner.training.function:run_objective", job, workplace)
     if job.definition.is_function:
-        return Task("tuner.training.function:run_function", job, workplace)
-    return Task("tuner.training.agent:run_agent", job, workplace, warm_up="tuner.training.agent:warm_up")
+        return Task(f"{_FUNCTIONS}:run_{job.family}", job, workplace, preload=((_FUNCTIONS,),))
+    is_fast = job.definition.fast_learner and job.engine != "sb3" and job.params["seeding"] != "native"
+    compiling = [(f"{_AGENTS}:train_briefly", job.algorithm)] if is_fast else []
+    return Task(f"{_AGENTS}:run_agent", job, workplace, preload=((_AGENTS,), *compiling))
 
 
 def check_task(check: Check, workplace: Workplace) -> Task:
-    if all(arm.definition.is_function for arm in check.study.arms.values()):
-        return Task("tuner.training.function:check_functions", check, workplace)
-    return Task("tuner.training.check:check_agents", check, workplace, warm_up="tuner.training.check:prepare")
+    arms = check.study.arms.values()
+    if all(arm.definition.is_function for arm in arms):
+        return Task(f"{_FUNCTIONS}:check_functions", check, workplace, preload=((_FUNCTIONS,),))
+    preload = [(_AGENTS,), ("tuner.training.check",)]
+    if check.study.limits.seconds_per_run and any(arm.definition.fast_learner for arm in arms):
+        preload.append(("tuner.training.check:prepare",))
+    return Task("tuner.training.check:check_agents", check, workplace, tuple(preload))

@@ -2,19 +2,26 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+_STOPPING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 @contextmanager
-def uninterrupted() -> Iterator[None]:
-    """SIGINT and SIGTERM take effect after the block."""
+def uninterrupted(on_signal: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Signals that would stop the program take effect after the block. `on_signal` is called at once."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
     caught: list[int] = []
-    numbers = [number for number in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(number) is not None]
-    before = {number: signal.signal(number, lambda number, _: caught.append(number)) for number in numbers}
+
+    def put_off(number: int, frame: object) -> None:
+        caught.append(number)
+        on_signal()
+
+    numbers = [number for number in _STOPPING if signal.getsignal(number) not in (None, signal.SIG_IGN)]
+    before = {number: signal.signal(number, put_off) for number in numbers}
     try:
         yield
     finally:

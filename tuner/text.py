@@ -51,4 +51,9 @@ def joined(parts: Sequence[str]) -> str:
 
 def printable(text: object) -> str:
     """Without the control characters by which a name or an error message could steer the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", str(text))
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", encodable(str(text)))
+
+
+def encodable(text: str) -> str:
+    """A file name that is no UTF-8 holds lone surrogates, which cannot be written anywhere. They become escapes."""
+    return text.encode(errors="backslashreplace").decode()

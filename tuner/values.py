@@ -25,6 +25,8 @@ def number(value: Any) -> Any:
 
 
 def _text(value: Any) -> Any:
+    if isinstance(value, str):  # no database takes a name with a NUL or a byte that is no UTF-8
+        return value.replace("\0", r"\x00").encode(errors="backslashreplace").decode()
     return str(value) if type(value) in (int, float) else value
 
 

@@ -17,6 +17,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser().parse_args(argv)
     args.started = time.monotonic()  # a time limit counts the imports too
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # nohup keeps its effect
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # the cores are for the workers
         os.environ.setdefault(name, "1")
     gc.set_threshold(200_000)  # at the default, collecting is a quarter of the time that importing takes

@@ -66,7 +66,7 @@ def check(args: Namespace) -> None:
     if args.workers is not None and args.workers < 0:
         raise InputError(f"--workers must be 0 or more, not {args.workers}")
     workers = usable_cores() if args.workers is None else max(args.workers, 1)
-    study, checked = check_study(_study_file(args), times_functions=args.workers is not None)
+    study, checked = check_study(_study_file(args), workers, times_functions=args.workers is not None)
     seconds = study_seconds(study, checked, workers) if len(checked.seconds) == len(study.arms) else None
     limit = study.limits.time
     if limit and (least := least_seconds(study, checked, workers)) > limit:

@@ -98,9 +98,14 @@ def has_more_time(old: Study, new: Study) -> bool:
 
 
 def second_chances(history: History, new: Study) -> list[tuple[Trial, int]]:
-    """The failed test runs, if a run's limits have changed. A failed search run has shaped later trials, and stays."""
+    """The failed test runs, if a run's limits have changed or no test run worked.
+
+    A failed search run has shaped later trials, and stays.
+    """
     before, after = (each.limits.model_dump(exclude={"time"}) for each in (history.study, new))
-    tests = history.test_trials() if before != after else []
+    tests = history.test_trials()
+    if before == after and any(run.state != "failed" for run in runs_of(tests)):
+        return []
     return [(trial, replicate) for trial in tests for replicate, run in trial.runs.items() if run.state == "failed"]
 
 

@@ -40,7 +40,9 @@ def begin(study: Study, report: CheckReport, out: Path) -> History:
 
 def go_on(history: History, study: Study, report: CheckReport, out: Path) -> None:
     """New runs of the stored arms are made like their stored ones."""
-    replaced = replaced_arms(history, study)
+    back = history.header.removed.keys() & set(study.tuned_arms())
+    deleted = [arm for arm in back if all(trial.phase == "test" for trial in history.trials(arm))]  # in the dashboard
+    replaced = [*replaced_arms(history, study), *deleted]
     for arm in replaced:
         history.drop_arm(arm)
     _forget_changed_variants(history, study)
@@ -82,6 +84,9 @@ def go_on(history: History, study: Study, report: CheckReport, out: Path) -> Non
         finished=False,
         published=False,
     )
+    for name in study.tuned_arms():
+        if name in known and known[name].params != study.arms[name].params:
+            history.restate_spaces(name)
 
 
 def drift(old: Header, study: Study) -> list[str]:

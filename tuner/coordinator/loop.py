@@ -10,17 +10,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
 
 from tuner.coordinator.clock import Clock, Stopwatch
-from tuner.coordinator.outage import OutageWatch
 from tuner.coordinator.runner import Runner
 from tuner.coordinator.variants import score_missing_variants
-from tuner.errors import StudyError
 from tuner.files import write_whole
 from tuner.history import History, SearchKey
 from tuner.records import Trial, Winner, runs_of
-from tuner.search.budgets import unstarted
 from tuner.search.looks import Winners, missing_trials, next_look
 from tuner.search.method import Method
 from tuner.search.search import Search
@@ -55,18 +51,11 @@ class Coordinator:
         self._history, self._study, self._runner, self._out = history, history.study, runner, out
         self._store, self._show, self._clock = save, show, clock
         self._stopwatch = watch or Stopwatch(history.seconds, time.monotonic())
-        self._outage = OutageWatch(runner, history)
-        self._earlier_looks, self._earlier_tests = history.header.looks, len(history.tests)
         self._searched = sum(len(runs_of(trials)) for trials in history.searches.values())
 
     def run(self) -> None:
-        try:
-            searches = self._search()
-            self._test(self._winners(searches))
-        except KeyboardInterrupt:
-            self._history.set_seconds(self._stopwatch.seconds())
-            self._save()
-            raise
+        searches = self._search()
+        self._test(self._winners(searches))
 
     def _search(self) -> dict[SearchKey, Search]:
         history, clock = self._history, self._clock
@@ -136,8 +125,7 @@ class Coordinator:
         while self._runner:
             self._keep_next_run(partial(Status, "test", self._searched + done, total - done))
             done += 1
-        if self._outage.ended_down():
-            self._stop()
+        self._runner.mention_repeats()
         score_missing_variants(history, self._runner, self._out, self._save)
         history.finish()
         history.set_seconds(self._stopwatch.seconds())
@@ -155,31 +143,13 @@ class Coordinator:
             for name, content in outcome.files.items():  # first, so that a stored run always has its model
                 write_whole(self._history.header.model_folder(self._out, trial.arm, run.seed) / name, content)
             self._history.add_run(trial, replicate, run)
-            self._save()
-        if run.state == "failed":
-            _log.warning("A run of %s failed: %s", trial.arm, run.short_cause)
-        self._outage.note(trial, replicate)
-        if self._outage.is_down():
-            self._stop()
+        self._save()
         return trial
 
     def _save(self) -> None:
         if (seconds := self._stopwatch.seconds()) > self._history.seconds + 0.5:
             self._history.set_seconds(seconds)
         self._store(self._history)
-
-    def _stop(self) -> NoReturn:
-        """Withdraw the runs of an outage, and the trials that were proposed in their light."""
-        history = self._history
-        runs = [history.withdraw_run(trial, replicate) for trial, replicate in self._outage.streak]
-        for trials in history.searches.values():
-            history.withdraw_trials(unstarted(trials))
-        new_tests = history.tests[self._earlier_tests :]
-        if not runs_of(new_tests):  # the winners may yet change, and no score was seen
-            history.withdraw_trials(new_tests)
-            history.change_header(looks=self._earlier_looks)
-        self._save()
-        raise StudyError(f"stopped early, because {len(runs)} runs in a row failed alike:\n{runs[-1].details}")
 
     def _mention_idle_workers(self, searches: int) -> None:
         search, slots = self._study.search, self._runner.workers()

@@ -1,60 +1,53 @@
-"""Telling a study whose simulator is down from one that has some bad settings."""
+"""Telling a simulator that is down from settings that are bad.
 
-import re
+A failure counts only if the simulator is shown to work at the time, by a run that starts later and succeeds. If there
+is none, a run that once succeeded is repeated, and if that fails too, the study stops with nothing held against it.
+"""
 
-from tuner.coordinator.runner import Runner
+from tuner.errors import StudyError
 from tuner.history import History
-from tuner.records import Trial
+from tuner.records import Run, Trial
 
-STOP_AFTER = 6  # failures in a row with one cause; twice that once something has worked
+SUSPECTS = 6  # failures that may wait for such a run, before one is repeated. With no success yet, the study stops
+PROBES = 5  # attempts of the repeated run, since a flaky machine may lose some
 
 
-class OutageWatch:
-    def __init__(self, runner: Runner, history: History) -> None:
-        self._runner = runner
-        self.streak: list[tuple[Trial, int]] = []  # the latest runs, if all of them failed alike
-        self._cause = ""
-        self._worked: dict[str, tuple[Trial, int]] = {}  # by arm: the latest run that did not fail
+class Witnesses:
+    """The runs that have succeeded."""
+
+    def __init__(self, history: History) -> None:
+        self._latest: dict[str, tuple[Trial, int]] = {}  # by arm, with the most recent last
+        self._tickets: dict[str, int] = {}  # by arm: when the latest-started of them began
+        self._failed: set[tuple[str, int, int]] = set()  # while none has
         for trial in history.trials():
             for replicate, run in trial.runs.items():
                 if run.state != "failed":
-                    self._worked[trial.arm] = trial, replicate
+                    self.note(trial, replicate, 0)
 
-    def note(self, trial: Trial, replicate: int) -> None:
-        """Take in a finished run."""
-        run = trial.runs[replicate]
-        if run.state != "failed":
-            self._worked[trial.arm] = trial, replicate
-            self.streak = []
-            return
-        cause = re.sub(r"[\d.]+", "#", run.short_cause)  # a message may hold the seed or a value
-        if cause != self._cause:
-            self._cause, self.streak = cause, []
-        self.streak.append((trial, replicate))
+    def __bool__(self) -> bool:
+        return bool(self._latest)
 
-    def is_down(self) -> bool:
-        """Whether the streak is long enough, and general enough, to stop the study."""
-        if not self._worked:
-            every_arm_fails = self._runner.arms() <= {trial.arm for trial, _ in self.streak}
-            return self._failures() >= STOP_AFTER and every_arm_fails  # one broken arm must not stop the others
-        if self._failures() < 2 * STOP_AFTER:
-            return False
-        arm = self.streak[-1][0].arm
-        if arm not in self._worked:
-            return False
-        if self._runner.still_works(*self._worked[arm]):  # so it is these settings that fail
-            self.streak = []
-            return False
-        return True
+    def note(self, trial: Trial, replicate: int, ticket: int) -> None:
+        self._latest.pop(trial.arm, None)
+        self._latest[trial.arm] = trial, replicate
+        self._tickets[trial.arm] = max(ticket, self._tickets.get(trial.arm, 0))
 
-    def ended_down(self) -> bool:
-        """Whether the last runs of a study failed in an outage, though there were too few for `is_down`."""
-        if not (self.streak and self._worked):
-            return False
-        arm = self.streak[-1][0].arm
-        return not self._runner.still_works(*self._worked.get(arm, next(iter(self._worked.values()))))
+    def has_one_after(self, ticket: int, arm: str) -> bool:
+        """Arms may need different things, so an arm that has ever worked is its own witness."""
+        return self._tickets.get(arm, max(self._tickets.values(), default=0)) > ticket
 
-    def _failures(self) -> int:
-        """The length of the streak. The seeds of one bad proposal count once."""
-        proposals = {(trial.arm, trial.repeat, trial.number) for trial, _ in self.streak if trial.phase == "search"}
-        return len(proposals) + sum(trial.phase != "search" for trial, _ in self.streak)
+    def to_repeat(self, arm: str) -> tuple[Trial, int]:
+        return self._latest.get(arm) or next(reversed(self._latest.values()))
+
+    def stop_if_nothing_works(self, trial: Trial, replicate: int, run: Run, busy_arms: set[str]) -> None:
+        """For a failure before any success. The seeds of one proposal count once, and each arm gets its chance."""
+        self._failed.add((trial.arm, trial.number, trial.repeat if trial.phase == "search" else -1 - replicate))
+        if len(self._failed) >= SUSPECTS and busy_arms <= {arm for arm, *_ in self._failed}:
+            raise StudyError(f"stopped early, because its first {len(self._failed)} runs all failed:\n{run.details}")
+
+
+def outage(details: str) -> StudyError:
+    return StudyError(
+        "stopped early, because runs fail that worked before. None of those failures is stored, so once the cause "
+        f"is mended, the same command goes on as if nothing had happened:\n{details}"
+    )

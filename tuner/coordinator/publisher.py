@@ -12,7 +12,8 @@ from optuna.storages import RDBStorage
 from tuner.analysis import Analysis
 from tuner.history import History
 from tuner.pages.dashboard import DASHBOARD_FIGURES, search_note, study_note
-from tuner.storage.store import Store, search_name
+from tuner.storage.reading import search_name
+from tuner.storage.store import Store
 
 
 class Publisher:
@@ -50,9 +51,12 @@ class Publisher:
         notes[name] = study_note(analysis)
 
         def work(storage: RDBStorage) -> None:
-            for study_name, note in notes.items():
-                save_note(optuna.load_study(study_name=study_name, storage=storage), note)
-            study = optuna.load_study(study_name=name, storage=storage)
+            present = self._store.present_names()
+            for part in notes.keys() & present.keys():
+                save_note(optuna.load_study(study_name=present[part], storage=storage), notes[part])
+            if name not in present:
+                return
+            study = optuna.load_study(study_name=present[name], storage=storage)
             for figure_name, figure in figures.items():
                 fitted = type(figure)(figure).update_layout(height=None)  # the dashboard has one size of card
                 save_plotly_graph_object(study, fitted, graph_object_id=figure_name)

@@ -1,69 +1,62 @@
 """Handing jobs to an executor, and retrying those that fail."""
 
 import logging
+import re
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, zip_longest
 from statistics import median
-from typing import Any, NamedTuple
+from typing import Any
 
 from tuner.coordinator.costs import OVERHEAD
-from tuner.errors import StudyError
+from tuner.coordinator.outage import PROBES, SUSPECTS, Witnesses, outage
 from tuner.executors import Executor
-from tuner.executors.worker import Failure
-from tuner.jobs import Check, CheckReport, Job, Outcome, check_task, job_task, make_job
-from tuner.records import Handling, Run, Trial
+from tuner.executors.wire import Failure
+from tuner.history import History
+from tuner.jobs import Job, Outcome, job_task, make_job
+from tuner.records import Run, Trial
 from tuner.study_file.model import Study
 from tuner.workplace import Workplace
 
+MOST_CAUSES = 10  # that are shown while a study runs
 _log = logging.getLogger("tuner")
 
 
-def run_check(executor: Executor, check: Check, workplace: Workplace) -> CheckReport:
-    """The check runs on a worker and is retried like a run, because it too calls the user's simulator."""
-    limits = check.study.limits
-    seconds = limits.seconds_per_run + 30 if limits.seconds_per_run and not check.timed else None
+@dataclass(eq=False)
+class _Attempt:
+    """A run that is out, or waits to be tried again."""
 
-    def attempt(check: Check) -> Any:
-        executor.submit("check", check_task(check, workplace), seconds)
-        result = executor.wait()[1]
-        if isinstance(result, Failure) and result.bad_input:
-            raise result.bad_input
-        return result
-
-    for _ in range(limits.retries + 1):
-        if not isinstance(result := attempt(check), Failure):
-            return result
-    # Some simulators kill a process that opens them twice.
-    if not result.traceback and not isinstance(careful := attempt(replace(check, crashed=True)), Failure):
-        return careful
-    raise StudyError(f"the environment failed when it was checked:\n{result}")
-
-
-class _Attempt(NamedTuple):
     trial: Trial
     replicate: int
     job: Job
-    number: int = 1
-    seconds: float = 0.0  # that the earlier attempts took
+    is_probe: bool = False  # a repeat of a run that once worked
+    failures: list[Failure] = field(default_factory=list)
+    failed_at: int = 0  # the last ticket that had been given out by then
+    is_witnessed: bool = False
 
 
 class Runner:
-    def __init__(self, executor: Executor, study: Study, handling: Handling, workplace: Workplace) -> None:
+    """A run's last attempt waits until another run has shown that the simulator works; see `outage`."""
+
+    def __init__(self, executor: Executor, study: Study, history: History, workplace: Workplace) -> None:
         """`study` has paths that hold from here."""
-        self._executor, self._study, self._handling, self._workplace = executor, study, handling, workplace
-        self._waiting: deque[tuple[Trial, int, Job | None]] = deque()
+        self._executor, self._study, self._workplace = executor, study, workplace
+        self._handling, self._witnesses = history.header.handling, Witnesses(history)
+        self._waiting: deque[tuple[Trial, int] | _Attempt] = deque()
         self._out: dict[int, _Attempt] = {}  # by ticket
-        self._received: deque[tuple[int, Any]] = deque()
+        self._suspects: list[_Attempt] = []  # failures that wait for a witness
+        self._ended: deque[tuple[Trial, int, Outcome]] = deque()
         self._tickets = 0
+        self._causes = Counter[str]()
+        self._seconds: deque[float] = deque(maxlen=20)  # of the latest runs
         self._between: deque[float] = deque(maxlen=50)  # the seconds from an outcome until the next is asked for
         self._answered: float | None = None
 
     def __bool__(self) -> bool:
         """Whether any run is still to come."""
-        return bool(self._waiting or self._out)
+        return bool(self._waiting or self._out or self._suspects or self._ended)
 
     def workers(self) -> int:
         return 1 if self._handling.alone else max(self._executor.slots, 1)
@@ -75,51 +68,28 @@ class Runner:
 
     def add(self, trials: Iterable[Trial]) -> None:
         """Queue the runs that these trials lack. The trials take turns, so each shows early how it does."""
-        lacking = [[(trial, each, None) for each in trial.replicates if each not in trial.runs] for trial in trials]
+        lacking = [[(trial, each) for each in trial.replicates if each not in trial.runs] for trial in trials]
         self._waiting += filter(None, chain.from_iterable(zip_longest(*filter(None, lacking))))
         self._fill()
 
     def add_job(self, trial: Trial, replicate: int, job: Job) -> None:
-        self._waiting.append((trial, replicate, job))
+        self._waiting.append(_Attempt(trial, replicate, job))
         self._fill()
 
     def next(self, patience: float | None) -> tuple[Trial, int, Outcome] | None:
-        """Wait for a run to finish, or to fail for the last time. None if there is none within `patience` seconds."""
+        """A run that has finished, or failed for good. None if there is none yet, after at most `patience` seconds."""
         if self._answered:
             self._between.append(time.monotonic() - self._answered)
             self._answered = None
-        received = self._received.popleft() if self._received else self._executor.receive(patience)
-        if received is None:
-            self._fill()  # workers may have joined
+        if not self._ended:
+            self._probe_if_needed()
+            if received := self._executor.receive(patience):
+                self._take(*received)
+            self._fill()  # workers may have joined, too
+        if not self._ended:
             return None
-        ticket, result = received
-        trial, replicate, job, attempt, seconds = self._out.pop(ticket)
-        if isinstance(result, Failure):
-            if result.bad_input and job.family == "objective":
-                raise result.bad_input
-            seconds += result.seconds
-            if attempt <= self._study.limits.retries:
-                _log.info("Retrying a run of %s on the same seeds: %s", trial.arm, result.cause)
-                self._submit(_Attempt(trial, replicate, job, attempt + 1, seconds))
-                return None
-            cause = f"{result.cause}\n{result.traceback}".strip()
-            result = Outcome(Run(job.seed, job.episode_seeds, "failed", seconds=seconds, cause=cause))
-        self._fill()
         self._answered = time.monotonic()
-        return trial, replicate, replace(result, run=replace(result.run, attempts=attempt))
-
-    def arms(self) -> set[str]:
-        """Those with runs still to come."""
-        return {trial.arm for trial, *_ in self._waiting} | {each.trial.arm for each in self._out.values()}
-
-    def still_works(self, trial: Trial, replicate: int) -> bool:
-        """Repeat a run that once worked. What else ends meanwhile is kept for `next`."""
-        while self._handling.alone and len(self._received) < len(self._out):
-            self._received.append(self._executor.wait())
-        self._send("canary", self.job(trial, replicate))
-        while (received := self._executor.wait())[0] != "canary":
-            self._received.append(received)
-        return not isinstance(received[1], Failure)
+        return self._ended.popleft()
 
     def job(self, trial: Trial, replicate: int) -> Job:
         job = make_job(
@@ -127,16 +97,99 @@ class Runner:
         )
         return replace(job, thresholds=trial.thresholds)
 
+    def mention_repeats(self) -> None:
+        """Each cause of failure was shown once. This gives the counts."""
+        for cause, count in self._causes.most_common(MOST_CAUSES):
+            if count > 1:
+                _log.warning("%d attempts failed like this: %s", count, cause)
+
+    def _take(self, ticket: int, result: Any) -> None:
+        attempt = self._out.pop(ticket)
+        if isinstance(result, Failure):
+            self._take_failure(attempt, result)
+            return
+        self._witnesses.note(attempt.trial, attempt.replicate, ticket)
+        self._seconds.append(result.run.seconds)
+        if not attempt.is_probe:
+            run = replace(result.run, attempts=len(attempt.failures) + 1)
+            self._ended.append((attempt.trial, attempt.replicate, replace(result, run=run)))
+        cleared = [each for each in self._suspects if self._witnesses.has_one_after(each.failed_at, each.trial.arm)]
+        for suspect in cleared:
+            self._suspects.remove(suspect)
+            suspect.is_witnessed = True
+            self._go_on_with(suspect)
+
+    def _take_failure(self, attempt: _Attempt, failure: Failure) -> None:
+        if failure.bad_input and attempt.job.family == "objective":
+            raise failure.bad_input
+        attempt.failures.append(failure)
+        attempt.failed_at = self._tickets
+        if attempt.is_probe and len(attempt.failures) >= PROBES:
+            raise outage(str(failure))
+        if not attempt.is_probe:
+            self._mention(attempt.trial.arm, failure.cause)
+        self._go_on_with(attempt)
+
+    def _go_on_with(self, attempt: _Attempt) -> None:
+        left = PROBES if attempt.is_probe else self._study.limits.retries + 1 - len(attempt.failures)
+        if left <= 1 and self._witnesses and not attempt.is_witnessed:
+            self._suspects.append(attempt)
+        elif left:
+            self._waiting.appendleft(attempt)
+        else:
+            job, last = attempt.job, attempt.failures[-1]
+            cause, seconds = f"{last.cause}\n{last.traceback}".strip(), sum(each.seconds for each in attempt.failures)
+            run = Run(
+                job.seed, job.episode_seeds, "failed", seconds=seconds, cause=cause, attempts=len(attempt.failures)
+            )
+            self._ended.append((attempt.trial, attempt.replicate, Outcome(run)))
+            if not self._witnesses:
+                self._witnesses.stop_if_nothing_works(attempt.trial, attempt.replicate, run, self._busy_arms())
+
+    def _probe_if_needed(self) -> None:
+        if not self._suspects or any(each.is_probe for each in self._out.values()):
+            return
+        latest = self._suspects[-1]
+        may_get_one = self._waiting or any(ticket > latest.failed_at for ticket in self._out)
+        if (len(self._suspects) >= SUSPECTS or not may_get_one) and not self._is_probe_waiting():
+            trial, replicate = self._witnesses.to_repeat(latest.trial.arm)
+            job = replace(self.job(trial, replicate), keep_model=False, variants={})
+            self._waiting.appendleft(_Attempt(trial, replicate, job, is_probe=True))
+            self._fill()
+
+    def _is_probe_waiting(self) -> bool:
+        return any(isinstance(each, _Attempt) and each.is_probe for each in self._waiting)
+
+    def _busy_arms(self) -> set[str]:
+        trials = (
+            each.trial if isinstance(each, _Attempt) else each[0] for each in (*self._waiting, *self._out.values())
+        )
+        return {trial.arm for trial in trials}
+
+    def _mention(self, arm: str, cause: str) -> None:
+        kind = re.sub(r"0x[0-9a-f]+|\d[\d.e-]*", "#", cause)  # a message may hold the seed or a value
+        self._causes[kind] += 1
+        if self._causes[kind] == 1 and len(self._causes) <= MOST_CAUSES:
+            retried = ", and is tried again on the same seeds" if self._study.limits.retries else ""
+            _log.warning("A run of %s failed%s: %s", arm, retried, cause)
+
     def _fill(self) -> None:
-        # Twice the workers, so that none waits while the coordinator stores and decides.
-        while self._waiting and len(self._out) < (1 if self._handling.alone else 2 * self.workers()):
-            trial, replicate, job = self._waiting.popleft()
-            self._submit(_Attempt(trial, replicate, job or self.job(trial, replicate)))
+        while self._waiting and len(self._out) < self._most_out():
+            attempt = self._waiting.popleft()
+            if not isinstance(attempt, _Attempt):
+                attempt = _Attempt(*attempt, self.job(*attempt))
+            self._tickets += 1
+            self._out[self._tickets] = attempt
+            task, avoid = (
+                job_task(attempt.job, self._workplace),
+                [each.place for each in attempt.failures if each.place],
+            )
+            self._executor.submit(self._tickets, task, self._study.limits.seconds_per_run, avoid)
 
-    def _submit(self, attempt: _Attempt) -> None:
-        self._tickets += 1
-        self._out[self._tickets] = attempt
-        self._send(self._tickets, attempt.job)
+    def _most_out(self) -> int:
+        """Twice the workers, so that none waits while the coordinator stores and decides.
 
-    def _send(self, key: int | str, job: Job) -> None:
-        self._executor.submit(key, job_task(job, self._workplace), self._study.limits.seconds_per_run)
+        On a cluster, a run that waits behind a long one could not go to a worker that joins.
+        """
+        are_long = not self._seconds or max(self._seconds) > 5
+        return self.workers() * (1 if self._handling.alone or (self._executor.is_shared and are_long) else 2)

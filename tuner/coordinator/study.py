@@ -5,7 +5,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import chdir, contextmanager, nullcontext
+from contextlib import chdir, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,14 @@ from tuner import modules
 from tuner.analysis import Analysis
 from tuner.coordinator import headers
 from tuner.coordinator.changes import Difference, differences, has_more_time, remarks, second_chances
+from tuner.coordinator.checking import check_before_run, check_spaces, run_check
 from tuner.coordinator.clock import Clock, Stopwatch
 from tuner.coordinator.loop import Coordinator, Status
 from tuner.coordinator.progress import progress_display
 from tuner.coordinator.publisher import Publisher
-from tuner.coordinator.runner import Runner, run_check
+from tuner.coordinator.runner import Runner
 from tuner.coordinator.warm_start import first_points
-from tuner.errors import InputError, StudyError, below
+from tuner.errors import InputError, StudyError
 from tuner.executors import Executor
 from tuner.executors.inline import Inline
 from tuner.executors.processes import Processes, usable_cores
@@ -32,9 +33,8 @@ from tuner.search.budgets import plan_budgets, plan_finish, spent
 from tuner.search.method import Method
 from tuner.storage.opening import Claim, find_folder, reading
 from tuner.storage.store import Store
-from tuner.study_file.arm_space import ArmSpace
 from tuner.study_file.loading import GivenStudy, StudyFile
-from tuner.study_file.model import Study, key_of
+from tuner.study_file.model import Study
 from tuner.study_file.stored import as_found, as_stored, stored_workplace
 from tuner.study_file.yaml_text import to_yaml
 
@@ -99,16 +99,16 @@ def conduct(file: StudyFile, out: str | os.PathLike[str] | None, options: Option
         changes = differences(history, as_stored(study, folder), folder) if history else []
         if history and not _has_work(history, study, changes):
             return _revisit(study, history, claim.store(), folder)
-        _check_spaces(study)
+        check_spaces(study)
         workplace = study.workplace()
         with open_executor(study, options) as executor:
             is_timed = bool(study.limits.time)
-            report = run_check(executor, _check_of(study, history, is_timed), workplace)
+            report = run_check(executor, check_before_run(study, history, executor, is_timed), workplace)
             is_new_plan = not history or bool(changes) or study.limits.time != history.study.limits.time
             history = _prepare(
                 study, history, report, folder, [*file.remarks(study), *remarks(history, study, changes)]
             )
-            runner = Runner(executor, study, history.header.handling, workplace)
+            runner = Runner(executor, study, history, workplace)
             watch = Stopwatch(history.seconds, options.started)
             clock = Clock(history, report, watch, runner.workers) if is_timed else None
             if clock is None:
@@ -137,33 +137,26 @@ def finish(given: str, options: Options) -> Analysis:
         study, workplace = as_found(history.study, folder), stored_workplace(history.study, folder)
         with chdir(workplace.folder):
             workplace.enter()  # the coordinator calls `suggest` itself
-            _check_spaces(study)
+            check_spaces(study)
         with open_executor(study, options) as executor:
-            report = run_check(executor, _check_of(study, history, is_timed=False), workplace)
+            report = run_check(executor, check_before_run(study, history, executor, is_timed=False), workplace)
             _prepare(study, history, report, folder, history.header.remarks)
             plan_finish(history, Method())
             store.save(history)
-            runner = Runner(executor, study, history.header.handling, workplace)
+            runner = Runner(executor, study, history, workplace)
             publisher = _coordinate(history, runner, store, folder, show, Stopwatch(history.seconds, options.started))
         return _conclude(publisher)
 
 
-def check_study(file: StudyFile, times_functions: bool) -> tuple[Study, CheckReport]:
+def check_study(file: StudyFile, workers: int, times_functions: bool) -> tuple[Study, CheckReport]:
     """Validate a study and try its environment, as `run_study` does first. Also time a little training."""
     study = file.load()
     with _explained(file), Processes(1) as executor:
-        _check_spaces(study)
+        check_spaces(study)
         first_points(study)
-        check = Check(study, timed=TIMED_SETTINGS, times_functions=times_functions or bool(study.limits.time))
+        check = Check(study, TIMED_SETTINGS, times_functions or bool(study.limits.time), workers=workers)
         report = run_check(executor, check, study.workplace())
     return study, replace(report, warnings=[*report.warnings, *file.remarks(study)])
-
-
-def _check_of(study: Study, history: History | None, is_timed: bool) -> Check:
-    check = Check(study, timed=int(is_timed), times_functions=is_timed)
-    if history is None:
-        return check
-    return replace(check, recording=history.header.recording, format_1=history.header.handling.format_1)
 
 
 def _coordinate(
@@ -181,19 +174,20 @@ def _coordinate(
         show(status)
         publisher.now_and_then()
 
-    Coordinator(history, runner, out, save=store.save, show=show_and_publish, watch=watch, clock=clock).run()
+    try:
+        Coordinator(history, runner, out, save=store.save, show=show_and_publish, watch=watch, clock=clock).run()
+    except KeyboardInterrupt:
+        history.set_seconds(watch.seconds())
+        store.database.hurry()
+        with suppress(StudyError):  # the database may be why the user gave up
+            store.save(history)
+        raise
     return publisher
 
 
 def _has_worked(history: History) -> bool:
     arms = [*history.study.arms, *history.header.removed]
     return any(run.state != "failed" for arm in arms for run in history.runs(arm))
-
-
-def _check_spaces(study: Study) -> None:
-    for name, arm in study.arms.items():
-        with below(key_of(name)):
-            ArmSpace(arm).check()
 
 
 def open_executor(study: Study, options: Options) -> Executor:

@@ -9,7 +9,8 @@ from gymnasium.wrappers import TimeLimit
 
 from tuner.envs.building import EPISODE_CAP, MakeEnv, time_limit
 from tuner.executors import Task
-from tuner.executors.worker import Failure, Worker
+from tuner.executors.wire import Failure
+from tuner.executors.worker import Worker
 from tuner.workplace import current_workplace
 
 
@@ -36,7 +37,9 @@ class _Remote(gym.Env):
     def __init__(self, make_env: MakeEnv) -> None:
         self._worker: Worker | None = Worker()
         try:
-            opened = _answer(self._worker.call(Task(f"{__name__}:_open", make_env, current_workplace()), None))
+            opened = _answer(
+                self._worker.call(Task(f"{__name__}:_open", make_env, current_workplace(), keeps_state=True), None)
+            )
         except BaseException:
             self._worker.close()
             raise
@@ -79,7 +82,7 @@ class _Remote(gym.Env):
 
     def _ask(self, function: str, argument: Any) -> Any:
         assert self._worker
-        result = self._worker.call(Task(f"{__name__}:{function}", argument), None)
+        result = self._worker.call(Task(f"{__name__}:{function}", argument, keeps_state=True), None)
         if isinstance(result, Failure):  # closing must not hide the cause, nor start another process
             self._worker.close()
             self._worker = None

@@ -1,12 +1,27 @@
 """Executors move tasks to where they run, and bring back results. They know nothing of what a task does."""
 
-from collections.abc import Hashable
+import importlib
+from collections.abc import Collection, Hashable, Iterable
 from contextlib import chdir
 from dataclasses import dataclass
 from typing import Any, Self
 
 from tuner import modules
 from tuner.workplace import Workplace
+
+_preloaded: set[tuple[str, ...]] = set()
+
+
+def preload(calls: Iterable[tuple[str, ...]]) -> bool:
+    """Each is a module, or module:function with its arguments. Says whether any was new to this process."""
+    new = [call for call in calls if call not in _preloaded]
+    for name, *arguments in new:
+        module, _, function = name.partition(":")
+        imported = importlib.import_module(module)
+        if function:
+            getattr(imported, function)(*arguments)
+        _preloaded.add((name, *arguments))
+    return bool(new)
 
 
 @dataclass(frozen=True)
@@ -16,15 +31,15 @@ class Task:
     entry: str  # module:function
     argument: Any
     workplace: Workplace | None = None  # None leaves the process as the last task left it
-    warm_up: str | None = None  # module:function, which gets the argument first
+    preload: tuple[tuple[str, ...], ...] = ()  # imports and compiling of ours, which all a worker's processes share
+    keeps_state: bool = False  # for later tasks, so its process is not replaced for a leak
 
     def prepare(self) -> None:
-        """Import and compile. The time limit does not count this."""
+        """The time limit does not count this."""
+        preload(self.preload)
         if self.workplace:
             self.workplace.enter()
         modules.load(self.entry)
-        if self.warm_up:
-            modules.load(self.warm_up)(self.argument)
 
     def run(self) -> Any:
         return modules.load(self.entry)(self.argument)
@@ -40,9 +55,18 @@ class Executor:
     """Every submitted task is received once: as its result, or as a Failure that costs no other task."""
 
     slots: int  # how many tasks run at once
+    is_shared = False  # whether a task that waits for a busy slot may keep another from being used
 
-    def submit(self, key: Hashable, task: Task, seconds: float | None = None) -> None:
+    @property
+    def slots_per_machine(self) -> int:
+        return self.slots
+
+    def submit(self, key: Hashable, task: Task, seconds: float | None = None, avoid: Collection[str] = ()) -> None:
+        """`avoid` has the places of earlier failures, to keep away from if there is another."""
         raise NotImplementedError
+
+    def get_ready(self, task: Task) -> None:
+        """Tasks like this one will come, so idle slots may start on their imports."""
 
     def receive(self, patience: float | None) -> tuple[Any, Any] | None:
         """The key and result of any task that ends within that many seconds."""

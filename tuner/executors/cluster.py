@@ -1,45 +1,49 @@
-"""Running tasks on a Dask cluster.
-
-Each Dask thread hands its tasks to a child process, as local workers do. So threads share no random state,
-and a hang or a segfault ends that child and not the Dask worker. Tasks carry the user's source files.
-"""
+"""Running tasks on a Dask cluster, as the coordinator sees it. `parcel.py` is the workers' side."""
 
 import contextlib
 import logging
 import queue
-import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Hashable
+from collections import Counter
+from collections.abc import Collection, Hashable
 from concurrent.futures import CancelledError
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tuner import modules
 from tuner.errors import InputError, StudyError
 from tuner.executors import Executor, Task
-from tuner.executors.worker import Failure, Worker
-from tuner.files import write_whole
-from tuner.workplace import Workplace
+from tuner.executors.parcel import Delivery, Parcel, release
+from tuner.executors.wire import Failure
 
+SHUNNED_SECONDS = 60  # for which a worker that could not even start a task gets none
 _log = logging.getLogger("tuner")
 _LOST = "lost the Dask scheduler. Finished runs are stored; run the study again, with or without the cluster"
 
 
+class _Sent(NamedTuple):
+    key: Hashable
+    parcel: Parcel
+    allowed: list[str] | None  # the workers that may take it, if not all
+
+
 class Cluster(Executor):
+    is_shared = True
+
     def __init__(self, cluster: Any, files: dict[str, Path]) -> None:
         """`files` are the user's modules, by their path from where they are imported."""
         self._own_client = isinstance(cluster, str)
         self._client = _connect(cluster) if self._own_client else cluster
         self._code = {name: path.read_bytes() for name, path in files.items()}
         self._id, self._versions = uuid.uuid4().hex, modules.versions()
-        self._futures: dict[Any, Hashable] = {}
-        self._ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._sent: dict[Any, _Sent] = {}  # by future
+        self._ended: queue.SimpleQueue[tuple[Any, Any]] = queue.SimpleQueue()
         self._reported: set[str] = set()
-        self._slots, self._counted = 0, 0.0
+        self._shunned: dict[str, float] = {}  # until when
+        self._threads, self._counted = dict[str, int](), 0.0
         try:
             if not self.slots:
                 _log.warning("The cluster has no workers yet. Waiting for one.")
@@ -53,54 +57,85 @@ class Cluster(Executor):
 
     @property
     def slots(self) -> int:  # type: ignore[override]
-        if time.monotonic() > self._counted + 2:  # workers join and leave
-            self._slots, self._counted = sum(self._ask(self._client.nthreads).values()), time.monotonic()
-        return self._slots
+        return sum(self._workers().values())
 
-    def submit(self, key: Hashable, task: Task, seconds: float | None = None) -> None:
-        parcel = _Parcel(self._id, task, seconds, self._code)
-        future = self._ask(self._client.submit, _Parcel.run, parcel, key=f"tuner-{uuid.uuid4().hex}")
-        self._futures[future] = key
-        future.add_done_callback(self._fetch)
+    @property
+    def slots_per_machine(self) -> int:
+        by_host = Counter[str]()
+        for address, threads in self._workers().items():
+            by_host[address.rpartition(":")[0]] += threads
+        return min(by_host.values(), default=1)
+
+    def submit(self, key: Hashable, task: Task, seconds: float | None = None, avoid: Collection[str] = ()) -> None:
+        self._send(key, Parcel(self._id, self._client.id, task, seconds, self._code), avoid)
 
     def receive(self, patience: float | None) -> tuple[Any, Any] | None:
         try:
-            future, fetched = self._ended.get(timeout=min(patience or 1, 1))
+            future, delivery = self._ended.get(timeout=min(patience or 0.5, 0.5))
         except queue.Empty:
-            return self._ask(lambda: None)
-        if isinstance(fetched, StudyError):
-            raise fetched
-        if isinstance(fetched, Exception):  # such as KilledWorker
-            return self._futures.pop(future), Failure(f"Dask could not run it: {type(fetched).__name__}")
-        result, versions = fetched
-        self._compare(versions)
-        return self._futures.pop(future), result
+            self._resend_stranded()
+            return None
+        self._ask(lambda: None)
+        if future not in self._sent:
+            return None
+        key = self._sent.pop(future).key
+        if not isinstance(delivery, Delivery):  # such as KilledWorker
+            return key, Failure(f"Dask could not run it: {type(delivery).__name__}: {delivery}".splitlines()[0])
+        self._compare(delivery.versions)
+        if not delivery.started:
+            self._shunned[delivery.place] = time.monotonic() + SHUNNED_SECONDS
+        result = delivery.result
+        return key, replace(result, place=delivery.place) if isinstance(result, Failure) else result
 
     def close(self) -> None:
         if self._client.status == "running":
             with contextlib.suppress(Exception):  # the scheduler or a worker may be gone, and its runs with it
-                self._client.cancel(list(self._futures))
-                self._client.run(_release, self._id, on_error="ignore", callback_timeout=5)
+                self._client.cancel(list(self._sent))
+                self._client.run(release, self._id, on_error="ignore", callback_timeout=30)
         if self._own_client:
             with contextlib.suppress(Exception):
                 self._client.close(timeout=2)
 
+    def _workers(self) -> dict[str, int]:
+        """The threads of each, by address."""
+        if time.monotonic() > self._counted + 1:  # workers join and leave
+            self._threads, self._counted = self._ask(self._client.nthreads), time.monotonic()
+        return self._threads
+
+    def _send(self, key: Hashable, parcel: Parcel, avoid: Collection[str] = ()) -> None:
+        shunned = {address for address, until in self._shunned.items() if until > time.monotonic()}
+        sound = self._workers().keys() - shunned
+        allowed = sorted(sound - set(avoid) or sound) if shunned or avoid else None
+        name = f"tuner-{uuid.uuid4().hex}"
+        future = self._ask(self._client.submit, Parcel.run, parcel, key=name, workers=allowed or None)
+        self._sent[future] = _Sent(key, parcel, allowed)
+        future.add_done_callback(self._fetch)
+
+    def _resend_stranded(self) -> None:
+        """Dask would keep a task for ever whose allowed workers have all left."""
+        workers = self._workers().keys()
+        for future, sent in list(self._sent.items()):
+            if sent.allowed and workers.isdisjoint(sent.allowed):
+                del self._sent[future]
+                future.cancel()
+                self._send(sent.key, sent.parcel)
+
     def _fetch(self, future: Any) -> None:
-        """On a thread of Dask's, so that the coordinator need not wait for the round trip."""
-        try:
-            self._ended.put((future, self._ask(future.result, timeout=2)))
-        except TimeoutError:  # its worker left with the result, and Dask computes it again
-            future.add_done_callback(self._fetch)
-        except Exception as error:
-            self._ended.put((future, error))
+        """On a thread of its own, since a model on a slow link takes as long as it takes."""
+
+        def fetch() -> None:
+            try:
+                self._ended.put((future, future.result()))
+            except (Exception, CancelledError) as error:
+                self._ended.put((future, error))
+
+        threading.Thread(target=fetch, daemon=True).start()
 
     def _ask(self, call: Any, *args: Any, **kwargs: Any) -> Any:
         if self._client.status != "running":
             raise StudyError(_LOST)
         try:
             return call(*args, **kwargs)
-        except TimeoutError:
-            raise
         except (OSError, CancelledError):
             raise StudyError(_LOST) from None
 
@@ -124,42 +159,3 @@ def _connect(address: str) -> Any:
         raise InputError(f"'{address}' is no address like tcp://host:8786: {error}") from None
     except OSError:
         raise StudyError(f"no Dask scheduler answers at {address}") from None
-
-
-# What follows runs on the Dask workers.
-
-_lock = threading.Lock()
-_folders: dict[str, tempfile.TemporaryDirectory] = {}  # the user's modules, by study
-_workers: dict[int, tuple[str, Worker]] = {}  # by thread, with the study whose modules it has imported
-
-
-class _Parcel:
-    """A plain class, because Dask would look inside a dataclass for tasks of its own."""
-
-    def __init__(self, study: str, task: Task, seconds: float | None, code: dict[str, bytes]) -> None:
-        self.study, self.task, self.seconds, self.code = study, task, seconds, code
-
-    def run(self) -> tuple[Any, dict[str, str]]:
-        thread = threading.get_ident()
-        with _lock:
-            if self.study not in _folders:
-                _folders[self.study] = tempfile.TemporaryDirectory(prefix="tuner-")
-                for name, content in self.code.items():
-                    write_whole(Path(_folders[self.study].name, name), content)
-            if thread in _workers and _workers[thread][0] != self.study:
-                _workers.pop(thread)[1].close()
-            worker = _workers.setdefault(thread, (self.study, Worker()))[1]
-            definitions = (self.task.workplace or Workplace()).definitions
-            task = replace(self.task, workplace=Workplace([_folders[self.study].name], definitions=definitions))
-        return worker.call(task, self.seconds), _versions_here()
-
-
-_versions_here = cache(modules.versions)
-
-
-def _release(study: str) -> None:
-    with _lock:
-        for thread in [thread for thread, (owner, _) in _workers.items() if owner == study]:
-            _workers.pop(thread)[1].close()
-        if study in _folders:
-            _folders.pop(study).cleanup()

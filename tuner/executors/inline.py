@@ -2,12 +2,12 @@
 
 import sys
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from contextlib import redirect_stdout
 from typing import Any
 
 from tuner.executors import Executor, Task
-from tuner.executors.worker import attempt
+from tuner.executors.wire import attempt
 
 
 class Inline(Executor):
@@ -18,7 +18,7 @@ class Inline(Executor):
     def __init__(self) -> None:
         self._waiting: deque[tuple[Hashable, Task]] = deque()
 
-    def submit(self, key: Hashable, task: Task, seconds: float | None = None) -> None:
+    def submit(self, key: Hashable, task: Task, seconds: float | None = None, avoid: Collection[str] = ()) -> None:
         self._waiting.append((key, task))
 
     def receive(self, patience: float | None) -> tuple[Any, Any]:

@@ -1,13 +1,15 @@
 """Running tasks in worker processes on this machine."""
 
+import contextlib
 import os
 import queue
 import threading
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from typing import Any
 
 from tuner.executors import Executor, Task
-from tuner.executors.worker import Failure, Worker
+from tuner.executors.wire import Failure
+from tuner.executors.worker import Worker, close_all
 
 
 def usable_cores() -> int:
@@ -22,11 +24,14 @@ class Processes(Executor):
         self._tasks: queue.SimpleQueue[tuple[Hashable, Task, float | None] | None] = queue.SimpleQueue()
         self._results: queue.SimpleQueue[tuple[Hashable, Any]] = queue.SimpleQueue()
         self._workers = [Worker() for _ in range(slots)]
-        for worker in self._workers:
-            threading.Thread(target=self._feed, args=(worker,), daemon=True).start()
+        self._threads: list[threading.Thread] = []
 
-    def submit(self, key: Hashable, task: Task, seconds: float | None = None) -> None:
+    def submit(self, key: Hashable, task: Task, seconds: float | None = None, avoid: Collection[str] = ()) -> None:
+        self._start(None)
         self._tasks.put((key, task, seconds))
+
+    def get_ready(self, task: Task) -> None:
+        self._start(task)
 
     def receive(self, patience: float | None) -> tuple[Any, Any] | None:
         try:
@@ -35,11 +40,20 @@ class Processes(Executor):
             return None
 
     def close(self) -> None:
-        for worker in self._workers:
+        for _ in self._threads:
             self._tasks.put(None)
-            worker.close()
+        close_all(self._workers)
 
-    def _feed(self, worker: Worker) -> None:
+    def _start(self, example: Task | None) -> None:
+        for index, worker in enumerate(self._workers[len(self._threads) :]):
+            ahead = example if index < usable_cores() else None  # more would only hold up the first task
+            self._threads.append(threading.Thread(target=self._feed, args=(worker, ahead), daemon=True))
+            self._threads[-1].start()
+
+    def _feed(self, worker: Worker, example: Task | None) -> None:
+        if example:
+            with contextlib.suppress(OSError, RuntimeError):  # the first task will meet that too, and report it
+                worker.start(example)
         while submitted := self._tasks.get():
             key, task, seconds = submitted
             try:

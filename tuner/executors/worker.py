@@ -1,169 +1,124 @@
-"""A child process that runs one task at a time.
+"""A worker, as its parent sees it: a process that runs one task at a time.
 
 It is a plain subprocess, because multiprocessing would import the user's script again, cannot start inside
 a Dask worker, and leaves a busy child behind when its parent is killed.
 """
 
 import contextlib
-import ctypes
-import gc
 import os
 import pickle
-import queue
-import signal
 import subprocess
 import sys
 import threading
 import time
-import traceback
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
-from typing import IO, Any
+import uuid
+from collections.abc import Iterable
+from typing import Any
 
-from tuner.errors import InputError
+import psutil
+from platformdirs import user_cache_path
+
 from tuner.executors import Task
+from tuner.executors.wire import PACKAGE, PREPARED, Request, died, receive, send, timed_out
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-_SAME_SET_ORDER = {"PYTHONHASHSEED": "0"}  # or code that walks through a set of strings differs between workers
-# Collecting garbage is a quarter of the time that importing takes, so it waits until the first task is prepared.
+_DEFAULTS = {
+    "PYTHONHASHSEED": "0",  # or code that walks through a set of strings differs between workers
+    "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # torch's other way to look for a GPU spoils it for a forked process
+    "TORCHINDUCTOR_CACHE_DIR": str(user_cache_path("tuner") / "torch"),  # or it leaves a temporary folder
+}
+_MARK = "TUNER_WORKER"  # in the environment of all that a worker starts
 # The first argument is the folder that holds this package, since the user's folders may have a tuner.py.
 _START = (
-    "import gc, sys; gc.disable(); sys.path[:] = sys.argv[1:]; import tuner; del sys.path[0]; "
-    "from tuner.executors.worker import serve; serve()"
+    "import gc, sys; gc.disable(); scratch, *sys.path[:] = sys.argv[1:]; del sys.argv[1:]; "
+    "import tuner; del sys.path[0]; from tuner.executors.keeper import main; main(scratch)"
 )
-_PACKAGE = Path(__file__).parents[1]
-
-
-@dataclass(frozen=True)
-class Failure:
-    cause: str  # one line
-    traceback: str = ""
-    bad_input: InputError | None = None
-    seconds: float = 0.0
-
-    def __str__(self) -> str:
-        return self.traceback or self.cause
-
-
-def attempt(work: Callable[[], Any]) -> Any:
-    """The result of `work`, or a Failure whose traceback leaves out our own frames."""
-    start = time.monotonic()
-    try:
-        return work()
-    except (Exception, SystemExit) as error:
-        report = traceback.TracebackException.from_exception(error)
-        report.stack[:] = [frame for frame in report.stack if _PACKAGE not in Path(frame.filename).parents]
-        cause = f"{type(error).__name__}: {error}".strip().splitlines()[0]
-        bad_input = error if isinstance(error, InputError) else None
-        return Failure(cause, "".join(report.format()).strip(), bad_input, time.monotonic() - start)
+_PATIENCE = 25  # seconds for which a worker may take to end, which is more than its keeper allows itself
 
 
 class Worker:
-    """The parent's side. The process starts with the first task, and again after it has died."""
+    """It starts with the first task, and again after it has died. It removes the folder `scratch` when it ends."""
 
-    def __init__(self) -> None:
+    def __init__(self, scratch: str = "") -> None:
         self._process: subprocess.Popen[bytes] | None = None
-        self._lock, self._closed = threading.Lock(), False
+        self._lock, self._closed, self._mark, self._scratch = threading.RLock(), False, uuid.uuid4().hex, scratch
+        self._reading = threading.Lock()  # held during a call, so that its pipe is not closed under it
 
     def call(self, task: Task, seconds: float | None) -> Any:
-        process = self._running()
-        assert process.stdin and process.stdout
-        late, start = threading.Event(), time.monotonic()
+        return self._ask(Request(pickle.dumps(task), task.preload, seconds))
 
-        def end() -> None:
-            late.set()
-            _kill(process)
+    def start(self, task: Task) -> None:
+        """Get ready for tasks like this one."""
+        self._ask(Request(b"", task.preload, None))
 
-        timer = threading.Timer(seconds, end) if seconds else None
-        try:
-            _send(process.stdin, pickle.dumps(task))
-            if failure := pickle.load(process.stdout):
-                return failure
-            if timer:
-                timer.start()
-            return pickle.load(process.stdout)
-        except (EOFError, OSError, ValueError, pickle.UnpicklingError):
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(1)  # let it end by itself, so that its status tells why
-            cause = f"it took longer than the limit of {seconds:g} s" if late.is_set() else _death(process.poll())
-            _kill(process)
-            return Failure(cause, seconds=time.monotonic() - start)
-        finally:
-            if timer:
-                timer.cancel()
-
-    def close(self) -> None:
+    def hang_up(self) -> None:
+        """Tell it to end. `close` waits for that."""
         with self._lock:
             self._closed = True
-            self._discard()
+            if self._process:
+                self._process.terminate()
+
+    def close(self) -> None:
+        self.hang_up()
+        with self._lock:
+            process, self._process = self._process, None
+        if process:
+            self._bury(process)
+
+    def _ask(self, request: Request) -> Any:
+        process, start = self._running(), time.monotonic()
+        assert process.stdin and process.stdout
+        try:
+            with self._reading:
+                send(process.stdin.fileno(), request)
+                while (answer := receive(process.stdout.fileno())) == PREPARED:  # only without a keeper
+                    start = time.monotonic()
+        except (EOFError, OSError, ValueError):
+            seconds, status = time.monotonic() - start, self._bury(process)
+            return (
+                timed_out(request.seconds) if request.seconds and seconds >= request.seconds else died(status, seconds)
+            )
+        if answer.is_last:
+            self._bury(process)
+        return pickle.loads(answer.result)
 
     def _running(self) -> "subprocess.Popen[bytes]":
         with self._lock:
             if self._closed:
                 raise RuntimeError("the worker is closed")
-            if self._process is None or self._process.poll() is not None:
-                self._discard()
-                self._process = subprocess.Popen(
-                    [sys.executable, "-c", _START, str(_PACKAGE.parent), *map(str, sys.path)],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    env=_SAME_SET_ORDER | dict(os.environ) | _ONE_THREAD,
-                    start_new_session=True,  # Ctrl-C is for the parent, and a kill reaches a simulator's helpers
-                )
+            if self._process and self._process.poll() is not None:
+                self._bury(self._process)
+                self._process = None
+            self._process = self._process or subprocess.Popen(
+                [sys.executable, "-c", _START, self._scratch, str(PACKAGE.parent), *map(str, sys.path)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=_DEFAULTS | dict(os.environ) | _ONE_THREAD | {_MARK: self._mark},
+                start_new_session=True,  # Ctrl-C and a hang-up are for the parent, which then ends its workers
+            )
             return self._process
 
-    def _discard(self) -> None:
-        if process := self._process:
-            self._process = None
-            _kill(process)
+    def _bury(self, process: "subprocess.Popen[bytes]") -> int:
+        """Wait for its end, and give its status. Unless its keeper has cleared up, that is done here."""
+        try:
+            process.wait(_PATIENCE)
+        except subprocess.TimeoutExpired:
+            process.kill()
+        if process.wait() != 0 or sys.platform != "linux" or os.environ.get("TUNER_NO_FORK"):
+            for other in psutil.process_iter():
+                with contextlib.suppress(psutil.Error):
+                    if other.environ().get(_MARK) == self._mark:
+                        other.kill()
+        with self._reading:
             for pipe in (process.stdin, process.stdout):
                 with contextlib.suppress(OSError):
                     pipe.close()  # type: ignore[union-attr]
+        return process.returncode
 
 
-def _kill(process: "subprocess.Popen[bytes]") -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
-    process.wait()
-
-
-def _death(status: int | None) -> str:
-    if status is None or status >= 0:
-        return f"its process exited with status {status}"
-    hint = ", as happens when memory runs out" if status == -signal.SIGKILL else ""
-    return f"its process was ended by {signal.Signals(-status).name}{hint}"
-
-
-def _send(pipe: IO[bytes], message: Any) -> None:
-    pipe.write(pickle.dumps(message))
-    pipe.flush()
-
-
-def serve() -> None:
-    """The child's side. For each task it answers twice: when it is prepared, and with its result."""
-    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)  # what the user's code prints goes to standard error
-    sys.stdout = sys.stderr
-    if sys.platform == "linux":  # PR_SET_PDEATHSIG ends it even inside C code that holds the GIL
-        ctypes.CDLL(None).prctl(1, signal.SIGKILL)
-    tasks: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(requests, tasks), daemon=True).start()
-    while True:
-        task = pickle.loads(tasks.get())
-        failure = attempt(task.prepare)
-        if not gc.isenabled():
-            gc.freeze()  # or each full collection would walk through all of torch, for a third of a second
-            gc.enable()
-        _send(answers, failure)
-        if failure is None:
-            _send(answers, attempt(task.run))
-
-
-def _listen(requests: IO[bytes], tasks: "queue.SimpleQueue[bytes]") -> None:
-    try:
-        while True:
-            tasks.put(pickle.load(requests))
-    finally:  # the pipe has closed, so the parent is gone
-        os._exit(0)
+def close_all(workers: Iterable[Worker]) -> None:
+    """Side by side."""
+    for worker in (workers := list(workers)):
+        worker.hang_up()
+    for worker in workers:
+        worker.close()

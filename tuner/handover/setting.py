@@ -9,7 +9,7 @@ from tuner.analysis.arms import chosen_winner
 from tuner.errors import InputError, StudyError, suggest
 from tuner.executors import Task
 from tuner.executors.processes import Processes
-from tuner.executors.worker import Failure
+from tuner.executors.wire import Failure
 from tuner.jobs import Job, Outcome, job_task, make_job
 from tuner.records import Handling
 from tuner.study_file.model import Study

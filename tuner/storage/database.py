@@ -2,9 +2,12 @@
 
 import hashlib
 import logging
+import socket
 import sqlite3
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,12 +18,14 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from tuner.errors import InputError, StudyError
-from tuner.files import write_whole
+from tuner.files import written_whole
 from tuner.signals import uninterrupted
+from tuner.storage.catalog import create_table
 from tuner.storage.location import Location
 
 Result = TypeVar("Result")
 RECONNECT_SECONDS = 300
+SILENT_SECONDS, HURRIED_SECONDS = 120, 2  # that a server gets for a write, and once the user has pressed Ctrl-C
 _log = logging.getLogger("tuner")
 
 
@@ -30,6 +35,7 @@ class Database:
     def __init__(self, location: Location, lock: str | None = None) -> None:
         self.location, self._lock = location, lock
         self._connection: sqlalchemy.Connection | None = None
+        self._is_hurried = False
         self._engine = sqlalchemy.create_engine(_dialect(location), **_engine_options(location))
         try:
             self._connect(patient=False)
@@ -45,11 +51,12 @@ class Database:
         deadline = None
         while True:
             try:
-                with uninterrupted():
-                    return self._transact(work, write)
+                connection = self._connection or self._connect(patient=True)
+                with self._watched(connection, write):
+                    return self._transact(connection, work, write)
             except (SQLAlchemyError, StorageInternalError) as error:
                 lost = self._connection is None or self._connection.invalidated
-                if self.location.path or not lost or time.monotonic() > (deadline or float("inf")):
+                if self.location.path or self._is_hurried or not lost or time.monotonic() > (deadline or float("inf")):
                     raise self._explain(error) from None
             if deadline is None:
                 deadline = time.monotonic() + RECONNECT_SECONDS
@@ -63,12 +70,39 @@ class Database:
         assert self._connection
         return self._connection
 
+    def hurry(self) -> None:
+        """The user wants to stop, so from now on a server that does not answer is not waited for."""
+        self._is_hurried = True
+
     def close(self) -> None:
         self._disconnect()
         self._engine.dispose()
 
-    def _transact(self, work: Callable[[RDBStorage], Result], write: bool) -> Result:
-        connection = self._connection or self._connect(patient=True)
+    @contextmanager
+    def _watched(self, connection: sqlalchemy.Connection, write: bool) -> Iterator[None]:
+        """Ctrl-C waits for the transaction. A server that stays silent is cut off, as if the connection was lost."""
+        timers: list[threading.Timer] = []
+        handle = None if self.location.path else connection.connection.fileno()
+
+        def cut_off_in(seconds: float) -> None:
+            if handle is not None:
+                timers.append(threading.Timer(seconds, _shut, [handle]))
+                timers[-1].start()
+
+        def on_signal() -> None:
+            self.hurry()
+            cut_off_in(HURRIED_SECONDS)
+
+        with uninterrupted(on_signal):
+            try:
+                if write:
+                    cut_off_in(HURRIED_SECONDS if self._is_hurried else SILENT_SECONDS)
+                yield
+            finally:
+                for timer in timers:
+                    timer.cancel()
+
+    def _transact(self, connection: sqlalchemy.Connection, work: Callable[[RDBStorage], Result], write: bool) -> Result:
         with connection.begin():
             if self.location.path:
                 connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
@@ -108,6 +142,16 @@ class Database:
                 self._connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_lock_key('')})")
             elif not {"studies", "version_info"} <= {*sqlalchemy.inspect(self._connection).get_table_names()}:
                 raise InputError(f"{self.location} is no Optuna database; it was left as it is")
+            if (
+                self.location.path
+                and (fault := self._connection.exec_driver_sql("PRAGMA integrity_check(1)").scalar()) != "ok"
+            ):
+                raise InputError(
+                    f"{self.location.path} is damaged ({' '.join(str(fault).split())}); it was left as it is. "
+                    "A copy that is made while its study runs can end up so"
+                )
+            if creating:
+                create_table(self._connection)
             options = _engine_options(self.location)
             try:
                 return RDBStorage(_dialect(self.location), options, skip_table_creation=not creating)
@@ -133,12 +177,20 @@ class _Joined(Session):
         pass
 
 
+def _shut(handle: int) -> None:
+    with suppress(OSError), socket.socket(fileno=socket.dup(handle)) as same:
+        same.shutdown(socket.SHUT_RDWR)
+
+
 def create_sqlite(path: Path) -> None:
     """An empty Optuna database, which appears whole or not at all."""
-    memory = sqlite3.connect(":memory:")
-    RDBStorage("sqlite://", {"creator": lambda: memory, "poolclass": sqlalchemy.StaticPool})
-    write_whole(path, memory.serialize())
-    memory.close()
+    with closing(sqlite3.connect(":memory:")) as memory, written_whole(path) as partial:
+        RDBStorage("sqlite://", {"creator": lambda: memory, "poolclass": sqlalchemy.StaticPool})
+        try:
+            with closing(sqlite3.connect(partial)) as file:
+                memory.backup(file)
+        except sqlite3.Error as error:
+            raise StudyError(f"cannot make {path}: {error}. Is the disk full?") from None
 
 
 def _dialect(location: Location) -> str:

@@ -17,7 +17,7 @@ from optuna.trial import FrozenTrial, TrialState
 from tuner.errors import InputError, suggest
 from tuner.quiet import quiet_optuna
 from tuner.storage.database import Database
-from tuner.storage.location import Location
+from tuner.storage.location import Location, sqlite_uri
 
 
 class OldStudy(NamedTuple):
@@ -77,7 +77,7 @@ def _opened(url: str) -> Iterator[BaseStorage]:
 def _upgraded_copy(path: Path, copy: Path) -> RDBStorage:
     """Older versions of Optuna had other tables."""
     with (
-        closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, timeout=60)) as source,
+        closing(sqlite3.connect(sqlite_uri(path.resolve(), "ro"), uri=True, timeout=60)) as source,
         closing(sqlite3.connect(copy)) as target,
     ):
         source.backup(target)

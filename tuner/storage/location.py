@@ -3,7 +3,7 @@
 import sqlite3
 from dataclasses import dataclass
 from importlib.util import find_spec
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 from urllib.parse import quote
 
@@ -14,6 +14,14 @@ from tuner.errors import InputError
 
 POINTER = "storage.txt"  # in the folder of a study whose database is elsewhere: its URL and the study's name
 _SECRETS = ("password", "sslpassword")
+# Each end notices within a minute that the other's machine is gone. The server then frees the study's lock.
+_CLIENT: dict[str, Any] = {
+    "connect_timeout": 10,
+    "keepalives_idle": 20,
+    "keepalives_interval": 5,
+    "keepalives_count": 4,
+}
+_SERVER = {"tcp_keepalives_idle": 20, "tcp_keepalives_interval": 5, "tcp_keepalives_count": 4}
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,6 +52,10 @@ class Location:
     def path(self) -> Path | None:
         return Path(str(self.url.database)) if self.url.drivername == "sqlite" else None
 
+    def is_in(self, out: Path) -> bool:
+        """Whether it is that folder's own study.db."""
+        return self.path == out.resolve() / "study.db"
+
     def __str__(self) -> str:
         """A URL for optuna-dashboard, without the password."""
         if self.path:
@@ -58,13 +70,21 @@ class Location:
     def connect(self) -> Any:
         """A DBAPI connection. SQLAlchemy is handed this and no URL, which Optuna would reinterpret."""
         if self.path:
-            return sqlite3.connect(f"{self.path.as_uri()}?mode=rw", timeout=60, uri=True, check_same_thread=False)
+            return sqlite3.connect(sqlite_uri(self.path, "rw"), timeout=60, uri=True, check_same_thread=False)
         import psycopg
 
         parts = self.url.translate_connect_args(username="user", database="dbname")
-        # Keepalives let the server notice a coordinator whose machine is gone, and free its lock.
-        options = "-c tcp_keepalives_idle=20 -c tcp_keepalives_interval=5 -c tcp_keepalives_count=4"
-        return psycopg.connect(**{"connect_timeout": 10, "options": options, **parts, **self.url.query})
+        connection = psycopg.connect(**{**_CLIENT, **parts, **self.url.query})
+        # These are set afterwards, since PgBouncer refuses them among `options`, which are the user's to give.
+        connection.execute("; ".join(f"SET {name} = {value}" for name, value in _SERVER.items()))
+        connection.commit()
+        return connection
+
+
+def sqlite_uri(path: PurePath, mode: str) -> str:
+    """SQLite takes no host name in a URI, so that of a Windows network path becomes part of the path."""
+    uri = path.as_uri()
+    return f"{uri if uri.startswith('file:///') else uri.replace('file://', 'file:////', 1)}?mode={mode}"
 
 
 def read_pointer(out: Path) -> tuple[str | None, str | None]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -10,11 +10,22 @@ from filelock import FileLock, Timeout
 from tuner.errors import InputError, StudyError, suggest
 from tuner.files import file_name, write_whole
 from tuner.history import History
+from tuner.storage.catalog import Catalog
 from tuner.storage.database import Database, create_sqlite
 from tuner.storage.location import POINTER, Location, read_pointer
-from tuner.storage.store import Store, study_names
+from tuner.storage.rebuilding import resolved_file
+from tuner.storage.store import Store
 
 _OURS = ("report.html", "resolved.yaml", "models")
+
+
+def is_starting(out: Path) -> bool:
+    """Whether a coordinator has claimed the folder."""
+    try:
+        with FileLock(out / ".lock", timeout=0) if (out / ".lock").exists() else nullcontext():
+            return False
+    except Timeout:
+        return True
 
 
 def find_folder(given: str | os.PathLike[str]) -> Path:
@@ -30,15 +41,31 @@ def find_folder(given: str | os.PathLike[str]) -> Path:
 def reading(out: Path, storage: str | None) -> Iterator[tuple[Store, History]]:
     location = Location.of(out, storage)
     if location.path and not location.path.is_file():
-        raise InputError(f"no study in {out}: there is no {location.path}")
+        raise NoStudy(f"no study in {out}: there is no {location.path}")
     with closing(Database(location)) as database:
-        names = [name for name, ours in study_names(database).items() if ours]
-        own = location.path == out.resolve() / "study.db" and len(names) == 1
-        name = read_pointer(out)[1] or (names[0] if own else out.name)
-        store = Store(database, name)
-        if name not in names or (history := store.read()) is None:
-            raise InputError(f"{location} has no study '{name}' of tuner's. {suggest(name, names)}")
+        catalog = _catalog(database)
+        names = catalog.names()
+        own = _name_in_own_file(catalog, out) if location.is_in(out) else None
+        name = read_pointer(out)[1] or own or (out.name if out.name in names else catalog.original(out.name))
+        store = Store(database, name, out)
+        if (history := store.read()) is None:
+            raise NoStudy(f"{location} has no study '{name}' of tuner's. {suggest(name, names)}")
         yield store, history
+
+
+class NoStudy(InputError):
+    """There is none there, or none yet."""
+
+
+def _catalog(database: Database) -> Catalog:
+    return database.transact(lambda optuna: Catalog(database.connection), write=False)
+
+
+def _name_in_own_file(catalog: Catalog, out: Path) -> str | None:
+    """That of the one study in a folder's study.db. One of format 1 that was renamed has it in resolved.yaml alone."""
+    if names := catalog.names():
+        return names[0] if len(names) == 1 else None
+    return (resolved_file(out) or {}).get("name")
 
 
 class Claim:
@@ -46,7 +73,7 @@ class Claim:
 
     def __init__(self, out: Path, storage: str | None, name: str) -> None:
         self._out, self._name, self._location = out, name, Location.of(out, storage)
-        self._own_file = self._location.path == out.resolve() / "study.db"
+        self._own_file = self._location.is_in(out)
         self._store: Store | None = None
         self._cleanup = ExitStack()
 
@@ -84,11 +111,11 @@ class Claim:
 
     def _open(self) -> Store:
         database = self._cleanup.enter_context(closing(Database(self._location, lock=self._name)))
-        names = study_names(database)
-        if self._own_file and names and self._name not in names:
-            other = next((name for name, ours in names.items() if ours), next(iter(names)))
-            raise InputError(f"{self._out} holds the study '{other}', not '{self._name}'; choose another --out")
-        self._store = Store(database, self._name)
+        catalog, self._store = _catalog(database), Store(database, self._name, self._out)
+        if self._own_file and catalog.ids and self._name not in (*catalog.ids, *catalog.names()):
+            other = _name_in_own_file(catalog, self._out) or (self._store.read() or next(iter(catalog.ids)))
+            if other != self._name:
+                raise InputError(f"{self._out} holds the study '{other}', not '{self._name}'; choose another --out")
         return self._store
 
     def _refuse_other_storage(self) -> None:

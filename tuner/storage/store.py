@@ -1,9 +1,11 @@
 """How a study's history lies in Optuna's studies and trials."""
 
-import contextlib
-from dataclasses import fields, replace
+import itertools
+import json
+from dataclasses import fields
+from functools import cache
 from importlib import metadata
-from itertools import product
+from pathlib import Path
 from typing import Any
 
 from optuna.distributions import BaseDistribution, check_distribution_compatibility, json_to_distribution
@@ -26,160 +28,185 @@ from tuner.history import (
     TrialWithdrawn,
 )
 from tuner.quiet import quiet_optuna
-from tuner.records import Run, Trial, mean_curve
+from tuner.records import Trial, mean_curve
 from tuner.scoring import REWARD_ATTRIBUTES, reward_attributes
 from tuner.space import Space
 from tuner.storage import rows
+from tuner.storage.catalog import HEADER, PART, Catalog, copy_header
 from tuner.storage.database import Database
-from tuner.storage.formats import FORMAT, Contents, migrate, refuse_newer
-from tuner.study_file.model import Study
+from tuner.storage.formats import FORMAT, migrate
+from tuner.storage.reading import RUN, SECONDS, as_history, read_contents, search_name
 from tuner.values import strict_json
-
-_KEY, _RUN, _SECONDS = (
-    "tuner",
-    "tuner:run:",
-    "tuner:seconds",
-)  # system attributes, which the dashboard's tables leave out
-
-
-def search_name(study: str, arm: str, repeat: int) -> str:
-    return f"{study}/{arm}/{repeat}"
-
-
-def study_names(database: Database) -> dict[str, bool]:
-    """Each Optuna study in the database, and whether it is the head of one of ours."""
-    studies = database.transact(lambda optuna: optuna.get_all_studies(), write=False)
-    return {each.study_name: _KEY in each.system_attrs for each in studies}
 
 
 class Store:
     """Reads and writes one study. Each public method is one transaction, which may safely be repeated."""
 
-    def __init__(self, database: Database, name: str) -> None:
-        self.database, self.name = database, name
-        self._study_ids: dict[str, int] = {}
+    def __init__(self, database: Database, name: str, folder: Path) -> None:
+        self.database, self.name, self._folder = database, name, folder
+        self._study_ids: dict[str, int] = {}  # by the parts' own names
         self._trial_ids: dict[tuple[str, int], int] = {}
         self._tested: dict[str, BaseDistribution] = {}  # the parameters that the study of tests has
         self._outdated = False  # whether the database still has an earlier format
 
     def read(self) -> History | None:
+        location = self.database.location
         try:
-            contents = self.database.transact(self._read, write=False)
-            if contents is None:
+            found = self.database.transact(lambda optuna: self._read(), write=False)
+            if found is None:
                 return None
+            contents, parts = found
             self._outdated = contents.header["format"] < FORMAT
             migrate(contents)
-            return _as_history(contents)
+            return as_history(contents, parts, location)
         except InputError:
             raise
         except (ValueError, TypeError, LookupError) as error:
-            raise InputError(f"the study in {self.database.location} is damaged: {error!s:.200}") from None
+            raise InputError(f"the study in {location} is damaged: {error!s:.200}") from None
 
     def save(self, history: History, replacing: History | None = None) -> None:
         """Write the changes that are unsaved, all or none. `replacing` is deleted first."""
+        if not history.unsaved:
+            return
+        study_ids, attempts = dict(self._study_ids), itertools.count()
 
         def work(optuna: RDBStorage) -> None:
-            self._trial_ids.update(withdrawn)  # a new trial may have taken the place, in an attempt that was lost
+            self._study_ids = dict(study_ids)
             if replacing:
-                self._delete(optuna, replacing.study)
+                self._delete(optuna)
+            # After a lost connection, the last commit may or may not have happened.
+            if next(attempts) or not set(self._study_ids.values()) <= {
+                *rows.study_ids(self.database.connection).values()
+            }:
+                self._mend(optuna, history)
+                return
             if self._outdated or HeaderChanged() in history.unsaved:
-                self._write_header(optuna, history.header)
-            if TimePassed() in history.unsaved:
-                optuna.set_study_system_attr(self._study_ids[self.name], _SECONDS, history.seconds)
+                self._write_header(optuna, history)
+            elif TimePassed() in history.unsaved:
+                optuna.set_study_system_attr(self._study_ids[self.name], SECONDS, history.seconds)
             for change in history.unsaved:
-                self._write(history.study, change)
-            for trial in history.trials() if self._outdated else ():
-                rows.set_system_attr(self.database.connection, self._trial_id(trial), _KEY, _trial_fields(trial))
+                self._write(history.header, change)
+            for trial in history.all_trials() if self._outdated else ():
+                rows.set_system_attr(self.database.connection, self._trial_id(trial), HEADER, _trial_fields(trial))
 
-        gone = [change.trial for change in history.unsaved if isinstance(change, TrialWithdrawn)]
-        withdrawn = {(self._study_name(trial), trial.number): self._trial_id(trial) for trial in gone}
-        if history.unsaved:
-            self.database.transact(work)
-            history.unsaved.clear()
-            self._outdated = False
+        self.database.transact(work)
+        history.unsaved.clear()
+        self._outdated = False
 
-    def _read(self, optuna: RDBStorage) -> Contents | None:
-        ids = {each.study_name: each._study_id for each in optuna.get_all_studies()}
-        if self.name not in ids:
-            return None
-        attributes = optuna.get_study_system_attrs(ids[self.name])
-        header = attributes.get(_KEY)
-        if header is None:
-            raise InputError(f"{self.database.location} has a study '{self.name}' that tuner did not make")
-        refuse_newer(self.name, header)
-        arms = [*header["study"]["arms"], *header.get("removed", ())]
-        keys = product(arms, range(header["study"]["search"]["repeats"]))
-        names = [self.name, *(search_name(self.name, *key) for key in keys)]
-        self._study_ids = {name: ids[name] for name in names if name in ids}  # an untuned arm has none
-        trials = [trial for name in self._study_ids for trial in self._read_trials(optuna, name)]
-        return Contents(header, trials, attributes.get(_SECONDS, 0.0))
+    def present_names(self) -> dict[str, str]:
+        """Inside a transaction: what each part is called now."""
+        names = {study_id: name for name, study_id in rows.study_ids(self.database.connection).items()}
+        return {part: names[study_id] for part, study_id in self._study_ids.items() if study_id in names}
 
-    def _read_trials(self, optuna: RDBStorage, name: str) -> list[dict[str, Any]]:
-        trials = []
-        for frozen in optuna.get_all_trials(self._study_ids[name], deepcopy=False):
-            attributes = frozen.system_attrs
-            if _KEY not in attributes:
-                raise InputError(f"trial {frozen.number} of '{name}' is not tuner's, which must be the only writer")
-            runs = {int(key.removeprefix(_RUN)): run for key, run in attributes.items() if key.startswith(_RUN)}
-            trials.append(attributes[_KEY] | {"runs": runs, "closed": frozen.state.is_finished()})
-            self._trial_ids[name, frozen.number] = frozen._trial_id
-            if name == self.name:
-                self._tested |= frozen.distributions
-        return trials
+    def mark(self, trial: Trial, key: str, value: Any) -> None:
+        """Inside a transaction: set a user attribute, which is for the dashboard alone. None removes it."""
+        if self._study_name(trial) in self.present_names():
+            rows.set_user_attr(self.database.connection, self._trial_id(trial), key, value)
 
-    def _delete(self, optuna: RDBStorage, study: Study) -> None:
-        for name in _optuna_names(study):
-            with contextlib.suppress(KeyError):
-                optuna.delete_study(optuna.get_study_id_from_name(name))
-        self._tested.clear()
+    def _read(self) -> Any:
+        connection = self.database.connection
+        found = read_contents(connection, self.name, self.database.location, self._folder)
+        parts = found[1] if found else {}
+        self._study_ids = {name: part.id for name, part in parts.items()}
+        self._trial_ids = {(name, row.number): row.id for name, part in parts.items() for row in part.trials}
+        self._tested = rows.distributions(connection, parts[self.name].id) if self.name in parts else {}
+        return found
 
-    def _write_header(self, optuna: RDBStorage, header: Header) -> None:
-        direction = StudyDirection[header.study.scoring.direction.upper()]
-        for name in _optuna_names(header.study):
-            try:
-                self._study_ids[name] = optuna.get_study_id_from_name(name)
-            except KeyError:
-                with quiet_optuna():
-                    self._study_ids[name] = optuna.create_new_study([direction], name)
-                label = "test score" if name == self.name else "score"
-                optuna.set_study_system_attr(self._study_ids[name], "study:metric_names", [label])
-        stamp: dict[str, Any] = {"format": FORMAT, "written_by": metadata.version("tuner")}
-        optuna.set_study_system_attr(self._study_ids[self.name], _KEY, stamp | header.model_dump(mode="json"))
+    def _delete(self, optuna: RDBStorage) -> None:
+        for study_id in set(self._study_ids.values()) & {*rows.study_ids(self.database.connection).values()}:
+            optuna.delete_study(study_id)
+        self._study_ids, self._tested = {}, {}
 
-    def _write(self, study: Study, change: Change) -> None:
+    def _mend(self, optuna: RDBStorage, history: History) -> None:
+        """Make the database agree with the history, when a part was renamed or deleted while the study ran."""
+        connection, catalog = self.database.connection, Catalog(self.database.connection)
+        kept = {name: each for name, each in self._study_ids.items() if each in catalog.ids.values()}
+        self._study_ids = {name: each for name in self._study_ids if (each := kept.get(name) or catalog.find(name))}
+        self._write_header(optuna, history)
+        stored = {
+            (name, row.number): row
+            for name, each in self._study_ids.items()
+            for row in rows.read_trials(connection, each)
+        }
+        wanted = {(self._study_name(trial), trial.number): trial for trial in history.all_trials()}
+        self._trial_ids = {key: row.id for key, row in stored.items()}
+        differing = [key for key in stored.keys() | wanted.keys() if not _agree(stored.get(key), wanted.get(key))]
+        first = {name: min(number for each, number in differing if each == name) for name, _ in differing}
+        for (name, number), row in stored.items():
+            if number >= first.get(name, number + 1):
+                rows.delete_trial(connection, row.id)
+        again = [trial for (name, number), trial in wanted.items() if number >= first.get(name, number + 1)]
+        for change in history.as_changes(again):
+            self._write(history.header, change)
+
+    def _write_header(self, optuna: RDBStorage, history: History) -> None:
+        study, connection = history.study, self.database.connection
+        direction = StudyDirection[study.scoring.direction.upper()]
+        searched = {(trial.arm, trial.repeat) for trials in history.all_searches() for trial in trials[:1]}
+        for name in [self.name, *(search_name(self.name, *key) for key in [*study.searches(), *sorted(searched)])]:
+            if name not in self._study_ids:
+                self._study_ids[name] = Catalog(connection).find(name) or self._create(optuna, name, direction)
+                optuna.set_study_user_attr(self._study_ids[name], PART, name)
+            elif self._outdated:
+                optuna.set_study_user_attr(self._study_ids[name], PART, name)
+        stamp: dict[str, Any] = {"format": FORMAT, "written_by": _version(), "seconds": history.seconds}
+        header = stamp | history.header.model_dump(mode="json")
+        optuna.set_study_system_attr(self._study_ids[self.name], HEADER, header)
+        copy_header(connection, self.name, header)
+
+    def _create(self, optuna: RDBStorage, name: str, direction: StudyDirection) -> int:
+        if name in rows.study_ids(self.database.connection):
+            raise InputError(f"another study in {self.database.location} has been renamed to '{name}'; rename it again")
+        with quiet_optuna():
+            study_id = optuna.create_new_study([direction], name)
+        label = "test mean" if name == self.name else "trial score"
+        optuna.set_study_system_attr(study_id, "study:metric_names", [label])
+        return study_id
+
+    def _write(self, header: Header, change: Change) -> None:
         connection = self.database.connection
         match change:
             case TrialAdded(trial):
-                self._add(study, trial)
+                self._add(header, trial)
             case TrialChanged(trial):
-                rows.set_system_attr(connection, self._trial_id(trial), _KEY, _trial_fields(trial))
+                rows.set_system_attr(connection, self._trial_id(trial), HEADER, _trial_fields(trial))
+                if trial.phase != "test":
+                    rows.set_params(connection, self._trial_id(trial), self._params(header, trial))
             case TrialClosed():
                 self._close(change)
             case TrialWithdrawn(trial):
                 rows.delete_trial(connection, self._trial_id(trial))
             case RunAdded(trial, replicate):
-                run = _fields(trial.runs[replicate])
-                rows.set_system_attr(connection, self._trial_id(trial), f"{_RUN}{replicate}", run)
+                rows.set_system_attr(
+                    connection, self._trial_id(trial), f"{RUN}{replicate}", _fields(trial.runs[replicate])
+                )
             case RunWithdrawn(trial, replicate):
-                results = [*REWARD_ATTRIBUTES, "cause"]
-                rows.reopen_trial(connection, self._trial_id(trial), f"{_RUN}{replicate}", results)
+                rows.reopen_trial(connection, self._trial_id(trial), f"{RUN}{replicate}", [*REWARD_ATTRIBUTES, "cause"])
 
-    def _add(self, study: Study, trial: Trial) -> None:
-        distributions = Space(study.arms[trial.arm].params).distributions
-        distributions = {name: each for name, each in distributions.items() if name in trial.point}
-        distributions |= {name: json_to_distribution(text) for name, text in trial.distributions.items()}
+    def _add(self, header: Header, trial: Trial) -> None:
         attributes: dict[str, Any] = {"phase": trial.phase, "params": strict_json(trial.params)}
         if trial.phase == "test":
-            distributions = {name: each for name, each in distributions.items() if self._fits_tests(name, each)}
             attributes = {"arm": trial.arm, "repeat": trial.repeat} | attributes
-        is_first = trial.phase == "search" and trial.setting == trial.number
-        if trial.setting is not None and not is_first:
+        if trial.setting is not None and (trial.phase == "test" or trial.setting != trial.number):
             attributes["source_trial"] = trial.setting
-        params = {name: (trial.point[name], each) for name, each in distributions.items()}
-        name, record = self._study_name(trial), {_KEY: _trial_fields(trial)}
+        name, record = self._study_name(trial), {HEADER: _trial_fields(trial)}
         self._trial_ids[name, trial.number] = rows.add_trial(
-            self.database.connection, self._study_ids[name], trial.number, params, attributes, record
+            self.database.connection,
+            self._study_ids[name],
+            trial.number,
+            self._params(header, trial),
+            attributes,
+            record,
         )
+
+    def _params(self, header: Header, trial: Trial) -> rows.Points:
+        arm = None if trial.dropped else (header.removed | header.study.arms)[trial.arm]
+        distributions = Space(arm.params).distributions if arm else {}
+        distributions = {name: each for name, each in distributions.items() if name in trial.point}
+        distributions |= {name: json_to_distribution(text) for name, text in trial.distributions.items()}
+        if trial.phase == "test":
+            distributions = {name: each for name, each in distributions.items() if self._fits_tests(name, each)}
+        return {name: (trial.point[name], each) for name, each in distributions.items()}
 
     def _fits_tests(self, name: str, distribution: BaseDistribution) -> bool:
         """Arms may search one name in different ways, and an Optuna study takes only one of those."""
@@ -209,17 +236,16 @@ class Store:
         return self._trial_ids[self._study_name(trial), trial.number]
 
 
-def _optuna_names(study: Study) -> list[str]:
-    return [study.name, *(search_name(study.name, *key) for key in study.searches())]
+@cache
+def _version() -> str:
+    return metadata.version("tuner")
 
 
-def _as_history(contents: Contents) -> History:
-    def as_trial(stored: dict[str, Any]) -> Trial:
-        runs = {key: Run(**run | {"curve": [*map(tuple, run["curve"])]}) for key, run in stored["runs"].items()}
-        return replace(Trial(**stored), runs=runs)
-
-    header = {key: value for key, value in contents.header.items() if key not in ("format", "written_by")}
-    return History(Header.model_validate(header), map(as_trial, contents.trials), contents.seconds)
+def _agree(row: rows.TrialRow | None, trial: Trial | None) -> bool:
+    if row is None or trial is None or row.is_finished != trial.closed:
+        return False
+    runs = {f"{RUN}{replicate}": _fields(run) for replicate, run in trial.runs.items()}
+    return json.loads(json.dumps({HEADER: _trial_fields(trial)} | runs)) == row.system_attrs
 
 
 def _trial_fields(trial: Trial) -> dict[str, Any]:

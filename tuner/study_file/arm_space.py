@@ -116,6 +116,10 @@ class ArmSpace:
         drawn = (self.draw(lambda name, distribution: at_random(distribution, rng)) for _ in range(EXPLORATIONS))
         return [each.params for each, _ in zip(filter(None, drawn), range(count), strict=False)]
 
+    def explored_points(self) -> list[Params]:
+        """What `suggest` asked for in its random calls."""
+        return [trial.params for trial in self._explored]
+
     def check(self) -> None:
         """Finds the mistakes of `suggest` before anything trains."""
         if self.is_conditional and not self.distributions:

@@ -14,7 +14,7 @@ from tuner.study_file.model import BASELINE, Defaults, Study, Written
 from tuner.study_file.plain import plain
 from tuner.study_file.resolving import resolve
 from tuner.study_file.yaml_text import Document
-from tuner.values import validate
+from tuner.values import Text, validate
 
 GivenStudy = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -40,7 +40,7 @@ class StudyFile:
                 self._content = overridden(self._content, key, value)
             self.written = validate(Written, self._content, ())
         named = "name" in self.written.model_fields_set
-        self.name = self._path.stem if self._path and not named else self.written.name
+        self.name = validate(Text, self._path.stem, ("name",)) if self._path and not named else self.written.name
 
     def load(self, earlier: Defaults | None = None) -> Study:
         """`earlier` has the defaults of the stored study that this goes on with. It imports a named algorithm."""

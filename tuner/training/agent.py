@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
 
 import scipy.linalg  # noqa: F401 - loads the BLAS that kernels call, so that the controller below knows it
 import torch
@@ -21,7 +20,8 @@ from tuner.envs.generators import GLOBALS
 from tuner.envs.instances import Instances, Purpose, UnseenDraws, open_instances
 from tuner.envs.metric import reducing
 from tuner.envs.seeding import SeededGenerators
-from tuner.jobs import Job, Outcome
+from tuner.executors import preload
+from tuner.jobs import Job, Outcome, job_task
 from tuner.records import Run
 from tuner.references import build
 from tuner.scoring import are_finite
@@ -32,6 +32,7 @@ from tuner.training.arguments import callbacks
 from tuner.training.engines import why_not_fast
 from tuner.training.evaluation import Episodes, View, episode_scores, play_episodes
 from tuner.training.models import build_model, logging_to_tensorboard, model_files, restore
+from tuner.workplace import Workplace
 
 _THREADS = ThreadpoolController()
 
@@ -65,14 +66,11 @@ def _run(job: Job) -> Outcome:
 
 
 def warm_up(job: Job) -> None:
-    """Compile or load the kernels that a job may need, so that its time limit is not spent on that."""
-    if job.definition.fast_learner and job.engine != "sb3" and job.params["seeding"] != "native":
-        train_briefly(job.algorithm)
+    preload(job_task(job, Workplace()).preload)
 
 
-@cache
 def train_briefly(algorithm: str) -> None:
-    """One update on each kind of lanes."""
+    """Compile or load the kernels by one update on each kind of lanes, so that no run's time is spent on that."""
     params = BUILT_IN[algorithm].defaults() | {"policy": "MlpPolicy"}
     if "n_steps" in params:
         params["n_steps"] = 64

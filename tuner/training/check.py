@@ -32,17 +32,17 @@ from tuner.training.evaluation import takes_masks
 from tuner.training.fairness import Forms
 from tuner.training.function import time_functions
 from tuner.training.implied import implied_params
+from tuner.training.memory import check_memory
 from tuner.training.models import algorithm_class, build_model
 from tuner.training.timing import seconds_per_run
 from tuner.values import Params
 
 
-def prepare(check: Check) -> None:
+def prepare() -> None:
     """Compile what matching classic control needs, so that the check's time limit is not spent on that."""
-    if check.study.limits.seconds_per_run:
-        from tuner.engine.compiled_lanes import differs_from_compiled
+    from tuner.engine.compiled_lanes import differs_from_compiled
 
-        differs_from_compiled(gym.make("CartPole-v1"))
+    differs_from_compiled(gym.make("CartPole-v1"))
 
 
 def check_agents(check: Check) -> CheckReport:
@@ -56,6 +56,10 @@ def check_agents(check: Check) -> CheckReport:
     warnings += _mismatches(study, agents, unmasked, report.habits)
     warnings += Forms(study, report, envs).warnings()
 
+    for name in agents:
+        look = report.habits[name].look
+        with below(key_of(name)):
+            check_memory(study, name, look.observation_space, look.action_space, check.workers)
     handling = _with_policies(report.handling, report.habits)
     if any(arm.definition.fast_learner and arm.engine != "sb3" for arm in agents.values()):
         specs = {each.model_dump_json(): each for own in envs.values() for each in (own[0].training, own[0].evaluation)}

@@ -22,7 +22,7 @@ from tuner.envs.seeding import EVERY_GENERATOR, RandomState
 from tuner.errors import suggest
 from tuner.executors import Task
 from tuner.executors.processes import Processes
-from tuner.executors.worker import Failure
+from tuner.executors.wire import Failure
 from tuner.seeds import SCHEMES, ars_resets
 from tuner.training.evaluation import View, first_env, play
 
