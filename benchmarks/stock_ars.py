@@ -18,8 +18,11 @@ from sb3_contrib import ARS
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
-from tuner.engine.compiled_lanes import compiled_dynamics
-from tuner.engine.kernels import dynamics
+from tuner.engine.classic_lanes import ClassicLanes, classic_dynamics
+from tuner.engine.kernels.board import REWARDS, TERMINATED
+from tuner.engine.kernels.native import call
+from tuner.jobs import make_job
+from tuner.records import Handling
 from tuner.references import build
 from tuner.study_file.loading import StudyFile
 from tuner.training.arguments import constructor_arguments
@@ -29,10 +32,9 @@ HIDDEN = 16
 
 
 @numba.njit
-def see(env, state, moments, training):
+def see(raw, moments, training):
     """The observation, through VecNormalize. The rows of `moments` are its mean, variance and count."""
-    observation = np.empty((moments.shape[1], 1))
-    dynamics.observe(env, state, observation)
+    observation = raw[:, :1].copy()
     for i in range(len(observation)):
         mean, variance, count = moments[0, i], moments[1, i], moments[2, i]
         if training:
@@ -59,17 +61,13 @@ def act(weights, observation, head, bound):
 
 
 @numba.njit
-def play(env, weights, outputs, bound, moments, training, starts):
-    """Return and length from starts[0]. As in a VecEnv, the last observation is that of the next reset, starts[1]."""
-    state, head = np.zeros((dynamics.STATE_ROWS, 1)), np.empty(outputs)
-    action, reward, ended = np.empty(1, np.float32), np.empty(1), np.zeros(1, np.bool_)
-    state[: starts.shape[1], 0], total, length = starts[0], 0.0, 0
-    while not ended[0] and length < env.time_limit:
-        action[0] = act(weights, see(env, state, moments, training), head, bound)
-        dynamics.step(env, state, action, reward, ended)
-        total, length = total + reward[0], length + 1
-    state[: starts.shape[1], 0] = starts[1]
-    see(env, state, moments, training)
+def play(board, weights, outputs, bound, moments, training):
+    """The return and length of the episode that has begun in the board's first lane."""
+    head, total, length, ended = np.empty(outputs), 0.0, 0, False
+    while not ended and length < board.time_limit:
+        board.actions[0, 0] = act(weights, see(board.raw, moments, training), head, bound)
+        call(board.step, board.context)
+        total, length, ended = total + board.facts[REWARDS, 0], length + 1, board.facts[TERMINATED, 0] > 0
     return total, length
 
 
@@ -84,21 +82,28 @@ class QuickARS(ARS):
         head = (1, float(space.high[0])) if isinstance(space, gym.spaces.Box) else (int(space.n), 0.0)
         moments = np.array([running.mean, running.var, np.full_like(running.mean, running.count)])
         for weights in policies:
-            starts = np.array([start_state(env.unwrapped) for _ in range(2)], np.float64)
-            yield play(self.compiled, weights, *head, moments, training, starts)
+            start(self.lanes, env.unwrapped)
+            played = play(self.lanes.board, weights, *head, moments, training)
+            start(self.lanes, env.unwrapped)  # as in a VecEnv, the last observation is that of the next reset
+            see(self.lanes.board.raw, moments, training)
+            yield played
         running.mean, running.var, running.count = moments[0], moments[1], moments[2, 0]
 
 
-def start_state(env):
-    env.reset()
-    return env.state
+def start(lanes, env):
+    lanes.board.raw[:, 0] = env.reset()[0]
+    sines = [np.sin(env.state[0]), np.cos(env.state[0])]  # which Pendulum keeps after its state
+    lanes.state[:4, 0] = [*env.state, *sines][:4]
 
 
 def train(cls, study, seed, timesteps):
     params = study.arms["baseline"].params
+    job = make_job(study, Handling(), "baseline", params, "search", 0)
     env = VecNormalize(make_vec_env(study.env.id, seed=seed), **params["normalize"])
-    model = cls(params["policy"], env, seed=seed, **build(constructor_arguments(params)))
-    model.compiled = compiled_dynamics(gym.make(study.env.id))
+    model = cls(params["policy"], env, seed=seed, **build(constructor_arguments(job, ())))
+    real = gym.make(study.env.id)
+    model.lanes = ClassicLanes(classic_dynamics(real), real)
+    model.lanes.open(1)
     return model.learn(timesteps, log_interval=None)
 
 

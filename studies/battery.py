@@ -19,6 +19,23 @@ def year_of_prices() -> np.ndarray:
     return 1.5 + level[:, None] + daily + rng.normal(0, 0.02, (360, DAY))
 
 
+def trade(state: np.ndarray, action: np.ndarray, constants: tuple, rng: np.random.Generator, seen: np.ndarray) -> tuple:
+    """One step. The state is the charge, the time, the time at which the episode ends, and the latest cost."""
+    prices, charge_value = constants
+    bought = min(max(POWER * float(action[0]), -state[0]), 1 - state[0])
+    state[3] = bought * prices[int(state[1])] + WEAR * abs(bought)
+    state[0], state[1] = state[0] + bought, state[1] + 1
+    observe(state, prices, seen)
+    return charge_value * bought - state[3], state[1] == state[2], False
+
+
+def observe(state: np.ndarray, prices: np.ndarray, seen: np.ndarray) -> None:
+    """The charge, the time of day, and the prices of the last few hours."""
+    seen[0], seen[1] = state[0], 2 * (state[1] % DAY) / DAY - 1
+    for hours_ago in range(len(seen) - 2):
+        seen[-1 - hours_ago] = 5 * (prices[int(state[1]) - 4 * hours_ago] - 1.6)
+
+
 class Battery(gym.Env):
     """It buys or sells at each step, for two days. The true reward is the money that it makes.
 
@@ -33,18 +50,15 @@ class Battery(gym.Env):
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
-        self.now = DAY * int(self.np_random.integers(1, len(self.prices) // DAY - 2))
-        self.charge, self.end = 0.0, self.now + 2 * DAY
-        return self._observation(), {}
+        start = DAY * int(self.np_random.integers(1, len(self.prices) // DAY - 2))
+        self.state, seen = np.array([0.0, start, start + 2 * DAY, 0.0]), np.empty(self.observation_space.shape)
+        observe(self.state, self.prices, seen)
+        return seen.astype(np.float32), {}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:
-        bought = min(max(POWER * float(action[0]), -self.charge), 1 - self.charge)
-        cost = bought * self.prices[self.now] + WEAR * abs(bought)
-        self.charge, self.now = self.charge + bought, self.now + 1
-        return self._observation(), self.charge_value * bought - cost, self.now == self.end, False, {"cost": cost}
+        seen = np.empty(self.observation_space.shape, np.float32)
+        reward, terminated, _ = trade(self.state, action, (self.prices, self.charge_value), self.np_random, seen)
+        return seen, float(reward), bool(terminated), False, {"cost": self.state[3]}
 
-    def _observation(self) -> np.ndarray:
-        """The charge, the time of day, and the prices of the last `window` hours."""
-        window = self.observation_space.shape[0] - 2
-        recent = self.prices[self.now - 4 * (window - 1) : self.now + 1 : 4]
-        return np.array([self.charge, 2 * (self.now % DAY) / DAY - 1, *(5 * (recent - 1.6))], np.float32)
+    def compiled_dynamics(self) -> tuple:
+        return trade, self.state, (self.prices, float(self.charge_value))

@@ -3,7 +3,7 @@ algorithm: ppo
 env:
   id: battery:Battery
   kwargs: {data: train}
-timesteps: 3e4
+timesteps: 6e4
 
 params: {n_envs: 4, n_steps: 128}
 

@@ -1,5 +1,6 @@
 """What many tests need: small studies, jobs, and the command line."""
 
+import io
 import json
 import os
 import socket
@@ -9,8 +10,10 @@ import time
 from contextlib import nullcontext
 from pathlib import Path
 from unittest.mock import patch
+from wsgiref.util import setup_testing_defaults
 
 import optuna
+import psutil
 import pytest
 
 import tuner
@@ -145,3 +148,25 @@ def assert_alike(got, expected, rel=1e-9, way=()):
             assert_alike(*pair, rel, (*way, index))
     else:
         assert got == (pytest.approx(expected, rel=rel, abs=rel) if isinstance(expected, float) else expected), way
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def rename(old, new, url="sqlite:///out/study.db"):
+    """Through optuna-dashboard's own server, as its button does. Without a new name, it deletes the study."""
+    from optuna_dashboard import wsgi
+
+    storage = optuna.storages.RDBStorage(url)
+    path, body = f"/api/studies/{storage.get_study_id_from_name(old)}", json.dumps({"study_name": new}).encode()
+    request = {"REQUEST_METHOD": "POST" if new else "DELETE", "PATH_INFO": f"{path}/rename" if new else path}
+    request |= {"CONTENT_TYPE": "application/json", "CONTENT_LENGTH": str(len(body)), "wsgi.input": io.BytesIO(body)}
+    setup_testing_defaults(request)
+    statuses = []
+    wsgi(storage)(request, lambda status, *_: statuses.append(status))
+    storage.engine.dispose()
+    assert statuses[0].startswith("20"), statuses

@@ -134,3 +134,39 @@ class SeededChild(Seeded):
 
 
 gym.register("Walk-v0", entry_point=Walk)
+
+
+class Panel(gym.Env):
+    """It has every kind of space. The best actions copy what it shows."""
+
+    def __init__(self, sees=None, acts="gears"):
+        spaces = gym.spaces
+        self.parts = spaces.Dict(
+            dial=spaces.Box(-3, 3, (2, 2)),
+            gears=spaces.MultiDiscrete([3, 4]),
+            lamps=spaces.MultiBinary(3),
+            mode=spaces.Discrete(5),
+            speed=spaces.Box(0, 20, (1,)),
+        )
+        self.sees, self.copied = sees, "lamps" if acts == "bits" else "gears"
+        self.observation_space, self.action_space = self.parts[sees] if sees else self.parts, self.parts[self.copied]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self.show(), {}
+
+    def step(self, action):
+        self.steps, reward = self.steps + 1, float(np.sum(action == self.shown[self.copied]))
+        return self.show(), reward, self.np_random.random() < 0.03, self.steps == 10, {}
+
+    def show(self):
+        drawn = self.np_random.random(11)
+        self.shown = {
+            "dial": (6 * drawn[:4] - 3).reshape(2, 2).astype(np.float32),
+            "gears": (drawn[4:6] * [3, 4]).astype(int),
+            "lamps": (drawn[6:9] < 0.5).astype(np.int8),
+            "mode": int(5 * drawn[9]),
+            "speed": (20 * drawn[10:]).astype(np.float32),
+        }
+        return self.shown[self.sees] if self.sees else self.shown

@@ -139,3 +139,11 @@ def uneven(params, seed, episode_seeds):
 
 def one_jackpot(params, seed, episode_seeds):
     return 100.0 * (seed == derive(0, "test", 0))
+
+
+def meddling(params, seed, episode_seeds):
+    """In its 8th call, it runs the Python in the file `meddle`."""
+    returns = bowl(params, seed, episode_seeds)
+    if len(Path(params["log"]).read_text().splitlines()) == 8:
+        exec(Path("meddle").read_text(), {})
+    return returns

@@ -1,7 +1,8 @@
 """The learning curve of a run, and the two reasons to end a run early."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 
 class Diverged(Exception):
@@ -20,6 +21,9 @@ class Curve:
     ) -> None:
         self.points: list[tuple[int, float]] = []
         self.steps = 0
+        self.snapshot: Callable[[], Any] = lambda: None  # the engine sets this, to copy what the policy is now
+        self.snapshots: list[tuple[list[int], Any]] = []  # with the checkpoints that each was taken at
+        self.keeps_snapshots = False
         rounded_up = ((timesteps * k + checkpoints - 1) // checkpoints for k in range(1, checkpoints + 1))
         self._checkpoints = sorted(set(rounded_up))  # those that are still to come
         self._thresholds, self._timesteps, self._prunes_high = thresholds, timesteps, prunes_high
@@ -39,6 +43,8 @@ class Curve:
         value = self._total / self._episodes
         self.points += [(checkpoint, value) for checkpoint in passed]
         self._total, self._episodes = 0.0, 0
+        if self.keeps_snapshots and self._checkpoints:
+            self.snapshots.append((passed, self.snapshot()))
         threshold = self._thresholds.get(str(passed[-1]))
         if threshold is None or steps >= self._timesteps:
             return

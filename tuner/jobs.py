@@ -44,6 +44,11 @@ class Job:
     def definition(self) -> Algorithm:
         return definition_of(self.algorithm, self.family)
 
+    @property
+    def may_be_fast(self) -> bool:
+        """As far as can be told without building its model."""
+        return bool(self.definition.fast_learner) and self.engine != "sb3" and self.params["seeding"] != "native"
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -121,8 +126,7 @@ _FUNCTIONS, _AGENTS = "tuner.training.function", "tuner.training.agent"
 def job_task(job: Job, workplace: Workplace) -> Task:
     if job.definition.is_function:
         return Task(f"{_FUNCTIONS}:run_{job.family}", job, workplace, preload=((_FUNCTIONS,),))
-    is_fast = job.definition.fast_learner and job.engine != "sb3" and job.params["seeding"] != "native"
-    compiling = [(f"{_AGENTS}:train_briefly", job.algorithm)] if is_fast else []
+    compiling = [(f"{_AGENTS}:train_briefly", job.algorithm)] if job.may_be_fast else []
     return Task(f"{_AGENTS}:run_agent", job, workplace, preload=((_AGENTS,), *compiling))
 
 
@@ -130,7 +134,8 @@ def check_task(check: Check, workplace: Workplace) -> Task:
     arms = check.study.arms.values()
     if all(arm.definition.is_function for arm in arms):
         return Task(f"{_FUNCTIONS}:check_functions", check, workplace, preload=((_FUNCTIONS,),))
-    preload = [(_AGENTS,), ("tuner.training.check",)]
-    if check.study.limits.seconds_per_run and any(arm.definition.fast_learner for arm in arms):
-        preload.append(("tuner.training.check:prepare",))
-    return Task("tuner.training.check:check_agents", check, workplace, tuple(preload))
+    # A process that lacks a kernel would be replaced for the first run, and the check's time limit would count it.
+    fast = [arm for arm in arms if arm.definition.fast_learner and arm.engine != "sb3"]
+    compiling = [(f"{_AGENTS}:train_briefly", arm.algorithm) for arm in fast if arm.params["seeding"] != "native"]
+    preload = ((_AGENTS,), ("tuner.training.check",), *dict.fromkeys(compiling))
+    return Task("tuner.training.check:check_agents", check, workplace, preload)

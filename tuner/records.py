@@ -28,6 +28,8 @@ class Run:
     lengths: list[int] = field(default_factory=list)
     variants: dict[str, list[float]] = field(default_factory=dict)  # returns on each; empty if it diverged there
     curve: list[tuple[int, float]] = field(default_factory=list)  # (checkpoint's steps, training return)
+    evaluations: list[tuple[int, float]] = field(default_factory=list)  # (checkpoint's steps, mean of seeded episodes)
+    compiled: list[float] = field(default_factory=list)  # a test model's returns on the environment's own dynamics
     steps: int | None = None
     seconds: float = 0.0
     engine: str | None = None
@@ -125,6 +127,7 @@ class Handling:
     alone: bool = False  # only one instance can be open on a machine, so one run goes at a time
     cast_observations: bool = False  # to the shape and type that their space declares
     compiled: bool = True  # False if compiled dynamics did not match the real environment
+    own_dynamics: bool = False  # whether those that the environment offers have matched it
     format_1: bool = False  # the study is from format 1, which seeded `reset` alone and scored side by side
 
     def policy_of(self, arm: str) -> str:
@@ -140,6 +143,7 @@ class Handling:
             alone=self.alone or other.alone,
             cast_observations=self.cast_observations or other.cast_observations,
             compiled=self.compiled and other.compiled,
+            own_dynamics=other.own_dynamics,
         )
 
     def unwatched(self, generators: Iterable[str]) -> list[str]:

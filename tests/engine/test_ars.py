@@ -33,9 +33,11 @@ def trained(job, cls=ARS):
 def training_resets(job):
     probes.RESETS.clear()
     outcome_of(job)
-    assert [seed for _, seed in probes.RESETS[-3:]] == job.episode_seeds
-    assert {seed for _, seed in probes.RESETS[:-3]}.isdisjoint(job.episode_seeds)
-    return probes.RESETS[:-3]
+    first_scored = [seed for _, seed in probes.RESETS].index(job.episode_seeds[0])
+    assert [seed for _, seed in probes.RESETS[first_scored:][:3]] == job.episode_seeds
+    assert {seed for _, seed in probes.RESETS[first_scored:]} == set(job.episode_seeds)  # also those of the checkpoints
+    assert {seed for _, seed in probes.RESETS[:first_scored]}.isdisjoint(job.episode_seeds)
+    return probes.RESETS[:first_scored]
 
 
 @ENGINES

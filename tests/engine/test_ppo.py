@@ -2,17 +2,20 @@
 
 import io
 from dataclasses import replace
+from pathlib import Path
 from unittest.mock import patch
 
-import numba
 import numpy as np
+import probes
 import pytest
 import torch
-from helpers import agent_study, job_of, model_of, outcome_of
+from helpers import agent_study, job_of, model_of, outcome_of, run
 from stable_baselines3 import PPO
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
+from tuner import evaluate
 from tuner.engine.bridge import flat_weights
-from tuner.engine.kernels import ppo_rollout, ppo_update
+from tuner.engine.kernels import bound, ppo_rollout, ppo_update
 from tuner.engine.kinds import open_lanes
 from tuner.engine.ppo import Learner
 from tuner.envs.building import build_env
@@ -31,36 +34,57 @@ OPTIONS = {
     "target_kl": (PENDULUM, {"target_kl": 0.001, "learning_rate": 0.01}),
     "schedules": (CARTPOLE, {"learning_rate": "lin_0.003", "clip_range": "lin_0.02", "clip_range_vf": "lin_0.1"}),
     "ReLU, apart": (PENDULUM, {"policy_kwargs": {"net_arch": {"pi": [7], "vf": [9, 5, 6]}, "activation_fn": "ReLU"}}),
+    "wide": (PENDULUM, {"policy_kwargs": {"net_arch": [100, 70]}, "batch_size": 96}),
+    "Dict and MultiDiscrete": (
+        "probes:Panel",
+        {"ent_coef": 0.05, "normalize": {"norm_obs_keys": ["dial"], "clip_obs": 1}},
+    ),
+    "MultiBinary": ({"id": "probes:Panel", "kwargs": {"acts": "bits", "sees": "lamps"}}, {"ent_coef": 0.05}),
+    "a Discrete observation": ({"id": "probes:Panel", "kwargs": {"sees": "mode"}}, {"normalize": True}),
+    "a MultiDiscrete observation": ({"id": "probes:Panel", "kwargs": {"sees": "gears"}}, {}),
     "a last batch of one": (CARTPOLE, {"batch_size": 19, "normalize": {"norm_obs": False}}),
 }
 
 
-@numba.njit
-def gradient_of(policy, rollout, batch, settings):
-    gradient = np.empty_like(policy.weights)
-    ppo_update.fill_gradient(policy, rollout, batch, settings, gradient)
-    return gradient
+def gradient_of(learner):
+    """It is left in Adam's table, as it was before clipping."""
+    settings = learner.settings(1.0)._replace(batch_size=96)
+    arguments = learner.policy, learner.adam, learner.rollout, np.arange(96), settings
+    bound(ppo_update.train_epoch, *arguments)(*arguments)
+    return learner.adam.table[ppo_update.GRADIENT, : len(learner.policy.weights)]
 
 
 def both_after_a_rollout(option):
     """The fast learner after one rollout, and a stock model after a rollout with the same actions."""
     env, params = OPTIONS[option]
     job = job_of(agent_study("ppo", env, 1000, {"n_envs": 3, "n_epochs": 3, "learning_rate": 1e-3} | params))
+    if env == "probes:Panel":
+        job = replace(job, params=job.params | {"policy": "MultiInputPolicy"})
     model, instances = model_of(job)
     learner = Learner(model, job, open_lanes(instances))
     learner.collect()
-    ppo_rollout.finish(learner.policy, learner.rollout, 0.99, 0.95)
 
     stock = model_of(job)[0]
     actions = iter(torch.tensor(learner.rollout.actions).reshape(32, 3, *stock.action_space.shape))
 
     def forward(observations):
-        chosen = next(actions) if stock.action_space.shape else next(actions).long()
+        chosen = next(actions) if stock.action_space.dtype != np.int64 else next(actions).long()
         return chosen, *stock.policy.evaluate_actions(observations, chosen)[:2]
 
     stock.policy.forward = forward
     stock.collect_rollouts(stock.env, stock._setup_learn(1000)[1], stock.rollout_buffer, 32)
     return learner, stock
+
+
+def seen_by(stock):
+    """The features of its rollout's observations."""
+
+    def flat(values):
+        return torch.tensor(values).flatten(0, 1)
+
+    stored = stock.rollout_buffer.observations
+    observations = {key: flat(each) for key, each in stored.items()} if isinstance(stored, dict) else flat(stored)
+    return stock.policy.extract_features(observations).numpy()
 
 
 def our_order(sb3_order):
@@ -80,7 +104,7 @@ def test_rollouts_advantages_and_statistics_are_sb3s(option):
         "advantages": 0,
         "log_probabilities": "log_probs",
     }.items():
-        expected = getattr(theirs, their_name or name).reshape(96, -1)
+        expected = seen_by(stock) if name == "observations" else getattr(theirs, their_name or name).reshape(96, -1)
         np.testing.assert_allclose(
             getattr(ours, name)[:96].reshape(96, -1), expected, rtol=2e-4, atol=2e-4, err_msg=name
         )
@@ -88,9 +112,10 @@ def test_rollouts_advantages_and_statistics_are_sb3s(option):
     if normalizer := stock.get_vec_normalize_env():
         for name in ["ret_rms"] + ["obs_rms"] * normalizer.norm_obs:
             got, expected = getattr(learner.model.get_vec_normalize_env(), name), getattr(normalizer, name)
+            got, expected = (got["dial"], expected["dial"]) if isinstance(got, dict) else (got, expected)
             np.testing.assert_allclose(
-                np.r_[got.mean, got.var, got.count],
-                np.r_[expected.mean, expected.var, expected.count],
+                np.r_[got.mean.ravel(), got.var.ravel(), got.count],
+                np.r_[expected.mean.ravel(), expected.var.ravel(), expected.count],
                 rtol=1e-4,
                 atol=1e-7,
             )
@@ -107,7 +132,7 @@ def test_the_gradient_is_autograds(option):
     stock.batch_size, stock.n_epochs, stock.max_grad_norm = 96, 1, 1e9
     stock.train()
     expected = torch.cat([each.grad.ravel() for each in stock.policy.parameters()]).numpy()
-    got = gradient_of(learner.policy, learner.rollout, np.arange(96), learner.settings(1.0))
+    got = gradient_of(learner)
     np.testing.assert_allclose(got, expected, rtol=1e-3, atol=2e-5 * np.abs(expected).max())
 
 
@@ -130,25 +155,30 @@ def test_a_whole_update_is_that_of_ppo_train(option):
     assert (stock._n_updates < 3) == (option == "target_kl")
 
 
-@pytest.mark.parametrize("option", ["three actions", "continuous", "gSDE"])
+@pytest.mark.parametrize("option", ["three actions", "continuous", "gSDE", "Dict and MultiDiscrete", "MultiBinary"])
 def test_actions_are_drawn_from_sb3s_distribution(option):
     learner, stock = both_after_a_rollout(option)
     learner.policy.weights[:] += np.random.default_rng(0).normal(0, 0.2, len(learner.policy.weights))
     stock.policy.load_from_vector(learner.policy.weights.copy())
-    drawn = []
+    drawn, lanes = [], learner._lanes
     while len(drawn) < 4000:
         for noise in learner.draw_noise():
-            ppo_rollout.act(learner.policy, learner.rollout, 5, noise)
-            drawn.append(learner.rollout.actions[15].copy())
+            arguments = learner.policy, learner.rollout, learner.normalizer, learner.schedule, noise[None]
+            ppo_rollout.advance(*arguments, lanes.board._replace(step=0), lanes._last, 0)
+            drawn.append(learner.rollout.actions[0].copy())
     with torch.no_grad():
-        theirs = stock.policy.get_distribution(torch.tensor(learner.rollout.observations[15:16])).distribution
-    if option == "three actions":
-        np.testing.assert_allclose(
-            np.bincount(np.ravel(drawn).astype(int), minlength=3) / len(drawn), theirs.probs[0], atol=0.03
-        )
-    else:
+        latent = stock.policy.mlp_extractor.forward_actor(torch.tensor(learner.rollout.observations[:1]))
+        theirs = stock.policy._get_action_dist_from_latent(latent).distribution
+    if option == "MultiBinary":
+        np.testing.assert_allclose(np.mean(drawn, axis=0), theirs.probs[0], atol=0.03)
+    elif option in ("continuous", "gSDE"):
         standard = (np.array(drawn) - theirs.mean.numpy()) / theirs.stddev.numpy()
         np.testing.assert_allclose([standard.mean(axis=0), standard.std(axis=0) - 1], 0, atol=0.06)
+    else:
+        for own, each in zip(np.array(drawn, int).T, theirs if isinstance(theirs, list) else [theirs], strict=True):
+            np.testing.assert_allclose(
+                np.bincount(own, minlength=len(each.probs[0])) / len(own), each.probs[0], atol=0.03
+            )
 
 
 def test_a_training_with_sb3s_noise_follows_sb3_through_many_updates():
@@ -181,6 +211,7 @@ def test_compiled_and_real_environments_train_alike():
     assert outcomes[0].run.curve == outcomes[1].run.curve
 
 
+@pytest.mark.slow
 def test_it_learns_and_leaves_an_ordinary_model():
     params = {
         "n_envs": 8,
@@ -194,7 +225,22 @@ def test_it_learns_and_leaves_an_ordinary_model():
     job = job_of(agent_study("ppo", "CartPole-v1", 60_000, params))
     outcome = outcome_of(job)
     assert (outcome.run.engine, outcome.run.steps) == ("fast", 60_160)
-    assert outcome.run.score > 400
+    assert np.mean([outcome_of(replace(job, seed=seed)).run.score for seed in range(8)]) > 400
     model = PPO.load(io.BytesIO(outcome.files["model.zip"]), build_env(job.env))
     assert {int(state["step"]) for state in model.policy.optimizer.state.values()} == {235 * 20}
     assert model.learn(32).num_timesteps == 32
+
+
+@pytest.mark.parametrize(("acts", "best"), [("gears", 2), ("bits", 3)])
+@pytest.mark.slow
+def test_it_learns_on_every_kind_of_space_and_plain_sb3_plays_the_model_alike(acts, best):
+    env = {"id": "probes:Panel", "kwargs": {"acts": acts}}
+    params = {"n_envs": 4, "n_steps": 128, "n_epochs": 10, "gamma": 0.1, "learning_rate": 3e-3, "normalize": True}
+    results = run(agent_study("ppo", env, 20_000, params, test={"seeds": 1}, evaluation={"episodes": 20}))
+    folder, episodes = Path(results.runs.model[0]), results.episodes
+    assert (results.runs.engine[0], episodes.reward.sum() > 0.95 * best * episodes.length.sum()) == ("fast", True)
+    stack = VecNormalize.load(folder / "vecnormalize.pkl", DummyVecEnv([lambda: probes.Panel(acts=acts)]))
+    assert (
+        evaluate(PPO.load(folder / "model.zip"), stack, episodes.episode_seed).returns.tolist()
+        == episodes.reward.tolist()
+    )

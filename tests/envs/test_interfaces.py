@@ -87,7 +87,7 @@ def test_changed_classic_control_trains_on_the_real_thing(change, monkeypatch):
     content = agent_study(env={"id": "habits:acrobot", "kwargs": {"change": change}}, params={"zero_policy": False})
     report = check(content)
     assert "stepping the real environment" in report.engines["main"]
-    monkeypatch.delattr("tuner.engine.kinds.CompiledLanes")
+    monkeypatch.delattr("tuner.engine.kinds.ClassicLanes")
     assert outcome_of(job_of(content, "search", **vars(report.handling))).run.state == "complete"
 
 

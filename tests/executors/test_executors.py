@@ -8,11 +8,25 @@ from itertools import product
 from pathlib import Path
 
 import pytest
-from clusters import Dask
+from clusters import Dask, slow_link
 from distributed import Client
-from helpers import TESTS, X, agent_study, calls, fingerprint, free_port, function_study, job_of, run, wait_for, write
+from helpers import (
+    TESTS,
+    X,
+    agent_study,
+    calls,
+    fingerprint,
+    free_port,
+    function_study,
+    is_gone,
+    job_of,
+    run,
+    wait_for,
+    write,
+)
 
 import tuner
+from tuner.executors import Task
 from tuner.executors.cluster import Cluster
 from tuner.executors.inline import Inline
 from tuner.executors.processes import Processes
@@ -118,3 +132,38 @@ def test_without_dask_the_error_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(tuner.InputError, match=r"pip install '.\[dask\]'"):
         tuner.run_study(function_study(), cluster=f"tcp://127.0.0.1:{free_port()}")
+
+
+def test_a_result_arrives_over_a_slow_link(client):
+    with slow_link(client.scheduler.address, 1e6) as address, Cluster(address, {}) as executor:
+        executor.submit("model", Task("os:urandom", 3_000_000))
+        assert len(executor.wait()[1]) == 3_000_000
+
+
+def test_a_run_that_one_worker_cannot_start_is_retried_elsewhere_with_its_cause(tmp_path_factory, caplog):
+    with contextlib.closing(Dask(tmp_path_factory.mktemp("dask"))) as dask:
+        workers = dask.add_worker(), dask.add_worker()
+        with Client(dask.address, timeout=60, set_as_default=False) as own:
+            own.wait_for_workers(len(workers))
+            own.run(exec, "import tempfile; tempfile.tempdir = '/no/such/folder'", workers=list(own.nthreads())[:1])
+            results = tuner.run_study(function_study(runs=30), "out", cluster=own, progress=False)
+    assert fingerprint(results) == fingerprint(run(function_study(runs=30), "local"))
+    assert "could not start it: FileNotFoundError" in caplog.text
+
+
+def test_a_late_worker_is_busy_at_once_and_a_killed_coordinator_leaves_nothing(tmp_path_factory):
+    temporary, here = tmp_path_factory.mktemp("temporary"), str(Path.cwd())
+    content = function_study(test_seeds=20, params={"folder": here, "sleep": 300})
+    command = "--study", write(content | {"algorithm": "simulators:with_a_server"}), "--cluster"
+    with contextlib.closing(Dask(tmp_path_factory.mktemp("dask"))) as dask:
+        dask.add_worker(TMPDIR=str(temporary))
+        Client(dask.address, timeout=60, set_as_default=False).close()
+        with subprocess.Popen([sys.executable, "-m", "tuner.run", *command, dask.address]) as process:
+            try:
+                wait_for(lambda: len(calls("helpers")) == 2)
+                dask.add_worker(TMPDIR=str(temporary))
+                wait_for(lambda: len(calls("helpers")) == 4)
+            finally:
+                process.kill()
+        wait_for(lambda: len(calls("exits")) == 4 and all(map(is_gone, calls("helpers"))))
+        wait_for(lambda: not list(temporary.glob("tuner-*")))

@@ -2,15 +2,23 @@
 
 import os
 import shutil
+import signal
+import socket
 import subprocess
 import tempfile
+import time
+from functools import partial
 from pathlib import Path
 
 import kills
+import objectives
+import optuna
+import psutil
 import pytest
-from helpers import X, calls, fingerprint, free_port, function_study, need, run, wait_for, write
+from helpers import X, calls, fingerprint, free_port, function_study, need, rename, run, wait_for, write
 
 import tuner
+from tuner.storage.location import Location
 
 pytestmark = pytest.mark.slow
 
@@ -84,3 +92,62 @@ def test_one_coordinator_at_a_time_and_a_restart_loses_nothing(server):
     errors = process.communicate()[1]
     assert (process.returncode, "Lost the database" in errors, len(calls())) == (0, True, 64)
     assert fingerprint(tuner.load_results("out", storage=server.url)) == fingerprint(run(content, "local", workers=4))
+
+
+def test_pgbouncer_and_the_users_options_work(server, monkeypatch):
+    port, folder = free_port(), server.folder
+    (folder / "users").write_text(f'"me" "{PASSWORD}"')
+    (folder / "bouncer.ini").write_text(
+        f"[databases]\n* = host=127.0.0.1 port={server.port}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n"
+        f"listen_port = {port}\nunix_socket_dir =\nauth_type = scram-sha-256\nauth_file = users\npool_mode = session\n"
+    )
+    program = need(shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin"), "PgBouncer")
+    content = function_study(name="pooled")
+    with subprocess.Popen([program, "-q", "bouncer.ini"], cwd=folder, user=server.user) as bouncer:
+        try:
+            wait_for(lambda: socket.socket().connect_ex(("127.0.0.1", port)) == 0)
+            url = server.url.replace(str(server.port), str(port))
+            run(content, storage=url)
+            pooled = run(content, overrides={"test.seeds": 5}, storage=url)
+        finally:
+            bouncer.kill()
+    assert pooled.summary()["looks"] == 2
+
+    def settings(url):
+        with Location.of(Path(), url).connect() as connection:
+            shown = [connection.execute(f"SHOW {name}").fetchone()[0] for name in ("work_mem", "tcp_keepalives_idle")]
+            return *shown, connection.info.get_parameters()["keepalives_idle"]
+
+    monkeypatch.setenv("PGOPTIONS", "-c work_mem=7MB")
+    assert settings(server.url) == ("7MB", "20", "20")
+    assert settings(f"{server.url}?options=-c%20work_mem%3D9MB") == ("9MB", "20", "20")
+
+
+def test_ctrl_c_acts_though_the_server_has_stopped_answering(server):
+    content = function_study(runs=300, name="frozen", params={"x": X, "log": "calls.log", "sleep": 0.02})
+    process = kills.start(("--study", write(content), "--storage", server.url), "out")
+    wait_for(lambda: len(calls()) > 15)
+    backends = psutil.Process(int((server.folder / "data/postmaster.pid").read_text().split()[0])).children()
+    try:
+        for each in backends:
+            each.suspend()
+        time.sleep(1)
+        process.send_signal(signal.SIGINT)
+        errors = process.communicate(timeout=30)[1]  # the server would never answer
+    finally:
+        for each in backends:
+            each.resume()
+    assert (process.returncode, "Traceback" in errors) == (130, False), errors
+
+
+def test_a_renamed_study_is_found_by_either_name_and_one_of_optunas_can_be_rechecked(server, cli):
+    first = fingerprint(run(function_study(name="first"), storage=server.url))
+    rename("first", "second", server.url)
+    assert [fingerprint(tuner.load_results(name, storage=server.url)) for name in ("first", "second")] == [first] * 2
+
+    optuna.create_study(storage=server.url, study_name="plain").optimize(objectives.cost, n_trials=5)
+    dump = partial(subprocess.check_output, [server.programs / "pg_dump", "--data-only", server.url], text=True)
+    before = dump()
+    flags = "--name", "plain", "--objective", "objectives:cost", "--workers", 0, "--seeds", 3
+    assert "The old best trial scored" in cli("recheck", server.url, *flags).out
+    assert [line for line in set(dump().splitlines()) ^ set(before.splitlines()) if "restrict" not in line] == []

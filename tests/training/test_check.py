@@ -1,8 +1,10 @@
+import tracemalloc
 from pathlib import Path
 
+import gymnasium as gym
 import probes
 import pytest
-from helpers import agent_study, check, run, write
+from helpers import agent_study, check, job_of, outcome_of, run, write
 
 from tuner import InputError, StudyError
 
@@ -71,3 +73,51 @@ def test_the_command_says_which_engine_and_how_long(cli):
     assert "main: 22 runs. Engine: fast, on compiled dynamics." in printed
     assert "It should take about" in printed
     assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "params", "key"),
+    [
+        (
+            "ars",
+            {"n_delta": {"low": 1, "high": 10_000}, "policy_kwargs": {"net_arch": {"choices": [[], [4096] * 3]}}},
+            "net_arch",
+        ),
+        ("ars", {"n_delta": 10_000, "policy_kwargs": {"net_arch": [2_000_000 // 2, 1]}}, "n_delta|net_arch"),
+        ("ppo", {"n_envs": 4096, "n_steps": {"low": 8, "high": 1_000_000}}, "n_steps|n_envs"),
+        ("sac", {"buffer_size": {"choices": [1000, 10**11]}}, "buffer_size"),
+    ],
+)
+def test_what_cannot_fit_in_memory_is_refused_with_the_key_to_lower(algorithm, params, key, monkeypatch):
+    monkeypatch.setattr("tuner.training.memory._memory_of_machine", lambda: 64e9)
+    monkeypatch.delattr("tuner.training.check.build_model")
+    with pytest.raises(tuner.InputError, match=f"({key}): with .* a run needs about .* GB"):
+        check(agent_study(algorithm, "Pendulum-v1", params=params))
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "params"),
+    [
+        ("ars", {"n_delta": 100, "policy_kwargs": {"net_arch": [512, 512]}}),
+        (
+            "ppo",
+            {"n_envs": 64, "n_steps": 40_000, "n_epochs": 1, "batch_size": 4096, "policy_kwargs": {"net_arch": []}},
+        ),
+    ],
+)
+@pytest.mark.slow
+def test_the_estimate_of_memory_is_near_the_truth_and_counts_every_worker(algorithm, params, monkeypatch):
+    content = agent_study(algorithm, {"id": "Pendulum-v1", "max_episode_steps": 20}, 1, params, test={"seeds": 30})
+    study, env = StudyFile(content).load(), gym.make("Pendulum-v1")
+    arm, spaces = study.arms["main"], (env.observation_space, env.action_space)
+    job = job_of(content, "search")
+    warm_up(job)
+    tracemalloc.start()
+    outcome_of(job)
+    peak = tracemalloc.get_traced_memory()[1]  # of NumPy's arrays, and not torch's
+    tracemalloc.stop()
+    assert 0.9 < memory._bytes_of_run(arm, arm.params, *spaces) / peak < 3
+    monkeypatch.setattr(memory, "_memory_of_machine", lambda: 2e9)
+    memory.check_memory(study, "main", *spaces, workers=1)
+    with pytest.raises(tuner.InputError, match=r"on 16 workers.*or use --workers [2-5]"):
+        memory.check_memory(study, "main", *spaces, workers=16)

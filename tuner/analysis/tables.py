@@ -58,8 +58,11 @@ def episodes_table(history: History) -> pd.DataFrame:
 
 
 def curves_table(history: History) -> pd.DataFrame:
-    rows = [[*row.place, *point] for row in _rows(history) for point in row.run.curve]
-    return _frame(rows, [*_PLACE, "steps", "training_return"])
+    rows = []
+    for row in _rows(history):
+        place, evaluations = row.place, dict(row.run.evaluations)
+        rows += [[*place, steps, value, evaluations.get(steps, np.nan)] for steps, value in row.run.curve]
+    return _frame(rows, [*_PLACE, "steps", "training_return", "evaluation_return"])
 
 
 def trials_table(history: History) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tuner.curve import Curve
 from tuner.engine import bridge
 from tuner.engine.kernels import ars, bound
-from tuner.engine.kernels.scaler import merge_sums
+from tuner.engine.kernels.scaler import COUNT
 from tuner.engine.lanes import Lanes
 from tuner.engine.tensorboard import Log
 from tuner.jobs import Job
@@ -22,26 +22,28 @@ def learn(model: Any, job: Job, lanes: Lanes, curve: Curve) -> None:
     resets = ars_resets(model.seeding, job.seed, model.n_delta, model.n_eval_episodes)
     directions = torch.empty(model.n_delta, len(weights))
     deltas = directions.numpy()  # the same memory
-    bonus = float(model.alive_bonus_offset)
-    merge = bound(merge_sums, scaler, np.empty((2, 1, 1)), 0)
+    candidates, top = np.empty((2 * model.n_delta, len(weights)), np.float32), np.empty((model.n_top, 3))
+    bonus, is_scaled = float(model.alive_bonus_offset), scaler[COUNT].any()
+    perturb = bound(ars.perturb, weights, deltas, 0.0, candidates)
+    update, merge = bound(ars.update, weights, deltas, top, top, 0.0, 0.0, top), bound(ars.merge_sums, scaler, top, 0)
     steps, log = 0, Log(model, job.timesteps)
+    curve.snapshot = lambda: (weights.copy(), scaler.copy())
     try:
         while steps < job.timesteps:
             left = 1 - steps / job.timesteps
             directions.normal_()
-            candidates = ars.perturb(weights, deltas, model.delta_std_schedule(left))
+            perturb(weights, deltas, model.delta_std_schedule(left), candidates)
             returns, lengths, sums, _ = lanes.play(network, candidates, scaler, next(resets))
-            taken = int(lengths.sum())
-            steps += taken
-            curve.add(steps, float(returns.sum()), returns.size)
-            if scaler.enabled:
+            total, taken = update(weights, deltas, returns, lengths, bonus, model.lr_schedule(left), top)
+            if is_scaled:
                 merge(scaler, sums, taken)
-            ars.update(weights, deltas, returns, lengths, bonus, model.n_top, model.lr_schedule(left))
+            steps += taken
             model._n_updates += 1
+            curve.add(steps, total, returns.size)
             if log.is_due(steps):
                 log.write(steps, _logged(model, returns, lengths, left))
     finally:  # a pruned run is scored too
-        bridge.write_back(model, weights, steps, obs_rms=scaler)
+        bridge.write_back(model, weights, steps, scaler)
         model.weights = torch.from_numpy(weights)
 
 

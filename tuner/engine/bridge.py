@@ -1,18 +1,19 @@
 """From SB3's objects to the arrays that kernels take, and back."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import torch
+from gymnasium import spaces
 from numpy.typing import NDArray
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 
-from tuner.engine.kernels.population import ARGMAX, CLIP, SQUASH, Network
-from tuner.engine.kernels.scaler import Scaler
+from tuner.engine.features import parts
+from tuner.engine.kernels.network import ARGMAX, CLIP, SQUASH, THRESHOLD, Network
+from tuner.engine.kernels.scaler import COUNT, EPSILON, FACTOR, LIMIT, MEAN, VARIANCE
 
 
 def flat_weights(policy: BasePolicy) -> NDArray:
@@ -35,47 +36,62 @@ def _network(policy: BasePolicy, modules: Iterable[torch.nn.Module]) -> Network:
     offsets: dict[Any, int] = dict(zip(parameters, starts, strict=False))
     linear = [module for module in modules if isinstance(module, torch.nn.Linear)]
     layers = np.array([(offsets[each.weight], each.in_features, each.out_features) for each in linear], np.int64)
-    space = policy.action_space
-    if isinstance(space, gym.spaces.Box):
-        output, bounds = SQUASH if policy.squash_output else CLIP, [space.low.ravel(), space.high.ravel()]
-    else:
-        output, bounds = ARGMAX, [np.zeros(1), np.zeros(1)]
     relu, bias = policy.activation_fn is torch.nn.ReLU, linear[0].bias is not None
-    return Network(layers, int(layers[:, 1:].max()), bias, relu, output, np.array(bounds, np.float32))
+    return Network(layers, bias, relu, *output_for(policy.action_space, policy.squash_output))
 
 
-def observation_scaler(model: BaseAlgorithm) -> Scaler:
-    source: Any = model.get_vec_normalize_env()
-    if source is None or not source.norm_obs:
-        return _scaler(None, gym.spaces.flatdim(model.observation_space), np.inf, 0)
-    return _scaler(source.obs_rms, source.obs_rms.mean.size, source.clip_obs, source.epsilon)
+def output_for(space: Any, squashes: bool = False) -> tuple[int, NDArray]:
+    """The `output` and the `bounds` of a Network."""
+    if isinstance(space, spaces.Box):
+        return SQUASH if squashes else CLIP, np.array([space.low.ravel(), space.high.ravel()], np.float32)
+    if isinstance(space, spaces.MultiBinary):
+        return THRESHOLD, np.zeros((2, spaces.flatdim(space)), np.float32)
+    ends = np.cumsum([0, *np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)])
+    return ARGMAX, np.array([ends[:-1], ends[1:]], np.float32)
 
 
-def reward_scaler(model: BaseAlgorithm) -> Scaler:
-    source = model.get_vec_normalize_env()
-    if source is None or not source.norm_reward:
-        return _scaler(None, 1, np.inf, 0)
-    return _scaler(source.ret_rms, 1, source.clip_reward, source.epsilon)
+def unscaled(size: int) -> NDArray:
+    """A scaler that changes nothing."""
+    scaler = np.zeros((6, size))
+    scaler[FACTOR], scaler[LIMIT] = 1, np.inf
+    return scaler
 
 
-def unscaled(size: int) -> Scaler:
-    """It changes nothing, but still has the observations summed."""
-    return _scaler(RunningMeanStd(shape=(size,)), size, np.inf, 0)
+def observation_scaler(model: BaseAlgorithm) -> NDArray:
+    scaler, source = unscaled(spaces.flatdim(model.observation_space)), model.get_vec_normalize_env()
+    for running, features in _observation_statistics(model):
+        _fill(scaler[:, features], running, source.clip_obs, source.epsilon)  # type: ignore[union-attr]
+    return scaler
 
 
-def _scaler(source: RunningMeanStd | None, size: int, limit: float, epsilon: float) -> Scaler:
-    running, moments = source or RunningMeanStd(), np.empty((4, size))
-    moments[0], moments[1], moments[2] = running.mean.ravel(), running.var.ravel(), running.count
-    moments[3] = 1 / np.sqrt(moments[1] + epsilon)
-    return Scaler(moments, float(limit), float(epsilon), source is not None)
+def reward_scaler(model: BaseAlgorithm) -> NDArray:
+    scaler, source = unscaled(1), model.get_vec_normalize_env()
+    if source and source.norm_reward:
+        _fill(scaler, source.ret_rms, source.clip_reward, source.epsilon)
+    return scaler
 
 
-def write_back(model: BaseAlgorithm, weights: NDArray, steps: int, **scalers: Scaler) -> None:
-    """Make `model` what SB3's own training would have left. Scalers are named as VecNormalize's attributes."""
-    model.policy.load_from_vector(weights)
+def write_back(
+    model: BaseAlgorithm, weights: NDArray, steps: int, observations: NDArray, rewards: NDArray | None = None
+) -> None:
+    """Make `model` what SB3's own training would have left. The last two are scalers."""
+    model.policy.load_from_vector(weights.copy())
     model.num_timesteps = steps
-    for name, scaler in scalers.items():
-        if scaler.enabled:
-            running = getattr(model.get_vec_normalize_env(), name)
-            running.mean, running.var = (row.reshape(running.mean.shape).copy() for row in scaler.moments[:2])
-            running.count = float(scaler.moments[2, 0])
+    pairs = [(running, observations[:, features]) for running, features in _observation_statistics(model)]
+    if rewards is not None and rewards[COUNT, 0]:
+        pairs.append((model.get_vec_normalize_env().ret_rms, rewards))  # type: ignore[union-attr]
+    for running, scaler in pairs:
+        running.mean, running.var = (scaler[row].reshape(running.mean.shape).copy() for row in (MEAN, VARIANCE))
+        running.count = float(scaler[COUNT, 0])
+
+
+def _observation_statistics(model: BaseAlgorithm) -> Iterator[tuple[RunningMeanStd, slice]]:
+    source: Any = model.get_vec_normalize_env()
+    for key, _, features in parts(model.observation_space) if source and source.norm_obs else ():
+        if key is None or key in source.norm_obs_keys:
+            yield source.obs_rms if key is None else source.obs_rms[key], features
+
+
+def _fill(scaler: NDArray, running: RunningMeanStd, limit: float, epsilon: float) -> None:
+    scaler[MEAN], scaler[VARIANCE], scaler[COUNT] = running.mean.ravel(), running.var.ravel(), running.count
+    scaler[FACTOR], scaler[LIMIT], scaler[EPSILON] = 1 / np.sqrt(scaler[VARIANCE] + epsilon), limit, epsilon

@@ -4,18 +4,20 @@ import math
 from functools import partial
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from tuner.curve import Curve, Diverged
 from tuner.engine import bridge
-from tuner.engine.kernels import ppo_rollout
+from tuner.engine.kernels import bound, ppo_rollout
 from tuner.engine.kernels.distributions import Policy
-from tuner.engine.kernels.ppo_rollout import Normalizer, Rollout
-from tuner.engine.kernels.ppo_update import Adam, Settings, train_epoch
-from tuner.engine.lanes import Collector, Lanes
+from tuner.engine.kernels.mlp import new_mlp
+from tuner.engine.kernels.network import ARGMAX, CLIP
+from tuner.engine.kernels.ppo_rollout import Normalizer, Rollout, Schedule
+from tuner.engine.kernels.ppo_update import MEAN, SQUARE, WEIGHTS, Adam, Settings, train_epoch
+from tuner.engine.kernels.vectors import WIDE, aligned, padded
+from tuner.engine.lanes import Lanes
 from tuner.engine.tensorboard import Log, RecentEpisodes, ppo_values
 from tuner.jobs import Job
 from tuner.seeds import env_resets
@@ -24,6 +26,7 @@ from tuner.seeds import env_resets
 def learn(model: Any, job: Job, lanes: Lanes, curve: Curve) -> None:
     learner, steps = Learner(model, job, lanes), 0
     log, recent = Log(model, job.timesteps), RecentEpisodes(model.n_envs, job.params.get("stats_window_size", 100))
+    curve.snapshot = lambda: (learner.policy.weights.copy(), learner.normalizer.observations.copy())
     try:
         while steps < job.timesteps:
             total, episodes = learner.collect()
@@ -48,14 +51,21 @@ class Learner:
     def __init__(self, model: Any, job: Job, lanes: Lanes) -> None:
         self.model, self._lanes = model, lanes
         self.rng = np.random.default_rng([job.seed, 1])
-        actor, weights = bridge.actor_network(model.policy), bridge.flat_weights(model.policy)
-        self.policy = Policy(actor, bridge.critic_network(model.policy), weights, bool(model.use_sde))
-        self.adam = Adam(np.zeros_like(weights), np.zeros_like(weights), np.zeros(1, np.int64))
+        actor, critic = bridge.actor_network(model.policy), bridge.critic_network(model.policy)
+        initial = bridge.flat_weights(model.policy)
+        self.adam = Adam(aligned(4, padded(len(initial), WIDE)), np.zeros(1, np.int64))
+        weights = self.adam.table[WEIGHTS, : len(initial)]
+        weights[:] = initial
+        _, latent, outputs = actor.layers[-1]
+        self._sources = latent if model.use_sde else 1  # of noise. gSDE has one for each latent feature
+        variances = np.zeros((self._sources if actor.output == CLIP else 0, outputs), np.float32)
+        mlps = new_mlp(actor), new_mlp(critic)
+        self.policy = Policy(*mlps, weights, variances, actor.output, actor.bounds, bool(model.use_sde))
 
         n_envs, samples = model.n_envs, model.n_envs * model.n_steps
         zeros = partial(np.zeros, dtype=np.float32)
         self.rollout = Rollout(
-            observations=zeros((samples + n_envs, actor.layers[0, 1])),
+            observations=zeros((samples + n_envs, lanes.features)),
             actions=zeros((samples, actor.bounds.shape[1])),
             values=zeros(samples + n_envs),
             **{name: zeros(samples) for name in ("rewards", "ends", "log_probabilities", "advantages")},
@@ -64,33 +74,34 @@ class Learner:
         gamma = getattr(model.get_vec_normalize_env(), "gamma", 0)
         self.normalizer = Normalizer(*scalers, np.zeros((1, n_envs)), float(gamma))
         sde_steps = model.sde_sample_freq if model.sde_sample_freq > 0 else model.n_steps
-        self.noise_steps = int(sde_steps) if model.use_sde else 1
+        self.schedule = Schedule(int(sde_steps) if model.use_sde else 1, float(model.gamma), float(model.gae_lambda))
 
         observations = lanes.start(n_envs, partial(env_resets, job.params["seeding"], job.seed, n_envs))
-        ppo_rollout.take_observations(self.rollout, 0, self.normalizer, observations)
+        arguments = self.rollout, self.normalizer, observations
+        bound(ppo_rollout.take_first_observations, *arguments)(*arguments)
 
     def collect(self) -> tuple[float, int]:
-        collector = Collector(self.policy, self.rollout, self.normalizer, self.noise_steps, float(self.model.gamma))
-        return self._lanes.collect(collector, self.draw_noise())
+        arguments = self.policy, self.rollout, self.normalizer, self.schedule, self.draw_noise()
+        return self._lanes.collect(arguments, self.model.n_steps)
 
     def draw_noise(self) -> NDArray:
-        """For one rollout: [time, source, action, env]. gSDE has a source for each latent feature."""
-        _, latent, actions = self.policy.actor.layers[-1]
-        sources = latent if self.policy.sde else 1
-        draws = math.ceil(self.model.n_steps / self.noise_steps)
-        shape = draws, sources, actions, self.model.n_envs
-        if isinstance(self.model.action_space, gym.spaces.Discrete):
-            return self.rng.gumbel(size=shape).astype(np.float32)
-        std = np.exp(self.policy.weights[: sources * actions]).reshape(sources, actions, 1)
+        """For one rollout: [time, source, output, env]."""
+        sources, outputs = self._sources, self.policy.actor.layers[-1, 2]
+        shape = math.ceil(self.model.n_steps / self.schedule.noise_steps), sources, outputs, self.model.n_envs
+        if self.policy.output != CLIP:
+            return (self.rng.gumbel if self.policy.output == ARGMAX else self.rng.logistic)(size=shape).astype(
+                np.float32
+            )
+        std = np.exp(self.policy.weights[: sources * outputs]).reshape(sources, outputs, 1)
         return self.rng.standard_normal(shape, np.float32) * std
 
     def settings(self, left: float) -> Settings:
         model = self.model
         return Settings(
             int(model.batch_size),
-            model.lr_schedule(left),
-            model.clip_range(left),
-            model.clip_range_vf(left) if model.clip_range_vf else np.inf,
+            float(model.lr_schedule(left)),
+            float(model.clip_range(left)),
+            float(model.clip_range_vf(left)) if model.clip_range_vf else np.inf,
             bool(model.normalize_advantage),
             float(model.ent_coef),
             float(model.vf_coef),
@@ -100,10 +111,10 @@ class Learner:
 
     def update(self, left: float) -> None:
         model, rollout, settings = self.model, self.rollout, self.settings(left)
-        ppo_rollout.finish(self.policy, rollout, float(model.gamma), float(model.gae_lambda))
         for _ in range(model.n_epochs):
             model._n_updates += 1
-            if not train_epoch(self.policy, self.adam, rollout, self.rng.permutation(len(rollout.ends)), settings):
+            arguments = self.policy, self.adam, rollout, self.rng.permutation(len(rollout.ends)), settings
+            if not bound(train_epoch, *arguments)(*arguments):
                 break
 
     def carry_over(self) -> None:
@@ -112,11 +123,10 @@ class Learner:
         observations[:n_envs] = observations[-n_envs:]
 
     def write_back(self, steps: int) -> None:
-        scalers = {"obs_rms": self.normalizer.observations, "ret_rms": self.normalizer.rewards}
-        bridge.write_back(self.model, self.policy.weights, steps, **scalers)
+        bridge.write_back(self.model, self.policy.weights, steps, self.normalizer.observations, self.normalizer.rewards)
         parameters = list(self.model.policy.parameters())
         sizes = [each.numel() for each in parameters]
-        means, squares = (torch.from_numpy(flat).split(sizes) for flat in (self.adam.mean, self.adam.square))
+        means, squares = (torch.from_numpy(self.adam.table[row, : sum(sizes)]).split(sizes) for row in (MEAN, SQUARE))
         for each, mean, square in zip(parameters, means, squares, strict=True):
             self.model.policy.optimizer.state[each] = {
                 "step": torch.tensor(float(self.adam.steps[0])),

@@ -38,7 +38,7 @@ def build_env(spec: EnvSpec) -> gym.Env:
         env = old_gym.converted(builder(**own_kwargs | kwargs))
         if not isinstance(env, gym.Env):
             raise TypeError(f"{spec.id} gave a {type(env).__name__}, which is no gymnasium.Env")
-        env = env if _takes_options(env) else _WithoutOptions(env)
+        env = env if _takes_options(env) else WithoutOptions(env)
         env = TimeLimit(env, limit) if limit else env
     elif spec.max_episode_steps and "max_episode_steps" in kwargs:
         raise TypeError("max_episode_steps is in its kwargs too; give it once")
@@ -59,7 +59,7 @@ def _takes_options(env: gym.Env) -> bool:
     return options is not None and (options.default is None or options.default is options.empty)
 
 
-class _WithoutOptions(gym.Wrapper):
+class WithoutOptions(gym.Wrapper):
     """Plain SB3 calls `reset(seed=...)`, but Gymnasium's wrappers add `options=None`, which not every reset takes."""
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
@@ -111,9 +111,10 @@ def _warn_once(message: str) -> None:
     print(f"MuJoCo: {message}", file=sys.stderr)
 
 
-def time_limit(env: gym.Env) -> int:
+def time_limit(env: gym.Env, shortest: bool = False) -> int:
     """That of its wrappers, or 0."""
-    return max((vars(each).get("_max_episode_steps") or 0 for each in old_gym.layers(env)[:-1]), default=0)
+    limits = [limit for each in old_gym.layers(env)[:-1] if (limit := vars(each).get("_max_episode_steps"))]
+    return (min if shortest else max)(limits, default=0)
 
 
 def episode_cap(env: gym.Env) -> int:

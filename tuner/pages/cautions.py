@@ -3,18 +3,21 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from tuner import stats
 from tuner.analysis.arms import variance
 from tuner.analysis.units import flat, test_scores
 from tuner.history import History
 from tuner.records import Trial, runs_of
 from tuner.space import Range, Space
-from tuner.text import joined
+from tuner.text import figure, joined
 
 FEW_SEEDS = 10
 HEAVY_SKEW = 1.5
 NEAR_BOUND = 0.03  # of a range's width, on its own scale
 OVER_BUDGET = 1.1
+ROUNDING = 1e-3  # of the returns' size
 
 
 def cautions(history: History) -> list[str]:
@@ -23,7 +26,27 @@ def cautions(history: History) -> list[str]:
     if finished:
         checks += [_on_bounds, _trials_alike, _skewed]
     by_arm = [f"{arm}: {text}" for arm in history.study.arms for check in checks for text in check(history, arm)]
-    return [*history.header.warnings, *history.header.remarks, *by_arm, *(_too_few(history) if finished else ())]
+    mismatched = [each.removeprefix("Warning: ") for each in mismatches(history)]
+    return [
+        *history.header.warnings,
+        *history.header.remarks,
+        *by_arm,
+        *mismatched,
+        *(_too_few(history) if finished else ()),
+    ]
+
+
+def mismatches(history: History) -> Iterator[str]:
+    """Between the test scores and those of the same models on the compiled dynamics that they trained on."""
+    for arm in history.study.arms:
+        runs = [run for row in history.test_runs(arm) for run in row.values() if run.compiled]
+        real, compiled = (np.ravel([getattr(run, name) for run in runs]) for name in ("returns", "compiled"))
+        if runs and (differing := int((abs(real - compiled) > ROUNDING * (abs(real).mean() + real.std())).sum())):
+            yield (
+                f"Warning: the compiled dynamics differ from the real step in {differing:,} of {len(real):,} test "
+                f"episodes of {arm}, with a mean of {figure(compiled.mean())} against {figure(real.mean())}. The test "
+                "scores are the real ones, but training and the search may have been misled."
+            )
 
 
 def _too_few(history: History) -> Iterator[str]:

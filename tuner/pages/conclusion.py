@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from tuner import stats
 from tuner.analysis import Analysis
 from tuner.analysis.comparisons import fails_more_often, ignores_seeds
+from tuner.pages.cautions import mismatches
 from tuner.records import runs_of
 from tuner.study_file.model import BASELINE, MAIN
 from tuner.text import counted, figure, in_words, joined, rounded, span
@@ -32,7 +33,7 @@ def conclusion_parts(analysis: Analysis) -> dict[str, list[str]]:
     return {
         "choice": [_choice(analysis, chosen)],
         "evidence": [_score(analysis, chosen), *_margins(analysis, chosen), *_old_score(analysis)],
-        "doubts": [*_failures(analysis), *_scope(analysis)],
+        "doubts": [*_failures(analysis), *mismatches(analysis.history), *_scope(analysis)],
     }
 
 

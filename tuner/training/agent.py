@@ -16,22 +16,18 @@ from threadpoolctl import ThreadpoolController
 from tuner import modules
 from tuner.algorithms import BUILT_IN
 from tuner.curve import Curve, Diverged, Pruned
-from tuner.envs.generators import GLOBALS
 from tuner.envs.instances import Instances, Purpose, UnseenDraws, open_instances
-from tuner.envs.metric import reducing
-from tuner.envs.seeding import SeededGenerators
 from tuner.executors import preload
 from tuner.jobs import Job, Outcome, job_task
 from tuner.records import Run
 from tuner.references import build
-from tuner.scoring import are_finite
 from tuner.study_file.envs import EnvSpec
 from tuner.study_file.model import EvaluationSection
 from tuner.training import sb3_engine
 from tuner.training.arguments import callbacks
 from tuner.training.engines import why_not_fast
-from tuner.training.evaluation import Episodes, View, episode_scores, play_episodes
 from tuner.training.models import build_model, logging_to_tensorboard, model_files, restore
+from tuner.training.playing import score, with_evaluations
 from tuner.workplace import Workplace
 
 _THREADS = ThreadpoolController()
@@ -49,6 +45,7 @@ def _run(job: Job) -> Outcome:
     assert job.env is not None
     start = time.perf_counter()
     curve = Curve(job.timesteps, job.evaluation.checkpoints, job.thresholds, job.evaluation.prunes_high_returns)
+    curve.keeps_snapshots = job.real_env  # the test runs, whose learning curves are shown
     with one_thread():
         purpose: Purpose = "native training" if job.params["seeding"] == "native" else "training"
         with open_instances(job.env, job.handling, purpose, job.seed) as instances:
@@ -60,7 +57,7 @@ def _run(job: Job) -> Outcome:
                 with logging_to_tensorboard(job, model):
                     run = train(job, model, instances, curve)
         if run.state != "diverged":
-            run = score(run, job, model)
+            run = with_evaluations(score(run, job, model), job, model, curve)
         files = model_files(model) if job.keep_model and run.returns else {}
     return Outcome(replace(run, curve=curve.points, steps=curve.steps, seconds=time.perf_counter() - start), files)
 
@@ -70,12 +67,12 @@ def warm_up(job: Job) -> None:
 
 
 def train_briefly(algorithm: str) -> None:
-    """Compile or load the kernels by one update on each kind of lanes, so that no run's time is spent on that."""
+    """Compile or load the kernels by one update, so that no run's time is spent on that."""
     params = BUILT_IN[algorithm].defaults() | {"policy": "MlpPolicy"}
     if "n_steps" in params:
         params["n_steps"] = 64
-    for env in (EnvSpec(id="CartPole-v1"), EnvSpec(id="CartPole-v1", wrappers=[{"gymnasium.Wrapper": {}}])):
-        run_agent(Job(algorithm, algorithm, params, env, 1, "fast", EvaluationSection(), seed=0, episode_seeds=[0]))
+    env = EnvSpec(id="CartPole-v1")
+    run_agent(Job(algorithm, algorithm, params, env, 1, "fast", EvaluationSection(), seed=0, episode_seeds=[0]))
 
 
 def train(job: Job, model: BaseAlgorithm, instances: Instances, curve: Curve) -> Run:
@@ -96,36 +93,6 @@ def train(job: Job, model: BaseAlgorithm, instances: Instances, curve: Curve) ->
         # A discrete policy would still act, and score.
         return replace(run, state="diverged", cause="the weights became NaN or infinite")
     return run
-
-
-def score(run: Run, job: Job, model: BaseAlgorithm) -> Run:
-    assert job.env is not None
-    metric, fast = job.evaluation.metric, run.engine == "fast"
-    episodes = _play(job, model, job.scoring_env or job.env, fast)
-    returns = episode_scores(episodes, metric)
-    if not are_finite(returns):
-        return replace(run, state="diverged", cause="an evaluation return was NaN or infinite")
-    variants = {}
-    for name, env in job.variants.items():
-        there = episode_scores(_play(job, model, env, fast), metric)
-        variants[name] = there if are_finite(there) else []
-    return replace(run, returns=returns, lengths=episodes.lengths.tolist(), variants=variants)
-
-
-def _play(job: Job, model: BaseAlgorithm, env: EnvSpec, fast: bool) -> Episodes:
-    samples_actions = not job.evaluation.deterministic and not job.definition.plays_candidates
-    with open_instances(
-        reducing(env, job.evaluation), job.handling, "testing" if job.real_env else "scoring"
-    ) as instances:
-        if not fast or samples_actions:
-            seeded = SeededGenerators(instances.first(), job.handling.unwatched(GLOBALS))
-            return play_episodes(model, View(model.get_env()), seeded, job.episode_seeds, job.evaluation.deterministic)
-        from tuner.engine.evaluation import play_model
-        from tuner.engine.kinds import open_lanes
-
-        needs_infos = job.evaluation.metric != "return"
-        played = play_model(model, open_lanes(instances, real=job.real_env or needs_infos), job.episode_seeds)
-    return Episodes(job.episode_seeds, played.returns[0], played.lengths[0], played.infos)
 
 
 @contextmanager

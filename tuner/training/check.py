@@ -22,10 +22,10 @@ from tuner.records import Handling
 from tuner.references import build
 from tuner.seeds import run_seeds
 from tuner.study_file.arm_space import ArmSpace
-from tuner.study_file.envs import EnvSpec
 from tuner.study_file.model import BASELINE, Arm, Study, key_of
 from tuner.training.arguments import callbacks
 from tuner.training.blame import blaming
+from tuner.training.dynamics_check import how_it_steps, with_dynamics
 from tuner.training.engines import why_not_fast
 from tuner.training.env_check import check_envs
 from tuner.training.evaluation import takes_masks
@@ -36,13 +36,6 @@ from tuner.training.memory import check_memory
 from tuner.training.models import algorithm_class, build_model
 from tuner.training.timing import seconds_per_run
 from tuner.values import Params
-
-
-def prepare() -> None:
-    """Compile what matching classic control needs, so that the check's time limit is not spent on that."""
-    from tuner.engine.compiled_lanes import differs_from_compiled
-
-    differs_from_compiled(gym.make("CartPole-v1"))
 
 
 def check_agents(check: Check) -> CheckReport:
@@ -61,13 +54,14 @@ def check_agents(check: Check) -> CheckReport:
         with below(key_of(name)):
             check_memory(study, name, look.observation_space, look.action_space, check.workers)
     handling = _with_policies(report.handling, report.habits)
-    if any(arm.definition.fast_learner and arm.engine != "sb3" for arm in agents.values()):
-        specs = {each.model_dump_json(): each for own in envs.values() for each in (own[0].training, own[0].evaluation)}
-        handling = replace(handling, compiled=all(_matches_compiled(spec, handling) for spec in specs.values()))
+    jobs = {name: [_job_at(study, handling, name, params) for params in examples[name]] for name in agents}
+    if fast := {name: [job for job in own if job.may_be_fast] for name, own in jobs.items() if own[0].may_be_fast}:
+        handling, about_dynamics = with_dynamics(handling, fast)
+        warnings += about_dynamics
     engines, seconds, test_seconds = dict.fromkeys(study.arms, "the training function"), time_functions(check), {}
     for name, arm in agents.items():
-        jobs = [_job_at(study, handling, name, params) for params in examples[name]]
-        engines[name] = "; for some settings, ".join(dict.fromkeys(_check_jobs(jobs, key_of(name))))
+        own = [replace(job, handling=handling) for job in jobs[name]]
+        engines[name] = "; for some settings, ".join(dict.fromkeys(_check_jobs(own, key_of(name))))
         if check.timed:
             timed = ArmSpace(arm).samples(check.timed) if arm.is_tuned and check.timed > 1 else examples[name][:1]
             seconds[name], test_seconds[name] = _time_arm(study, handling, name, timed)
@@ -89,13 +83,6 @@ def _with_policies(handling: Handling, habits: dict[str, Habits]) -> Handling:
     policies = {arm: "MultiInputPolicy" if flag else "MlpPolicy" for arm, flag in is_dict.items()}
     first = next(iter(policies.values()))
     return replace(handling, policy=first, policies={arm: each for arm, each in policies.items() if each != first})
-
-
-def _matches_compiled(spec: EnvSpec, handling: Handling) -> bool:
-    from tuner.engine.compiled_lanes import differs_from_compiled
-
-    with open_instances(spec, handling) as instances:
-        return not differs_from_compiled(instances.first())
 
 
 def _time_arm(study: Study, handling: Handling, name: str, settings: list[Params]) -> tuple[float, float]:
@@ -178,11 +165,7 @@ def _check_job(job: Job, env: gym.Env, key: Key) -> str:
     with below(key):
         if reason := why_not_fast(job, model):
             return f"sb3, because {reason}"
-    from tuner.engine.compiled_lanes import compiled_dynamics
-
-    if job.handling.compiled and compiled_dynamics(env):
-        return "fast, on compiled dynamics"
-    return "fast, stepping the real environment, since only unchanged classic control is compiled"
+    return how_it_steps(job, env)
 
 
 def _check_callbacks(job: Job) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.preprocessing import is_image_space
 
+from tuner.engine.features import why_not_flat
 from tuner.errors import BadKey
 from tuner.jobs import Job
 
@@ -23,20 +23,24 @@ def why_not_fast(job: Job, model: BaseAlgorithm) -> str | None:
     return reason
 
 
+def _was_fast_in_format_1(model: BaseAlgorithm) -> bool:
+    return isinstance(model.observation_space, spaces.Box) and isinstance(
+        model.action_space, spaces.Box | spaces.Discrete
+    )
+
+
 def _obstacles(job: Job, model: BaseAlgorithm) -> Iterator[str]:
     params = job.params
     if job.definition.fast_learner is None:
         yield f"{job.algorithm} is not plain ars or ppo"
     if params["seeding"] == "native":
         yield "native seeding means unmodified SB3"
-    if not isinstance(model.observation_space, spaces.Box):
-        yield "the observations are no Box"
-    if is_image_space(model.observation_space):
-        yield "the observations are images"
-    if not isinstance(model.action_space, spaces.Box | spaces.Discrete):
-        yield "the actions are neither Box nor Discrete"
-    if params["policy"] not in ("MlpPolicy", "LinearPolicy"):
+    if reason := why_not_flat(model.observation_space):
+        yield reason
+    if params["policy"] not in ("MlpPolicy", "LinearPolicy", "MultiInputPolicy"):
         yield f"the policy is {params['policy']}"
+    if job.handling.format_1 and not _was_fast_in_format_1(model):
+        yield "the study began before the fast engine took these spaces"
     if (params.get("frame_stack") or 1) > 1:
         yield "it stacks frames"
     if others := set(params.get("policy_kwargs") or ()) - _POLICY_KWARGS:

@@ -8,8 +8,9 @@ from tuner.curve import Curve
 from tuner.envs.building import time_limit
 from tuner.envs.instances import open_instances
 from tuner.jobs import Job
-from tuner.training.agent import one_thread, score, train, warm_up
+from tuner.training.agent import one_thread, train, warm_up
 from tuner.training.models import build_model
+from tuner.training.playing import score
 
 ENOUGH = 0.5  # seconds of learning
 

@@ -1,14 +1,14 @@
 """Code that numba compiles. Sizes and settings are arguments, so no trial compiles anything again.
 
-Arrays are [feature, lane], where a lane is one episode or sample. Loops over lanes are innermost, and
-become vector instructions.
+Kernels allocate nothing and call no library, since that is most of what takes numba long to compile. Their arrays
+come from Python.
 """
 
+import contextlib
 import hashlib
 import os
 import warnings
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,14 +16,16 @@ import numba
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from tuner.engine.kernels import native
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _cache_folder() -> Path | None:
-    """One for each version of the kernels, because numba does not notice a change in a function's callees."""
+    """One for each version of the kernels and each kind of processor. Numba misses a change in a function's callees."""
     source = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
     root = Path(os.environ.get("NUMBA_CACHE_DIR") or user_cache_path("tuner"))
-    folder = root / f"kernels-{hashlib.sha256(source).hexdigest()[:12]}"
+    folder = root / f"kernels-{hashlib.sha256(source + native.processor().encode()).hexdigest()[:12]}"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "lock").touch()
@@ -34,35 +36,28 @@ def _cache_folder() -> Path | None:
 
 
 _CACHE = _cache_folder()
-_LOCK = FileLock(_CACHE / "lock") if _CACHE else None
 # Fused multiply-adds are allowed. Assuming that there is no NaN is not: divergence has to show.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, **native.LEAN}
 
 
-def kernel(function: Function, **options: Any) -> Function:
-    """Compiled once per machine: the first process holds a lock, and the others then load its result."""
-    if _LOCK is None:
-        return numba.njit(**_OPTIONS, **options)(function)
-    before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_CACHE)
-    dispatcher: Any = numba.njit(cache=True, **_OPTIONS, **options)(function)
-    numba.config.CACHE_DIR = before
-    dispatcher.compile = _LOCK(dispatcher.compile)
-    return dispatcher
+def kernel(function: Function) -> Function:
+    """Python calls it, through `bound`."""
+    return native.cached_in(_CACHE, function, _OPTIONS) if _CACHE else numba.njit(**_OPTIONS)(function)
 
 
-def _piece(**options: Any) -> Callable[[Function], Function]:
-    """Pieces are compiled and cached with the kernels that call them."""
-    return numba.njit(**_OPTIONS | options, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-
-
-part = _piece()
-section = _piece(inline="always")  # has one caller; compiling it apart would take a second longer
-loop = _piece(_nrt=False)  # allocates nothing, and so skips the counting of references to its arrays
-loop_kernel = partial(kernel, _nrt=False)
-scalar = _piece(forceinline=True)  # of numbers; unless it is inlined, the loop around it cannot be vectorised
-summing = _piece(fastmath={"contract", "reassoc"})  # its sums may be reordered, and so vectorised
+part = numba.njit(**_OPTIONS, **native.INNER)  # it is compiled and cached with the kernels that call it
+section = numba.njit(**_OPTIONS, inline="always")  # has one caller; compiling it apart would take longer
 
 
 def bound(function: Any, *examples: Any) -> Callable[..., Any]:
-    """A kernel for arguments like these. It skips numba's look at their types, which costs more than a step."""
-    return function.compile(tuple(map(numba.typeof, examples)))
+    """A kernel for arguments like these. It skips numba's look at their types, which costs more than a step.
+
+    It is compiled once per machine: the first process holds a lock, and the others then load its result.
+    """
+    if function not in _bound:
+        with FileLock(_CACHE / "lock") if _CACHE else contextlib.nullcontext():
+            _bound[function] = native.specialised(function, examples)
+    return _bound[function]
+
+
+_bound: dict[Any, Callable[..., Any]] = {}  # each kernel has one set of types

@@ -1,45 +1,69 @@
 """The two halves of an ARS iteration, as sb3-contrib computes them."""
 
-import numpy as np
+import math
+
 from numpy import float32
 from numpy.typing import NDArray
 
 from tuner.engine.kernels import kernel
+from tuner.engine.kernels.scaler import merge
 
 
 @kernel
-def perturb(weights: NDArray, deltas: NDArray, delta_std: float) -> NDArray:
+def perturb(weights: NDArray, deltas: NDArray, delta_std: float, candidates: NDArray) -> None:
     """The + candidates, then the - candidates."""
     n_delta = len(deltas)
-    candidates = np.empty((2 * n_delta, len(weights)), float32)
     for k in range(n_delta):
         for i in range(len(weights)):
             candidates[k, i] = weights[i] + deltas[k, i] * float32(delta_std)
             candidates[n_delta + k, i] = weights[i] - deltas[k, i] * float32(delta_std)
-    return candidates
 
 
 @kernel
 def update(
-    weights: NDArray, deltas: NDArray, returns: NDArray, lengths: NDArray, bonus: float, n_top: int, rate: float
-) -> None:
-    """Step along the best `n_top` directions. Returns and lengths are [candidate, episode].
+    weights: NDArray, deltas: NDArray, returns: NDArray, lengths: NDArray, bonus: float, rate: float, top: NDArray
+) -> tuple[float, int]:
+    """Step along the best directions, as many as `top` has room for. Gives the sums of the returns and the lengths.
 
     weights += rate / (n_top × std) × Σ (fitness(+delta) − fitness(−delta)) × delta, where std is that of the
     2 × n_top fitnesses in the sum. This is Algorithm 2 of Mania, Guy and Recht (2018, arXiv 1803.07055).
+    Returns and lengths are [candidate, episode], and `top` is float64 scratch [place, (direction, +, -)].
     """
-    n_delta = len(deltas)
-    fitness, best = np.empty(2 * n_delta, float32), np.empty(n_delta, float32)
-    for k in range(2 * n_delta):
-        fitness[k] = returns[k].sum() + bonus * lengths[k].sum()
+    n_delta, n_top, all_returns, all_steps = len(deltas), len(top), 0.0, 0.0
     for k in range(n_delta):
-        best[k] = max(fitness[k], fitness[n_delta + k])
-    top, kept = np.empty(n_top, np.int64), np.empty(2 * n_top)
+        plus = minus = 0.0
+        for episode in range(returns.shape[1]):
+            plus += returns[k, episode] + bonus * lengths[k, episode]
+            minus += returns[n_delta + k, episode] + bonus * lengths[n_delta + k, episode]
+            all_returns += returns[k, episode] + returns[n_delta + k, episode]
+            all_steps += lengths[k, episode] + lengths[n_delta + k, episode]
+        plus, minus, place = float(float32(plus)), float(float32(minus)), k if k < n_top else n_top
+        best = plus if plus > minus else minus
+        while place > 0 and best > top[place - 1, 1] and best > top[place - 1, 2]:  # the first of equals stays ahead
+            for column in range(3 if place < n_top else 0):
+                top[place, column] = top[place - 1, column]
+            place -= 1
+        if place < n_top:
+            top[place, 0], top[place, 1], top[place, 2] = k, plus, minus
+    mean = squares = 0.0
     for place in range(n_top):
-        top[place] = k = int(best.argmax())  # the first of equals
-        kept[place], kept[n_top + place], best[k] = fitness[k], fitness[n_delta + k], -np.inf
-    std = np.sqrt(kept.var() * len(kept) / (len(kept) - 1))
+        mean += (top[place, 1] + top[place, 2]) / (2 * n_top)
     for place in range(n_top):
-        step = float32(rate / (n_top * std + 1e-6) * (kept[place] - kept[n_top + place]))
+        plus, minus = top[place, 1] - mean, top[place, 2] - mean
+        squares += plus * plus + minus * minus
+    std = math.sqrt(squares / (2 * n_top - 1))
+    for place in range(n_top):
+        step, k = float32(rate / (n_top * std + 1e-6) * (top[place, 1] - top[place, 2])), int(top[place, 0])
         for i in range(len(weights)):
-            weights[i] += step * deltas[top[place], i]
+            weights[i] += step * deltas[k, i]
+    return all_returns, int(all_steps)
+
+
+@kernel
+def merge_sums(scaler: NDArray, sums: NDArray, added: int) -> None:
+    """Take in `added` observations, by the sums[2 × feature, episode] of `population.play`."""
+    for i in range(scaler.shape[1]):
+        total = squares = 0.0
+        for episode in range(sums.shape[1]):
+            total, squares = total + sums[2 * i, episode], squares + sums[2 * i + 1, episode]
+        merge(scaler, i, total, squares, added)

@@ -1,139 +1,123 @@
-"""Gymnasium's five classic-control environments, for both algorithms.
+"""Compiled dynamics as C functions, which the kernels call by address. So new dynamics compile no kernel again.
 
-A state is float64 [STATE_ROWS, lane], an observation float64 [size, lane] with float32 values, and an action
-float32 [lane], which holds the index if the action is discrete.
+Each function takes the address of a *context*: integers that give the sizes and addresses of its arrays.
 """
 
-from math import pi
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import cache
+from typing import Any
 
-from numpy import float32
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import carray, types
+from numba.core import cgutils
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from tuner.engine.kernels import loop, part, scalar
-from tuner.engine.kernels.functions import clip, sin_cos, wrap
-from tuner.engine.kernels.generator import first_uniforms
+from tuner.engine.kernels.board import PLAYING, REWARDS, TERMINATED, TRUNCATED, Board
+from tuner.engine.kernels.classic import Physics
+from tuner.engine.kernels.native import Slots, pointer
+from tuner.engine.kernels.vectors import DOUBLE, LANES, SINGLE, Vector, read, where, write
 
-PENDULUM, CARTPOLE, ACROBOT, MOUNTAIN_CAR, CONTINUOUS_CAR = range(5)
-STATE_ROWS = 16  # 4 for the state, and the others as scratch
-
-
-class Dynamics(NamedTuple):
-    kind: int
-    option: float  # the one keyword argument that it has: g, sutton_barto_reward or goal_velocity
-    time_limit: int
+RAW, ACTIONS, FACTS, STATE, WIDTH, FEATURES, OUTPUTS = range(7)  # the context
+DRAWN, FRESH, OPTION, STATE_ROWS = 4, 8, 9, 10  # rows of a classic state, after those of its physics
+_INTEGER = ir.IntType(64)
 
 
-@part
-def reset(env: Dynamics, seed: int, state: NDArray, lane: int) -> None:
-    drawn = first_uniforms(seed)
-    for i in range(4):
-        if env.kind == PENDULUM:
-            state[i, lane] = (2 * drawn[i] - 1) * (pi if i == 0 else 1.0)
-        elif env.kind == CARTPOLE:
-            state[i, lane] = 0.1 * drawn[i] - 0.05
-        elif env.kind == ACROBOT:
-            state[i, lane] = float32(0.2 * drawn[i] - 0.1)
-        else:
-            state[i, lane] = 0.2 * drawn[i] - 0.6 if i == 0 else 0.0
+def context_of(board: Board, state: NDArray) -> NDArray:
+    addresses = [each.ctypes.data for each in (board.raw, board.actions, board.facts, state)]
+    return np.array([*addresses, board.raw.shape[1], len(board.raw), len(board.actions)], np.int64)
 
 
-@loop
-def observe(env: Dynamics, state: NDArray, observation: NDArray) -> None:
-    """Each angle as its cosine and sine, then the rest of the state."""
-    angles = 1 if env.kind == PENDULUM else 2 if env.kind == ACROBOT else 0
-    for i in range(angles):
-        for lane in range(state.shape[1]):
-            sine, cosine = sin_cos(state[i, lane])
-            observation[2 * i, lane], observation[2 * i + 1, lane] = float32(cosine), float32(sine)
-    for i in range(2 * angles, len(observation)):
-        for lane in range(state.shape[1]):
-            observation[i, lane] = float32(state[i - angles, lane])
+@cache
+def classic_functions(physics: Physics) -> tuple[Any, Any]:
+    """One that starts the lanes that are marked as fresh, and one that steps all lanes."""
+
+    def start(lanes: _Lanes) -> None:
+        fresh, drawn = lanes.read(STATE, FRESH) > 0, [lanes.read(STATE, DRAWN + k) for k in range(4)]
+        lanes.show(physics, [where(fresh, new, lanes.read(STATE, k)) for k, new in enumerate(physics.start(drawn))])
+        lanes.write(STATE, FRESH, fresh & ~fresh)
+
+    def step(lanes: _Lanes) -> None:
+        state = [lanes.read(STATE, row) for row in range(physics.rows)]
+        state, reward, terminated = physics.step(state, lanes.read(ACTIONS, 0), lanes.read(STATE, OPTION))
+        lanes.show(physics, state)
+        lanes.write(FACTS, REWARDS, reward)
+        lanes.write(FACTS, TERMINATED, terminated)
+
+    return _for_all_lanes(start), _for_all_lanes(step)
 
 
-@loop
-def step(env: Dynamics, state: NDArray, action: NDArray, reward: NDArray, terminated: NDArray) -> None:
-    if env.kind == PENDULUM:
-        _pendulum(env.option, state[0], state[1], action, reward)
-    elif env.kind == CARTPOLE:
-        _cartpole(env.option, state, action, reward, terminated)
-    elif env.kind == ACROBOT:
-        _acrobot(state, action, reward, terminated)
-    else:
-        _mountain_car(env.kind == CONTINUOUS_CAR, env.option, state[0], state[1], action, reward, terminated)
+class _Lanes:
+    """One group of lanes, in the arrays of a context."""
+
+    def __init__(self, builder: ir.IRBuilder, context: list[ir.Value], first: ir.Value) -> None:
+        self._builder, self._context, self._first = builder, context, first
+
+    def read(self, array: int, row: int) -> Vector:
+        return read(self._builder, self._pointer(array, row), SINGLE if array == ACTIONS else DOUBLE, LANES)
+
+    def write(self, array: int, row: int, vector: Vector) -> None:
+        write(self._pointer(array, row), vector.to(DOUBLE))
+
+    def show(self, physics: Physics, state: list[Vector]) -> None:
+        for row, value in enumerate(state):
+            self.write(STATE, row, value)
+        for row, value in enumerate(physics.observe(state)):
+            self.write(RAW, row, value.to(SINGLE))
+
+    def _pointer(self, array: int, row: int) -> ir.Value:
+        builder, element = self._builder, SINGLE if array == ACTIONS else DOUBLE
+        index = builder.add(builder.mul(self._context[WIDTH], _INTEGER(row)), self._first)
+        return builder.gep(builder.inttoptr(self._context[array], element.as_pointer()), [index])
 
 
-@loop
-def _pendulum(g: float, angle: NDArray, speed: NDArray, action: NDArray, reward: NDArray) -> None:
-    for lane in range(len(action)):
-        torque = clip(action[lane], -2.0, 2.0)
-        reward[lane] = -(wrap(angle[lane]) ** 2 + 0.1 * speed[lane] ** 2 + 0.001 * torque**2)
-        acceleration = 1.5 * g * sin_cos(angle[lane])[0] + float32(3 * torque)
-        speed[lane] = clip(speed[lane] + acceleration * 0.05, -8.0, 8.0)
-        angle[lane] += speed[lane] * 0.05
+def _for_all_lanes(body: Callable[[_Lanes], None]) -> Any:
+    @intrinsic
+    def whole(_: Any, address: Any) -> Any:
+        def emit(_: Any, builder: Any, signature: Any, args: Any) -> Any:
+            table = builder.inttoptr(args[0], _INTEGER.as_pointer())
+            context = [builder.load(builder.gep(table, [_INTEGER(k)])) for k in range(WIDTH + 1)]
+            with cgutils.for_range_slice(builder, _INTEGER(0), context[WIDTH], _INTEGER(LANES)) as (first, _):
+                body(_Lanes(builder, context, first))
+            return _INTEGER(0)
+
+        return types.int64(types.int64), emit
+
+    return numba.cfunc("int64(int64)")(lambda address: whole(address))
 
 
-@loop
-def _cartpole(sutton_barto: float, state: NDArray, action: NDArray, reward: NDArray, terminated: NDArray) -> None:
-    x, speed, angle, spin = state[0], state[1], state[2], state[3]
-    for lane in range(len(action)):
-        sine, cosine = sin_cos(angle[lane])
-        push = (20 * action[lane] - 10 + 0.05 * spin[lane] ** 2 * sine) / 1.1
-        turning = (9.8 * sine - cosine * push) / (0.5 * (4 / 3 - 0.1 / 1.1 * cosine**2))
-        x[lane] += 0.02 * speed[lane]
-        speed[lane] += 0.02 * (push - 0.05 / 1.1 * turning * cosine)
-        angle[lane] += 0.02 * spin[lane]
-        spin[lane] += 0.02 * turning
-    for lane in range(len(action)):
-        terminated[lane] = (abs(x[lane]) > 2.4) | (abs(angle[lane]) > 12 * 2 * pi / 360)
-        reward[lane] = -1.0 * terminated[lane] if sutton_barto else 1.0
+def own_function(step: Any, slots: Slots, rounds: bool) -> Any:
+    """One that calls the user's `step` for each lane that plays. If that raises, it gives the lane's number plus 1.
 
+    A lane's slot has its state, a copy of that, its action, its constants, its generator and its observation.
+    `rounds` is for observations that are float32.
+    """
+    read_slot, size = slots.read, slots.size
 
-@loop
-def _acrobot(state: NDArray, action: NDArray, reward: NDArray, terminated: NDArray) -> None:
-    """One Runge-Kutta step of 0.2 s."""
-    trial, following, slope = state[4:8], state[8:12], state[12:]
-    for i in range(4):
-        for lane in range(len(action)):
-            trial[i, lane] = following[i, lane] = state[i, lane]
-    for weight, ahead in ((1 / 6, 0.1), (1 / 3, 0.1), (1 / 3, 0.2), (1 / 6, 0.0)):
-        for lane in range(len(action)):
-            slope[0, lane], slope[1, lane] = trial[2, lane], trial[3, lane]
-            slope[2, lane], slope[3, lane] = _acrobot_accelerations(
-                trial[0, lane], trial[1, lane], trial[2, lane], trial[3, lane], action[lane] - 1.0
-            )
-        for i in range(4):
-            for lane in range(len(action)):
-                following[i, lane] += 0.2 * weight * slope[i, lane]
-                trial[i, lane] = state[i, lane] + ahead * slope[i, lane]
-    for lane in range(len(action)):
-        state[0, lane], state[1, lane] = wrap(following[0, lane]), wrap(following[1, lane])
-        state[2, lane] = clip(following[2, lane], -4 * pi, 4 * pi)
-        state[3, lane] = clip(following[3, lane], -9 * pi, 9 * pi)
-        terminated[lane] = -sin_cos(state[0, lane])[1] - sin_cos(state[0, lane] + state[1, lane])[1] > 1
-        reward[lane] = terminated[lane] - 1.0
+    def step_all(address: int) -> int:
+        context = carray(pointer(address), OUTPUTS + 1, np.int64)
+        width = context[WIDTH]
+        raw = carray(pointer(context[RAW]), (context[FEATURES], width), np.float64)
+        actions = carray(pointer(context[ACTIONS]), (context[OUTPUTS], width), np.float32)
+        facts = carray(pointer(context[FACTS]), (PLAYING + 1, width), np.float64)
+        for lane in range(width):
+            if not facts[PLAYING, lane]:
+                continue
+            state, before, action, constants, rng, observation = read_slot(context[STATE] + lane * size)
+            for i in range(len(state)):
+                before[i] = state[i]
+            for j in range(len(action)):
+                action[j] = actions[j, lane]
+            try:
+                reward, terminated, truncated = step(state, action, constants, rng, observation)
+            except Exception:
+                return lane + 1
+            facts[REWARDS, lane] = reward
+            facts[TERMINATED, lane], facts[TRUNCATED, lane] = bool(terminated), bool(truncated)
+            for i in range(len(observation)):
+                raw[i, lane] = np.float32(observation[i]) if rounds else observation[i]
+        return 0
 
-
-@scalar
-def _acrobot_accelerations(a1: float, a2: float, spin1: float, spin2: float, torque: float) -> tuple[float, float]:
-    """The equations of Sutton and Barto's book, with the links' masses and lengths of 1 put in."""
-    (sin1, cos1), (sin2, cos2) = sin_cos(a1), sin_cos(a2)
-    d1, d2 = 3.5 + cos2, 1.25 + 0.5 * cos2
-    phi2 = 4.9 * (sin1 * cos2 + cos1 * sin2)
-    phi1 = -(0.5 * spin2 + spin1) * spin2 * sin2 + 14.7 * sin1 + phi2
-    second = (torque + d2 / d1 * phi1 - 0.5 * spin1**2 * sin2 - phi2) / (1.25 - d2**2 / d1)
-    return -(d2 * second + phi1) / d1, second
-
-
-@loop
-def _mountain_car(
-    continuous: bool, goal_speed: float, x: NDArray, speed: NDArray, action: NDArray, reward: NDArray, done: NDArray
-) -> None:
-    for lane in range(len(action)):
-        push = 0.0015 * clip(action[lane], -1.0, 1.0) if continuous else 0.001 * (action[lane] - 1.0)
-        moving = clip(speed[lane] + push - 0.0025 * sin_cos(3 * x[lane])[1], -0.07, 0.07)
-        x[lane] = clip(x[lane] + moving, -1.2, 0.6)
-        speed[lane] = 0.0 if (x[lane] == -1.2) & (moving < 0) else moving
-    for lane in range(len(action)):
-        done[lane] = (x[lane] >= (0.45 if continuous else 0.5)) & (speed[lane] >= goal_speed)
-        reward[lane] = 100.0 * done[lane] - 0.1 * action[lane] ** 2 if continuous else -1.0
+    return numba.cfunc("int64(int64)")(step_all)

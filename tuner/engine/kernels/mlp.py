@@ -1,105 +1,100 @@
-"""One MLP on a batch [feature, sample], forwards and backwards."""
+"""One MLP on a chunk of samples, forwards and backwards."""
+
+from typing import NamedTuple
 
 import numpy as np
-from numpy import float32
 from numpy.typing import NDArray
 
-from tuner.engine.kernels import loop, part, summing
-from tuner.engine.kernels.population import Network, activate
-from tuner.engine.kernels.vectors import WIDTH, load, multiply_add, repeat, store
+from tuner.engine.kernels import part
+from tuner.engine.kernels.native import address
+from tuner.engine.kernels.network import Network
+from tuner.engine.kernels.population import relu, tanh
+from tuner.engine.kernels.product import Matrix, multiply
+from tuner.engine.kernels.vectors import WIDE, aligned, load_wide, padded, store, vectorised, where
+
+CHUNK = 64  # samples, so that a layer's values stay in the first-level cache
+
+
+class Mlp(NamedTuple):
+    layers: NDArray  # int64 [layer, 4]: as in a Network, and then the layer's first row in `memory`
+    relu: bool
+    # float32 [row, feature]. A chunk of rows for the input, for each layer's values and for two slopes. Then a row of
+    # zeros, a row of ones, and each layer's matrix as [input, output], with its bias below it.
+    memory: NDArray
+
+
+def new_mlp(network: Network) -> Mlp:
+    layers = network.layers
+    firsts = np.cumsum([(len(layers) + 3) * CHUNK + 2, *(layers[:, 1] + 1)])
+    memory = aligned(firsts[-1], padded(int(layers[:, 1:].max()), WIDE))
+    memory[firsts[0] - 1] = 1
+    return Mlp(np.ascontiguousarray(np.c_[layers, firsts[:-1]]), network.relu, memory)
 
 
 @part
-def _layer(network: Network, flat: NDArray, index: int) -> tuple[NDArray, NDArray]:
-    """Views of a layer's matrix and bias, in the weights or in their gradient."""
-    offset, inputs, outputs = network.layers[index, 0], network.layers[index, 1], network.layers[index, 2]
-    end = offset + inputs * outputs
-    return flat[offset:end].reshape(outputs, inputs), flat[end : end + outputs]
+def head_row(mlp: Mlp) -> int:
+    """Where the last layer's values start. Those before it are a chunk earlier, and their slopes a chunk later."""
+    return len(mlp.layers) * CHUNK
 
 
 @part
-def forward(network: Network, weights: NDArray, x: NDArray) -> list[NDArray]:
-    """The input, and then the values of each layer."""
-    values = [x]
-    for index in range(len(network.layers)):
-        matrix, bias = _layer(network, weights, index)
-        y = _product(matrix, values[-1])
-        for j in range(len(y)):
-            shift = bias[j]
-            for sample in range(y.shape[1]):
-                y[j, sample] += shift
-        if index < len(network.layers) - 1:
-            activate(network.relu, y, len(y))
-        values.append(y)
-    return values
+def take_weights(mlp: Mlp, weights: NDArray) -> None:
+    for index in range(len(mlp.layers)):
+        offset, inputs, outputs, first = (
+            mlp.layers[index, 0],
+            mlp.layers[index, 1],
+            mlp.layers[index, 2],
+            mlp.layers[index, 3],
+        )
+        for j in range(outputs):
+            for i in range(inputs):
+                mlp.memory[np.uint64(first + i), np.uint64(j)] = weights[np.uint64(offset + j * inputs + i)]
+            mlp.memory[first + inputs, j] = weights[offset + inputs * outputs + j]
 
 
 @part
-def backward(network: Network, weights: NDArray, values: list[NDArray], slope: NDArray, gradient: NDArray) -> None:
-    """Fill the network's part of `gradient`, from the loss's slope at its last layer."""
-    for index in range(len(network.layers) - 1, -1, -1):
-        by_matrix, by_bias = _layer(network, gradient, index)
-        np.dot(slope, values[index].T, by_matrix)
-        _row_sums(slope, by_bias)
+def forward(mlp: Mlp, samples: int) -> None:
+    """From the first rows of the memory."""
+    memory, base, width = mlp.memory, address(mlp.memory), mlp.memory.shape[1]
+    for index in range(len(mlp.layers)):
+        inputs, outputs, first = mlp.layers[index, 1], mlp.layers[index, 2], mlp.layers[index, 3]
+        x, y = index * CHUNK, (index + 1) * CHUNK
+        matrix, bias = Matrix(base + 4 * first * width, width, 1), Matrix(base + 4 * (first + inputs) * width, 0, 1)
+        result, given = Matrix(base + 4 * y * width, width, 1), Matrix(base + 4 * x * width, width, 1)
+        multiply(result, given, matrix, bias, samples, inputs, outputs)
+        for sample in range(samples if index < len(mlp.layers) - 1 else 0):
+            for j in range(0, outputs, WIDE):
+                values = load_wide(memory, y + sample, j)
+                values = relu(values) if mlp.relu else tanh(values)
+                store(memory, y + sample, j, values)
+
+
+@part
+def backward(mlp: Mlp, weights: NDArray, gradient: NDArray, samples: int) -> None:
+    """Add to the network's part of `gradient`, from the loss's slope at its last layer."""
+    memory, base, width = mlp.memory, address(mlp.memory), mlp.memory.shape[1]
+    known, unknown = head_row(mlp) + CHUNK, head_row(mlp) + 2 * CHUNK  # the rows of two layers' slopes
+    zeros, ones = (
+        Matrix(base + 4 * (unknown + CHUNK) * width, 0, 1),
+        Matrix(base + 4 * (unknown + CHUNK + 1) * width, 0, 0),
+    )
+    for index in range(len(mlp.layers) - 1, -1, -1):
+        offset, inputs, outputs = mlp.layers[index, 0], mlp.layers[index, 1], mlp.layers[index, 2]
+        slope, x = Matrix(base + 4 * known * width, width, 1), Matrix(base + 4 * index * CHUNK * width, width, 1)
+        by_matrix = Matrix(address(gradient) + 4 * offset, inputs, 1)
+        by_bias = Matrix(address(gradient) + 4 * (offset + inputs * outputs), 0, 1)
+        multiply(by_matrix, Matrix(slope.address, 1, width), x, by_matrix, outputs, samples, inputs)
+        multiply(by_bias, ones, slope, by_bias, np.int64(1), samples, outputs)
         if index > 0:
-            slope = _product(_layer(network, weights, index)[0].T, slope)
-            _through_activation(network.relu, values[index].reshape(-1), slope.reshape(-1))
+            matrix = Matrix(address(weights) + 4 * offset, inputs, 1)
+            multiply(Matrix(base + 4 * unknown * width, width, 1), slope, matrix, zeros, samples, outputs, inputs)
+            for sample in range(samples):
+                for i in range(0, inputs, WIDE):
+                    after, values = load_wide(memory, unknown + sample, i), load_wide(memory, index * CHUNK + sample, i)
+                    before = _by_relu(after, values) if mlp.relu else _by_tanh(after, values)
+                    store(memory, unknown + sample, i, before)
+            known, unknown = unknown, known
 
 
-@part
-def _product(a: NDArray, b: NDArray) -> NDArray:
-    """a @ b. At these sizes BLAS spends a third of its time repacking, so even batches do without it."""
-    result = np.empty((len(a), b.shape[1]), float32)
-    if b.shape[1] % (2 * WIDTH):
-        return np.dot(a, b, result)
-    for column in range(0, b.shape[1], 2 * WIDTH):
-        for row in range(0, len(a), 4):
-            _tile(a, b, result, row, column)
-    return result
-
-
-@loop
-def _tile(a: NDArray, b: NDArray, result: NDArray, r0: int, left: int) -> None:
-    """Four rows by two vectors, summed in registers. Past the last row, that row is done again."""
-    last, right = len(a) - 1, left + WIDTH
-    r1, r2, r3 = min(r0 + 1, last), min(r0 + 2, last), min(r0 + 3, last)
-    s0 = s1 = s2 = s3 = t0 = t1 = t2 = t3 = repeat(0)
-    for k in range(len(b)):
-        u, v = load(b, k, left), load(b, k, right)
-        a0, a1, a2, a3 = repeat(a[r0, k]), repeat(a[r1, k]), repeat(a[r2, k]), repeat(a[r3, k])
-        s0, t0 = multiply_add(a0, u, s0), multiply_add(a0, v, t0)
-        s1, t1 = multiply_add(a1, u, s1), multiply_add(a1, v, t1)
-        s2, t2 = multiply_add(a2, u, s2), multiply_add(a2, v, t2)
-        s3, t3 = multiply_add(a3, u, s3), multiply_add(a3, v, t3)
-    for row, s, t in ((r0, s0, t0), (r1, s1, t1), (r2, s2, t2), (r3, s3, t3)):
-        store(result, row, left, s)
-        store(result, row, right, t)
-
-
-@part
-def _through_activation(relu: bool, values: NDArray, slope: NDArray) -> None:
-    if relu:
-        for i in range(len(values)):
-            slope[i] = slope[i] if values[i] > 0 else float32(0)
-    else:
-        for i in range(len(values)):
-            slope[i] *= float32(1) - values[i] * values[i]
-
-
-@summing
-def _row_sums(table: NDArray, sums: NDArray) -> None:
-    for j in range(len(table)):
-        total = float32(0)
-        for sample in range(table.shape[1]):
-            total += table[j, sample]
-        sums[j] = total
-
-
-@part
-def columns(rows: NDArray, chosen: NDArray) -> NDArray:
-    """Some of rows[sample, feature], as [feature, sample]."""
-    batch = np.empty((rows.shape[1], len(chosen)), float32)
-    for sample in range(len(chosen)):
-        for i in range(rows.shape[1]):
-            batch[i, sample] = rows[chosen[sample], i]
-    return batch
+_by_relu = vectorised(lambda slope, value: where(value > 0, slope, 0))
+_by_tanh = vectorised(lambda slope, value: slope * (1 - value * value))

@@ -7,17 +7,18 @@ With ratio = p(action) / p_old(action) and the advantage A, a minibatch's loss i
 This is equation 9 of Schulman et al. (2017, arXiv 1707.06347). A "slope" is its derivative by some values.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
-import numpy as np
-from numpy import float32
 from numpy.typing import NDArray
 
-from tuner.engine.kernels import kernel, mlp, part, section, summing
-from tuner.engine.kernels.distributions import Policy, categorical_slope, gaussian_slope, log_probability, spread
-from tuner.engine.kernels.functions import clip
-from tuner.engine.kernels.population import ARGMAX
+from tuner.engine.kernels import kernel, mlp, section
+from tuner.engine.kernels.distributions import Policy, fill_slope, log_probability, refresh
+from tuner.engine.kernels.mlp import CHUNK
 from tuner.engine.kernels.ppo_rollout import Rollout
+from tuner.engine.kernels.vectors import WIDE, load_wide, store, total, vectorised, where
+
+WEIGHTS, GRADIENT, MEAN, SQUARE = range(4)  # the rows of `Adam.table`
 
 
 class Settings(NamedTuple):
@@ -33,93 +34,101 @@ class Settings(NamedTuple):
 
 
 class Adam(NamedTuple):
-    mean: NDArray
-    square: NDArray
+    table: NDArray  # float32 [row, parameter], padded with zeros to whole vectors. The policy's weights are a view
     steps: NDArray  # int64 [1]
 
 
 @kernel
 def train_epoch(policy: Policy, adam: Adam, rollout: Rollout, order: NDArray, settings: Settings) -> bool:
     """One pass over the samples in `order`. False if target_kl ended it, and with it the update."""
-    gradient = np.empty_like(policy.weights)
+    gradient = adam.table[GRADIENT]
     for first in range(0, len(order), settings.batch_size):
-        kl = fill_gradient(policy, rollout, order[first : first + settings.batch_size], settings, gradient)
-        if kl > 1.5 * settings.target_kl:
+        refresh(policy)
+        for i in range(len(gradient)):
+            gradient[i] = 0
+        if _add_gradient(policy, rollout, order[first : first + settings.batch_size], settings, gradient):
             return False
-        shrink = min(settings.max_grad_norm / (_norm(gradient) + 1e-6), 1.0)
-        _adam_step(adam, policy.weights, gradient, shrink, settings.learning_rate)
+        _adam_step(adam, settings.max_grad_norm, settings.learning_rate)
     return True
 
 
 @section
-def fill_gradient(policy: Policy, rollout: Rollout, batch: NDArray, settings: Settings, gradient: NDArray) -> float:
-    """The gradient of one minibatch's loss. Returns the approximate KL divergence from the old policy."""
-    observations, actions = mlp.columns(rollout.observations, batch), mlp.columns(rollout.actions, batch)
-    layers = mlp.forward(policy.actor, policy.weights, observations)
-    head, latent = layers[-1], layers[-2]
-    spreads = spread(policy, head, latent)
-    by_log_p, kl = _surrogate_slope(rollout, batch, log_probability(policy, head, spreads, actions), settings)
-    by_entropy = -settings.ent_coef / len(batch)
-    if policy.actor.output == ARGMAX:
-        slope = categorical_slope(spreads, actions, by_log_p, by_entropy)
-    else:
-        slope = gaussian_slope(policy, head, latent, spreads, actions, by_log_p, by_entropy, gradient)
-    mlp.backward(policy.actor, policy.weights, layers, slope, gradient)
+def _add_gradient(policy: Policy, rollout: Rollout, batch: NDArray, settings: Settings, gradient: NDArray) -> bool:
+    """Of one minibatch's loss. Says whether the policy has moved further from the old one than target_kl allows.
 
-    layers = mlp.forward(policy.critic, policy.weights, observations)
-    mlp.backward(policy.critic, policy.weights, layers, _value_slope(rollout, batch, layers[-1], settings), gradient)
-    return kl
+    By a log-probability, the slope is −A × ratio / n, or 0 where the clipped term is the smaller.
+    """
+    actor, critic, n, kl = policy.actor, policy.critic, len(batch), 0.0
+    mean, std = _spread(rollout.advantages, batch) if settings.normalize_advantage and n > 1 else (0.0, 1.0)
+    for first in range(0, n, CHUNK):
+        count = n - first if n - first < CHUNK else CHUNK
+        for k in range(count):
+            for i in range(rollout.observations.shape[1]):
+                actor.memory[k, i] = critic.memory[k, i] = rollout.observations[batch[first + k], i]
 
+        mlp.forward(actor, count)
+        for k in range(count):
+            head, sample = mlp.head_row(actor) + k, batch[first + k]
+            log_ratio = log_probability(policy, head, rollout.actions, sample) - rollout.log_probabilities[sample]
+            ratio, advantage = math.exp(log_ratio), (rollout.advantages[sample] - mean) / std
+            is_clipped = ratio > 1 + settings.clip_range if advantage > 0 else ratio < 1 - settings.clip_range
+            by_log_p = 0.0 if is_clipped else -advantage * ratio / n
+            fill_slope(policy, head, rollout.actions, sample, by_log_p, -settings.ent_coef / n, gradient)
+            kl += (ratio - 1 - log_ratio) / n
+        mlp.backward(actor, policy.weights, gradient, count)
 
-@part
-def _surrogate_slope(rollout: Rollout, batch: NDArray, log_p: NDArray, settings: Settings) -> tuple[NDArray, float]:
-    """By each log-probability: −A × ratio / n, or 0 where the clipped term is the smaller."""
-    n = len(batch)
-    advantages = np.empty(n)
-    for i in range(n):
-        advantages[i] = rollout.advantages[batch[i]]
-    mean, std = 0.0, 1.0
-    if settings.normalize_advantage and n > 1:
-        mean, std = advantages.mean(), np.sqrt(advantages.var() * n / (n - 1)) + 1e-8
-    slope, kl = np.empty(n, float32), 0.0
-    for i in range(n):
-        advantage, log_ratio = (advantages[i] - mean) / std, log_p[i] - rollout.log_probabilities[batch[i]]
-        ratio = np.exp(log_ratio)
-        clipped = advantage * ratio > advantage * clip(ratio, 1 - settings.clip_range, 1 + settings.clip_range)
-        slope[i] = 0.0 if clipped else -advantage * ratio / n
-        kl += (ratio - 1 - log_ratio) / n
-    return slope, kl
+        mlp.forward(critic, count)
+        for k in range(count):
+            head, sample = mlp.head_row(critic) + k, batch[first + k]
+            moved = critic.memory[head, 0] - rollout.values[sample]
+            error = moved - rollout.advantages[sample]  # the target is the old value plus the advantage
+            is_clipped = abs(moved) > settings.clip_range_vf
+            critic.memory[head + CHUNK, 0] = 0.0 if is_clipped else 2 * settings.vf_coef * error / n
+        mlp.backward(critic, policy.weights, gradient, count)
+    return kl > 1.5 * settings.target_kl
 
 
-@part
-def _value_slope(rollout: Rollout, batch: NDArray, values: NDArray, settings: Settings) -> NDArray:
-    slope = np.empty_like(values)
-    for i in range(len(batch)):
-        moved = values[0, i] - rollout.values[batch[i]]
-        error = moved - rollout.advantages[batch[i]]  # the target is the old value plus the advantage
-        slope[0, i] = 0.0 if abs(moved) > settings.clip_range_vf else 2 * settings.vf_coef * error / len(batch)
-    return slope
+@section
+def _spread(advantages: NDArray, batch: NDArray) -> tuple[float, float]:
+    mean = squares = 0.0
+    for k in range(len(batch)):
+        mean += advantages[batch[k]]
+    mean /= len(batch)
+    for k in range(len(batch)):
+        distance = advantages[batch[k]] - mean
+        squares += distance * distance
+    return mean, math.sqrt(squares / (len(batch) - 1)) + 1e-8
 
 
-@summing
-def _norm(gradient: NDArray) -> float:
-    total = float32(0)
-    for i in range(len(gradient)):
-        total += gradient[i] * gradient[i]
-    return np.sqrt(total)
-
-
-@part
-def _adam_step(adam: Adam, weights: NDArray, gradient: NDArray, shrink: float, rate: float) -> None:
+@section
+def _adam_step(adam: Adam, max_grad_norm: float, rate: float) -> None:
     """Adam (Kingma and Ba, 2014, arXiv 1412.6980), with torch's betas and SB3's epsilon of 1e-5."""
+    table = adam.table
+    squares = _squared(load_wide(table, GRADIENT, 0))
+    for i in range(WIDE, table.shape[1], WIDE):
+        squares = _plus_square(squares, load_wide(table, GRADIENT, i))
+    shrink = max_grad_norm / (math.sqrt(total(squares)) + 1e-6)
+    shrink = 1.0 if shrink > 1 else shrink
     adam.steps[0] += 1
-    step = float32(rate / (1 - 0.9 ** float(adam.steps[0])))
-    unbias = float32(1 / np.sqrt(1 - 0.999 ** float(adam.steps[0])))
-    tiny, means, squares = float32(1e-30), adam.mean, adam.square  # a dead unit's would decay to slow subnormals
-    for i in range(len(weights)):
-        g = gradient[i] * float32(shrink)
-        mean = float32(0.9) * means[i] + float32(0.1) * g
-        square = float32(0.999) * squares[i] + float32(0.001) * g * g
-        means[i] = float32(0) if abs(mean) < tiny else mean
-        squares[i] = float32(0) if square < tiny else square
-        weights[i] -= step * mean / (np.sqrt(square) * unbias + float32(1e-5))
+    step, unbias = rate / (1 - 0.9 ** float(adam.steps[0])), 1 / math.sqrt(1 - 0.999 ** float(adam.steps[0]))
+    for i in range(0, table.shape[1], WIDE):
+        weights, mean, square = _stepped(
+            load_wide(table, WEIGHTS, i), load_wide(table, GRADIENT, i), load_wide(table, MEAN, i),
+            load_wide(table, SQUARE, i), shrink, step, unbias,
+        )  # fmt: skip
+        store(table, WEIGHTS, i, weights)
+        store(table, MEAN, i, mean)
+        store(table, SQUARE, i, square)
+
+
+@vectorised
+def _stepped(weights: Any, gradient: Any, mean: Any, square: Any, shrink: Any, step: Any, unbias: Any) -> Any:
+    gradient = gradient * shrink
+    mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient * gradient
+    weights = weights - mean * step / (square.function("sqrt") * unbias + 1e-5)
+    # A dead unit's moments would decay to subnormal numbers, which are slow.
+    return weights, where(abs(mean) < 1e-30, 0, mean), where(square < 1e-30, 0, square)
+
+
+_squared = vectorised(lambda x: x * x)
+_plus_square = vectorised(lambda so_far, x: so_far + x * x)

@@ -1,66 +1,38 @@
-"""VecNormalize's arithmetic."""
+"""VecNormalize's arithmetic. A scaler is float64 [row, feature], with these rows."""
 
-from typing import NamedTuple
+import math
 
-import numpy as np
 from numpy.typing import NDArray
 
-from tuner.engine.kernels import kernel, loop
-from tuner.engine.kernels.functions import clip
+from tuner.engine.kernels import part
+
+MEAN, VARIANCE, COUNT, FACTOR, LIMIT, EPSILON = range(6)  # a feature that is left as it is has a count of 0
 
 
-class Scaler(NamedTuple):
-    moments: NDArray  # float64 [4, feature]: mean, variance, count, and 1 / sqrt(variance + epsilon)
-    limit: float
-    epsilon: float
-    enabled: bool  # if not, the moments make scaling change nothing
+@part
+def scaled(scaler: NDArray, i: int, raw: float) -> float:
+    value, limit = (raw - scaler[MEAN, i]) * scaler[FACTOR, i], scaler[LIMIT, i]
+    return -limit if value < -limit else limit if value > limit else value
 
 
-@loop
-def scale(scaler: Scaler, raw: NDArray, scaled: NDArray) -> None:
-    for i in range(len(raw)):
-        mean, factor = scaler.moments[0, i], scaler.moments[3, i]
-        for lane in range(raw.shape[1]):
-            scaled[i, lane] = clip((raw[i, lane] - mean) * factor, -scaler.limit, scaler.limit)
+@part
+def merge(scaler: NDArray, i: int, total: float, squares: float, added: int) -> None:
+    """Take in `added` values, by the sums of their distances from the mean and of those distances' squares."""
+    if scaler[COUNT, i]:
+        count = scaler[COUNT, i] + added
+        shift = total / count
+        variance = (scaler[VARIANCE, i] * scaler[COUNT, i] + squares) / count - shift * shift
+        scaler[MEAN, i] += shift
+        scaler[VARIANCE, i], scaler[COUNT, i] = 0.0 if variance < 0 else variance, count
+        scaler[FACTOR, i] = 1 / math.sqrt(scaler[VARIANCE, i] + scaler[EPSILON, i])
 
 
-@loop
-def add_to_sums(scaler: Scaler, raw: NDArray, playing: NDArray, sums: NDArray) -> None:
-    """Sum the distances from the mean, and their squares, in sums[2, feature, lane]."""
-    for i in range(len(raw)):
-        mean = scaler.moments[0, i]
-        for lane in range(raw.shape[1]):
-            distance = raw[i, lane] - mean if playing[lane] else 0.0
-            sums[0, i, lane] += distance
-            sums[1, i, lane] += distance * distance
-
-
-@kernel
-def merge_sums(scaler: Scaler, sums: NDArray, added: int) -> None:
-    """Take in `added` values, whose sums are those of `add_to_sums`."""
-    for i in range(sums.shape[1]):
+@part
+def update(scaler: NDArray, raw: NDArray, lanes: int) -> None:
+    """Take in raw[feature, :lanes]."""
+    for i in range(scaler.shape[1]):
         total = squares = 0.0
-        for lane in range(sums.shape[2]):
-            total, squares = total + sums[0, i, lane], squares + sums[1, i, lane]
-        _merge(scaler, i, total, squares, added)
-
-
-@loop
-def update(scaler: Scaler, raw: NDArray) -> None:
-    for i in range(len(raw) if scaler.enabled else 0):
-        total = squares = 0.0
-        for lane in range(raw.shape[1]):
-            distance = raw[i, lane] - scaler.moments[0, i]
+        for lane in range(lanes):
+            distance = raw[i, lane] - scaler[MEAN, i]
             total, squares = total + distance, squares + distance * distance
-        _merge(scaler, i, total, squares, raw.shape[1])
-
-
-@loop
-def _merge(scaler: Scaler, i: int, total: float, squares: float, added: int) -> None:
-    moments = scaler.moments
-    count = moments[2, i] + added
-    shift = total / count
-    moments[0, i] += shift
-    moments[1, i] = max((moments[1, i] * moments[2, i] + squares) / count - shift * shift, 0.0)
-    moments[2, i] = count
-    moments[3, i] = 1 / np.sqrt(moments[1, i] + scaler.epsilon)
+        merge(scaler, i, total, squares, lanes)

@@ -1,0 +1,106 @@
+"""Scoring a trained model: on its scoring environment, on the variants, and as it was at each checkpoint."""
+
+from dataclasses import replace
+from statistics import fmean
+from typing import Any
+
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+from tuner.curve import Curve
+from tuner.envs.generators import GLOBALS
+from tuner.envs.instances import Instances, open_instances
+from tuner.envs.metric import reducing
+from tuner.envs.seeding import SeededGenerators
+from tuner.jobs import Job
+from tuner.records import Run
+from tuner.scoring import are_finite
+from tuner.study_file.envs import EnvSpec
+from tuner.training.evaluation import Episodes, View, episode_scores, play_episodes
+from tuner.training.sb3_engine import as_it_was
+
+CURVE_SHARE = 0.06  # of a run's steps, for the episodes at its checkpoints
+
+
+def score(run: Run, job: Job, model: BaseAlgorithm) -> Run:
+    assert job.env is not None
+    env, metric, player = job.scoring_env or job.env, job.evaluation.metric, _Player(job, model, run.engine == "fast")
+    episodes = player.play(env)
+    returns = episode_scores(episodes, metric)
+    if not are_finite(returns):
+        return replace(run, state="diverged", cause="an evaluation return was NaN or infinite")
+    variants = {name: episode_scores(player.play(spec), metric) for name, spec in job.variants.items()}
+    variants = {name: there if are_finite(there) else [] for name, there in variants.items()}
+    run = replace(run, returns=returns, lengths=episodes.lengths.tolist(), variants=variants)
+    if job.real_env and job.handling.own_dynamics and player.uses_engine and metric == "return":
+        run = replace(run, compiled=player.on_own_dynamics(env))
+    return run
+
+
+def with_evaluations(run: Run, job: Job, model: BaseAlgorithm, curve: Curve) -> Run:
+    """The last point is the run's score. The others are played after training, so they cannot change it."""
+    if run.score is None or not curve.points:
+        return run
+    assert job.env is not None
+    player, points = _Player(job, model, run.engine == "fast"), []
+    if curve.snapshots:
+        affordable = CURVE_SHARE * (curve.steps + sum(run.lengths)) / fmean(run.lengths) / len(curve.snapshots)
+        snapshots = [each for _, each in curve.snapshots]
+        played = player.at_snapshots(job.scoring_env or job.env, max(int(affordable), 1), snapshots)
+        for (checkpoints, _), episodes in zip(curve.snapshots, played, strict=True):
+            if are_finite(scores := episode_scores(episodes, job.evaluation.metric)):
+                points += [(steps, fmean(scores)) for steps in checkpoints]
+    last = max((steps for checkpoints, _ in curve.snapshots for steps in checkpoints), default=None)
+    rest = [steps for steps, _ in curve.points if last is None or steps > last]
+    return replace(run, evaluations=points + [(steps, run.score) for steps in (rest if job.real_env else rest[-1:])])
+
+
+class _Player:
+    def __init__(self, job: Job, model: BaseAlgorithm, is_fast: bool) -> None:
+        self._job, self._model, self._is_fast = job, model, is_fast
+        samples_actions = not job.evaluation.deterministic and not job.definition.plays_candidates
+        self.uses_engine = is_fast and not samples_actions
+
+    def play(self, env: EnvSpec) -> Episodes:
+        job = self._job
+        with self._opened(env) as instances:
+            return self._episodes(instances, self._lanes(instances, job.real_env), job.episode_seeds)
+
+    def on_own_dynamics(self, env: EnvSpec) -> list[float]:
+        """Empty if they cannot stand for this environment."""
+        from tuner.engine.own_lanes import OwnLanes
+
+        with self._opened(env) as instances:
+            lanes = self._lanes(instances, real=False)
+            if not isinstance(lanes, OwnLanes):
+                return []
+            returns = self._episodes(instances, lanes, self._job.episode_seeds).returns
+            return returns.tolist() if are_finite(returns) else [1e99] * len(returns)
+
+    def at_snapshots(self, env: EnvSpec, affordable: int, snapshots: list[Any]) -> list[Episodes]:
+        """Compiled dynamics can afford all the run's episodes."""
+        with self._opened(env) as instances:
+            lanes = self._lanes(instances, real=False)
+            seeds = self._job.episode_seeds[: None if lanes and lanes.is_compiled else affordable]
+            return [self._episodes(instances, lanes, seeds, snapshot) for snapshot in snapshots]
+
+    def _opened(self, env: EnvSpec) -> Instances:
+        job = self._job
+        return open_instances(reducing(env, job.evaluation), job.handling, "testing" if job.real_env else "scoring")
+
+    def _lanes(self, instances: Instances, real: bool) -> Any:
+        if not self.uses_engine:
+            return None
+        from tuner.engine.kinds import open_lanes
+
+        return open_lanes(instances, real=real or self._job.evaluation.metric != "return")
+
+    def _episodes(self, instances: Instances, lanes: Any, seeds: list[int], snapshot: Any = None) -> Episodes:
+        job, model = self._job, self._model
+        if lanes:
+            from tuner.engine.evaluation import play_model
+
+            played = play_model(model, lanes, seeds, snapshot)
+            return Episodes(seeds, played.returns[0], played.lengths[0].astype(int), played.infos)
+        with as_it_was(model, snapshot, self._is_fast):
+            seeded = SeededGenerators(instances.first(), job.handling.unwatched(GLOBALS))
+            return play_episodes(model, View(model.get_env()), seeded, seeds, job.evaluation.deterministic)
