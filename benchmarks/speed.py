@@ -1,6 +1,6 @@
 """The fast engine against stock SB3, the bare environment and the JAX peers, on one core.
 
-    python benchmarks/speed.py [--peers PYTHON] [--only ars ppo seeding study start]
+    python benchmarks/speed.py [--peers PYTHON] [--only ars ppo own seeding study start]
 
 Rates are environment steps per second of CPU time, each the median of three turns in which the two sides
 alternate. PYTHON is the interpreter of an environment with SBX and rejax; see peers.py.
@@ -13,14 +13,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
 from statistics import median
 
 os.environ["OMP_NUM_THREADS"] = "1"
+sys.path += [str(Path(__file__).resolve().parents[1] / folder) for folder in ("studies", "tests")]
 
 import gymnasium as gym
+import probes
 from sb3_contrib import ARS
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
@@ -32,33 +35,32 @@ from tuner.jobs import Job
 from tuner.records import Handling
 from tuner.study_file.envs import EnvSpec
 from tuner.study_file.model import EvaluationSection
-from tuner.training.agent import run_agent, warm_up
+from tuner.training.agent import run_agent
 
 SETTINGS = {"ars": {"policy_kwargs": {"net_arch": [16]}, "zero_policy": False, "n_delta": 4}, "ppo": {"n_steps": 512}}
 CLASSIC = ("Pendulum-v1", "CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0")
 
 
-def stock(algorithm, env_id):
+def stock(algorithm, env_id, policy="MlpPolicy"):
     if algorithm == "ars":
         env = VecNormalize(make_vec_env(env_id), norm_reward=False)
         model = ARS("MlpPolicy", env, seed=0, **SETTINGS["ars"])
     else:
-        model = PPO("MlpPolicy", make_vec_env(env_id, 4), seed=0, device="cpu", **SETTINGS["ppo"])
+        model = PPO(policy, make_vec_env(env_id, 4), seed=0, device="cpu", **SETTINGS["ppo"])
     model.set_logger(Logger(None, []))
     start = time.process_time()
     return model.learn(4000).num_timesteps / (time.process_time() - start)
 
 
-def fast(algorithm, env_id, steps, in_python=False, kwargs=None, generators=(), **extra):
+def fast(algorithm, env_id, steps, in_python=False, kwargs=None, generators=(), limit=None, **extra):
     """A whole run, with building the model and the environments, and one evaluation episode."""
     own = {"normalize": {"norm_reward": False}} if algorithm == "ars" else {"n_envs": 4}
     params = find_algorithm(algorithm).defaults() | {"policy": "MlpPolicy"} | SETTINGS[algorithm] | own | extra
     wrappers = ["gymnasium.Wrapper"] if in_python else []  # any wrapper rules out compiled dynamics
-    env = EnvSpec(id=env_id, kwargs=kwargs or {}, wrappers=wrappers)
-    job = Job(
-        algorithm, algorithm, params, env, steps, "fast", EvaluationSection(), 0, [0], Handling(generators=generators)
-    )
-    warm_up(job)
+    env = EnvSpec(id=env_id, kwargs=kwargs or {}, wrappers=wrappers, max_episode_steps=limit)
+    handling = Handling(generators=generators, own_dynamics=True)
+    job = Job(algorithm, algorithm, params, env, steps, "fast", EvaluationSection(), 0, [0], handling)
+    run_agent(replace(job, timesteps=1))  # which compiles
     gc.freeze()  # as workers do
     start = time.process_time()
     return run_agent(job).run.steps / (time.process_time() - start)
@@ -89,6 +91,28 @@ def ars_rows(args):
     for env, steps in {"Pendulum-v1": 100_000, "Hopper-v5": 30_000, "HalfCheetah-v5": 48_000}.items():
         ours = partial(fast, "ars", env, steps, in_python=env in CLASSIC)
         row(f"ARS, real {env}", ours, "bare `step`", partial(bare, env, steps // 3))
+
+
+def own_rows(args):
+    """An environment's own compiled dynamics, and the spaces beyond a Box."""
+    drone = {"env_id": "windy_drone:WindyDrone", "limit": 200}
+    for seeding in ("common", "independent"):
+        ars = partial(fast, "ars", seeding=seeding, **drone)
+        row(
+            f"ARS, the drone compiled, {seeding}",
+            partial(ars, steps=3_000_000),
+            "in Python",
+            partial(ars, steps=100_000, in_python=True),
+        )
+    ours = partial(fast, "ppo", steps=150_000, **drone)
+    row("PPO, the drone compiled", ours, "compiled Pendulum", partial(fast, "ppo", "Pendulum-v1", 150_000))
+    ours = partial(fast, "ppo", "probes:Panel", 30_000, policy="MultiInputPolicy")
+    row(
+        "PPO, Dict observations and MultiDiscrete actions",
+        ours,
+        "stock",
+        partial(stock, "ppo", probes.Panel, "MultiInputPolicy"),
+    )
 
 
 def ppo_rows(args):
@@ -135,7 +159,14 @@ def start_rows(args):
 
 
 def main():
-    parts = {"ars": ars_rows, "ppo": ppo_rows, "seeding": seeding_rows, "study": study_rows, "start": start_rows}
+    parts = {
+        "ars": ars_rows,
+        "ppo": ppo_rows,
+        "own": own_rows,
+        "seeding": seeding_rows,
+        "study": study_rows,
+        "start": start_rows,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", metavar="PYTHON")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)

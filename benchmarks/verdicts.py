@@ -7,6 +7,7 @@ The studies go through the product's coordinator and summary. Only the database 
 
 import argparse
 import multiprocessing
+import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -51,7 +52,8 @@ def simulate(content, history=None):
     history = history or History(Header(study=study, method=METHOD_VERSION))
     history.change_header(study=study, anchors=anchors(study, {}))
     plan_budgets(history, Method())
-    Coordinator(history, Runner(Inline(), study, history, study.workplace()), Path()).run()
+    with tempfile.TemporaryDirectory() as models:
+        Coordinator(history, Runner(Inline(), study, history, study.workplace()), Path(models)).run()
     return history, summarise(Analysis(history, Path()))
 
 

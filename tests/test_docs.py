@@ -18,7 +18,9 @@ import tuner
 from tuner.cli.arguments import parser
 from tuner.history import Header
 from tuner.records import Run, Trial
+from tuner.study_file.merging import merge
 from tuner.study_file.model import Written
+from tuner.study_file.yaml_text import Document
 
 PAGES = {path.name: path for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}
 
@@ -114,7 +116,11 @@ def test_the_storage_page_has_exactly_the_stored_fields():
     """So no record changes without a look at the format."""
     rows = re.findall(r"^\| (?:`NAME`|A trial) \| `tuner\S*` \| (.*) \|$", PAGES["storage.md"].read_text(), re.M)
     of_trial = {field.name for field in dataclasses.fields(Trial)} - {"runs", "closed"}
-    stored = [{"format", "written_by", *Header.model_fields}, of_trial, {each.name for each in dataclasses.fields(Run)}]
+    stored = [
+        {"format", "written_by", "seconds", *Header.model_fields},
+        of_trial,
+        {each.name for each in dataclasses.fields(Run)},
+    ]
     assert [set(re.findall(r"`(\w+)`", row)) for row in rows] == stored
 
 
@@ -131,3 +137,20 @@ def test_the_plain_loop_gives_the_stored_returns(monkeypatch):
         results = run(agent_study("ppo", env, engine="sb3", test={"seeds": 1}), env.__name__)
         model = PPO.load(Path(results.runs.model[0], "model.zip"))
         assert list(names["returns"](model, env, results.episodes.episode_seed)) == results.episodes.reward.tolist()
+
+
+@pytest.mark.slow
+def test_the_examples_of_rewards_pass_the_check_without_a_warning():
+    shutil.copy(ROOT / "studies/battery.py", ".")
+    (_, study), (_, by_cost) = blocks("rewards.md")
+    Path("study.yaml").write_text(study)
+    assert check("study.yaml").warnings == []
+    content = merge(Document(study, "study").content, Document(by_cost, "by cost").content, in_params=False)
+    assert "no info['cost']" in check(content).engines["main"]
+
+
+@pytest.mark.slow
+def test_the_example_of_compiled_dynamics_is_compiled():
+    Path("cart.py").write_text(blocks("dynamics.md")[0][1])
+    content = agent_study(env={"id": "cart:Cart", "max_episode_steps": 50})
+    assert "own compiled dynamics" in check(content).engines["main"]

@@ -3,6 +3,7 @@
 import signal
 from pathlib import Path
 
+import chaos
 import kills
 import pytest
 from helpers import X, calls, fingerprint, function_study, is_gone, run, wait_for, write
@@ -80,3 +81,7 @@ def test_any_bytes_in_an_error_are_shown_once_and_then_counted(cli):
     cli("report", "study", "--csv")
     assert r"gel\udce4nde" in Path("results/study/report.html").read_text()
     assert Path("results/study/study.db").stat().st_size < 2_000_000
+
+
+def test_a_few_faults_of_any_kind_at_random_change_nothing():
+    assert chaos.chaos(faults=8)[1].total() >= 8

@@ -5,7 +5,6 @@ import shutil
 import signal
 import socket
 import subprocess
-import tempfile
 import time
 from functools import partial
 from pathlib import Path
@@ -15,6 +14,7 @@ import objectives
 import optuna
 import psutil
 import pytest
+from databases import PASSWORD, postgres
 from helpers import X, calls, fingerprint, free_port, function_study, need, rename, run, wait_for, write
 
 import tuner
@@ -22,43 +22,11 @@ from tuner.storage.location import Location
 
 pytestmark = pytest.mark.slow
 
-PASSWORD = "s3cret-word"
-
-
-class Server:
-    def __init__(self, programs, folder):
-        self.programs, self.folder, self.port = programs, folder, free_port()
-        self.user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
-        (folder / "password").write_text(PASSWORD)
-        if self.user:
-            shutil.chown(folder, self.user)
-        self.call("initdb", "-U", "me", "-A", "scram-sha-256", "--pwfile", "password", "--no-sync")
-        self.url = f"postgresql://me:{PASSWORD}@127.0.0.1:{self.port}/postgres"
-
-    def call(self, program, *arguments):
-        subprocess.run(
-            [self.programs / program, "-D", "data", *arguments],
-            cwd=self.folder,
-            user=self.user,
-            check=True,
-            capture_output=True,
-        )
-
-    def start(self):
-        self.call("pg_ctl", "start", "-l", "log", "-o", f"-p {self.port} -h 127.0.0.1 -k ''")
-
-    def crash(self):
-        self.call("pg_ctl", "stop", "-m", "immediate")
-
 
 @pytest.fixture(scope="module")
 def server():
-    found = max(Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"), default=shutil.which("pg_ctl"))
-    with tempfile.TemporaryDirectory() as folder:
-        made = Server(Path(need(found, "PostgreSQL")).parent, Path(folder))
-        made.start()
+    with postgres() as made:
         yield made
-        made.crash()
 
 
 def test_the_study_is_the_same_and_every_reader_works_and_the_password_stays_out(server, cli, monkeypatch):

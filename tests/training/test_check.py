@@ -7,6 +7,9 @@ import pytest
 from helpers import agent_study, check, job_of, outcome_of, run, write
 
 from tuner import InputError, StudyError
+from tuner.study_file.loading import StudyFile
+from tuner.training import memory
+from tuner.training.agent import warm_up
 
 
 def test_stochastic_evaluation_of_ars_is_warned_of():
@@ -17,7 +20,7 @@ def test_dict_observations_get_their_policy_and_the_reason_for_their_engine():
     report = check(agent_study("ppo", "probes:Keyed"))
     assert (report.handling.policy, report.engines) == (
         "MultiInputPolicy",
-        {"main": "sb3, because the observations are no Box"},
+        {"main": "fast, stepping the real environment, since it offers no compiled dynamics"},
     )
 
 
@@ -91,7 +94,7 @@ def test_the_command_says_which_engine_and_how_long(cli):
 def test_what_cannot_fit_in_memory_is_refused_with_the_key_to_lower(algorithm, params, key, monkeypatch):
     monkeypatch.setattr("tuner.training.memory._memory_of_machine", lambda: 64e9)
     monkeypatch.delattr("tuner.training.check.build_model")
-    with pytest.raises(tuner.InputError, match=f"({key}): with .* a run needs about .* GB"):
+    with pytest.raises(InputError, match=f"({key}): with .* a run needs about .* GB"):
         check(agent_study(algorithm, "Pendulum-v1", params=params))
 
 
@@ -119,5 +122,5 @@ def test_the_estimate_of_memory_is_near_the_truth_and_counts_every_worker(algori
     assert 0.9 < memory._bytes_of_run(arm, arm.params, *spaces) / peak < 3
     monkeypatch.setattr(memory, "_memory_of_machine", lambda: 2e9)
     memory.check_memory(study, "main", *spaces, workers=1)
-    with pytest.raises(tuner.InputError, match=r"on 16 workers.*or use --workers [2-5]"):
+    with pytest.raises(InputError, match=r"on 16 workers.*or use --workers [2-5]"):
         memory.check_memory(study, "main", *spaces, workers=16)

@@ -78,13 +78,17 @@ class Cluster(Executor):
         self._ask(lambda: None)
         if future not in self._sent:
             return None
-        key = self._sent.pop(future).key
+        key, parcel, _ = self._sent.pop(future)
         if not isinstance(delivery, Delivery):  # such as KilledWorker
             return key, Failure(f"Dask could not run it: {type(delivery).__name__}: {delivery}".splitlines()[0])
         self._compare(delivery.versions)
         if not delivery.started:
             self._shunned[delivery.place] = time.monotonic() + SHUNNED_SECONDS
         result = delivery.result
+        if not delivery.started and self._sound_workers():  # the run is not to blame, so it loses no attempt
+            _log.warning("A run is retried elsewhere, since %s", result.cause)
+            self._send(key, parcel)
+            return None
         return key, replace(result, place=delivery.place) if isinstance(result, Failure) else result
 
     def close(self) -> None:
@@ -102,10 +106,12 @@ class Cluster(Executor):
             self._threads, self._counted = self._ask(self._client.nthreads), time.monotonic()
         return self._threads
 
+    def _sound_workers(self) -> set[str]:
+        return {address for address in self._workers() if self._shunned.get(address, 0) < time.monotonic()}
+
     def _send(self, key: Hashable, parcel: Parcel, avoid: Collection[str] = ()) -> None:
-        shunned = {address for address, until in self._shunned.items() if until > time.monotonic()}
-        sound = self._workers().keys() - shunned
-        allowed = sorted(sound - set(avoid) or sound) if shunned or avoid else None
+        sound = self._sound_workers()
+        allowed = sorted(sound - set(avoid) or sound) if avoid or sound != self._workers().keys() else None
         name = f"tuner-{uuid.uuid4().hex}"
         future = self._ask(self._client.submit, Parcel.run, parcel, key=name, workers=allowed or None)
         self._sent[future] = _Sent(key, parcel, allowed)

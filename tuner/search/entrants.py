@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from tuner.history import Header
 from tuner.records import Trial, Winner
 from tuner.search.race import share_out
-from tuner.search.state import SearchState
+from tuner.search.state import Beliefs, SearchState
 
 
 class Entrants:
@@ -45,7 +45,7 @@ class Entrants:
     def favourites(self, count: int) -> list[int]:
         return self._state.rank(self._state.settings(), "confirm")[:count]
 
-    def shortfalls(self, settings: list[int]) -> dict[int, float]:
+    def beliefs(self, settings: list[int]) -> Beliefs:
         return {}
 
 

@@ -8,14 +8,14 @@ METHOD_VERSION = 2
 
 @dataclass(frozen=True)
 class Method:
-    design_share: float = 0.38  # of the proposals, for the Sobol design that comes before the model
+    design_share: float = 0.4  # of the proposals, for the Sobol design that comes before the model
     design_limits: tuple[int, int] = (4, 80)  # trials
-    optimism: tuple[float, float] = (6.0, 2.0)  # standard deviations, for the model's first and last proposal
-    inward: float = 2.0  # how much more optimism the middle of the space gets at first, than a typical point
-    caution: float = 0.8  # the model takes the score to change over this share of the lengths that fit best
+    optimism: tuple[float, float] = (4.5, 1.5)  # standard deviations, for the model's first and last proposal
+    inward: float = 1.5  # how much more optimism the middle of the space gets at first, than a typical point
+    rank_weight: float = 0.4  # of the scores' ranks beside the scores, for proposals. The race's model has none
     max_settings: int = 600  # in the model, which bounds the cost of a proposal in a search of any length
     batch_share: float = 0.25  # of the window: that many proposals share one state of the model
-    race_share: float = 0.22  # of the runs
+    race_share: float = 0.25  # of the runs
     prune_quantile: float = 0.25
     prune_after: int = 8  # runs that must have passed a checkpoint before it gets a threshold
 

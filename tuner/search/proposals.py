@@ -9,7 +9,7 @@ from tuner.records import Trial, Winner, returns_by_checkpoint, runs_of
 from tuner.search.hazard import COST
 from tuner.search.method import Method
 from tuner.search.sampling import Sampling
-from tuner.search.state import SearchState
+from tuner.search.state import Beliefs, SearchState
 
 
 class Proposals:
@@ -64,11 +64,11 @@ class Proposals:
         ranked = self._state.rank(self._state.settings(), "search")
         if self._keys.finalists != 0 and (beliefs := self._sampling.beliefs(ranked)):
             risks = self._state.risks()
-            ranked.sort(key=lambda setting: COST * risks.get(setting, 0) - beliefs[setting].estimate)
+            ranked.sort(key=lambda setting: COST * risks.get(setting, 0) - beliefs[setting].promise)
         return ranked[:count]
 
-    def shortfalls(self, settings: list[int]) -> dict[int, float]:
-        return {setting: each.shortfall for setting, each in self._sampling.beliefs(settings).items()}
+    def beliefs(self, settings: list[int]) -> Beliefs:
+        return self._sampling.beliefs(settings)
 
     def _thresholds(self, trials: Sequence[Trial]) -> dict[str, float]:
         """For each checkpoint, the training return beyond which a run is hopeless."""

@@ -39,7 +39,7 @@ class Race:
         """The best of the last round, or of an earlier one if that has no score."""
         state = self._state
         if last := _settings(self._last_round()):
-            return state.best(last, "confirm", self._source.shortfalls(last)) or state.best(
+            return state.best(last, "confirm", self._source.beliefs(last)) or state.best(
                 state.runs("confirm"), "confirm"
             )
         field = state.budget.field
@@ -63,7 +63,7 @@ class Race:
 
     def _ranked(self, trials: list[Trial]) -> list[int]:
         settings = _settings(trials)
-        return self._state.rank(settings, "confirm", self._source.shortfalls(settings))
+        return self._state.rank(settings, "confirm", self._source.beliefs(settings))
 
     def _round(self, number: int, field: list[int], left: int) -> list[Trial]:
         if not field:

@@ -9,7 +9,7 @@ from scipy.stats import qmc
 from tuner.search.cube import Cube
 from tuner.search.gaussian_process import Kernel
 from tuner.search.method import Method
-from tuner.search.model import Evidence, Model, kernel_for
+from tuner.search.model import Evidence, Model, View, kernel_for
 
 _DESIGN_POINTS = 2048
 
@@ -30,14 +30,15 @@ class NoiseAwareSampler:
     ) -> None:
         self._cube, self._settle, self._method, self._seed, self._revisit = cube, settle, method, seed, revisit
         self._design = qmc.Sobol(cube.dimensions, seed=seed).random(_DESIGN_POINTS)
-        self._kernel: tuple[tuple[int, int], Kernel] | None = None  # a cache, with what it was fitted on
+        self._kernel: tuple[tuple[int, View], Kernel] | None = None  # a cache, with what it was fitted on
 
     def propose(self, positions: NDArray, evidence: Evidence, count: int, planned: int) -> list[NDArray | int]:
         """Each is a position, or the index of an earlier trial to repeat. The search has `planned` proposals in all."""
         number, design_size = len(positions), self._method.design_size(planned)
         if number < design_size or len(evidence.scored) < 3:
             return [self._design[(number + k) % _DESIGN_POINTS] for k in range(count)]
-        model, rng = self.model(evidence, planned), np.random.default_rng([self._seed, number])
+        model = self.model(evidence, planned, self._method.rank_weight)
+        rng = np.random.default_rng([self._seed, number])
         spent = min((number - design_size) / max(planned - design_size, 1), 1)
         first, last = self._method.optimism
         optimism, inward = first + (last - first) * spent, self._method.inward * (1 - spent)
@@ -59,14 +60,14 @@ class NoiseAwareSampler:
             penalty[best] += 0 if self._revisit else np.inf
         return proposals
 
-    def model(self, evidence: Evidence, planned: int) -> Model:
+    def model(self, evidence: Evidence, planned: int, rank_weight: float) -> Model:
         # Fitting costs as much as twenty proposals, so it is done each time that the scores grow by a quarter.
-        scored, design_size = evidence.scored, self._method.design_size(planned)
+        scored, view = evidence.scored, View(self._method.design_size(planned), rank_weight, self._method.max_settings)
         growths = int(np.log(len(scored)) / np.log(1.25))
         fitted = int(scored[min(len(scored), int(1.25**growths) + 1) - 1]) + 1
-        if self._kernel is None or self._kernel[0] != (fitted, design_size):
-            self._kernel = (fitted, design_size), kernel_for(evidence.first(fitted), design_size, self._method.caution)
-        return Model(evidence, self._kernel[1], design_size, self._method.max_settings)
+        if self._kernel is None or self._kernel[0] != (fitted, view):
+            self._kernel = (fitted, view), kernel_for(evidence.first(fitted), view)
+        return Model(evidence, self._kernel[1], view)
 
 
 def _near(leaders: NDArray, rng: np.random.Generator) -> NDArray:

@@ -6,7 +6,7 @@ that came early, and the race's runs.
 
 from bisect import bisect_left
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,17 +21,13 @@ from tuner.search.cube import Cube
 from tuner.search.method import Method
 from tuner.search.model import Evidence
 from tuner.search.sampler import NoiseAwareSampler
+from tuner.search.state import Believed
 from tuner.seeds import derive
 from tuner.study_file.arm_space import ArmSpace, Drawn, at_random, nearest
 from tuner.study_file.model import Study
 from tuner.values import Params
 
 _OPTUNAS = {"tpe": TPESampler, "gp": GPSampler, "random": RandomSampler}
-
-
-class Believed(NamedTuple):
-    estimate: float  # in standard deviations of the scores
-    shortfall: float  # the merit that rare bad runs take from the mean
 
 
 class Sampling:
@@ -79,9 +75,12 @@ class Sampling:
         evidence = self._evidence(seen, seen)
         if self._view or len(evidence.scored) < 3 or not settings:
             return {}
-        model, points = self._auto.model(evidence, len(self._proposed)), self.place([self._trials[k] for k in settings])
-        estimates = model.posterior.at(points).mean - model.penalty(points, hazard=False)
-        return dict(zip(settings, map(Believed, estimates.tolist(), model.shortfall(points).tolist()), strict=True))
+        # Ranks would favour a setting that is often the best and sometimes fails, over one with a better mean.
+        model = self._auto.model(evidence, seen, rank_weight=0)
+        points = self.place([self._trials[setting] for setting in settings])
+        mean = model.posterior.at(points).mean
+        columns = mean - model.penalty(points, hazard=False), model.as_merits(mean), model.shortfall(points)
+        return {setting: Believed(*row) for setting, row in zip(settings, np.transpose(columns).tolist(), strict=True)}
 
     def _ask_auto(self, seen: int, planned: int, rng: np.random.Generator) -> Drawn | None:
         place = len(self._proposed) % self._batch_size

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from statistics import fmean
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,17 @@ from tuner.records import Budget, Phase, Run, Trial, Winner, runs_of
 from tuner.scoring import evened
 from tuner.search.hazard import COST, Hazard
 from tuner.values import Params
+
+
+class Believed(NamedTuple):
+    """What a model makes of a setting, from its search runs and those of the settings nearby."""
+
+    promise: float  # in standard deviations of the scores
+    merit: float
+    shortfall: float  # what rare bad runs take from that
+
+
+Beliefs = dict[int, Believed]  # by setting
 
 
 class Stage(Protocol):
@@ -34,8 +45,8 @@ class Source(Stage, Protocol):
     def favourites(self, count: int) -> list[int]:
         """The most promising settings, best first."""
 
-    def shortfalls(self, settings: list[int]) -> dict[int, float]:
-        """The merit that rare bad runs are expected to take from each one's mean, where that is known."""
+    def beliefs(self, settings: list[int]) -> Beliefs:
+        """Empty if there is no model."""
 
 
 class SearchState:
@@ -81,12 +92,12 @@ class SearchState:
                 runs.setdefault(trial.setting, []).extend(trial.finished_runs())
         return runs
 
-    def rank(self, settings: Iterable[int], phase: Phase, shortfalls: dict[int, float] | None = None) -> list[int]:
+    def rank(self, settings: Iterable[int], phase: Phase, beliefs: Beliefs | None = None) -> list[int]:
         """Best first. Those whose runs were all pruned come last, and those with no finite score are left out.
 
         In the race, a setting's search runs can count against it but not for it. It was chosen for their luck, so
         good ones say little, while a bad one may be a rare mode that its few runs in the race have missed.
-        `shortfalls` has what such modes are expected to cost, judged by the settings nearby.
+        So it is with `beliefs`, which bring in the runs of the settings nearby.
         """
         own, searched = self.runs(phase), self.runs("search")
         scores = [run.score for run in runs_of(self.trials) if run.score is not None]
@@ -96,7 +107,9 @@ class SearchState:
             runs = own.get(setting, [])
             earlier = [run for run in searched.get(setting, []) if run.state != "pruned"] if phase == "confirm" else []
             merits = (self.scoring.merits(each, stand_in) for each in (runs, runs + earlier))
-            mean = min(fmean(each) for each in merits if each) - (shortfalls or {}).get(setting, 0)
+            mean = min(fmean(each) for each in merits if each)
+            if believed := (beliefs or {}).get(setting):
+                mean = min(mean, (mean + believed.merit) / 2) - believed.shortfall
             was_completed = any(run.state == "complete" for run in runs + earlier)
             return was_completed, mean - COST * spread * risks.get(setting, 0), -sum(run.is_lost for run in runs)
 
@@ -122,12 +135,12 @@ class SearchState:
         hazard = Hazard(points, np.array([*map(len, lost.values())]), np.array([*map(sum, lost.values())]))
         return dict(zip(lost, hazard.risk(points).tolist(), strict=True))
 
-    def best(self, settings: Iterable[int], phase: Phase, shortfalls: dict[int, float] | None = None) -> Winner | None:
+    def best(self, settings: Iterable[int], phase: Phase, beliefs: Beliefs | None = None) -> Winner | None:
         runs = self.runs(phase)
         scored = [each for each in settings if any(run.score is not None for run in runs.get(each, []))]
         if not scored:
             return None
-        best = self.rank(scored, phase, shortfalls)[0]
+        best = self.rank(scored, phase, beliefs)[0]
         stand_in = self.scoring.stand_in(run.score for run in runs_of(self.trials))
         return Winner(self.trials[best].params, best, float(evened(self.scoring.table(runs[best], stand_in)).mean()))
 
