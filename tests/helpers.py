@@ -7,9 +7,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import nullcontext
 from pathlib import Path
-from unittest.mock import patch
 from wsgiref.util import setup_testing_defaults
 
 import optuna
@@ -81,10 +79,8 @@ def model_of(job):
     return build_model(job, instances), instances
 
 
-def run(content, out="out", workers=0, drawn=False, **options):
-    """Unless it is `drawn`, its report has no figures, which take longer than a small study."""
-    with nullcontext() if drawn else patch("tuner.pages.figures.all_figures", return_value={}):
-        return tuner.run_study(content, out, workers, progress=False, **options)
+def run(content, out="out", workers=0, **options):
+    return tuner.run_study(content, out, workers, progress=False, **options)
 
 
 def fingerprint(results):

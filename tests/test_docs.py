@@ -9,6 +9,8 @@ import shutil
 from pathlib import Path
 
 import habits
+import objectives
+import optuna
 import pytest
 from helpers import ROOT, agent_study, check, function_study, run
 from pydantic import BaseModel
@@ -34,26 +36,61 @@ def named(page):
     return set(re.findall(r"[\w.-]+", " ".join(re.findall(r"`([^`\n]+)`", PAGES[page].read_text()))))
 
 
+def follow(page, cli):
+    """Run its commands and its Python, in order."""
+    names = {}
+    for language, code in blocks(page):
+        if language == "python":
+            exec(code, names)
+        for line in code.splitlines() if language == "sh" else ():
+            cli(*shlex.split(line, comments=True)[1:])
+    return names
+
+
 @pytest.mark.slow
 def test_the_tutorial_runs_from_top_to_bottom(cli):
     for name in ("windy_drone.py", "custom_env.yaml"):
         shutil.copy(ROOT / "studies" / name, ".")
-    for language, code in blocks("tutorial.md"):
-        if language == "python":
-            exec(code, {})
-        elif language == "sh":
-            for line in code.splitlines():
-                cli(*shlex.split(line)[1:])
+    follow("tutorial.md", cli)
     assert Path("train.py").exists()
     assert {"report.html", "retrained", "zoo"} <= {path.name for path in Path("results/custom_env").iterdir()}
     assert tuner.load_results("custom_env").summary()["comparisons"][0]["verdict"] == "better"
 
 
 @pytest.mark.slow
-def test_the_examples_of_the_api_run():
-    names = {}
-    for _, code in blocks("api.md"):
-        exec(code, names)
+def test_the_page_on_results_runs(cli):
+    names = follow("results.md", cli)
+    assert names["env"].action_space.contains(names["action"])
+    assert len(list(Path("results/smoke/videos").glob("*.mp4"))) == 2
+
+
+@pytest.mark.slow
+def test_the_page_on_time_runs(cli):
+    follow("time.md", cli)
+    assert tuner.load_results("smoke").summary()["finished"]
+
+
+@pytest.mark.slow
+def test_the_readme_and_the_page_on_rechecking_run_with_a_module_of_ones_own(cli):
+    Path("my_module.py").write_text("from objectives import noisy as objective\nfrom probes import Walk as MyEnv\n")
+    study = optuna.create_study(storage="sqlite:///old.db", study_name="old", direction="maximize")
+    study.optimize(objectives.noisy, n_trials=20)
+    suggest = follow("recheck.md", cli)["suggest"]
+    assert "learning_rate" in suggest(optuna.create_study().ask())
+    *_, (_, own_environment), (_, recheck) = blocks("README.md")
+    assert recheck == blocks("recheck.md")[0][1]
+    assert tuner.load_results("old_recheck").summary()["finished"]
+    init, run_it, export = (shlex.split(line)[1:] for line in own_environment.splitlines())
+    cli(*init)
+    cli(
+        *run_it, *(["--set", "timesteps=64", "--set", "search.runs=2", "--set", "test.seeds=2"])
+    )  # whole, it takes minutes
+    assert "PPO(" in cli(*export).out
+
+
+@pytest.mark.slow
+def test_the_examples_of_the_api_run(cli):
+    names = follow("api.md", cli)
     assert names["results"].summary()["arms"]["main"]["search_runs"] == 20
     assert (len(names["study"].trials), len(names["episodes"].returns)) == (5, 5)
 

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import nbformat
@@ -30,3 +31,9 @@ def test_the_template_takes_any_study_or_none(given):
     assert conclusion in text
     assert figures >= 5
     assert Path("results/smoke").exists() != given
+
+
+def test_a_class_in_a_cell_becomes_an_agent_that_holds_the_temperature():
+    text, figures = execute("from_class_to_agent")
+    assert ("Use main" in text, figures) == (True, 2)
+    assert float(re.search(r"ends at ([\d.]+)", text)[1]) == pytest.approx(20, abs=1.5)

@@ -14,6 +14,8 @@ from tuner.storage.opening import find_folder, reading
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
+    from tuner.agent import Agent
+
 
 class Results:
     """A study as it was when it was read, finished or not. docs/api.md lists the tables' columns."""
@@ -51,9 +53,22 @@ class Results:
 
     def figures(self) -> dict[str, "Figure"]:
         """The figures that this study has data for, by name."""
-        from tuner.pages.figures import all_figures
+        from plotly.graph_objects import Figure
 
-        return all_figures(self._analysis)
+        from tuner.pages.figures import all_charts
+
+        return {name: Figure(chart.captioned(letters=100)) for name, chart in all_charts(self._analysis).items()}
+
+    def load_agent(self, arm: str | None = None, seed: int | None = None) -> "Agent":
+        """The model of a test run. This imports the study's code, and unpickles the model's files.
+
+        :param arm: an arm or "baseline"; by default the recommended one
+        :param seed: the run's training seed; by default that of the arm's best run. That run is chosen on its test
+            episodes, so its own score is optimistic
+        """
+        from tuner.agent import load_agent
+
+        return load_agent(self._analysis, arm, seed)
 
     @cached_property
     def _summary(self) -> dict[str, Any]:

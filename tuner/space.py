@@ -6,7 +6,13 @@ import math
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+    json_to_distribution,
+)
 from pydantic import BeforeValidator, model_validator
 
 from tuner.errors import Key, dotted
@@ -223,6 +229,11 @@ class Space:
         """The point at which the searched parameters have the values that they have in `params`, if there is one."""
         found = {name: each.point_for(value_at(params, self.keys[name])) for name, each in self.dimensions.items()}
         return {name: values[0] for name, values in found.items()} if all(found.values()) else None
+
+    def distributions_of(self, point: Params, asked: dict[str, str]) -> dict[str, BaseDistribution]:
+        """Those of one trial. `asked` has Optuna's JSON of what `suggest` asked for."""
+        own = {name: each for name, each in self.distributions.items() if name in point}
+        return own | {name: json_to_distribution(text) for name, text in asked.items()}
 
     def corners(self) -> list[Params]:
         """A few points that between them hold every choice and both ends of every range."""

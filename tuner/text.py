@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 def figure(value: float | None, signed: bool = False, among: Sequence[float] | None = None) -> str:
     """About three significant digits, or as many as it takes to tell the ends of the interval `among` apart."""
-    if value is None:
+    if value is None or math.isnan(value):
         return "-"
     sign, digits = "+" if signed else "", 3
     if among and value and (width := abs(among[1] - among[0])) > 1e-9 * abs(value):

@@ -5,7 +5,8 @@ import pickle
 import re
 import sys
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import chdir, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import CodeType
@@ -90,6 +91,19 @@ class Workplace:
         if self.definitions != _entered.get("definitions"):
             self.definitions.install()
         _entered.update(paths=self.paths, definitions=self.definitions)
+
+    @contextmanager
+    def visited(self) -> Iterator[None]:
+        """Afterwards the user's process is in its own folder again, and has its own definitions."""
+        main = vars(sys.modules["__main__"])
+        own = dict(main)
+        try:
+            with chdir("."):
+                self.enter()
+                yield
+        finally:
+            main.update(own)
+            _entered.pop("definitions", None)
 
 
 _entered: dict[str, Any] = {}

@@ -16,4 +16,4 @@ params:  # RL Zoo's entry for Hopper-v4
 evaluation:
   episodes: 20
 test:
-  seeds: 1  # each takes about 45 minutes
+  seeds: 8

@@ -97,7 +97,7 @@ def test_with_repeats_the_searches_are_the_units():
 
 def test_a_diverged_test_run_scores_the_worst_of_the_whole_phase():
     arms = {"fine": {"params": {"x": 0}}, "lost": {"params": {"x": 1}}}
-    results = run(function_study("cliff", params={}, compare=arms), drawn=True)
+    results = run(function_study("cliff", params={}, compare=arms))
     lost = results.summary()["arms"]["lost"]
     assert (lost["mean_reward"], lost["diverged_runs"]) == (
         pytest.approx(results.runs.query("arm == 'fine'").mean_reward.min()),
@@ -143,7 +143,7 @@ def test_arms_may_search_one_name_in_different_ways():
 
 def test_nan_on_a_variant_leaves_the_main_score_alone():
     content = agent_study(env="probes:Walk", test={"seeds": 2, "variants": {"odd": {"bonus": 1e200}}})
-    summary = run(content, drawn=True).summary()
+    summary = run(content).summary()
     assert summary["arms"]["main"]["mean_reward"] > -20
     assert summary["arms"]["main"]["variants"]["odd"]["mean_reward"] is None
     assert "on the variant odd" in summary["warnings"][0]

@@ -35,7 +35,7 @@ def test_a_wider_space_is_searched_once_there_are_more_runs(narrow, wide, sample
 
     first = run(content(narrow, 20))
     assert "Raise search.runs" in str(run(content(wide, 20)).summary()["warnings"])
-    second = run(content(wide, 70), drawn=True)
+    second = run(content(wide, 70))
     assert keeps(first, second)
     assert second.summary()["arms"]["main"]["params"]["x"] == pytest.approx(0.3, abs=0.15)
 
@@ -85,7 +85,7 @@ def test_removing_an_arm_changes_no_verdict_and_it_can_come_back():
     arms = {name: {"params": {"stream": k}} for k, name in enumerate("abc")}
     content = function_study(params=LOGGED, compare=arms)
     first = run(content)
-    trained, second = len(calls()), run(content, overrides={"compare.c": None}, drawn=True).summary()
+    trained, second = len(calls()), run(content, overrides={"compare.c": None}).summary()
     assert second["comparisons"] == first.summary()["comparisons"][:1]
     assert (list(second["arms"]), second["looks"]) == (["a", "b"], 1)
     with pytest.raises(tuner.InputError, match=r"arms\.c\.params\.stream: 2 -> 7"):

@@ -110,7 +110,9 @@ def test_a_study_without_any_score_gives_counts_and_the_first_cause(cli):
 def test_standard_output_holds_the_summary_alone(workers):
     done = python("-m", "tuner.run", "--study", write(function_study("chatty")), "--workers", workers, "--json")
     assert json.loads(done.stdout) == tuner.load_results("study").summary()
-    assert all(text in done.stderr for text in ("from Python", "from C", "search: 0 of 16 runs"))
+    assert all(
+        text in done.stderr for text in ("from Python", "from C", "search: 0 of 12 tuning runs, then 4 test runs")
+    )
 
 
 def test_a_script_needs_no_main_guard_and_its_own_environment_reaches_workers():

@@ -73,7 +73,7 @@ def test_a_subclass_gets_its_own_parameter_beside_searched_policy_kwargs():
 
 def test_the_command_says_which_engine_and_how_long(cli):
     printed = cli("check", "--study", "smoke").out
-    assert "main: 22 runs. Engine: fast, on compiled dynamics." in printed
+    assert "main: 16 tuning runs and 6 test runs. Engine: fast, on compiled dynamics." in printed
     assert "It should take about" in printed
     assert not list(Path().iterdir())
 

@@ -99,7 +99,7 @@ def test_minimising_a_score_and_maximising_its_negative_choose_the_same(sampler,
     high["evaluation"]["failure_reward"] = failure_reward
     low = high | {"algorithm": negative}
     low["evaluation"] = {"episodes": 3, "direction": "Minimise", "failure_reward": failure_reward and -failure_reward}
-    up, down = run(high, "up"), run(low, "down", drawn=sampler == "auto" and not failure_reward)
+    up, down = run(high, "up"), run(low, "down")
     assert down.runs.trial.tolist() == up.runs.trial.tolist()
     assert (-down.runs.mean_reward).equals(up.runs.mean_reward)
     ups, downs = up.summary(), down.summary()

@@ -9,6 +9,7 @@ import pandas as pd
 from tuner.analysis import tables
 from tuner.analysis.arms import summarise_arm
 from tuner.analysis.comparisons import compare_arms, flipped
+from tuner.analysis.importance import Importance, importances
 from tuner.history import History
 from tuner.study_file.model import BASELINE
 
@@ -50,10 +51,20 @@ class Analysis:
             return self.best_arm
         return next((name for name in self.ranking if self.verdict(name, BASELINE) == "better"), BASELINE)
 
+    @cached_property
+    def importances(self) -> dict[str, dict[str, Importance]]:
+        """By arm and parameter, where the data can tell."""
+        arms = self.study.tuned_arms() if self.header.finished and not self.study.recheck else []
+        return {arm: found for arm in arms if (found := importances(self.history, arm))}
+
     def comparison(self, a: str, b: str) -> dict[str, Any] | None:
         """Seen from a, whichever way round it is stored."""
-        found = next((each for each in self.comparisons if {each["a"], each["b"]} == {a, b} and a != b), None)
+        found = self._pairs.get(frozenset((a, b)))
         return found if found is None or found["a"] == a else flipped(found)
+
+    @cached_property
+    def _pairs(self) -> dict[frozenset[str], dict[str, Any]]:
+        return {frozenset((each["a"], each["b"])): each for each in self.comparisons}
 
     def verdict(self, a: str, b: str) -> str:
         return (self.comparison(a, b) or {}).get("verdict", "undecided")

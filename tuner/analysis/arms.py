@@ -65,6 +65,14 @@ def variance(history: History, arm: str) -> stats.Variance:
     return stats.split_variance(firsts, list(settings.values()))
 
 
+def episodes_share(parts: dict[str, float | None], episodes: int) -> float | None:
+    """Of the noise in a run's score, from an arm's `variance`. None if there is no noise, or no telling."""
+    if parts["seed"] is None or parts["episode"] is None:
+        return None
+    noise = parts["seed"] + parts["episode"] / episodes
+    return parts["episode"] / episodes / noise if noise else None
+
+
 def _winners(history: History, arm: str) -> list[Winner | None]:
     looks = history.header.looks
     return looks[-1].winners.get(arm, []) if looks else []

@@ -1,10 +1,12 @@
-"""The test scores, and the independent units that a statement about them rests on."""
+"""The scores of trials and tests, and the independent units that a statement about an arm rests on."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from tuner.history import History
+from tuner.records import Trial
+from tuner.scoring import evened
 
 Scores = list[dict[int, float]]  # an arm's test scores, by repeat and replicate
 
@@ -13,6 +15,15 @@ def test_scores(history: History, arm: str) -> Scores:
     scoring, stand_in = history.scoring, history.test_stand_in()
     by_repeat = [{key: scoring.returns(run, stand_in) for key, run in row.items()} for row in history.test_runs(arm)]
     return [{key: float(np.mean(returns)) for key, returns in row.items() if returns} for row in by_repeat]
+
+
+def trial_scores(history: History, arm: str, repeat: int) -> Iterator[tuple[Trial, float]]:
+    """The trials of a search that Optuna calls complete, with the values that it has for them."""
+    trials, scoring = history.searches.get((arm, repeat), []), history.scoring
+    for trial, stand_in in zip(trials, scoring.stand_ins(trials), strict=True):
+        runs = trial.finished_runs()
+        if (returns := scoring.table(runs, stand_in)) and any(run.state != "pruned" for run in runs):
+            yield trial, float(evened(returns).mean())
 
 
 def flat(scores: Scores) -> list[float]:

@@ -67,6 +67,11 @@ def parser() -> ArgumentParser:
         help="an RL Zoo entry, a folder that rl_zoo3.enjoy loads, or a Python script",
     )
     export.add_argument("--to", metavar="PATH", help="default: standard output, or FOLDER/zoo for enjoy")
+
+    video = _on_results(command("video", "record episodes of the recommended agent"))
+    video.add_argument("--arm", help="an arm, or baseline (default: the recommended one)")
+    video.add_argument("--episodes", type=int, default=1, metavar="N", help="one file for each (default: 1)")
+    video.add_argument("--to", metavar="DIR", help="default: FOLDER/videos")
     return top
 
 

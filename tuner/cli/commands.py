@@ -77,9 +77,11 @@ def check(args: Namespace) -> None:
             _say(f"  Environment: {finding}")
     is_cut_short = limit and seconds and seconds > limit
     for arm, engine in checked.engines.items():
-        searched = study.search.runs if arm in study.tuned_arms() else 0
-        runs = f"{study.search.repeats * (searched + study.test.seeds):,} runs"
-        _say(f"  {arm}: {'as many runs as fit' if searched and is_cut_short else runs}. Engine: {engine}.")
+        runs = counted(study.search.repeats * study.test.seeds, "test run")
+        if arm in study.tuned_arms():
+            tuning = counted(study.search.repeats * study.search.runs, "tuning run")
+            runs = f"{'as many tuning runs as fit,' if is_cut_short else tuning} and {runs}"
+        _say(f"  {arm}: {runs}. Engine: {engine}.")
     on = f"on {counted(workers, 'worker')}"
     if limit and is_cut_short:
         _say(f"It should take about {duration(limit)} {on}, of which the test needs about {duration(least)}.")
@@ -93,22 +95,27 @@ def show(args: Namespace) -> None:
 
 
 def report(args: Namespace) -> None:
-    from tuner.pages.figures import all_figures
+    from tuner.pages.figures import all_charts
     from tuner.pages.report import write_report, write_tables
 
     analysis = _analysis(args)
-    for path in (write_report(analysis, all_figures(analysis)), *(write_tables(analysis) if args.csv else ())):
+    for path in (write_report(analysis, all_charts(analysis)), *(write_tables(analysis) if args.csv else ())):
         _say(path)
 
 
 def dashboard(args: Namespace) -> None:
     from tuner.cli.server import serve_dashboard
-    from tuner.storage.opening import find_folder, reading
 
     if not 0 < args.port < 65536:
         raise InputError(f"--port must be from 1 to 65535, not {args.port}")
-    with reading(find_folder(args.folder), args.storage) as (store, _):
-        serve_dashboard(store.database.optuna, args.port)
+    serve_dashboard(args.folder, args.storage, args.port)
+
+
+def video(args: Namespace) -> None:
+    from tuner.handover.video import record
+
+    for line in record(_analysis(args), args.arm, args.episodes, args.to):
+        _say(line)
 
 
 def retrain(args: Namespace) -> None:

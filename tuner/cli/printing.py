@@ -9,10 +9,13 @@ from rich.table import Table
 from rich.text import Text
 
 from tuner.analysis import Analysis
-from tuner.pages.rows import arm_rows, comparison_rows, variant_rows
+from tuner.pages.conclusion import next_steps
+from tuner.pages.rows import TEXT_COLUMNS, arm_rows, comparison_rows, variant_rows
+from tuner.pages.settings import listed, other_values, tuned_values
+from tuner.pages.status import standing
 from tuner.pages.summary import summarise
 from tuner.storage.location import Location
-from tuner.text import figure, printable
+from tuner.text import printable
 from tuner.values import strict_json
 
 
@@ -33,29 +36,30 @@ def print_results(analysis: Analysis) -> None:
             console.print(_table(rows))
     for warning in summary["warnings"]:
         say(f"Warning: {warning}", "yellow")
-    if not summary["finished"]:
-        for (arm, phase), runs in analysis.runs.groupby(["arm", "phase"], sort=False):
-            leading = max(runs.mean_reward.dropna(), key=analysis.study.scoring.merit, default=None)
-            say(f"{arm}: {len(runs)} {phase} runs so far, the best scoring {figure(leading)}")
+    for arm in () if summary["finished"] else analysis.study.arms:
+        say(standing(analysis.history, arm))
     say(f"\n{summary['conclusion']}\n", "bold")
-    if best := analysis.best_arm:
-        params = analysis.arms[best]["params"]
-        rounded = json.loads(json.dumps(params), parse_float=lambda number: float(f"{float(number):.4g}"))
-        say(f"Settings:  {json.dumps(rounded, ensure_ascii=False)}")
-    if best and (folder / "models").is_dir():
-        say(f"Models:    {folder / 'models' / analysis.header.folder_name(best)}, one folder for each test seed")
+    if chosen := analysis.recommended:
+        for heading, values in (
+            ("Tuned:", tuned_values(analysis, chosen)),
+            ("Settings:", other_values(analysis, chosen)),
+        ):
+            if values:
+                say(f"{heading:<10} {listed(values)}")
+    if chosen and (folder / "models").is_dir():
+        say(f"Models:    {folder / 'models' / analysis.header.folder_name(chosen)}, one folder for each test seed")
     if (folder / "report.html").exists():
         say(f"Report:    {folder / 'report.html'}")
     if folder.is_dir():
         say(f"Dashboard: optuna-dashboard {shlex.quote(str(Location.of(folder, None)))}")
+    if steps := next_steps(analysis):
+        say("\n".join(["", *steps]))
 
 
 def _table(rows: list[list[str]]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0))
     for name in rows[0]:
-        table.add_column(
-            name, justify="left" if name in ("arm", "variant", "a", "b", "a is") else "right", overflow="fold"
-        )
+        table.add_column(name, justify="left" if name in TEXT_COLUMNS else "right", overflow="fold")
     for row in rows[1:]:
         table.add_row(*(Text(printable(cell)) for cell in row))
     return table

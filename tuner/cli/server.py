@@ -1,6 +1,12 @@
 """`tuner dashboard`: optuna-dashboard on loopback alone, since it has no login and can delete studies."""
 
+import json
+import re
+import sys
+import time
 from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from importlib.resources import files
 from socketserver import ThreadingMixIn
 from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
@@ -9,9 +15,11 @@ from optuna.storages import RDBStorage
 from optuna_dashboard import wsgi
 
 from tuner.errors import StudyError
+from tuner.storage.dashboard import HEADLINE
+from tuner.storage.opening import NoStudy, find_folder, is_claimed, reading
+from tuner.storage.store import Store
 
-# Left to wrap, the `params` attribute makes each row of the trial table a dozen lines high.
-_STYLE = b"<style>td.MuiTableCell-body{white-space:nowrap;max-width:17em;overflow:hidden}</style>"
+GRACE = 5.0  # seconds that a `tuner run` may take to claim its folder
 
 
 class _Server(ThreadingMixIn, WSGIServer):
@@ -23,22 +31,53 @@ class _Quiet(WSGIRequestHandler):
         pass
 
 
-def serve_dashboard(storage: RDBStorage, port: int) -> None:
-    dashboard = wsgi(storage)
+def serve_dashboard(folder: str, storage: str | None, port: int) -> None:
+    with ExitStack() as cleanup:
+        store = _when_started(folder, storage, cleanup)
+        try:
+            server = make_server("127.0.0.1", port, _app(store.database.optuna, store.name), _Server, _Quiet)
+        except OSError as error:
+            raise StudyError(f"cannot listen on port {port}: {error.strerror}. Choose another --port") from None
+        with server:
+            print(f"The dashboard is at http://127.0.0.1:{port}/ until you press Ctrl-C.", flush=True)
+            server.serve_forever()
+
+
+def _when_started(folder: str, storage: str | None, cleanup: ExitStack) -> Store:
+    """A study is stored only once its check has passed, which may take a while."""
+    deadline, has_said = time.monotonic() + GRACE, False
+    while True:
+        out = find_folder(folder)
+        is_starting = is_claimed(out)
+        try:
+            return cleanup.enter_context(reading(out, storage))[0]
+        except NoStudy:
+            if not is_starting and time.monotonic() > deadline:
+                raise
+        if is_starting and not has_said:
+            print(f"The study in {out} is starting. Waiting for it.", file=sys.stderr, flush=True)
+            has_said = True
+        time.sleep(0.5)
+
+
+def _app(storage: RDBStorage, name: str) -> Any:
+    """The plain dashboard, with the study's headline above each page."""
+    dashboard, additions = wsgi(storage), files(__package__).joinpath("dashboard.html").read_bytes()
 
     def app(environ: dict[str, Any], respond: Any) -> Iterable[bytes]:
+        if asked := re.fullmatch(r"/headline/(\d{0,9})", environ["PATH_INFO"]):
+            headline = None
+            with suppress(KeyError):  # it was renamed or deleted
+                study_id = int(asked[1]) if asked[1] else storage.get_study_id_from_name(name)
+                headline = storage.get_study_user_attrs(study_id).get(HEADLINE)
+            respond("200 OK", [("Content-Type", "application/json")])
+            return [json.dumps(headline).encode()]
         if not environ["PATH_INFO"].startswith("/dashboard"):
             return dashboard(environ, respond)
 
         def without_length(status: str, headers: list[tuple[str, str]], *_: Any) -> Any:
             return respond(status, [header for header in headers if header[0].lower() != "content-length"])
 
-        return [b"".join(dashboard(environ, without_length)).replace(b"</head>", _STYLE + b"</head>")]
+        return [b"".join(dashboard(environ, without_length)).replace(b"</head>", additions + b"</head>")]
 
-    try:
-        server = make_server("127.0.0.1", port, app, _Server, _Quiet)
-    except OSError as error:
-        raise StudyError(f"cannot listen on port {port}: {error.strerror}. Choose another --port") from None
-    with server:
-        print(f"The dashboard is at http://127.0.0.1:{port}/ until you press Ctrl-C.", flush=True)
-        server.serve_forever()
+    return app

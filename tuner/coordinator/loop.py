@@ -7,7 +7,6 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from tuner.coordinator.runner import Runner
 from tuner.coordinator.variants import score_missing_variants
 from tuner.files import write_whole
 from tuner.history import History, SearchKey
+from tuner.pages.status import Status
 from tuner.records import Trial, Winner, runs_of
 from tuner.search.looks import Winners, missing_trials, next_look
 from tuner.search.method import Method
@@ -23,16 +23,8 @@ from tuner.search.search import Search
 from tuner.signals import uninterrupted
 from tuner.study_file.model import BASELINE
 
-HEARTBEAT = 3.0  # seconds between signs of life, while runs take longer
+HEARTBEAT = 2.5  # seconds between signs of life, while runs take longer
 _log = logging.getLogger("tuner")
-
-
-@dataclass(frozen=True)
-class Status:
-    phase: str
-    done: int  # runs, of the whole study
-    left: int
-    seconds_left: float | None = None  # if a time limit says so
 
 
 class Coordinator:
@@ -88,14 +80,16 @@ class Coordinator:
 
     def _search_status(self) -> Status:
         history, study = self._history, self._study
-        budgets = [each[-1] for key in history.searches if (each := history.budgets(*key))]
-        left = max(sum(budget.runs for budget in budgets) - self._searched, 0)
+        planned = sum(each[-1].runs for key in history.searches if (each := history.budgets(*key)))
         is_racing = all(trials and trials[-1].phase == "confirm" for trials in history.searches.values())
-        to_test = len(study.arms) * study.search.repeats * study.test.seeds
-        seconds = (
-            self._clock.seconds_left() if self._clock and study.search.runs > sum(b.runs for b in budgets) else None
-        )
-        return Status("race" if is_racing else "search", self._searched, left + to_test, seconds)
+        phase, to_test = "race" if is_racing else "search", len(study.arms) * study.search.repeats * study.test.seeds
+        if self._clock and study.search.runs * len(history.searches) > planned:
+            return Status(phase, self._searched, None, 0, to_test, self._clock.seconds_left())
+        seconds = self._runner.seconds_for(max(planned - self._searched, 0) + to_test)
+        return Status(phase, self._searched, planned, 0, to_test, seconds)
+
+    def _test_status(self, phase: str, done: int, total: int) -> Status:
+        return Status(phase, self._searched, self._searched, done, total, self._runner.seconds_for(total - done))
 
     def _winners(self, searches: dict[SearchKey, Search]) -> Winners:
         winners: Winners = {}
@@ -123,18 +117,18 @@ class Coordinator:
         done = len(runs_of(tests))
         total = sum(len(trial.replicates) for trial in tests)
         while self._runner:
-            self._keep_next_run(partial(Status, "test", self._searched + done, total - done))
+            self._keep_next_run(partial(self._test_status, "test", done, total))
             done += 1
         self._runner.mention_repeats()
         score_missing_variants(history, self._runner, self._out, self._save)
         history.finish()
         history.set_seconds(self._stopwatch.seconds())
         self._save()
-        self._show(Status("done", self._searched + done, 0))
+        self._show(self._test_status("done", done, total))
 
     def _keep_next_run(self, status: Callable[[], Status]) -> Trial:
         self._show(status())
-        while (ended := self._runner.next(HEARTBEAT)) is None:
+        while (ended := self._runner.next(HEARTBEAT, meanwhile=lambda: self._show(status()))) is None:
             self._save()
             self._show(status())
         trial, replicate, outcome = ended

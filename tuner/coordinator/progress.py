@@ -2,17 +2,15 @@
 
 import logging
 import time
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import astuple
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
-from tuner.coordinator.loop import Status
-from tuner.text import duration, printable
+from tuner.pages.status import Status
+from tuner.text import printable
 
 LINE_SECONDS = 10
 _log = logging.getLogger("tuner")
@@ -43,8 +41,6 @@ class _Display(logging.Handler):
         self._console = Console(stderr=True, soft_wrap=True, force_jupyter=False)
         self.bar = Progress(BarColumn(), TextColumn("{task.description}"), console=self._console, transient=True)
         self._task = self.bar.add_task("")
-        self._ends: deque[float] = deque(maxlen=100)  # when the latest runs ended
-        self._done: int | None = None
         self._phase, self._printed = "", 0.0
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -52,18 +48,10 @@ class _Display(logging.Handler):
         self._console.print(Text(f"Warning: {text}", "bold yellow") if record.levelno > logging.INFO else Text(text))
 
     def update(self, status: Status) -> None:
-        now, (phase, done, left, seconds) = time.monotonic(), astuple(status)
-        if self._done not in (None, done):  # the wait for the first run is mostly importing and compiling
-            self._ends.append(now)
-        self._done = done
-        line = f"{phase}: {done:,} of {done + left:,} runs" if seconds is None else f"{phase}: {done:,} runs"
-        if seconds is None and left and len(self._ends) > 4:
-            seconds = left * (self._ends[-1] - self._ends[0]) / (len(self._ends) - 1)
-        if seconds is not None:
-            line += f", about {duration(seconds)} left"
         if self._console.is_terminal:
             self.bar.start()
-            self.bar.update(self._task, description=line, completed=done, total=done + left)
-        elif phase != self._phase or now > self._printed + LINE_SECONDS:
-            self._console.print(Text(line))
-            self._phase, self._printed = phase, now
+            total = None if status.to_tune is None else status.to_tune + status.to_test
+            self.bar.update(self._task, description=str(status), completed=status.tuned + status.tested, total=total)
+        elif status.phase != self._phase or time.monotonic() > self._printed + LINE_SECONDS:
+            self._console.print(Text(str(status)))
+            self._phase, self._printed = status.phase, time.monotonic()

@@ -2,16 +2,19 @@
 
 import logging
 import re
+import threading
 import time
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, zip_longest
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
-from tuner.coordinator.costs import OVERHEAD
+from tuner.coordinator.costs import OVERHEAD, wall_seconds
 from tuner.coordinator.outage import PROBES, SUSPECTS, Witnesses, outage
+from tuner.errors import StudyError
 from tuner.executors import Executor
 from tuner.executors.wire import Failure
 from tuner.history import History
@@ -50,7 +53,7 @@ class Runner:
         self._ended: deque[tuple[Trial, int, Outcome]] = deque()
         self._tickets = 0
         self._causes = Counter[str]()
-        self._seconds: deque[float] = deque(maxlen=20)  # of the latest runs
+        self._seconds: deque[float] = deque(maxlen=50)  # of the latest runs
         self._between: deque[float] = deque(maxlen=50)  # the seconds from an outcome until the next is asked for
         self._answered: float | None = None
 
@@ -66,6 +69,12 @@ class Runner:
         """The seconds that the coordinator spends on each run."""
         return median(self._between) if self._between else OVERHEAD
 
+    def seconds_for(self, runs: int) -> float | None:
+        """At the pace of the latest ones. None until one has ended."""
+        if not self._seconds:
+            return None
+        return wall_seconds([(runs, fmean(self._seconds))], self.workers(), self.overhead)
+
     def add(self, trials: Iterable[Trial]) -> None:
         """Queue the runs that these trials lack. The trials take turns, so each shows early how it does."""
         lacking = [[(trial, each) for each in trial.replicates if each not in trial.runs] for trial in trials]
@@ -76,14 +85,19 @@ class Runner:
         self._waiting.append(_Attempt(trial, replicate, job))
         self._fill()
 
-    def next(self, patience: float | None) -> tuple[Trial, int, Outcome] | None:
-        """A run that has finished, or failed for good. None if there is none yet, after at most `patience` seconds."""
+    def next(self, patience: float, meanwhile: Callable[[], None] = lambda: None) -> tuple[Trial, int, Outcome] | None:
+        """A run that has finished, or failed for good. None if there is none yet, after at most `patience` seconds.
+
+        A run in this process cannot be left, so then another thread calls `meanwhile` as often.
+        """
         if self._answered:
             self._between.append(time.monotonic() - self._answered)
             self._answered = None
         if not self._ended:
             self._probe_if_needed()
-            if received := self._executor.receive(patience):
+            with _repeating(meanwhile, patience) if self._executor.is_inline else nullcontext():
+                received = self._executor.receive(patience)
+            if received:
                 self._take(*received)
             self._fill()  # workers may have joined, too
         if not self._ended:
@@ -193,3 +207,21 @@ class Runner:
         """
         are_long = not self._seconds or max(self._seconds) > 5
         return self.workers() * (1 if self._handling.alone or (self._executor.is_shared and are_long) else 2)
+
+
+@contextmanager
+def _repeating(call: Callable[[], None], seconds: float) -> Iterator[None]:
+    is_over = threading.Event()
+
+    def repeat() -> None:
+        with suppress(StudyError):  # the coordinator will meet a lost database itself
+            while not is_over.wait(seconds):
+                call()
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        thread.join()

@@ -16,7 +16,7 @@ from tuner.coordinator import headers
 from tuner.coordinator.changes import Difference, differences, has_more_time, remarks, second_chances
 from tuner.coordinator.checking import check_before_run, check_spaces, run_check
 from tuner.coordinator.clock import Clock, Stopwatch
-from tuner.coordinator.loop import Coordinator, Status
+from tuner.coordinator.loop import Coordinator
 from tuner.coordinator.progress import progress_display
 from tuner.coordinator.publisher import Publisher
 from tuner.coordinator.runner import Runner
@@ -28,6 +28,7 @@ from tuner.executors.processes import Processes, usable_cores
 from tuner.files import DEFINITIONS, file_name, write_whole
 from tuner.history import History
 from tuner.jobs import Check, CheckReport
+from tuner.pages.status import Status
 from tuner.results import Results
 from tuner.search.budgets import plan_budgets, plan_finish, spent
 from tuner.search.method import Method
@@ -172,7 +173,7 @@ def _coordinate(
 
     def show_and_publish(status: Status) -> None:
         show(status)
-        publisher.now_and_then()
+        publisher.now_and_then(status)
 
     try:
         Coordinator(history, runner, out, save=store.save, show=show_and_publish, watch=watch, clock=clock).run()
@@ -181,6 +182,12 @@ def _coordinate(
         store.database.hurry()
         with suppress(StudyError):  # the database may be why the user gave up
             store.save(history)
+            publisher.stopped()
+        raise
+    except StudyError:
+        store.database.hurry()
+        with suppress(StudyError):
+            publisher.stopped()
         raise
     return publisher
 

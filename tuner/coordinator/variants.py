@@ -23,7 +23,7 @@ def score_missing_variants(history: History, runner: Runner, out: Path, save: Ca
                 saved = {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
                 runner.add_job(trial, replicate, replace(job, saved=saved, variants=lacking, keep_model=False))
         while runner:
-            if ended := runner.next(None):
+            if ended := runner.next(patience=1):
                 _, replicate, outcome = ended
                 if outcome.run.is_lost:
                     cause = outcome.run.details

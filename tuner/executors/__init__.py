@@ -56,6 +56,7 @@ class Executor:
 
     slots: int  # how many tasks run at once
     is_shared = False  # whether a task that waits for a busy slot may keep another from being used
+    is_inline = False  # whether `receive` does the task itself, however long that takes
 
     @property
     def slots_per_machine(self) -> int:

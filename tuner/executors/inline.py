@@ -13,7 +13,7 @@ from tuner.executors.wire import attempt
 class Inline(Executor):
     """It cannot end a task that hangs, nor outlive one that segfaults."""
 
-    slots = 1
+    slots, is_inline = 1, True
 
     def __init__(self) -> None:
         self._waiting: deque[tuple[Hashable, Task]] = deque()

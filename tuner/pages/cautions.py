@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from tuner import stats
-from tuner.analysis.arms import variance
+from tuner.analysis.importance import are_trials_alike
 from tuner.analysis.units import flat, test_scores
 from tuner.history import History
-from tuner.records import Trial, runs_of
+from tuner.records import Trial
 from tuner.space import Range, Space
 from tuner.text import figure, joined
 
@@ -111,24 +111,19 @@ def _on_bounds(history: History, arm: str) -> Iterator[str]:
                 continue
             place = each.place(value)
             side, bound = ("lower", each.low) if place < 0.5 else ("upper", each.high)
-            if min(place, 1 - place) <= NEAR_BOUND and given.definition.natural_ends.get(name) != bound:
+            is_least_count = each.type == "int" and side == "lower" and bound in (0, 1)
+            can_widen = not is_least_count and given.definition.natural_ends.get(name) != bound
+            if can_widen and min(place, 1 - place) <= NEAR_BOUND:
                 found.append(f"the {side} bound of {name} ({bound:g})")
     if found:
         yield (
             f"the winner sits on {joined(list(dict.fromkeys(found)))}. A wider range may hold a better one: "
-            "widen it, raise search.runs, and run the study again."
+            f"widen it, raise {'limits.time' if history.study.limits.time else 'search.runs'}, and run the study again."
         )
 
 
 def _trials_alike(history: History, arm: str) -> Iterator[str]:
-    if (variance(history, arm).p_alike or 0) <= 0.05 or history.study.recheck:
-        return
-    # That test assumes the noise of the good settings, which may be the noisiest. A clear winner overrules it.
-    merit = history.scoring.merit
-    proposed = runs_of(trial for trial in history.trials(arm) if trial.phase == "search")
-    rest = stats.interval([merit(run.score) for run in proposed if run.score is not None])
-    winner = stats.interval([merit(score) for score in flat(test_scores(history, arm))])
-    if not (rest and winner and winner[0] > rest[1]):
+    if not history.study.recheck and are_trials_alike(history, arm):
         yield "the trials cannot be told apart: they differ no more than the seeds of one setting do."
 
 

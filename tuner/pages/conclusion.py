@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from tuner import stats
 from tuner.analysis import Analysis
+from tuner.analysis.arms import episodes_share
 from tuner.analysis.comparisons import fails_more_often, ignores_seeds
 from tuner.pages.cautions import mismatches
 from tuner.records import runs_of
@@ -165,20 +166,23 @@ def next_steps(analysis: Analysis) -> list[str]:
     if not study.arms[chosen].definition.is_function:
         arm = "" if chosen == analysis.best_arm else f" --arm {shlex.quote(chosen)}"
         steps.append(f"For a training script with these settings, run: tuner export {folder}{arm} --format script")
+        steps.append(f"For a trained agent, call: tuner.load_results({str(analysis.folder)!r}).load_agent()")
     return steps
 
 
 def noise_advice(analysis: Analysis) -> str | None:
     """Whether more episodes or more seeds would sharpen the best arm's score."""
-    parts = analysis.arms[analysis.best_arm]["variance"] if analysis.best_arm else {}
-    if parts.get("seed") is None or parts["episode"] is None:
+    if analysis.best_arm is None:
         return None
-    from_episodes = parts["episode"] / analysis.study.evaluation.episodes
-    if parts["seed"] + from_episodes == 0:
+    parts = analysis.arms[analysis.best_arm]["variance"]
+    if parts["seed"] == parts["episode"] == 0:
         return "The scores do not vary, so neither more seeds nor more episodes would help."
-    share = from_episodes / (parts["seed"] + from_episodes)
+    if (share := episodes_share(parts, analysis.study.evaluation.episodes)) is None:
+        return None
     if share > 0.25:
         advice = "more episodes would help, as would more seeds"
     else:
         advice = "more seeds would help, and more episodes would not"
-    return f"The luck of the episodes is {share:.0%} of the noise in a run's score, so {advice}."
+    return (
+        f"For {analysis.best_arm}, the luck of the episodes is {share:.0%} of the noise in a run's score, so {advice}."
+    )

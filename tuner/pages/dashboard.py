@@ -1,48 +1,117 @@
-"""The notes that optuna-dashboard shows, in Markdown."""
+"""What optuna-dashboard shows beside the trials: one page for the test, and one for each search."""
 
 import re
+from dataclasses import replace
+from datetime import datetime
 
 from tuner.analysis import Analysis
-from tuner.pages.rows import Rows, arm_rows, comparison_rows
-from tuner.pages.summary import summarise
+from tuner.history import History
+from tuner.pages.cautions import cautions
+from tuner.pages.conclusion import called, conclusion, next_steps
+from tuner.pages.figures.chart import Chart, Json, wrapped
+from tuner.pages.figures.search import importances
+from tuner.pages.rows import Rows, arm_rows, comparison_rows, race_rows
+from tuner.pages.status import Status, standing
+from tuner.storage.dashboard import Page
+from tuner.storage.reading import search_name
 from tuner.text import figure
 
-DASHBOARD_FIGURES = ("test_scores", "differences", "variants", "learning_curves", "luck")
+TEST_FIGURES = ("test_scores", "differences", "variants", "learning_curves", "luck")
+LETTERS = 44  # in a line of a card, which is half as wide as the window
+_LUCK = 'The "best trial" of a search is only its luckiest.'
 
 
-def study_note(analysis: Analysis) -> str:
-    summary = summarise(analysis)
+def live_pages(history: History, status: Status, is_stopped: bool = False) -> dict[str, Page]:
+    now = datetime.now().astimezone().strftime("%H:%M:%S %Z on %Y-%m-%d")
+    if is_stopped:
+        lead = [f"Stopped in the {status.progress}.", f"That was at {now}. The same command goes on from here."]
+    else:
+        lead = [f"Running the {status}.", f"Updated at {now}, and every few seconds while it runs."]
+
+    def page(score: str, standings: list[str]) -> Page:
+        lines = [*lead, *standings, "A leader's score is optimistic. Only the test gives a verdict."]
+        note = "\n\n".join(map(_plain, lines))
+        return Page(f"{score} ({status.progress})", "\n".join(lines), note, {"status": _card(lines)})
+
+    name = history.study.name
+    pages = {search_name(name, *key): page("trial score", [standing(history, *key)]) for key in history.searches}
+    return pages | {name: page("test mean", [standing(history, arm) for arm in history.study.arms])}
+
+
+def without_results(pages: dict[str, Page]) -> dict[str, Page]:
+    """They also remove what an earlier finish left, which is no longer the verdict."""
+    gone = dict.fromkeys([*TEST_FIGURES, "importances"])
+    return {name: replace(page, figures=gone | page.figures, winners={}) for name, page in pages.items()}
+
+
+def final_pages(analysis: Analysis, charts: dict[str, Chart]) -> dict[str, Page]:
+    name = analysis.study.name
+    pages = {search_name(name, *key): _search_page(analysis, *key) for key in analysis.history.searches}
+    return pages | {name: _test_page(analysis, charts)}
+
+
+def _test_page(analysis: Analysis, charts: dict[str, Chart]) -> Page:
+    chosen, verdict = analysis.recommended, conclusion(analysis)
+    what = (
+        "Each trial here is an arm's winner or the baseline, on seeds that nothing was chosen on. "
+        f'Go by the verdict: the "best trial" is only the {analysis.study.scoring.best_word} mean.'
+    )
     parts = [
-        f"**{_plain(summary['conclusion'])}**",
+        f"**{_plain(verdict)}**",
+        *map(_plain, next_steps(analysis)),
         _plain(analysis.study.description),
         _table(arm_rows(analysis)),
         _table(comparison_rows(analysis)),
-        "\n".join(f"- Warning: {_plain(warning)}" for warning in summary["warnings"]),
-        "Each trial here is a winner or the baseline, on seeds that nothing was chosen on. "
-        f'The verdicts rank the arms; the "best trial" is only the {analysis.study.scoring.best_word} mean.',
+        "\n".join(f"- Warning: {_plain(warning)}" for warning in cautions(analysis.history)),
+        what,
     ]
-    return "\n\n".join(filter(None, parts))
+    figures = {name: _fitted(charts.get(name)) for name in TEST_FIGURES} | {"status": _card([verdict, what])}
+    marks = {trial.number: "recommended" for trial in analysis.history.test_trials(chosen) if chosen}
+    label = f"test mean (use {called(chosen)})" if chosen else "test mean"
+    return Page(_label(label), verdict, "\n\n".join(filter(None, parts)), figures, marks)
 
 
-def search_note(analysis: Analysis, arm: str, repeat: int) -> str:
-    own = analysis.trials[(analysis.trials.arm == arm) & (analysis.trials["repeat"] == repeat)]
-    why = (
-        'The "best trial" is the best single score, and the best of many noisy scores is usually a lucky '
-        "one. A trial with a `source_trial` is more runs of that earlier trial."
-    )
-    if not own.winner.any():
-        return f"This search has no winner{'' if analysis.header.finished else ' yet'}. {why}"
-    winner, finalists = own[own.winner].iloc[0], own[own.confirm_runs > 0]
-    if finalists.empty:
-        return f"**Trial {winner.trial} won**, on its search score and with no race. {why}"
-    rows = [["trial", "search rank", "search score", "score on fresh seeds", "fresh runs"]]
-    merit = analysis.study.scoring.merit
-    ranks = merit(own.search_reward).rank(ascending=False, method="min")
-    finalists = finalists.assign(merit=merit(finalists.confirm_reward))
-    for index, row in finalists.sort_values(["winner", "confirm_runs", "merit"], ascending=False).iterrows():
-        scores = map(figure, (row.search_reward, row.confirm_reward))
-        rows.append([str(row.trial), f"{ranks[index]:.0f}", *scores, str(row.confirm_runs)])
-    return f"**Trial {winner.trial} was confirmed**: it won the race on fresh seeds. {why}\n\n{_table(rows)}"
+def _search_page(analysis: Analysis, arm: str, repeat: int) -> Page:
+    winner, trials = analysis.arms[arm]["winners"][repeat], analysis.history.searches[arm, repeat]
+    number, finalists = winner["trial"], race_rows(analysis, arm, repeat)
+    if number is None:
+        return Page("trial score", "This search has no winner.", "This search has no winner.", {"status": None}, {})
+    how = "it won the race on fresh seeds" if len(finalists) > 1 else "it had the best search score, with no race"
+    lines = [
+        f"Trial {number} is the winner: {how}. Its test mean is {figure(winner['mean_reward'])}.",
+        f"{_LUCK} A trial with a source_trial is more runs of that earlier trial.",
+        f"The study's verdict is on the page {analysis.study.name}.",
+    ]
+    chart = importances(analysis, [arm] if repeat == 0 else [])
+    if not chart.traces:
+        lines.append("This search cannot tell which parameters matter, so do not go by an importance shown here.")
+    note = "\n\n".join([*map(_plain, lines), _table(finalists)])
+    figures = {"status": _card(lines), "importances": _fitted(chart)}
+    marks = {trial.number: "winner" for trial in trials if trial.setting == number}
+    return Page(f"trial score ({number} is the winner)", "\n".join(lines), note.strip(), figures, marks)
+
+
+def _fitted(chart: Chart | None) -> Json | None:
+    """The dashboard has one height of card."""
+    if not (chart and chart.traces):
+        return None
+    figure = chart.captioned(LETTERS)
+    return figure | {"layout": figure["layout"] | {"height": None}}
+
+
+def _card(paragraphs: list[str]) -> Json:
+    """Text as a figure, since those are all that a plain dashboard's first page takes and keeps fresh."""
+    lines = "<br><br>".join(wrapped(each, LETTERS - 4) for each in paragraphs).split("<br>")
+    shown = "<br>".join(lines if len(lines) <= 25 else [*lines[:24], "<i>The study's note has the rest.</i>"])
+    corner = {"x": 0, "y": 1, "xref": "paper", "yref": "paper", "xanchor": "left", "yanchor": "top"}
+    words = {"text": shown, "align": "left", "showarrow": False} | corner
+    layout = {"annotations": [words], "xaxis": {"visible": False}, "yaxis": {"visible": False}, "height": None}
+    return Chart("", "", [], layout).bare()
+
+
+def _label(words: str) -> str:
+    """It is shown both as text and by Plotly, so no way of escaping would suit both."""
+    return re.sub(r"[<>$&]", " ", words)
 
 
 def _table(rows: Rows) -> str:

@@ -5,8 +5,10 @@ import json
 from tuner.analysis import Analysis
 from tuner.history import History
 from tuner.space import Choices, Range
+from tuner.study_file.envs import EnvSpec
 from tuner.study_file.model import BASELINE, Study
 from tuner.text import counted, duration
+from tuner.values import Section
 
 _SAMPLERS = {
     "auto": "a Gaussian process that models noise, by its upper confidence bound",
@@ -24,8 +26,9 @@ def methods(analysis: Analysis) -> dict[str, str]:
     paragraphs = {
         "Task": _task(study),
         "Environment": " ".join(header.findings),
-        "Tuning": _tuning(analysis) if study.searches() else "",
-        "Test": _test(study, len(header.looks)),
+        "Tuning": _tuning(analysis),
+        "Test": _test(analysis),
+        "Lost runs": _lost_runs(analysis),
         "Compute": (
             f"{len(runs):,} runs took {duration(runs.seconds.sum())} of one core in all. Engine: {engines or 'none'}. "
             f"The study was started on {header.hardware}."
@@ -65,46 +68,93 @@ def _task(study: Study) -> str:
         else f"{arm.definition.title} for {arm.timesteps:,} timesteps"
         for arm in study.arms.values()
     )
-    evaluation, env = study.evaluation, ""
-    if study.env:
-        options = study.env.model_dump(exclude={"id"}, exclude_defaults=True)
-        env = f" on {study.env.id}" + (f" with {json.dumps(options, ensure_ascii=False)}" if options else "")
-    sampled = not evaluation.deterministic and any(not arm.definition.plays_candidates for arm in study.arms.values())
-    actions = f", with {'stochastic' if sampled else 'deterministic'} actions and a frozen normaliser"
-    failure = "the worst finite score" if evaluation.failure_reward is None else f"{evaluation.failure_reward:g}"
+    evaluation = study.evaluation
+    sentences = [f"Each run trained {' or '.join(trained)}{_on(study.env)}.", _score(study)]
+    if study.env and evaluation.env:
+        sentences.append(f"For scoring, the environment was changed by {_json(evaluation.env)}.")
+    if study.env and study.test.env:
+        sentences.append(f"For the test, it was changed by {_json(study.test.env)}.")
+    sentences.append(f"{'Lower' if evaluation.direction == 'minimize' else 'Higher'} scores are better.")
+    return " ".join(sentences)
+
+
+def _on(env: EnvSpec | None) -> str:
+    if env is None:
+        return ""
+    return f" on {env.id}" + (f" with {options}" if (options := _json(env, "id")) != "{}" else "")
+
+
+def _json(section: Section, *left_out: str) -> str:
+    return json.dumps(section.model_dump(exclude=set(left_out), exclude_defaults=True), ensure_ascii=False)
+
+
+def _score(study: Study) -> str:
+    evaluation, arms = study.evaluation, study.arms.values()
+    if all(arm.definition.is_function for arm in arms):
+        return "Its score is the mean of what that returned."
+    sampled = not evaluation.deterministic and any(not arm.definition.plays_candidates for arm in arms)
+    episodes = counted(evaluation.episodes, "seeded episode")
+    per_episode = "" if evaluation.metric == "return" else f" (each episode's {evaluation.reduce})"
     return (
-        f"Each run trained {' or '.join(trained)}{env}. Its score is the mean {evaluation.metric} of "
-        f"{evaluation.episodes} seeded episodes after the last update{actions if env else ''}. "
-        f"A run that diverged scored {failure}."
+        f"Its score is the mean {evaluation.metric}{per_episode} of {episodes} after "
+        f"the last update, with {'stochastic' if sampled else 'deterministic'} actions and any normaliser frozen."
     )
+
+
+def _lost_runs(analysis: Analysis) -> str:
+    states, scoring, sentences = set(analysis.runs.state), analysis.history.scoring, []
+    score = "the worst finite score" if scoring.failure_reward is None else f"{scoring.failure_reward:g}"
+    if "diverged" in states:
+        sentences.append(f"A run that diverged was given {score}.")
+    if "failed" in states:
+        is_scored = scoring.failure_reward is not None and not scoring.ignores_crashes
+        sentences.append(f"A run that crashed {f'was given {score}' if is_scored else 'has no score'}.")
+    if sentences and scoring.counts_losses:
+        sentences.append("The number of such runs also counted against a setting.")
+    return " ".join(sentences)
 
 
 def _tuning(analysis: Analysis) -> str:
-    search, phases = analysis.study.search, analysis.runs.phase
-    seeds = search.seeds_per_trial
-    proposals = f"{seeds} training seeds per trial" if seeds else "one training seed at a time"
-    ending = (
-        "The finalists then raced on fresh seeds by successive halving, and the best mean in the race won."
-        if (phases == "confirm").any()
-        else "The setting with the best search score won."
-    )
-    pruning = " Runs in the lowest quarter at a checkpoint were pruned." if search.prune else ""
-    return (
-        f"Each tuned arm had {counted(search.repeats, 'search', 'searches')} of {search.runs:,} runs. "
-        f"Settings were proposed by {_SAMPLERS[search.sampler]}, with {proposals}.{pruning} {ending} "
-        f"In all, {(phases == 'search').sum():,} runs went to proposals and {(phases == 'confirm').sum():,} to races, "
-        "each with its own tuning seed, which the finalists of a race shared."
-    )
+    study, runs = analysis.study, analysis.runs
+    search, proposed, raced = study.search, (runs.phase == "search").sum(), (runs.phase == "confirm").sum()
+    sentences = []
+    if study.recheck:
+        trials = counted(len(study.recheck.entrants), "best trial")
+        sentences.append(f"The candidates were the {trials} of the Optuna study {study.recheck.source}.")
+    elif proposed:
+        seeds = f"{search.seeds_per_trial} training seeds per trial" if search.seeds_per_trial else "one seed at a time"
+        sentences.append(
+            f"Settings were proposed by {_SAMPLERS[search.sampler]}, with {seeds}. That took "
+            f"{counted(proposed, 'run')}, in {counted(len(study.searches()), 'search', 'searches')}."
+        )
+    if pruned := (runs.state == "pruned").sum():
+        sentences.append(f"{counted(pruned, 'run')} fell in the worst quarter at a checkpoint, and ended there.")
+    if raced:
+        sentences.append(
+            f"The finalists raced by successive halving, in {counted(raced, 'run')} on fresh seeds that they shared."
+        )
+    elif proposed and analysis.header.looks:
+        sentences.append("There was no race, so the search alone chose the winner.")
+    if study.limits.time and sentences:
+        sentences.append(f"The study had a time limit of {duration(study.limits.time)}.")
+    return " ".join(sentences)
 
 
-def _test(study: Study, looks: int) -> str:
+def _test(analysis: Analysis) -> str:
+    study, looks, tested = analysis.study, len(analysis.header.looks), analysis.runs.reported.sum()
+    if not analysis.header.finished:
+        return f"The test is not finished. {counted(tested, 'test run has', 'test runs have')} ended." if tested else ""
     who = "Each setting"
     if study.searches():
         who = "Each winner and the baseline" if BASELINE in study.arms else "Each winner"
     units = "the repeats' means" if study.search.repeats > 1 and study.searches() else "training seeds"
-    return (
-        f"{who} trained anew on {study.test.seeds} test seeds, with their own evaluation episodes. All seeds derive "
-        f"from the root seed {study.seed}, and no test seed was used in tuning. Intervals are Student's t over "
-        f"{units}. Comparisons are paired by seed, and Bonferroni-corrected for their number and for repeated looks "
-        f"at the test scores (this is look {max(looks, 1)}), to a family-wise error rate of 5%."
+    text = (
+        f"{who} trained anew on {counted(study.test.seeds, 'test seed')}. All seeds derive from the root seed "
+        f"{study.seed}, and no test seed was used in tuning. Intervals are Student's t over {units}."
     )
+    if analysis.comparisons:
+        text += (
+            " Comparisons are paired by seed. They are Bonferroni-corrected for their number, and for testing again "
+            f"as the study grows (this is test {looks}), to a family-wise error rate of 5%."
+        )
+    return text

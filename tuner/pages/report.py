@@ -6,33 +6,47 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-from plotly.graph_objects import Figure
 from plotly.offline import get_plotlyjs
 
 from tuner.analysis import Analysis
 from tuner.files import write_whole
 from tuner.pages import rows
-from tuner.pages.conclusion import unseen_failures
+from tuner.pages.cautions import cautions
+from tuner.pages.conclusion import conclusion_parts, next_steps, unseen_failures
+from tuner.pages.figures.chart import PANEL_HEIGHT, Chart
 from tuner.pages.methods import methods, space_rows
-from tuner.pages.summary import summarise
+from tuner.pages.settings import description, tuned_values
+from tuner.pages.status import standing
 from tuner.study_file.yaml_text import to_yaml
 
 
-def write_report(analysis: Analysis, figures: dict[str, Figure]) -> Path:
+def write_report(analysis: Analysis, charts: dict[str, Chart]) -> Path:
     template = files(__package__).joinpath("report.html.j2").read_text("utf-8")
     jinja = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    study, chosen, history = analysis.study, analysis.recommended, analysis.history
+    settled = {name: arm["params"] for name, arm in analysis.arms.items() if arm["params"]}
     page = jinja.from_string(template).render(
-        study=analysis.study,
-        summary=summarise(analysis),
-        best=analysis.best_arm,
+        study=study,
+        conclusion=conclusion_parts(analysis),
+        standings=[] if analysis.header.finished else [standing(history, arm) for arm in study.arms],
+        next_steps=next_steps(analysis),
+        chosen=chosen,
+        tuned={name: tuned_values(analysis, name) for name in settled},
+        settings={name: to_yaml({"params": params}) for name, params in settled.items()},
+        descriptions={name: description(analysis, name) for name in study.arms},
         unseen=unseen_failures(analysis),
-        settings={name: to_yaml({"params": arm["params"]}) for name, arm in analysis.arms.items() if arm["params"]},
-        arms=rows.arm_rows(analysis),
+        warnings=cautions(history),
+        arms=rows.arm_rows(analysis) if analysis.ranking else [],
         comparisons=rows.comparison_rows(analysis),
+        level=next((each["level"] for each in analysis.comparisons), None),
         variants=rows.variant_rows(analysis),
-        figures={name: json.loads(figure.to_json()) for name, figure in figures.items()},
+        text_columns=rows.TEXT_COLUMNS,
+        charts=charts,
+        figures={name: chart.bare() for name, chart in charts.items()},
+        panel_height=PANEL_HEIGHT,
         methods=methods(analysis),
-        space=space_rows(analysis.history),
+        space=space_rows(history),
         plotly=get_plotlyjs(),
     )
     path = analysis.folder / "report.html"

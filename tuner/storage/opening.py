@@ -19,8 +19,8 @@ from tuner.storage.store import Store
 _OURS = ("report.html", "resolved.yaml", "models")
 
 
-def is_starting(out: Path) -> bool:
-    """Whether a coordinator has claimed the folder."""
+def is_claimed(out: Path) -> bool:
+    """Whether a coordinator holds the folder. Asking takes the lock for a moment, so a coordinator waits that long."""
     try:
         with FileLock(out / ".lock", timeout=0) if (out / ".lock").exists() else nullcontext():
             return False
@@ -133,7 +133,7 @@ class Claim:
             raise InputError(f"{path.parent} cannot be a folder, because a file has that name")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._cleanup.enter_context(FileLock(path, timeout=0))
+            self._cleanup.enter_context(FileLock(path, timeout=0.2))
         except Timeout:
             raise StudyError(f"another process is running the study in {self._out}") from None
         self._cleanup.callback(self._remove_if_unused, path, new_folders)

@@ -43,6 +43,24 @@ def study_attributes(connection: Connection, kind: str, key: str) -> dict[int, A
     return {study_id: json.loads(value) for study_id, value in found}
 
 
+def attributes_under(connection: Connection, study_id: int, prefix: str) -> dict[str, Any]:
+    """Those of a study's system attributes whose keys start so."""
+    table = _TABLES["study_system_attributes"]
+    query = select(table.c.key, table.c.value_json).filter_by(study_id=study_id)
+    found = connection.execute(query.where(table.c.key.startswith(prefix, autoescape=True)))
+    return {key: json.loads(value) for key, value in found}
+
+
+def replace_attributes(connection: Connection, kind: str, study_id: int, prefix: str, values: dict[str, Any]) -> None:
+    """Put these in the place of a study's user or system attributes whose keys start so."""
+    table = _TABLES[f"study_{kind}_attributes"]
+    connection.execute(
+        delete(table).filter_by(study_id=study_id).where(table.c.key.startswith(prefix, autoescape=True))
+    )
+    if values:
+        connection.execute(insert(table), [row | {"study_id": study_id} for row in _attributes(values)])
+
+
 def read_trials(connection: Connection, study_id: int) -> list[TrialRow]:
     attributes: dict[int, dict[str, Any]] = defaultdict(dict)
     joined = select(_SYSTEM.c.trial_id, _SYSTEM.c.key, _SYSTEM.c.value_json).join(_TRIALS)
@@ -100,10 +118,13 @@ def set_system_attr(connection: Connection, trial_id: int, key: str, value: Any)
     _insert(connection, _SYSTEM, trial_id, _attributes({key: value}))
 
 
-def set_user_attr(connection: Connection, trial_id: int, key: str, value: Any) -> None:
-    """None removes it."""
-    connection.execute(delete(_USER).filter_by(trial_id=trial_id, key=key))
-    _insert(connection, _USER, trial_id, [] if value is None else _attributes({key: value}))
+def mark_trials(connection: Connection, study_id: int, key: str, values: dict[int, Any]) -> None:
+    """Give these trials a user attribute, by their numbers, and take it from all the others."""
+    own = select(_TRIALS.c.trial_id).filter_by(study_id=study_id)
+    connection.execute(delete(_USER).filter_by(key=key).where(_USER.c.trial_id.in_(own)))
+    for number, value in values.items():
+        for trial_id in connection.scalars(own.filter_by(number=number)).all():
+            _insert(connection, _USER, trial_id, _attributes({key: value}))
 
 
 def finish_trial(

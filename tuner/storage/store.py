@@ -8,7 +8,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from optuna.distributions import BaseDistribution, check_distribution_compatibility, json_to_distribution
+from optuna.distributions import BaseDistribution, check_distribution_compatibility
 from optuna.storages import RDBStorage
 from optuna.study import StudyDirection
 from optuna.trial import TrialState
@@ -31,7 +31,7 @@ from tuner.quiet import quiet_optuna
 from tuner.records import Trial, mean_curve
 from tuner.scoring import REWARD_ATTRIBUTES, reward_attributes
 from tuner.space import Space
-from tuner.storage import rows
+from tuner.storage import dashboard, rows
 from tuner.storage.catalog import HEADER, PART, Catalog, copy_header
 from tuner.storage.database import Database
 from tuner.storage.formats import FORMAT, migrate
@@ -93,15 +93,17 @@ class Store:
         history.unsaved.clear()
         self._outdated = False
 
-    def present_names(self) -> dict[str, str]:
-        """Inside a transaction: what each part is called now."""
-        names = {study_id: name for name, study_id in rows.study_ids(self.database.connection).items()}
-        return {part: names[study_id] for part, study_id in self._study_ids.items() if study_id in names}
+    def show(self, pages: dict[str, dashboard.Page]) -> None:
+        """By the parts' own names. One that the user has just renamed or deleted is left out."""
 
-    def mark(self, trial: Trial, key: str, value: Any) -> None:
-        """Inside a transaction: set a user attribute, which is for the dashboard alone. None removes it."""
-        if self._study_name(trial) in self.present_names():
-            rows.set_user_attr(self.database.connection, self._trial_id(trial), key, value)
+        def work(optuna: RDBStorage) -> None:
+            connection = self.database.connection
+            present = set(rows.study_ids(connection).values())
+            for name, page in pages.items():
+                if self._study_ids.get(name) in present:
+                    dashboard.write_page(connection, self._study_ids[name], page)
+
+        self.database.transact(work)
 
     def _read(self) -> Any:
         connection = self.database.connection
@@ -158,10 +160,7 @@ class Store:
         if name in rows.study_ids(self.database.connection):
             raise InputError(f"another study in {self.database.location} has been renamed to '{name}'; rename it again")
         with quiet_optuna():
-            study_id = optuna.create_new_study([direction], name)
-        label = "test mean" if name == self.name else "trial score"
-        optuna.set_study_system_attr(study_id, "study:metric_names", [label])
-        return study_id
+            return optuna.create_new_study([direction], name)
 
     def _write(self, header: Header, change: Change) -> None:
         connection = self.database.connection
@@ -200,10 +199,8 @@ class Store:
         )
 
     def _params(self, header: Header, trial: Trial) -> rows.Points:
-        arm = None if trial.dropped else (header.removed | header.study.arms)[trial.arm]
-        distributions = Space(arm.params).distributions if arm else {}
-        distributions = {name: each for name, each in distributions.items() if name in trial.point}
-        distributions |= {name: json_to_distribution(text) for name, text in trial.distributions.items()}
+        space = Space({} if trial.dropped else (header.removed | header.study.arms)[trial.arm].params)
+        distributions = space.distributions_of(trial.point, trial.distributions)
         if trial.phase == "test":
             distributions = {name: each for name, each in distributions.items() if self._fits_tests(name, each)}
         return {name: (trial.point[name], each) for name, each in distributions.items()}

@@ -81,7 +81,7 @@ class View:
 def play(policy: Any, view: View, env: gym.Env, seed: int, deterministic: bool = True) -> tuple[float, int, dict]:
     """One episode's return, length and last info."""
     observation, info = env.reset(seed=seed)
-    masked = takes_masks(type(policy).predict)
+    masked = takes_masks(type(getattr(policy, "model", policy)).predict)
     total, state = 0.0, None
     for step in range(episode_cap(env)):
         masks = {"action_masks": env.get_wrapper_attr("action_masks")()} if masked else {}
@@ -114,7 +114,7 @@ def play_episodes(model: BaseAlgorithm, view: View, env: gym.Env, seeds: list[in
     played = []
     with RandomState(GLOBALS):
         for seed in seeds:
-            _seed_actions(model, seed, deterministic)
+            seed_actions(model, seed, deterministic)
             played.append(play(model, view, env, seed, deterministic))
     returns, lengths, infos = zip(*played, strict=True) if played else ((), (), ())
     return Episodes(seeds, np.array(returns, float), np.array(lengths, int), list(infos))
@@ -153,7 +153,7 @@ def _opened(env: str | gym.Env | VecEnv | Callable[[], gym.Env]) -> Iterator[gym
         yield old_gym.converted(env)
 
 
-def _seed_actions(model: Any, seed: int, deterministic: bool) -> None:
+def seed_actions(model: Any, seed: int, deterministic: bool) -> None:
     if deterministic:
         return
     torch.manual_seed(seed)

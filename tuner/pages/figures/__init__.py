@@ -1,14 +1,12 @@
-"""One set of Plotly figures, for the dashboard, the report and notebooks."""
+"""One set of figures, for the report, the dashboard and notebooks."""
 
 from collections.abc import Iterable
 
-from plotly.graph_objects import Figure
-
 from tuner.analysis import Analysis
 from tuner.pages.figures import search, verdicts
-from tuner.pages.figures.style import Data
+from tuner.pages.figures.chart import Chart
 
-_FIGURES = {
+FIGURES = {
     "test_scores": verdicts.test_scores,
     "differences": verdicts.differences,
     "variants": verdicts.variants,
@@ -22,7 +20,7 @@ _FIGURES = {
 }
 
 
-def all_figures(analysis: Analysis, names: Iterable[str] = _FIGURES) -> dict[str, Figure]:
-    data = Data(analysis)
-    figures = {name: _FIGURES[name](data) for name in names}
-    return {name: figure for name, figure in figures.items() if figure.data}
+def all_charts(analysis: Analysis, names: Iterable[str] = FIGURES) -> dict[str, Chart]:
+    """Those that the study has data for."""
+    charts = {name: FIGURES[name](analysis) for name in names}
+    return {name: chart for name, chart in charts.items() if chart.traces}

@@ -1,133 +1,151 @@
 """Figures of the search and the race."""
 
 import math
-import warnings
-from collections.abc import Sized
+from collections.abc import Iterable
+from statistics import fmean
 
 import numpy as np
-import optuna
 import pandas as pd
-from plotly.graph_objects import Figure
-from plotly.subplots import make_subplots
 
-from tuner.pages.figures.style import GREY, Data, blank, rows_axis, styled, text
-from tuner.quiet import study_in_memory
-from tuner.scoring import Scoring
-from tuner.space import Choices, Range, Space
+from tuner.analysis import Analysis
+from tuner.analysis.units import trial_scores
+from tuner.pages.figures.chart import (
+    COLOURS,
+    GREY,
+    INK,
+    Chart,
+    Json,
+    axis,
+    colour,
+    dots,
+    error_bar,
+    named,
+    panel,
+    panels,
+    rows_axis,
+    score_axis,
+    short,
+    text,
+)
+from tuner.space import Choices, Range
 
-MAX_IMPORTANCE_TRIALS = 1000
+MOST_DOTS = 30_000  # in one figure, which bounds the report's size
+_STAR = {"symbol": "star", "size": 15, "line": {"width": 1, "color": INK}}
 
 
-def luck(data: Data) -> Figure:
-    figure, ends = blank(), []
-    for name, own in data.searched.groupby("arm", sort=False):
-        for repeat, winner in enumerate(data.arms[name]["winners"]):
-            if winner["mean_reward"] is not None:
-                luckiest = max(own[own["repeat"] == repeat].search_reward, key=data.study.scoring.merit)
-                x = [luckiest, winner["search_reward"]]
-                ends += [*x, winner["mean_reward"]]
-                figure.add_scatter(
-                    x=x,
-                    y=[winner["mean_reward"]] * 2,
-                    mode="markers+lines",
-                    line={"color": data.colour(name), "width": 1},
-                    marker={"size": 11, "symbol": ["circle-open", "circle"]},
-                    **data.named(name, repeat == 0),
-                )
-    if ends:
-        diagonal = [min(ends), max(ends)]
-        figure.add_scatter(x=diagonal, y=diagonal, mode="lines", line={"color": GREY, "dash": "dot"}, name="no luck")
+def luck(analysis: Analysis) -> Chart:
+    merit, repeats = analysis.study.scoring.merit, range(analysis.study.search.repeats)
+    rows: dict[str, list[float | None]] = {}
+    for name in analysis.ranking:
+        winners = [each for each in analysis.arms[name]["winners"] if each["search_reward"] is not None]
+        by_repeat = [[score for _, score in trial_scores(analysis.history, name, repeat)] for repeat in repeats]
+        luckiest = [max(scores, key=merit) for scores in by_repeat if scores]
+        if winners:
+            chosen_on = fmean(each["search_reward"] for each in winners)
+            rows[name] = [fmean(luckiest) if luckiest else None, chosen_on, analysis.arms[name]["mean_reward"]]
+    marks: dict[str, Json] = {
+        "best trial score": {"symbol": "x-thin-open", "color": COLOURS[4]},
+        "score when chosen": {"symbol": "circle-open", "color": GREY},
+        "test mean": {"symbol": "diamond", "color": INK},
+    }
+    traces = [
+        dots(scores, range(len(rows)), label, size=11, line={"width": 2}, **marker) | {"hoverinfo": "x+name"}
+        for (label, marker), scores in zip(marks.items(), zip(*rows.values(), strict=True), strict=False)
+    ]
     caption = (
-        "Filled: the score that each winner was chosen on. Open: the best score of any trial in its search, which "
-        "a usual tuner would report. The distance to the right of the line was luck."
+        "A usual tuner reports the best score that its search saw. The winner was chosen on another score, and then "
+        "tested on fresh seeds. Whatever the first two have over the test mean was luck."
     )
-    return styled(
-        figure, "Search score against test score", caption, f"search {data.unit}", f"winner's test {data.unit}"
-    )
+    layout = {"xaxis": score_axis(analysis), "yaxis": rows_axis(rows)}
+    return Chart("How much was luck", caption, traces, layout, 130 + 44 * len(rows))
 
 
-def history(data: Data) -> Figure:
-    figure = blank()
-    for name, own in data.searched.groupby("arm", sort=False):
-        figure.add_scatter(
-            x=own.trial.astype(int),
-            y=own.mean_reward,
-            mode="markers",
-            customdata=own.n_seeds,
-            marker={
-                "color": data.colour(name, 0.7),
-                "size": np.where(own.winner, 15, 6),
-                "symbol": np.where(own.winner, "star", np.where(own.state == "complete", "circle", "x")),
-            },
-            error_y={
-                "array": (own.seed_std_reward / np.sqrt(own.n_seeds)).fillna(0),
-                "color": data.colour(name, 0.6),
-                "width": 0,
-                "thickness": 1.5,
-            },
-            hovertemplate="trial %{x}: %{y:.4g} over %{customdata} runs",
-            **data.named(name),
-        )
-    caption = (
-        "Each setting's mean over its search and confirmation runs. Bars are one standard error over seeds, "
-        "where a setting has several. Stars are winners; crosses diverged or were pruned."
-    )
-    return styled(figure, "Search history", caption, "trial", data.unit)
+def history(analysis: Analysis) -> Chart:
+    searched, traces = _searched(analysis).query("repeat == 0"), []
+    for name, own in searched.groupby("arm", sort=False):
+        symbols = np.where(own.state == "complete", "circle", "x").tolist()
+        paint = colour(analysis, name, 0.7)
+        trials = dots(own.trial.tolist(), own.search_reward, name, color=paint, size=6, symbol=symbols)
+        traces.append(trials | {"hovertemplate": "trial %{x}: %{y:.4g}"})
+        won = own[own.winner]
+        traces.append(dots(won.trial.tolist(), won.search_reward, name, False, color=colour(analysis, name), **_STAR))
+    caption = "Each dot is a setting, in the order in which they were tried. Its search score is the mean of its runs."
+    caption += _stars(searched) + (" Crosses diverged or were pruned." if (searched.state != "complete").any() else "")
+    layout = {"xaxis": axis("trial"), "yaxis": score_axis(analysis, "search score"), "showlegend": True}
+    return Chart("The search", caption + _first_repeat(analysis), traces, layout)
 
 
-def race(data: Data) -> Figure:
-    runs = data.analysis.runs
-    runs = runs[(runs.phase == "confirm") & (runs["repeat"] == 0)].dropna(subset="mean_reward")
-    arms = list(runs.arm.unique())
-    figure = _panels(arms)
+def race(analysis: Analysis) -> Chart:
+    runs = analysis.runs.query("phase == 'confirm' and repeat == 0").dropna(subset="mean_reward")
+    arms, traces = list(runs.arm.unique()), []
+    winners = {(row.arm, row.trial) for row in analysis.trials.query("winner and repeat == 0").itertuples()}
     for (name, trial), own in runs.groupby(["arm", "trial"], sort=False):
-        setting = data.analysis.trials.query("arm == @name and trial == @trial").iloc[0]
-        figure.add_scatter(
-            x=list(range(len(own) + 1)),
-            y=[setting.search_reward, *own.mean_reward.expanding().mean()],
-            mode="lines+markers",
-            marker_size=5,
-            name=f"trial {trial}",
-            showlegend=False,
-            line={"color": data.colour(name, 1 if setting.winner else 0.35), "width": 3 if setting.winner else 1.3},
-            **_cell(arms.index(name)),
-        )
-    figure.update_xaxes(title_text="fresh runs so far", title_standoff=4).update_yaxes(title_text=data.unit, col=1)
+        has_won, means = (name, trial) in winners, own.mean_reward.expanding().mean()
+        paint = colour(analysis, name, 1 if has_won else 0.35)
+        line = dots(range(1, len(own) + 1), means, f"trial {trial}", False, color=paint, size=8 if has_won else 5)
+        line |= {"mode": "lines+markers", "line": {"width": 3 if has_won else 1.3}}
+        traces.append(line | panel(arms.index(name)))
+    longest = max((len(trace["x"]) for trace in traces), default=1)
+    x_axes = [axis(f"{name}: race runs so far", dtick=math.ceil(longest / 6)) for name in arms]
+    layout, height = panels(x_axes, score_axis(analysis, "race score"))
     caption = (
-        "Each line is a finalist: its search score at 0, then its running mean on fresh seeds. After each round "
-        "the worse half drops out. The thick line won."
+        "The most promising settings trained again on fresh seeds, and after each round the worse half dropped out. "
+        "Each line is the mean of one setting's race runs so far."
     )
-    if data.study.search.repeats > 1:
-        caption += " The first repeat is shown."
-    return styled(figure, "The confirmation race", caption, None, None, _height(arms))
+    caption += " A thick line is a winner." if winners else ""
+    return Chart("The race", caption + _first_repeat(analysis), traces, layout, height)
 
 
-def parameters(data: Data) -> Figure:
-    spaces = {name: data.analysis.history.dimensions(name) for name in data.searched.arm.unique()}
-    keys = list(dict.fromkeys((key, _scale(each)) for space in spaces.values() for key, each in space.items()))
-    figure = _panels([""] * len(keys))
-    for name, own in data.searched.groupby("arm", sort=False):
+def parameters(analysis: Analysis) -> Chart:
+    searched = _searched(analysis)
+    spaces = {name: analysis.history.dimensions(name) for name in searched.arm.unique()}
+    shown: dict[tuple[str, str], list[Range | Choices]] = {}  # by name and scale, since arms may differ in that
+    for key, dimension in (pair for space in spaces.values() for pair in space.items()):
+        shown.setdefault((key, _scale(dimension)), []).append(dimension)
+    every, traces = math.ceil(len(searched) * len(shown) / MOST_DOTS), []
+    for name, own in searched.groupby("arm", sort=False):
         for index, (key, dimension) in enumerate(spaces[name].items()):
-            values, scale = own.get(f"params_{key}", own.trial * np.nan), _scale(dimension)
-            near_one, cell = scale == "near_one", _cell(keys.index((key, scale)))
-            figure.add_scatter(
-                x=1 - values if near_one else values.map(text) if scale == "category" else values,
-                y=own.mean_reward,
-                mode="markers",
-                marker={
-                    "color": data.colour(name, 0.6),
-                    "size": np.where(own.winner, 14, 5),
-                    "symbol": np.where(own.winner, "star", "circle"),
-                },
-                **data.named(name, index == 0),
-                **cell,
-            )
-            title = text(f"1 − {key}" if near_one else key)
-            figure.update_xaxes(title_text=title, title_standoff=4, type="log" if near_one else scale, **cell)
-    figure.update_xaxes(dtick=1, selector={"type": "log"})
-    figure.update_yaxes(title_text=data.unit, col=1)
-    caption = "Each dot is a setting, at its mean over search and confirmation runs. Stars are winners."
-    return styled(figure, f"{data.score.capitalize()} against each hyperparameter", caption, None, None, _height(keys))
+            scale, paint = _scale(dimension), colour(analysis, name, 0.6)
+            place, some, won = panel(list(shown).index((key, scale))), own[::every], own[own.winner]
+            traces += [
+                dots(_along(some, key, scale), some.search_reward, name, index == 0, color=paint, size=5) | place,
+                dots(_along(won, key, scale), won.search_reward, name, False, color=paint, **_STAR) | place,
+            ]
+    x_axes = [_parameter_axis(*key, dimensions) for key, dimensions in shown.items()]
+    layout, height = panels(x_axes, score_axis(analysis, "search score"))
+    caption = "Each dot is a setting, at the mean of its search runs." + _stars(searched)
+    caption += f" One setting in {every} is shown." if every > 1 else ""
+    return Chart("Score against each parameter", caption, traces, layout | {"showlegend": True}, height)
+
+
+def importances(analysis: Analysis, arms: Iterable[str] | None = None) -> Chart:
+    found = {arm: each for arm, each in analysis.importances.items() if arms is None or arm in arms}
+    names, traces = list(dict.fromkeys(name for each in found.values() for name in each)), []
+    for arm, own in found.items():
+        bars = [error_bar(each.share, each.interval) for each in own.values()]
+        errors = bars[0] | {key: short(bar[key][0] for bar in bars) for key in ("array", "arrayminus")}
+        trace: Json = {"type": "bar", "orientation": "h", "x": short(each.share for each in own.values())}
+        trace |= {"y": [names.index(name) for name in own], "error_x": errors | {"thickness": 1}}
+        traces.append(trace | {"marker": {"color": colour(analysis, arm)}, "hovertemplate": "%{x:.0%}"} | named(arm))
+    caption = (
+        "How much each parameter sets the best tenth of the trials apart (PED-ANOVA). Lines are 90% intervals, from "
+        "random halves of the trials. Where they overlap, the order is not known."
+    )
+    layout = {"xaxis": axis("share of importance", tickformat=".0%"), "yaxis": rows_axis(names), "showlegend": True}
+    height = 110 + len(names) * (26 + 10 * len(found))
+    return Chart("Which parameters matter", caption + _first_repeat(analysis), traces, layout, height)
+
+
+def _searched(analysis: Analysis) -> pd.DataFrame:
+    return analysis.trials.dropna(subset=["trial", "search_reward"])
+
+
+def _stars(settings: pd.DataFrame) -> str:
+    return " A star is a winner." if settings.winner.any() else ""
+
+
+def _first_repeat(analysis: Analysis) -> str:
+    return " This shows the first of the repeated searches." if analysis.study.search.repeats > 1 else ""
 
 
 def _scale(dimension: Range | Choices) -> str:
@@ -136,71 +154,30 @@ def _scale(dimension: Range | Choices) -> str:
     return "near_one" if dimension.log == "near_one" else "log" if dimension.log else "linear"
 
 
-def importances(data: Data) -> Figure:
-    figure = blank()
-    found = {
-        name: _importances(own.tail(MAX_IMPORTANCE_TRIALS), Space(data.study.arms[name].params), data.study.scoring)
-        for name, own in data.searched.groupby("arm", sort=False)
-        if len(own) >= 10 and not data.study.arms[name].suggest and own.search_reward.nunique() > 1
-    }
-    table = pd.DataFrame({name: values for name, values in found.items() if len(values) > 1})
-    table = table.loc[table.mean(axis=1).sort_values(ascending=False).index]
-    for name in table:
-        figure.add_bar(
-            x=table[name],
-            y=list(range(len(table))),
-            orientation="h",
-            marker_color=data.colour(name),
-            **data.named(name),
-        )
-    figure.update_layout(xaxis_tickformat=".0%", yaxis=rows_axis(table.index))
-    caption = (
-        "How far each parameter's best trials stand apart from all trials (PED-ANOVA). Noisy scores make this rough."
-    )
-    return styled(
-        figure,
-        "Hyperparameter importance",
-        caption,
-        "share of importance",
-        None,
-        90 + len(table) * (18 + 10 * len(found)),
-    )
+def _along(settings: pd.DataFrame, key: str, scale: str) -> pd.Series:
+    values = settings.get(f"params_{key}", pd.Series(np.nan, settings.index))
+    if scale == "category":
+        return values.map(lambda value: text(f"{value:g}" if isinstance(value, float) else value), na_action="ignore")
+    return 1 - values if scale == "near_one" else values
 
 
-def _importances(settings: pd.DataFrame, space: Space, scoring: Scoring) -> dict[str, float]:
-    study = study_in_memory()
-    for row in settings.to_dict("records"):
-        point = {name: row[f"params_{name}"] for name in space.dimensions}
-        point = {name: None if pd.isna(value) else value for name, value in point.items()}
-        trial = optuna.trial.create_trial(
-            params=space.to_sampler(point),
-            distributions=space.sampler_distributions(),
-            value=scoring.merit(row["search_reward"]),
-        )
-        study.add_trial(trial)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about parameters that never varied, whose importance is simply 0
-        return optuna.importance.get_param_importances(study)
+def _parameter_axis(key: str, scale: str, dimensions: list[Range | Choices]) -> Json:
+    if scale in ("category", "linear"):
+        return axis(key, type=scale)
+    ends = [end for dimension in dimensions for end in dimension.extremes()]
+    if scale == "log":
+        ticks = _log_ticks(min(ends), max(ends))
+        return axis(key, type="log", tickvals=ticks, ticktext=[f"{tick:g}" for tick in ticks])
+    ticks = _log_ticks(1 - max(ends), 1 - min(ends))
+    return axis(key, type="log", autorange="reversed", tickvals=ticks, ticktext=[f"{1 - tick:.9g}" for tick in ticks])
 
 
-def _panels(titles: list[str]) -> Figure:
-    titles = titles or [""]
-    rows = math.ceil(len(titles) / 3)
-    figure = make_subplots(
-        rows,
-        min(len(titles), 3),
-        figure=blank(),
-        shared_yaxes="all",
-        subplot_titles=[*map(text, titles)],
-        vertical_spacing=0.36 / rows,
-        horizontal_spacing=0.04,
-    )
-    return figure.update_annotations(font_size=12)
-
-
-def _cell(index: int) -> dict[str, int]:
-    return {"row": index // 3 + 1, "col": index % 3 + 1}
-
-
-def _height(panels: Sized) -> int:
-    return 60 + 240 * math.ceil(len(panels) / 3)
+def _log_ticks(low: float, high: float) -> list[float]:
+    """Three to five round values. Plotly's own may be a single one."""
+    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    for digits in ((1,), (1, 3), (1, 2, 5)):
+        ticks = [digit * 10.0**power for power in powers for digit in digits]
+        ticks = [tick for tick in ticks if 0.999 * low <= tick <= 1.001 * high]
+        if len(ticks) >= 3:
+            return ticks[:: math.ceil(len(ticks) / 5)]
+    return [low, float(f"{math.sqrt(low * high):.2g}"), high]

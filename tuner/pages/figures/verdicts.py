@@ -1,147 +1,125 @@
 """Figures of the test phase."""
 
 import numpy as np
-from plotly.graph_objects import Figure
 
 from tuner import stats
-from tuner.pages.conclusion import noise_advice
-from tuner.pages.figures.style import GREY, Data, blank, error_bar, rows_axis, styled
+from tuner.analysis import Analysis
+from tuner.analysis.arms import episodes_share
+from tuner.pages.conclusion import called, noise_advice
+from tuner.pages.figures.chart import (
+    COLOURS,
+    GREY,
+    Chart,
+    axis,
+    colour,
+    dots,
+    error_bar,
+    named,
+    rows_axis,
+    score_axis,
+    short,
+)
+
+_VERDICTS = {"better": ("proven ahead", COLOURS[2]), "worse": ("proven behind", COLOURS[4])}
 
 
-def _over(data: Data) -> str:
-    return "repeated searches" if data.study.search.repeats > 1 and data.study.searches() else "training seeds"
-
-
-def test_scores(data: Data) -> Figure:
-    figure, runs = blank(), data.analysis.runs
-    names = data.analysis.ranking
+def test_scores(analysis: Analysis) -> Chart:
+    traces, runs, names = [], analysis.runs, analysis.ranking
     for row, name in enumerate(names):
-        own, mean = runs[runs.reported & (runs.arm == name)], data.arms[name]["mean_reward"]
-        figure.add_scatter(
-            x=own.mean_reward,
-            y=row + np.random.default_rng(0).uniform(-0.25, 0.25, len(own)),
-            mode="markers",
-            marker={"color": data.colour(name, 0.45), "size": 7},
-            customdata=own.seed,
-            hovertemplate="%{x:.4g}, seed %{customdata}",
-            **data.named(name, False),
-        )
-        figure.add_scatter(
-            x=[mean],
-            y=[row],
-            mode="markers",
-            error_x=error_bar(mean, data.arms[name]["interval"], color="#222"),
-            marker={"color": data.colour(name), "size": 13, "symbol": "diamond", "line": {"width": 1.5}},
-            hovertemplate="mean %{x:.4g}",
-            **data.named(name, False),
-        )
-    figure.update_yaxes(rows_axis(names))
-    caption = f"Each dot is one fresh training seed. Diamonds are means, with 95% intervals over {_over(data)}."
-    return styled(figure, f"Test {data.score}", caption, data.unit, None, 80 + 55 * len(names))
-
-
-def differences(data: Data) -> Figure:
-    figure = blank()
-    pairs = [each for each in data.analysis.comparisons if each["difference"] is not None]
-    for row, each in enumerate(pairs):
-        decided = each["verdict"] != "undecided"
-        colour = data.colour(each["a"] if each["verdict"] == "better" else each["b"]) if decided else "#bbb"
-        figure.add_scatter(
-            x=[each["difference"]],
-            y=[row],
-            mode="markers",
-            showlegend=False,
-            hoverinfo="x",
-            marker={"color": colour, "size": 10, "symbol": "circle" if decided else "circle-open"},
-            error_x=error_bar(each["difference"], each["interval"], color=colour),
-        )
-    figure.update_yaxes(rows_axis(f"{each['a']} − {each['b']}: {each['verdict']}" for each in pairs))
-    level = f"{pairs[0]['level']:.2%}" if pairs else ""
+        own, arm = runs[runs.reported & (runs.arm == name)], analysis.arms[name]
+        jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(own)).round(2)
+        seeds = dots(own.mean_reward, row + jitter, name, False, color=colour(analysis, name, 0.45), size=7)
+        mean = dots([arm["mean_reward"]], [row], name, False, color=colour(analysis, name), size=13, symbol="diamond")
+        traces += [
+            seeds | {"customdata": own.seed.tolist(), "hovertemplate": "%{x:.4g}, seed %{customdata}"},
+            mean | {"error_x": error_bar(arm["mean_reward"], arm["interval"]), "hovertemplate": "mean %{x:.4g}"},
+        ]
     caption = (
-        f"Paired differences, with {level} intervals over {_over(data)}, so that all verdicts together are wrong "
-        "in at most 5% of studies. A decided pair has the colour of the better arm."
+        f"Each dot is one run on a fresh seed. Diamonds are test means, with 95% intervals over {_units(analysis)}."
     )
-    styled(figure, "Differences between arms", caption, f"difference in {data.unit}", None, 90 + 26 * len(pairs))
-    return figure.update_xaxes(zeroline=True, zerolinecolor=GREY, rangemode="tozero")
+    layout = {"xaxis": score_axis(analysis), "yaxis": rows_axis(names)}
+    return Chart("Test scores", caption, traces, layout, 70 + 52 * len(names))
 
 
-def variants(data: Data) -> Figure:
-    figure, names = blank(), list(data.study.test.variants)
-    for index, (name, arm) in enumerate(data.arms.items() if names else ()):
+def differences(analysis: Analysis) -> Chart:
+    chosen, merit = analysis.recommended or "", analysis.study.scoring.merit
+    pairs = [analysis.comparison(chosen, rival) for rival in analysis.ranking]
+    compared = [each for each in pairs if each and each["difference"] is not None]
+    traces: list[dict] = []
+    for row, each in enumerate(compared):
+        label, paint = _VERDICTS.get(each["verdict"], ("undecided", GREY))
+        lead, ends = merit(each["difference"]), sorted(map(merit, each["interval"] or ()))
+        is_new = all(trace["name"] != label for trace in traces)
+        dot = dots([lead], [row], label, is_new, color=paint, size=10)
+        traces.append(dot | {"error_x": error_bar(lead, ends, paint), "hoverinfo": "x"})
+    caption = (
+        f"How far {called(chosen)} is ahead of each of the others, on the same seeds. A lead is proven if its interval "
+        "stays clear of 0. The intervals are made wide enough that all verdicts hold together in 95% of studies."
+    )
+    x_axis = axis(f"lead in {analysis.study.score_name}", zeroline=True, zerolinecolor=GREY, rangemode="tozero")
+    layout = {"xaxis": x_axis, "yaxis": rows_axis(f"over {each['b']}" for each in compared), "showlegend": True}
+    return Chart("The margins", caption, traces, layout, 110 + 44 * len(compared))
+
+
+def variants(analysis: Analysis) -> Chart:
+    traces, names, arms = [], list(analysis.study.test.variants), analysis.arms
+    for index, (name, arm) in enumerate(arms.items() if names else ()):
+        offset, paint = 0.6 * ((index + 0.5) / len(arms) - 0.5), colour(analysis, name)
         for row, result in enumerate([arm, *arm["variants"].values()]):
             if (mean := result["mean_reward"]) is not None:
-                figure.add_scatter(
-                    x=[mean],
-                    y=[row + 0.6 * ((index + 0.5) / len(data.arms) - 0.5)],
-                    mode="markers",
-                    marker={"color": data.colour(name), "size": 9},
-                    hoverinfo="x+name",
-                    error_x=error_bar(mean, result["interval"], color=data.colour(name)),
-                    **data.named(name, row == 0),
-                )
-    figure.update_yaxes(rows_axis(["as trained", *names]))
-    caption = f"The same trained models on each variant of the environment. Bars are 95% intervals over {_over(data)}."
-    return styled(
-        figure, "Environment variants", caption, data.unit, None, 80 + (len(names) + 1) * (25 + 12 * len(data.arms))
-    )
-
-
-def learning_curves(data: Data) -> Figure:
-    figure, runs = blank(), data.analysis.runs
-    curves = data.analysis.curves.merge(runs.loc[runs.reported, ["arm", "seed"]])
-    for name, own in curves.groupby("arm", sort=False):
-        by_steps = own.groupby("steps").training_return
-        mean = by_steps.mean()
-        low, high = zip(*(stats.interval(values) or (values.mean(),) * 2 for _, values in by_steps), strict=True)
-        figure.add_scatter(
-            x=[*mean.index, *mean.index[::-1]],
-            y=[*high, *low[::-1]],
-            mode="none",
-            fill="toself",
-            fillcolor=data.colour(name, 0.15),
-            hoverinfo="skip",
-            **data.named(name, False),
-        )
-        figure.add_scatter(
-            x=mean.index, y=mean, mode="lines+markers", marker_size=4, line_color=data.colour(name), **data.named(name)
-        )
+                dot = dots([mean], [row + offset], name, row == 0, color=paint, size=9)
+                traces.append(dot | {"error_x": error_bar(mean, result["interval"], paint), "hoverinfo": "x+name"})
     caption = (
-        "The test runs' training episodes, which include exploration and use the scheme's own resets. "
-        "Lines are means, and bands are 95% intervals over training seeds."
+        "The same trained models, scored on each variant of the environment. "
+        f"Dots are test means, with 95% intervals over {_units(analysis)}."
     )
-    return styled(figure, "Learning curves", caption, "environment steps", "training return per episode")
+    layout = {"xaxis": score_axis(analysis), "yaxis": rows_axis(["unchanged", *names]), "showlegend": True}
+    return Chart("Variants of the environment", caption, traces, layout, 110 + (len(names) + 1) * (30 + 12 * len(arms)))
 
 
-def variance(data: Data) -> Figure:
-    figure = blank()
-    arms = {name: arm["variance"] for name, arm in data.arms.items() if any(arm["variance"].values())}
-    sources = {
-        "hyperparameters": ("hyperparameters", 1.0),
-        "seed": ("training seed", 0.55),
-        "episode": ("episode", 0.22),
-    }
-    for key, (label, opacity) in sources.items() if arms else ():
-        shares = [(parts[key] or 0) / sum(filter(None, parts.values())) for parts in arms.values()]
-        figure.add_bar(
-            x=shares,
-            y=list(range(len(arms))),
-            orientation="h",
-            name=label,
-            showlegend=False,
-            marker={"color": [data.colour(name, opacity) for name in arms], "line": {"color": "white", "width": 2}},
-            text=[f"{label} {share:.0%}" if share > 0.16 else "" for share in shares],
-            textposition="inside",
-            insidetextanchor="middle",
-            textfont_color="white" if opacity == 1 else "#222",
-            hoverinfo="x+name",
-        )
-    figure.update_layout(barmode="stack", xaxis_tickformat=".0%", yaxis=rows_axis(arms))
-    caption = "Dark: hyperparameters. Medium: training seed. Light: episode. " + (noise_advice(data.analysis) or "")
-    return styled(
-        figure,
-        "Where the variance comes from",
-        caption,
-        f"share of the variance of one episode's {data.score}",
-        None,
-        80 + 36 * len(arms),
-    )
+def learning_curves(analysis: Analysis) -> Chart:
+    runs, traces = analysis.runs, []
+    curves = analysis.curves.merge(runs.loc[runs.reported, ["arm", "seed"]])
+    is_evaluated = curves.evaluation_return.notna().any()  # runs of format 1 were not
+    column = "evaluation_return" if is_evaluated else "training_return"
+    for name, own in curves.dropna(subset=column).groupby("arm", sort=False):
+        by_steps = own.groupby("steps")[column]
+        steps, means = by_steps.mean().index.tolist(), by_steps.mean()
+        low, high = zip(*(stats.interval(values) or (values.mean(),) * 2 for _, values in by_steps), strict=True)
+        band = dots(steps + steps[::-1], high + low[::-1], name, False) | {"mode": "none", "hoverinfo": "skip"}
+        traces += [
+            band | {"fill": "toself", "fillcolor": colour(analysis, name, 0.15)},
+            dots(steps, means, name, color=colour(analysis, name), size=4) | {"mode": "lines+markers"},
+        ]
+    if is_evaluated:
+        caption = "The test runs at each checkpoint, scored on seeded episodes as at the end."
+    else:
+        caption = "The test runs' training episodes. These include exploration, so they may rank the arms otherwise."
+    caption += " Lines are means over the runs that finished, and bands are 95% intervals."
+    y_axis = score_axis(analysis) if is_evaluated else axis("training return")
+    layout = {"xaxis": axis("training steps"), "yaxis": y_axis, "showlegend": True}
+    return Chart("Learning curves", caption, traces, layout)
+
+
+def variance(analysis: Analysis) -> Chart:
+    episodes = analysis.study.evaluation.episodes
+    found = {name: episodes_share(arm["variance"], episodes) for name, arm in analysis.arms.items()}
+    shares = {name: share for name, share in found.items() if share is not None}
+    parts = [
+        ("the training seed", [1 - share for share in shares.values()], "#44607a"),
+        ("the episodes", list(shares.values()), "#c3d3e0"),
+    ]
+    bar = {"type": "bar", "orientation": "h", "y": list(range(len(shares))), "hovertemplate": "%{x:.0%}"}
+    traces = [
+        bar | {"x": short(values), "texttemplate": "%{x:.0%}", "marker": {"color": paint}} | named(label)
+        for label, values, paint in parts
+        if shares
+    ]
+    caption = f"Two runs of one setting differ by luck: that of training, and that of their {episodes:,} episodes."
+    layout = {"xaxis": axis("share of the noise", tickformat=".0%"), "yaxis": rows_axis(shares), "barmode": "stack"}
+    caption = f"{caption} {noise_advice(analysis) or ''}"
+    return Chart("Where the noise comes from", caption.strip(), traces, layout, 110 + 44 * len(shares))
+
+
+def _units(analysis: Analysis) -> str:
+    return "repeated searches" if analysis.study.search.repeats > 1 and analysis.study.searches() else "seeds"

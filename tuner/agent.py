@@ -1,0 +1,178 @@
+"""A trained agent to take home: the model of a test run, with all that it needs to act on raw observations."""
+
+import pickle
+from collections.abc import Callable
+from contextlib import chdir
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
+from stable_baselines3.common.vec_env import VecNormalize
+
+from tuner import modules
+from tuner.analysis import Analysis
+from tuner.envs.generators import GLOBALS
+from tuner.envs.instances import open_instances
+from tuner.envs.seeding import RandomState, SeededGenerators
+from tuner.errors import InputError, suggest
+from tuner.jobs import Job, make_job
+from tuner.records import Run, Trial
+from tuner.study_file.stored import start_folders, stored_workplace
+from tuner.workplace import Workplace
+
+
+class _Stacked(NamedTuple):
+    """The state of an agent with a frame stack."""
+
+    frames: Any
+    of_model: Any
+
+
+class Agent:
+    """`model` is the SB3 model, which expects observations that are normalised and stacked as in training."""
+
+    def __init__(
+        self, model: BaseAlgorithm, normalizer: VecNormalize | None, frames: int, make_env: Callable[..., gym.Env]
+    ) -> None:
+        self.model = model
+        self._normalizer, self._frames, self._make_env = normalizer, frames, make_env
+        self._state: Any = None  # kept for a caller who passes none
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        **options: Any,
+    ) -> tuple[Any, Any]:
+        """As SB3's `predict`, but for raw observations, single or in a batch.
+
+        The state holds the stacked frames and a recurrent policy's memory. Pass it back as in SB3, or leave it to the
+        agent. The agent forgets it at `episode_start`, and when an environment from `make_env` is reset.
+        """
+        earlier = self._state if state is None else state
+        starts = None if episode_start is None else np.atleast_1d(episode_start).astype(bool)
+        seen = self._normalizer.normalize_obs(observation) if self._normalizer else observation
+        if self._frames > 1:
+            frames, earlier = earlier or (None, None)
+            seen = _stack(seen, frames, self._frames, starts, self.model.observation_space)
+        action, later = self.model.predict(seen, earlier, starts, deterministic, **options)
+        new_state = _Stacked(seen, later) if self._frames > 1 else later
+        self._state = new_state if state is None else None
+        return action, new_state
+
+    def make_env(self, **kwargs: Any) -> gym.Env:
+        """The test environment, with `kwargs` over its own. A stored episode's seed plays that episode."""
+        return _OnReset(self._make_env(kwargs), partial(setattr, self, "_state", None))
+
+
+def load_agent(analysis: Analysis, arm: str | None, seed: int | None) -> Agent:
+    return agent_of(analysis, *choose_run(analysis, arm, seed))
+
+
+def choose_run(analysis: Analysis, arm: str | None, seed: int | None) -> tuple[Trial, Run]:
+    study, history = analysis.study, analysis.history
+    name = arm or analysis.recommended
+    if name is None:
+        why = "no arm has a test score" if analysis.header.finished else "it has not finished"
+        raise InputError(f"the study recommends nothing, because {why}. To load a test run all the same, name its arm")
+    if name not in study.arms:
+        raise InputError(f"the study has no arm '{name}'. {suggest(name, study.arms)}")
+    if study.arms[name].definition.is_function:
+        raise InputError(f"{name} was trained by a function, so the study has no models of it")
+    tested = {run.seed: (trial, run) for trial in history.test_trials(name) for run in trial.runs.values()}
+    reported = [run for row in history.test_runs(name) for run in row.values() if run.score is not None]
+    if not reported:
+        raise InputError(f"{name} has no test run with a model")
+    best = max(reported, key=lambda run: history.scoring.merit(run.score))
+    if seed is not None and seed not in tested:
+        raise InputError(
+            f"{name} has no test run with the seed {seed!r}. `results.runs` lists them, such as {best.seed}"
+        )
+    trial, run = tested[best.seed if seed is None else seed]
+    if run.score is None:
+        raise InputError(f"the run of {name} with the seed {seed} {run.state}, so it left no model")
+    return trial, run
+
+
+def agent_of(analysis: Analysis, trial: Trial, run: Run) -> Agent:
+    study, header = analysis.study, analysis.header
+    folder = header.model_folder(analysis.folder, trial.arm, run.seed).resolve()
+    job = make_job(study, header.handling, trial.arm, trial.params, "test", trial.replicates[0])
+    workplace = stored_workplace(study, analysis.folder)
+    is_normalized = trial.params.get("normalize", False) is not False
+    for name in ["model.zip", *(["vecnormalize.pkl"] if is_normalized else [])]:
+        if not (folder / name).is_file():
+            raise InputError(f"{folder / name} is missing. `tuner retrain --replay {run.seed} --to DIR` makes it again")
+    with workplace.visited(), RandomState(GLOBALS):  # SB3 seeds the global generators when it loads a model
+        model = modules.load(job.definition.code).load(folder / "model.zip", device="cpu")
+        normalizer = pickle.loads((folder / "vecnormalize.pkl").read_bytes()) if is_normalized else None
+    make_env = partial(_test_env, job, workplace, start_folders(study, analysis.folder))
+    return Agent(model, normalizer, trial.params.get("frame_stack") or 1, make_env)
+
+
+def _test_env(job: Job, workplace: Workplace, folders: list[str], kwargs: dict[str, Any]) -> gym.Env:
+    """From the first of the folders in which it finds its files."""
+    assert job.scoring_env
+    try:
+        with workplace.visited(), chdir(folders[0]):
+            env = open_instances(job.scoring_env.with_kwargs(kwargs), job.handling, "testing").first()
+            return _InItsFolder(SeededGenerators(env, job.handling.unwatched(GLOBALS)))
+    except FileNotFoundError:
+        if len(folders) == 1:
+            raise
+    return _test_env(job, workplace, folders[1:], kwargs)
+
+
+def _stack(new: Any, earlier: Any, frames: int, starts: np.ndarray | None, space: Any) -> Any:
+    """As VecFrameStack does: the newest frame is last, and those from before the episode are zeros."""
+    if isinstance(new, dict):
+        return {key: _stack(new[key], earlier and earlier[key], frames, starts, space[key]) for key in new}
+    new = np.asarray(new, space.dtype)
+    axis = -1
+    if is_image_space(space) and is_image_space_channels_first(gym.spaces.Box(0, 255, new.shape[-3:], np.uint8)):
+        axis = -3
+    if earlier is None:
+        earlier = np.zeros_like(np.concatenate([new] * frames, axis))
+    kept = np.concatenate(np.split(earlier, frames, axis)[1:], axis)
+    if starts is not None:
+        kept[starts if new.ndim > len(space.shape) else starts[0]] = 0
+    return np.concatenate([kept, new], axis)
+
+
+class _OnReset(gym.Wrapper):
+    def __init__(self, env: gym.Env, call: Callable[[], None]) -> None:
+        super().__init__(env)
+        self._call = call
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        self._call()
+        return self.env.reset(seed=seed, options=options)
+
+
+class _InItsFolder(gym.Wrapper):
+    """Its relative paths start where they did in the study, while the user's process stays in its own folder."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self._folder = Path.cwd()
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        return self._there(partial(self.env.reset, seed=seed, options=options))
+
+    def step(self, action: Any) -> Any:
+        return self._there(partial(self.env.step, action))
+
+    def render(self) -> Any:
+        return self._there(self.env.render)
+
+    def _there(self, call: Callable[[], Any]) -> Any:
+        with chdir(self._folder):
+            result = call()
+            self._folder = Path.cwd()
+        return result

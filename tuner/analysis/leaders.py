@@ -1,0 +1,43 @@
+"""Who leads a search that is still running. This goes by the means alone, so it is quick, and optimistic."""
+
+from statistics import fmean
+from typing import NamedTuple
+
+from tuner.history import History
+from tuner.records import Phase, Run
+
+
+class Leader(NamedTuple):
+    repeat: int
+    setting: int
+    phase: Phase  # that the score is from
+    score: float
+    runs: int
+
+
+def leader(history: History, arm: str, repeat: int | None = None) -> Leader | None:
+    """Of one search, or else of all the arm's."""
+    keys = [key for key in history.searches if key[0] == arm and repeat in (None, key[1])]
+    found = filter(None, (_leader(history, *key) for key in keys))
+    return max(found, key=lambda each: (each.phase == "confirm", history.scoring.merit(each.score)), default=None)
+
+
+def _leader(history: History, arm: str, repeat: int) -> Leader | None:
+    """During a race, it is the best of those that are still in it."""
+    trials, scoring = history.searches[arm, repeat], history.scoring
+    latest = next((trial for trial in reversed(trials) if any(run.returns for run in trial.runs.values())), None)
+    if latest is None:
+        return None
+    field = {
+        each.setting
+        for each in trials
+        if (each.phase, each.budget, each.round) == ("confirm", latest.budget, latest.round)
+    }
+    runs: dict[int, list[Run]] = {}
+    for trial in trials:
+        if trial.phase == latest.phase and (trial.phase == "search" or trial.setting in field):
+            runs.setdefault(trial.setting or 0, []).extend(trial.runs.values())
+    stand_in = scoring.stand_in(run.score for trial in trials for run in trial.runs.values())
+    merits = {setting: each for setting, own in runs.items() if (each := scoring.merits(own, stand_in))}
+    best = max(merits, key=lambda setting: fmean(merits[setting]))
+    return Leader(repeat, best, latest.phase, scoring.merit(fmean(merits[best])), len(merits[best]))

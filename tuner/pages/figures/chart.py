@@ -1,0 +1,124 @@
+"""What the figures share. They are built as plain Plotly JSON, since Plotly's objects take seconds to validate."""
+
+import html
+import math
+import textwrap
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tuner.analysis import Analysis
+from tuner.study_file.model import BASELINE
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers, then some of Paul Tol's.
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#332288", "#999933", "#882255")
+GREY, INK = "#777777", "#222222"
+PANEL_HEIGHT = 230
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    caption: str  # what the marks mean, so that it can be understood by itself
+    traces: list[Json]
+    layout: Json
+    height: int = 380
+
+    def bare(self) -> Json:
+        """For a page that shows the title and the caption itself."""
+        layout = {
+            "template": {"layout": {}},
+            "font": {"family": "system-ui, sans-serif", "size": 12, "color": INK},
+            "paper_bgcolor": "white",
+            "plot_bgcolor": "white",
+            "height": self.height,
+            "margin": {"l": 10, "r": 10, "t": 10, "b": 10},
+            "legend": {"orientation": "h", "xref": "container", "x": 0, "yref": "container", "y": 0},
+            "hovermode": "closest",
+        }
+        return {"data": self.traces, "layout": layout | self.layout}
+
+    def captioned(self, letters: int) -> Json:
+        """With its title and caption inside. Plotly cannot wrap text, so each line has at most that many letters."""
+        figure, lines = self.bare(), wrapped(self.caption, letters)
+        top = 58 + 15 * (lines.count("<br>") + 1)
+        subtitle = {"text": lines, "font": {"size": 11, "color": "#555"}}
+        place = {"x": 0, "xanchor": "left", "y": 1, "yanchor": "top", "pad": {"t": 20, "l": 4}}
+        figure["layout"]["title"] = {"text": text(self.title), "font": {"size": 14}, "subtitle": subtitle} | place
+        figure["layout"]["margin"]["t"] = top
+        figure["layout"]["height"] += top
+        return figure
+
+
+def colour(analysis: Analysis, arm: str, opacity: float = 1.0) -> str:
+    """An arm has the same one in every figure."""
+    own = GREY if arm == BASELINE else COLOURS[list(analysis.study.arms).index(arm) % len(COLOURS)]
+    return "rgba({},{},{},{})".format(*bytes.fromhex(own[1:]), opacity)
+
+
+def named(label: str, in_legend: bool = True) -> Json:
+    """A click in the legend hides all the traces of that name."""
+    return {"name": text(label[:40]), "legendgroup": text(label), "showlegend": in_legend}
+
+
+def dots(x: Iterable[Any], y: Iterable[Any], label: str, in_legend: bool = True, **marker: Any) -> Json:
+    trace = {"type": "scatter", "mode": "markers", "x": short(x), "y": short(y), "marker": marker}
+    return trace | named(label, in_legend)
+
+
+def short(values: Iterable[Any]) -> list[Any]:
+    """With no more digits than a screen can show, which keeps the report small."""
+    return [(float(f"{x:.7g}") if math.isfinite(x) else None) if isinstance(x, float) else x for x in values]
+
+
+def error_bar(centre: float, interval: Sequence[float] | None, paint: str = INK) -> Json:
+    low, high = interval or (centre, centre)
+    return {"array": [high - centre], "arrayminus": [centre - low], "thickness": 2, "width": 4, "color": paint}
+
+
+def axis(title: str = "", **options: Any) -> Json:
+    heading = {"text": wrapped(title, 34), "standoff": 6}
+    return {"title": heading, "automargin": True, "zeroline": False, "gridcolor": "#eee"} | options
+
+
+def rows_axis(labels: Iterable[str]) -> Json:
+    """A y axis with one labelled row for each label, from the top."""
+    ticks = [wrapped(label if len(label) <= 48 else label[:47] + "…", 18) for label in labels]
+    rows: Json = {"tickvals": list(range(len(ticks))), "ticktext": ticks, "range": [len(ticks) - 0.4, -0.6]}
+    return axis(showgrid=False, ticksuffix=" ", **rows)
+
+
+def score_axis(analysis: Analysis, what: str = "") -> Json:
+    """`what` names a score of the search, on an upright axis that may be short."""
+    study = analysis.study
+    better = "lower" if study.scoring.direction == "minimize" else "higher"
+    title = f"{text(what)}<br>({better} is better)" if what else wrapped(f"{study.score_name} ({better} is better)", 34)
+    return axis() | {"title": {"text": title, "standoff": 6}}
+
+
+def panels(x_axes: list[Json], y_axis: Json) -> tuple[Json, int]:
+    """The layout and height of plots side by side. The report lowers their columns on a narrow screen."""
+    columns = max(min(len(x_axes), 3), 1)
+    rows = math.ceil(len(x_axes) / columns)
+    layout = {"grid": {"rows": rows, "columns": columns, "pattern": "independent", "xgap": 0.25, "ygap": 0.35}}
+    for index, x_axis in enumerate(x_axes):
+        place = panel(index)
+        layout[f"xaxis{place['xaxis'][1:]}"] = x_axis
+        layout[f"yaxis{place['yaxis'][1:]}"] = axis(matches="y") if index else y_axis
+    return layout, 60 + PANEL_HEIGHT * rows
+
+
+def panel(index: int) -> Json:
+    """What puts a trace in that one."""
+    number = index + 1 if index else ""
+    return {"xaxis": f"x{number}", "yaxis": f"y{number}"}
+
+
+def text(value: object) -> str:
+    """Plotly reads tags in any label, and TeX between dollars."""
+    return html.escape(str(value), quote=False).replace("$", "&#36;")
+
+
+def wrapped(words: str, letters: int) -> str:
+    return "<br>".join(map(text, textwrap.wrap(words, letters, break_on_hyphens=False)))

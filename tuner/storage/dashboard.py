@@ -1,0 +1,75 @@
+"""What optuna-dashboard shows beside the trials. This file alone knows where it keeps that, which is private to it.
+
+Its own functions take several queries for every 2 kB. Its `save_note` also raises the note's version, after which a
+user who is typing in that note can no longer save it.
+"""
+
+import json
+import re
+import zlib
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import Connection
+
+from tuner.storage import rows
+
+HEADLINE = "tuner_says"  # the key of a study's user attribute
+_NOTE, _VERSION, _FIGURE = "dashboard:note_str:", "dashboard:note_ver", "dashboard:plot_data:"
+_LABEL = "study:metric_names"
+_PIECE = 2045  # letters of a text in one attribute
+
+# Our part of a note lies between two Markdown comments. The checksum tells whether the user has edited it.
+_OURS = re.compile(r"\[//\]: # \(tuner (\d+)\)\n\n(.*?)\n\n\[//\]: # \(tuner ends; your notes go below\)", re.DOTALL)
+_OF_FORMAT_1 = re.compile(
+    r'\*\*.*?the "best trial" is only the highest mean\.'
+    r"|(\*\*Trial \d|This search has no winner).*?more runs of that earlier trial\.(\n(\n\| [^\n]*)+)?",
+    re.DOTALL,
+)
+
+
+@dataclass(frozen=True)
+class Page:
+    """That of one Optuna study."""
+
+    label: str  # of the trials' values, which is the only text of ours on a plain dashboard's first screen
+    headline: str
+    note: str  # Markdown
+    figures: dict[str, dict[str, Any] | None] = field(default_factory=dict)  # None removes one; others stay
+    winners: dict[int, str] | None = None  # a mark for some trials, by number. None leaves the marks as they are
+
+
+def write_page(connection: Connection, study_id: int, page: Page) -> None:
+    def replace(prefix: str, values: dict[str, Any]) -> None:
+        rows.replace_attributes(connection, "system", study_id, prefix, values)
+
+    replace(_LABEL, {_LABEL: [page.label]})
+    rows.replace_attributes(connection, "user", study_id, HEADLINE, {HEADLINE: page.headline})
+    pieces = rows.attributes_under(connection, study_id, _NOTE)
+    note = "".join(pieces[f"{_NOTE}{index}"] for index in range(len(pieces)))
+    replace(_NOTE, _in_pieces(_NOTE, with_ours(note, page.note)))
+    if not rows.attributes_under(connection, study_id, _VERSION):
+        replace(_VERSION, {_VERSION: 1})
+    for name, figure in page.figures.items():
+        replace(f"{_FIGURE}{name}:", _in_pieces(f"{_FIGURE}{name}:", json.dumps(figure) if figure else ""))
+    if page.winners is not None:
+        rows.mark_trials(connection, study_id, "winner", page.winners)
+
+
+def with_ours(note: str, ours: str) -> str:
+    """Our text, and then all that the user wrote. An earlier text of ours goes, unless the user has edited it."""
+
+    def if_edited(found: re.Match[str]) -> str:
+        return "" if int(found[1]) == _checksum(found[2]) else found[2]
+
+    old = _OF_FORMAT_1.match(note)
+    users = _OURS.sub(if_edited, note[old.end() :] if old else note).strip("\n")
+    return f"[//]: # (tuner {_checksum(ours)})\n\n{ours}\n\n[//]: # (tuner ends; your notes go below)\n\n{users}"
+
+
+def _checksum(text: str) -> int:
+    return zlib.crc32(text.encode(errors="replace"))
+
+
+def _in_pieces(prefix: str, text: str) -> dict[str, str]:
+    return {f"{prefix}{start // _PIECE}": text[start : start + _PIECE] for start in range(0, len(text), _PIECE)}
