@@ -103,6 +103,7 @@ class Winner:
     params: Params
     setting: int | None = None  # None if nothing was searched
     score: float | None = None  # what it was chosen on
+    trials: int = 0  # that its search had by then
 
 
 @dataclass(frozen=True)

@@ -94,9 +94,8 @@ def split_variance(first_runs: Sequence[float], settings: Sequence[Sequence[Sequ
     would understate how much the settings differ.
     """
     episodes = min((len(run) for runs in settings for run in runs), default=0)  # a function may give one number
-    tables = [
-        np.array([run if len(run) == episodes else [np.mean(run)] for run in runs], float) for runs in settings if runs
-    ]
+    evened = ([run if len(run) == episodes else [np.mean(run)] for run in runs] for runs in settings)
+    tables = [np.array(runs, float) for runs in evened if runs]
     if not tables:
         return Variance(None, None, None, None)
     episode = float(np.vstack(tables).var(axis=1, ddof=1).mean()) if episodes > 1 else None

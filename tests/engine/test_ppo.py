@@ -236,6 +236,7 @@ def test_it_learns_and_leaves_an_ordinary_model():
 def test_it_learns_on_every_kind_of_space_and_plain_sb3_plays_the_model_alike(acts, best):
     env = {"id": "probes:Panel", "kwargs": {"acts": acts}}
     params = {"n_envs": 4, "n_steps": 128, "n_epochs": 10, "gamma": 0.1, "learning_rate": 3e-3, "normalize": True}
+    params["ent_coef"] = 0.05  # or a bit may get stuck at 0 or 1, as it does in stock SB3
     results = run(agent_study("ppo", env, 20_000, params, test={"seeds": 1}, evaluation={"episodes": 20}))
     folder, episodes = Path(results.runs.model[0]), results.episodes
     assert (results.runs.engine[0], episodes.reward.sum() > 0.95 * best * episodes.length.sum()) == ("fast", True)

@@ -197,3 +197,11 @@ def test_what_a_script_defines_reaches_workers_and_retraining(cli):
     assert "It scores 72.0" in cli("retrain", "class").out
     assert "move that to a module" in cli("export", "class", "--format", "script", status=2).err
     assert "Mine-v0" not in gym.registry
+
+
+@pytest.mark.slow
+def test_importing_rl_zoo_changes_no_result_though_it_replaces_the_time_limit():
+    study = write(agent_study("ppo", "Pendulum-v1", 256))
+    code = f"import tuner; print(tuner.run_study({study!r}, OUT, workers=0).episodes.reward.tolist())"
+    plain, patched = (python("-c", start + code).stdout for start in ("OUT = 'a'; ", "import rl_zoo3; OUT = 'b'; "))
+    assert plain == patched

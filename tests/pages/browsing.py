@@ -81,8 +81,8 @@ def chromium():
 
 
 @contextlib.contextmanager
-def visit(browser, url, allowed):
-    """A page that must log no error, and ask for nothing outside `allowed`."""
+def visit(browser, url, allowed, known=None):
+    """A page that must log no error but the `known` one, and ask for nothing outside `allowed`."""
     page, problems = browser.new_page(), []
     page.on("console", lambda message: message.type == "error" and problems.append(message.text))
     page.on("pageerror", lambda error: problems.append(str(error)))
@@ -94,7 +94,7 @@ def visit(browser, url, allowed):
     page.goto(url)
     yield page
     page.close()
-    assert problems == []
+    assert set(problems) <= {known}, problems
 
 
 def follow(page, path):

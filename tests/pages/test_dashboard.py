@@ -24,6 +24,7 @@ import tuner
 from tuner.storage.dashboard import with_ours
 
 CARD = "[id='user-defined-plot:status']"
+AFTER_SAVING = "Cannot read properties of undefined (reading 'status')"  # optuna-dashboard 0.21 logs it for any note
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +61,7 @@ def test_ours_has_the_verdict_and_the_winner_on_the_first_screen(kind, browser):
     with serving(*OURS) as url, visit(browser, f"{url}/dashboard/studies/1", url) as page:
         assert headline in page.locator("#headline").text_content()
         assert page.locator("#headline").bounding_box()["y"] < 150
-        for width in (390, 640, 1280) if summary["finished"] else ():
+        for width in (390, 640, 1280) if kind == "whole" else ():
             page.set_viewport_size({"width": width, "height": 720})
             page.reload()
             page.wait_for_selector("[id='user-defined-plot:test_scores'] .gtitle-subtitle")
@@ -100,7 +101,7 @@ def test_the_plain_one_names_the_winner_and_has_the_importance_of_the_report(bro
 def test_a_running_study_shows_how_it_stands_in_the_plain_one_and_takes_a_note(browser):
     with running("--workers", "1") as process:
         wait_for(Path("out/resolved.yaml").exists)
-        with serving(*PLAIN) as url, visit(browser, f"{url}/dashboard/studies/1", url) as page:
+        with serving(*PLAIN) as url, visit(browser, f"{url}/dashboard/studies/1", url, AFTER_SAVING) as page:
             page.locator(CARD, has_text="leader").wait_for()
             first = words(page.locator(CARD))
             assert re.match(r"Running the search: \d+ of 500 tuning runs, then 8 test runs", first)

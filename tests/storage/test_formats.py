@@ -162,8 +162,8 @@ def test_a_key_that_is_left_out_keeps_the_default_that_the_study_began_with(begu
     if begun_by != "format 1":
         shutil.rmtree("out")
         run(file)
+        run(file, "unchanged")
         expected["grown"] = traces.of_results(run(file, "unchanged", overrides=GROWTH))
-        del expected["grown"]["summary"]["looks"]
     resolved = Document.open(Path("out/resolved.yaml")).content
     change_the_defaults(monkeypatch)
     assert_alike(traces.of_results(run(file, overrides=GROWTH)), expected["grown"], rel=2e-3)

@@ -55,7 +55,7 @@ def play_in_plain_sb3(job, files):
         ("ars", "probes:Walk", {"normalize": True, "frame_stack": 3}, "sb3"),
         ("ppo", "probes:Keyed", {"normalize": True, "frame_stack": 2, "policy": "MultiInputPolicy"}, "sb3"),
         ("ppo", "probes:Pictured", {"policy": "CnnPolicy", "frame_stack": 2}, "sb3"),
-        ("ppo", "FrozenLake-v1", {"normalize": True}, "sb3"),
+        ("ppo", "FrozenLake-v1", {"normalize": True}, "fast"),
         ("ppo", "probes:Walk", {"policy_kwargs": {"activation_fn": "nn.GELU"}}, "sb3"),
         ("ars", {"id": "LunarLander-v3", "max_episode_steps": 30}, {}, "fast"),
         ("stable_baselines3:SAC", "probes:Walk", SAC | {"normalize": True}, "sb3"),
@@ -96,7 +96,8 @@ def test_a_key_of_the_last_info_can_be_the_score(algorithm, engine):
 @EVERY_TRAINER
 def test_no_training_step_follows_pruning(algorithm, engine):
     job = job_of(
-        agent_study(algorithm, "probes:Walk", 640, engine=engine, evaluation={"episodes": 3, "checkpoints": 4})
+        agent_study(algorithm, "probes:Walk", 640, engine=engine, evaluation={"episodes": 3, "checkpoints": 4}),
+        "search",
     )
     probes.STEPS.clear()
     run = outcome_of(replace(job, thresholds={"160": 0.0})).run

@@ -62,7 +62,9 @@ def _when_started(folder: str, storage: str | None, cleanup: ExitStack) -> Store
 
 def _app(storage: RDBStorage, name: str) -> Any:
     """The plain dashboard, with the study's headline above each page."""
-    dashboard, additions = wsgi(storage), files(__package__).joinpath("dashboard.html").read_bytes()
+    dashboard = wsgi(storage)
+    style, script = (files(__package__).joinpath(f"additions.{kind}").read_bytes() for kind in ("css", "js"))
+    additions = b'<style>%s</style><script src="/additions.js"></script>' % style  # it allows no inline script
 
     def app(environ: dict[str, Any], respond: Any) -> Iterable[bytes]:
         if asked := re.fullmatch(r"/headline/(\d{0,9})", environ["PATH_INFO"]):
@@ -72,6 +74,9 @@ def _app(storage: RDBStorage, name: str) -> Any:
                 headline = storage.get_study_user_attrs(study_id).get(HEADLINE)
             respond("200 OK", [("Content-Type", "application/json")])
             return [json.dumps(headline).encode()]
+        if environ["PATH_INFO"] == "/additions.js":
+            respond("200 OK", [("Content-Type", "text/javascript")])
+            return [script]
         if not environ["PATH_INFO"].startswith("/dashboard"):
             return dashboard(environ, respond)
 

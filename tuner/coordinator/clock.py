@@ -3,7 +3,7 @@
 The searches never see the clock. They follow the budgets that it stores, so equal budgets give equal results.
 
 It works in cycles of proposals and a race, and keeps back the time to test the slowest setting that may win. If a
-quicker one wins, the time that is saved goes to another cycle.
+quicker one wins, the time that is saved goes to another cycle, or to another race if a proposal might take too long.
 """
 
 import time
@@ -65,12 +65,19 @@ class Clock:
     def when_idle(self, searches: dict[SearchKey, Search]) -> bool:
         """Plans what comes next, once no run is out. False if that is the test."""
         if proposing := self._proposing():
-            return self._plan_proposals(searches, proposing) or self._plan_race(searches, proposing)
+            if not self._plan_proposals(searches, proposing):
+                self._history.add_budgets(self._races(searches, proposing))
+            return True
         if any(not trial.done for trial in self._history.test_trials()):  # the winners are fixed
             return False
         self._cycle_start, self._ends = self._watch.seconds(), []
-        is_worth_it = self._left() - self._kept_for_test(searches) > WORTH_A_CYCLE * self._limit
-        return is_worth_it and self._plan_proposals(searches, list(searches))
+        if self._left() - self._kept_for_test(searches) < WORTH_A_CYCLE * self._limit:
+            return False
+        if self._plan_proposals(searches, list(searches)):
+            return True
+        races = [each for each in self._races(searches, list(searches)) if each.runs > each.proposals]
+        self._history.add_budgets(races)
+        return bool(races)
 
     def _proposing(self) -> list[SearchKey]:
         return [key for key in self._history.searches if not has_raced(self._history, key)]
@@ -83,7 +90,8 @@ class Clock:
         self._due = now + self._limit / 200
         room = self._left() - self._kept_for_test(searches)
         for_race = 0 if search.finalists == 0 else self._method.race_share * (room + now - self._cycle_start)
-        affordable = (room - for_race) / self._pace(keys)
+        slowest = max((seconds for key in keys for seconds in self._costs.of_settings(key).values()), default=0.0)
+        affordable = (room - max(for_race, slowest)) / self._pace(keys)  # the last proposal may be as slow as that
         done = [sum(len(trial.runs) for trial in history.searches[key]) for key in keys]
         seeds = search.seeds_per_trial or 1
         level = max(min(_level(done, affordable), search.runs - race_runs(search, self._method)), seeds)
@@ -98,22 +106,30 @@ class Clock:
         history.add_budgets(budgets)
         return bool(budgets)
 
-    def _plan_race(self, searches: dict[SearchKey, Search], keys: list[SearchKey]) -> bool:
+    def _races(self, searches: dict[SearchKey, Search], keys: list[SearchKey]) -> list[Budget]:
         history, search = self._history, self._study.search
         room = self._left() - self._wall(self._untuned_tests())
         usual = self._wall([(1000, self._costs.of_proposal(key)) for key in keys]) / 1000
         most = min(search.runs - spent(history.searches[key]) for key in keys)
         guess = min(max(room - self._kept_for_test(searches), self._method.race_share * room) / usual, most)
         fields = {key: self._field(searches[key], key, room / len(searches), int(guess)) for key in keys}
-        slowest = {key: max(field.values(), default=0.0) for key, field in fields.items()}
-        room = self._left() - self._kept_for_test(searches, slowest)
-        rounds = 5 * self._wall([(1, each) for each in slowest.values()]) / 4  # each waits for its last run
-        runs = int((room - rounds) / (self._wall([(1000, each) for each in slowest.values()]) / 1000))
+        while (runs := self._race_runs(searches, fields)) < max(map(len, fields.values())):
+            if not sum(map(_drop_slowest, fields.values())):
+                break
+        budgets = []
         for key, field in fields.items():
             made = spent(history.searches[key])
-            raced = max(min(runs, search.runs - made), 0) if len(field) > 1 and search.finalists != 0 else 0
-            history.add_budgets([Budget(*key, made, made + raced * (raced > 1), field=tuple(field))])
-        return True
+            raced = min(runs, search.runs - made)
+            is_a_race = raced > 1 and len(field) > 1 and search.finalists != 0
+            budgets.append(Budget(*key, made, made + raced if is_a_race else made, field=tuple(field)))
+        return budgets
+
+    def _race_runs(self, searches: dict[SearchKey, Search], fields: dict[SearchKey, dict[int, float]]) -> int:
+        """How many each race can have, even if its slowest finalist takes them all and wins."""
+        slowest = {key: max(field.values(), default=0.0) for key, field in fields.items()}
+        room = self._left() - self._kept_for_test(searches, slowest)
+        waits = 1.25 * self._wall([(1, each) for each in slowest.values()])  # a round waits for its last run
+        return int((room - waits) / (self._wall([(1000, each) for each in slowest.values()]) / 1000))
 
     def _field(self, search: Search, key: SearchKey, room: float, runs: int) -> dict[int, float]:
         """The best settings whose test fits in `room`, with the seconds of their runs."""
@@ -174,6 +190,15 @@ class Clock:
 
     def _wall(self, batches: list[tuple[int, float]]) -> float:
         return wall_seconds(batches, self._workers(), self._overhead)
+
+
+def _drop_slowest(field: dict[int, float]) -> bool:
+    """Unless the favourite is as slow. A race without it is better than none."""
+    slowest = max(field, key=field.__getitem__, default=None)
+    if slowest is None or len(field) <= 2 or slowest == next(iter(field)):
+        return False
+    del field[slowest]
+    return True
 
 
 def _level(done: list[int], more: float) -> int:

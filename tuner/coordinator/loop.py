@@ -17,7 +17,7 @@ from tuner.files import write_whole
 from tuner.history import History, SearchKey
 from tuner.pages.status import Status
 from tuner.records import Trial, Winner, runs_of
-from tuner.search.looks import Winners, missing_trials, next_look
+from tuner.search.looks import Winners, missing_trials, next_look, standing_winner
 from tuner.search.method import Method
 from tuner.search.search import Search
 from tuner.signals import uninterrupted
@@ -96,7 +96,7 @@ class Coordinator:
         study, repeats = self._study, range(self._study.search.repeats)
         for name, arm in study.arms.items():
             if (name, 0) in searches:
-                winners[name] = [searches[name, repeat].winner() for repeat in repeats]
+                winners[name] = [standing_winner(self._history, name, k) or searches[name, k].winner() for k in repeats]
             else:
                 params = arm.definition.resolve(arm.params, self._history.header.handling.policy_of(name))
                 chosen_on = study.recheck.entrants[0].value if study.recheck and name == BASELINE else None

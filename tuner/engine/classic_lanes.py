@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 from gymnasium.envs import classic_control
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+from gymnasium.wrappers import TimeLimit
 from numpy.typing import NDArray
 
 from tuner.engine.bridge import output_for, unscaled
@@ -18,6 +18,7 @@ from tuner.engine.kernels.network import Network
 from tuner.engine.kernels.vectors import aligned
 from tuner.engine.lanes import Lanes
 from tuner.engine.real_lanes import RealLanes
+from tuner.envs.building import is_stock_wrapper, time_limit
 from tuner.envs.instances import Instances
 from tuner.records import Handling
 
@@ -41,12 +42,10 @@ class Classic(NamedTuple):
 
 def classic_dynamics(env: gym.Env) -> Classic | None:
     """Only for exactly one of Gymnasium's five classes, with a time limit and no wrapper that changes it."""
-    limits = []
-    while type(env) in (TimeLimit, OrderEnforcing, PassiveEnvChecker):
-        if isinstance(env, TimeLimit):
-            limits.append(env._max_episode_steps)
+    limit = time_limit(env, shortest=True)
+    while is_stock_wrapper(env):
         env = env.env  # type: ignore[attr-defined]
-    if type(env) not in _COMPILED or not limits or env.render_mode == "human":
+    if type(env) not in _COMPILED or not limit or env.render_mode == "human":
         return None
     physics, option = _COMPILED[type(env)]
     # A factory may have changed a mass, a list of torques or a method. A short match need not show that.
@@ -56,7 +55,7 @@ def classic_dynamics(env: gym.Env) -> Classic | None:
     is_patched = any(each.__code__.co_filename != inspect.getfile(type(env)) for each in methods)
     if is_patched or changed - {option, *_OF_THE_EPISODE}:
         return None
-    return Classic(physics, float(getattr(env, option, 0)), int(min(limits)))
+    return Classic(physics, float(getattr(env, option, 0)), int(limit))
 
 
 def _is_same(a: Any, b: Any) -> bool:

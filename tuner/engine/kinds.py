@@ -1,19 +1,18 @@
 """Choosing the kind of lanes for an environment. A new kind is one more case here."""
 
 import gymnasium as gym
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from tuner.engine.classic_lanes import ClassicLanes, classic_dynamics
 from tuner.engine.lanes import Lanes
 from tuner.engine.own_lanes import OwnLanes
 from tuner.engine.real_lanes import RealLanes
-from tuner.envs.building import WithoutOptions
+from tuner.envs.building import WithoutOptions, is_stock_wrapper
 from tuner.envs.instances import Instances
 from tuner.envs.old_gym import layers
 from tuner.envs.seeding import SeededGenerators
 from tuner.envs.spaces import AsDeclared
 
-_HARMLESS = TimeLimit, OrderEnforcing, PassiveEnvChecker, WithoutOptions, SeededGenerators, AsDeclared
+_HARMLESS = WithoutOptions, SeededGenerators, AsDeclared
 
 
 def open_lanes(instances: Instances, real: bool = False) -> Lanes:
@@ -37,8 +36,8 @@ def why_not_own(instances: Instances) -> str | None:
         return "it remembers earlier episodes, which compiled steps would not leave behind"
     if handling.instances == "isolated" or handling.renew != "never":
         return "it needs a new instance or process again and again"
-    if wrappers := [type(each).__name__ for each in layers(env)[:-1] if type(each) not in _HARMLESS]:
-        return f"the wrapper {wrappers[-1]} is Python"
+    if wrappers := [each for each in layers(env)[:-1] if not (is_stock_wrapper(each) or type(each) in _HARMLESS)]:
+        return f"the wrapper {type(wrappers[-1]).__name__} is Python"
     if not isinstance(env.observation_space, gym.spaces.Box):
         return "its observations are no Box"
     return None

@@ -11,7 +11,6 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import gymnasium as gym
-from gymnasium.wrappers import TimeLimit
 
 from tuner import modules
 from tuner.envs import old_gym
@@ -20,6 +19,10 @@ from tuner.study_file.envs import EnvSpec
 
 MakeEnv = Callable[[], gym.Env]
 EPISODE_CAP = 100_000  # steps, for environments that have no time limit of their own
+_STOCK_WRAPPERS = {
+    *(f"gymnasium.wrappers.common.{name}" for name in ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker")),
+    "rl_zoo3.gym_patches.PatchedTimeLimit",
+}
 
 
 class EndlessEpisode(RuntimeError):
@@ -39,7 +42,7 @@ def build_env(spec: EnvSpec) -> gym.Env:
         if not isinstance(env, gym.Env):
             raise TypeError(f"{spec.id} gave a {type(env).__name__}, which is no gymnasium.Env")
         env = env if _takes_options(env) else WithoutOptions(env)
-        env = TimeLimit(env, limit) if limit else env
+        env = gym.wrappers.TimeLimit(env, limit) if limit else env  # looked up now, since RL Zoo replaces it
     elif spec.max_episode_steps and "max_episode_steps" in kwargs:
         raise TypeError("max_episode_steps is in its kwargs too; give it once")
     else:
@@ -109,6 +112,12 @@ def _tidy_mujoco(env_id: str) -> None:
 @cache
 def _warn_once(message: str) -> None:
     print(f"MuJoCo: {message}", file=sys.stderr)
+
+
+def is_stock_wrapper(env: gym.Env) -> bool:
+    """Whether it is one that `gym.make` adds. Importing RL Zoo replaces the time limit, with one that trains alike."""
+    name = f"{type(env).__module__}.{type(env).__name__}"
+    return name in _STOCK_WRAPPERS
 
 
 def time_limit(env: gym.Env, shortest: bool = False) -> int:

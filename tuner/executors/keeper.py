@@ -33,7 +33,7 @@ def main(scratch: str) -> NoReturn:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # what the user's code prints goes to standard error
     sys.stdout = sys.stderr
-    if sys.platform != "linux" or os.environ.get("TUNER_NO_FORK"):
+    if sys.platform != "linux" or not getattr(os, "fork", None) or os.environ.get("TUNER_NO_FORK"):
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: os.dup2(2, answers))
         serve(requests, answers, times_itself=True)

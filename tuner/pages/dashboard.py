@@ -80,7 +80,7 @@ def _search_page(analysis: Analysis, arm: str, repeat: int) -> Page:
     lines = [
         f"Trial {number} is the winner: {how}. Its test mean is {figure(winner['mean_reward'])}.",
         f"{_LUCK} A trial with a source_trial is more runs of that earlier trial.",
-        f"The study's verdict is on the page {analysis.study.name}.",
+        f"The study's verdict is on the page named {analysis.study.name}.",
     ]
     chart = importances(analysis, [arm] if repeat == 0 else [])
     if not chart.traces:

@@ -28,6 +28,13 @@ def next_look(history: History, winners: Winners) -> Look:
     return Look(winners | removed, replicates, comparisons)
 
 
+def standing_winner(history: History, arm: str, repeat: int) -> Winner | None:
+    """That of the last look, if its search has not gone on since. A later method might choose another."""
+    tested = [winner for look in history.header.looks[-1:] for winner in look.winners.get(arm, [])]
+    winner = tested[repeat] if repeat < len(tested) else None
+    return winner if winner and winner.trials == len(history.searches[arm, repeat]) else None
+
+
 def _winner_changed(last: Look, winners: Winners) -> bool:
     pairs = (pair for arm, old in last.winners.items() for pair in zip(old, winners.get(arm, []), strict=False))
     return any(old and old.setting != (new and new.setting) for old, new in pairs)

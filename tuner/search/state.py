@@ -142,7 +142,8 @@ class SearchState:
             return None
         best = self.rank(scored, phase, beliefs)[0]
         stand_in = self.scoring.stand_in(run.score for run in runs_of(self.trials))
-        return Winner(self.trials[best].params, best, float(evened(self.scoring.table(runs[best], stand_in)).mean()))
+        score = float(evened(self.scoring.table(runs[best], stand_in)).mean())
+        return Winner(self.trials[best].params, best, score, len(self.trials))
 
 
 def _identity(point: Params) -> tuple:

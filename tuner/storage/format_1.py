@@ -1,6 +1,7 @@
 """From format 1 to format 2. Format 1 did not store its defaults, so they are kept here, and never change."""
 
 import math
+from collections import Counter
 from typing import Any
 
 _KEYS = {
@@ -74,8 +75,21 @@ def migrate(header: dict[str, Any], trials: list[dict[str, Any]]) -> None:
         look["comparisons"] = math.comb(len(look["winners"]), 2)
         for winner in filter(None, (winner for row in look["winners"].values() for winner in row)):
             winner["setting"] = winner.pop("trial")
+    _date_winners(header, trials)
     for trial in trials:
         trial["setting"], trial["round"] = trial.pop("source"), trial.pop("stage")
+
+
+def _date_winners(header: dict[str, Any], trials: list[dict[str, Any]]) -> None:
+    """The last look's winners are from all of their searches' trials, unless the study has begun to grow since."""
+    searched = [trial for trial in trials if trial["phase"] != "test"]
+    sizes = Counter((trial["arm"], trial["repeat"]) for trial in searched)
+    is_testing = all(trial["closed"] for trial in searched) and not all(trial["closed"] for trial in trials)
+    for look in header["looks"][-1:] if header["finished"] or is_testing else ():
+        for arm, row in look["winners"].items():
+            for repeat, winner in enumerate(row):
+                if winner:
+                    winner["trials"] = sizes[arm, repeat]
 
 
 def _number_budgets(trials: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -128,12 +128,12 @@ def importances(analysis: Analysis, arms: Iterable[str] | None = None) -> Chart:
         trace |= {"y": [names.index(name) for name in own], "error_x": errors | {"thickness": 1}}
         traces.append(trace | {"marker": {"color": colour(analysis, arm)}, "hovertemplate": "%{x:.0%}"} | named(arm))
     caption = (
-        "How much each parameter sets the best tenth of the trials apart (PED-ANOVA). Lines are 90% intervals, from "
-        "random halves of the trials. Where they overlap, the order is not known."
+        "Each parameter's share in what sets the best tenth of the trials apart from the rest (PED-ANOVA). One that "
+        "the search settled early gets little, though it may matter. Lines are 90% intervals."
     )
     layout = {"xaxis": axis("share of importance", tickformat=".0%"), "yaxis": rows_axis(names), "showlegend": True}
     height = 110 + len(names) * (26 + 10 * len(found))
-    return Chart("Which parameters matter", caption + _first_repeat(analysis), traces, layout, height)
+    return Chart("What sets the best trials apart", caption + _first_repeat(analysis), traces, layout, height)
 
 
 def _searched(analysis: Analysis) -> pd.DataFrame:
