@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+EXTRAS := --extra dask --extra gym --extra postgres --extra tensorboard
 
-.PHONY: run test quick lint pytest notebooks
+.PHONY: run test quick lint pytest notebooks lowest newest
 
 run: .venv/base.installed
 	$(BIN)/python -m tuner.run --study ars_seeding
@@ -20,6 +21,15 @@ lint: .venv/dev.installed
 
 pytest: .venv/dev.installed
 	$(BIN)/pytest -n 2 --dist worksteal
+
+# The quick tier, with each dependency at the lowest version that pyproject.toml allows, or at its newest.
+lowest newest: .venv/dev.installed
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(PYTHON) .venv/$@
+	$(BIN)/uv pip compile --quiet --python .venv/$@/bin/python pyproject.toml $(EXTRAS) --no-deps \
+		--resolution $(if $(filter lowest,$@),lowest-direct,highest) -o .venv/$@/versions.txt >/dev/null
+	$(BIN)/uv pip install --quiet --python .venv/$@/bin/python -c .venv/$@/versions.txt -e '.[dev]'
+	.venv/$@/bin/pytest -n 2 --dist worksteal -m 'not slow'
 
 notebooks: .venv/notebooks.installed
 	$(BIN)/jupyter lab notebooks

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 from playwright.sync_api import sync_playwright
-from plotly.subplots import make_subplots
+from plotly.graph_objects import Figure
 
 import tuner
 from tuner import stats
-from tuner.pages.figures.style import Data, error_bar, rows_axis, styled
+from tuner.pages.figures.chart import Chart, axis, colour, dots, error_bar, panel, panels, rows_axis
 from tuner.results import load_analysis
 from tuner.text import figure, span
 
@@ -27,14 +27,16 @@ TASKS = {
     "hopper": "Hopper",
     "lunar_lander": "LunarLanderContinuous",
     "drone": "WindyDrone",
+    "battery": "Battery",
 }
-# From benchmark.md of DLR-RM/rl-baselines3-zoo. Swimmer and Hopper are from the ARS page of sb3-contrib's manual.
+# Single runs at the same timesteps, from benchmark.md of DLR-RM/rl-baselines3-zoo.
 PUBLISHED = {
-    "ars": dict(zip(TASKS, (500, -213, -83, -122, 96.7, 241, 3320), strict=False)),
+    "ars": dict(zip(TASKS, (500, -213, -83, -122, 96.7, 355, 3344), strict=False)),
     "ppo": dict(zip(TASKS, (500, -172, -74, -110, 88.3), strict=False)),
 }
 TUNED = {"ars": list(TASKS)[:5], "ppo": ["cartpole", "pendulum", "mountaincar_continuous"]}
-SCHEME_TASKS = ["pendulum", "cartpole", "acrobot", "mountaincar_continuous", "drone"]
+SEARCHES = 3
+SCHEME_TASKS = ["pendulum", "cartpole", "acrobot", "mountaincar_continuous", "drone", "battery"]
 SCHEMES = ["common", "paired", "independent", "averaged", "fixed"]
 
 
@@ -57,23 +59,30 @@ def difference(summary, a, b):
     return text if found["verdict"] == "undecided" else f"**{text}**"
 
 
+def zoo_studies(study, algorithm, task):
+    """Where the Zoo's settings are tuned against, there is one study for each search."""
+    return [study(f"zoo_{algorithm}_{task}", seed) for seed in range(SEARCHES if task in TUNED[algorithm] else 1)]
+
+
 def published(study):
     print_row("Task", "Published", "Mean", "95% interval", "Median", "Seeds that reach it", head=True)
     for algorithm, scores in PUBLISHED.items():
         for task, score in scores.items():
             arm = "baseline" if task in TUNED[algorithm] else "main"
-            runs = study(f"zoo_{algorithm}_{task}").runs
-            tested = runs.mean_reward[runs.reported & (runs.arm == arm)]
+            tables = [results.runs for results in zoo_studies(study, algorithm, task)]
+            tested = np.concatenate([runs.mean_reward[runs.reported & (runs.arm == arm)] for runs in tables])
             print_row(f"{algorithm.upper()}, {TASKS[task]}", f"{score:,}", *against_published(tested, score))
 
 
 def tuning(study):
-    print_row("Task", "Zoo's settings", "Tuned", "Difference", head=True)
+    """The tuned setting's lead over the Zoo's in each search. It is bold if that is a verdict."""
+    print_row("Task", "Zoo's settings", *(f"Search {k + 1}" for k in range(SEARCHES)), head=True)
     for algorithm, tasks in TUNED.items():
         for task in tasks:
-            summary = study(f"zoo_{algorithm}_{task}").summary()
-            means = (figure(arm["mean_reward"]) for arm in (summary["baseline"], summary["arms"]["main"]))
-            print_row(f"{algorithm.upper()}, {TASKS[task]}", *means, difference(summary, "main", "baseline"))
+            summaries = [results.summary() for results in zoo_studies(study, algorithm, task)]
+            zoo = figure(np.mean([summary["baseline"]["mean_reward"] for summary in summaries]))
+            leads = (difference(summary, "main", "baseline") for summary in summaries)
+            print_row(f"{algorithm.upper()}, {TASKS[task]}", zoo, *leads)
 
 
 def schemes(study):
@@ -100,28 +109,31 @@ def untuned(study):
 
 
 def draw(study, path):
-    titles = [TASKS[task] for task in SCHEME_TASKS]
-    panels = make_subplots(1, len(titles), shared_yaxes=True, subplot_titles=titles, horizontal_spacing=0.03)
-    for column, task in enumerate(SCHEME_TASKS, 1):
-        data = Data(load_analysis(study(f"seeding_{task}").folder))
+    traces, x_axes = [], []
+    for index, task in enumerate(SCHEME_TASKS):
+        analysis = load_analysis(study(f"seeding_{task}").folder)
+        x_axes.append(axis(TASKS[task], nticks=4))
         for row, scheme in enumerate(SCHEMES):
-            arm, place = data.arms[scheme], {"row": 1, "col": column, "mode": "markers", "showlegend": False}
+            arm = analysis.arms[scheme]
             winners, mean = [winner["mean_reward"] for winner in arm["winners"]], arm["mean_reward"]
-            dots = {"color": data.colour(scheme, 0.5), "size": 6}
-            panels.add_scatter(x=winners, y=row + np.linspace(-0.25, 0.25, len(winners)), marker=dots, **place)
-            diamond = {"color": data.colour(scheme), "size": 11, "symbol": "diamond", "line": {"width": 1.5}}
-            bar = error_bar(mean, arm["interval"], color="#222")
-            panels.add_scatter(x=[mean], y=[row], marker=diamond, error_x=bar, **place)
-    panels.update_yaxes(rows_axis(SCHEMES)).update_annotations(font_size=13)
+            spread = row + np.linspace(-0.25, 0.25, len(winners))
+            diamond = dots([mean], [row], scheme, False, color=colour(analysis, scheme), size=11, symbol="diamond")
+            traces += [
+                dots(winners, spread, scheme, False, color=colour(analysis, scheme, 0.4), size=5) | panel(index),
+                diamond | {"error_x": error_bar(mean, arm["interval"])} | panel(index),
+            ]
+    layout, height = panels(x_axes, rows_axis(SCHEMES))
+    layout |= {key: rows_axis(SCHEMES) for key in layout if key.startswith("yaxis")}
     caption = "Each dot is the winner of one search, on fresh seeds. Diamonds are means, with 95% intervals."
-    styled(panels, "Test return of ARS, tuned under each seeding scheme", caption, None, None, 300)
-    panels.update_xaxes(gridcolor="white")
+    chart = Chart("Test return of ARS, tuned under each seeding scheme", caption, traces, layout, height)
+    photograph(Figure(chart.captioned(letters=150)).update_layout(margin_l=90, grid_xgap=0.4), path)
+
+
+def photograph(figure, path):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1100, "height": 420})
-        page.set_content(
-            panels.update_layout(margin_t=100, plot_bgcolor="#f6f6f6").to_html(config={"staticPlot": True})
-        )
+        page = browser.new_page(viewport={"width": 1000, "height": 700})
+        page.set_content(figure.to_html(config={"staticPlot": True}))
         page.locator(".main-svg").first.screenshot(path=path)
 
 
@@ -133,8 +145,10 @@ def main():
     parser.add_argument("--figure", help="where to draw the schemes, as a PNG")
     args = parser.parse_args()
 
-    def study(name):
-        return tuner.run_study(f"findings/{name}", args.out / name)
+    def study(name, seed=0):
+        return tuner.run_study(
+            f"findings/{name}", args.out / (f"{name}_{seed}" if seed else name), overrides={"seed": seed}
+        )
 
     for name in args.tables:
         tables[name](study)

@@ -1,4 +1,4 @@
-description: Which seeding scheme trains ARS best on the custom example, over repeated searches?
+description: Which seeding scheme trains ARS best on the bundled drone, over repeated searches?
 algorithm: ars
 env: windy_drone:WindyDrone-v0
 module_paths: [..]
@@ -21,7 +21,7 @@ compare:
 
 search:
   runs: 30
-  repeats: 20
+  repeats: 80
 evaluation:
   episodes: 25
 test:

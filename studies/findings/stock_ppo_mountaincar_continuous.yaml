@@ -22,4 +22,4 @@ params:  # RL Zoo's entry
 evaluation:
   episodes: 10
 test:
-  seeds: 6
+  seeds: 30

@@ -26,4 +26,4 @@ baseline:  # RL Zoo's entry
 search:
   runs: 60
 test:
-  seeds: 20
+  seeds: 50

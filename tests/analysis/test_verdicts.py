@@ -134,6 +134,7 @@ def test_trials_differ_if_only_the_good_ones_are_noisy():
         assert "told apart" not in str(summary["warnings"])
 
 
+@pytest.mark.slow
 def test_arms_may_search_one_name_in_different_ways():
     ways = [{"choices": [0.5, "auto"]}, {"low": 0.9, "high": 0.99, "log": "near_one"}, {"choices": [None, True]}]
     arms = {name: {"params": {"g": way}} for name, way in zip(("low", "high", "choices"), ways, strict=True)}

@@ -81,6 +81,7 @@ def test_finish_proposes_nothing_more_and_needs_no_file(after, cli):
     assert len(calls()) == trained
 
 
+@pytest.mark.slow
 def test_removing_an_arm_changes_no_verdict_and_it_can_come_back():
     arms = {name: {"params": {"stream": k}} for k, name in enumerate("abc")}
     content = function_study(params=LOGGED, compare=arms)
@@ -121,6 +122,7 @@ def test_a_new_variant_is_scored_from_the_saved_models(algorithm, engine):
     assert results.runs.seconds.tolist() == seconds
 
 
+@pytest.mark.slow
 def test_a_warm_started_study_goes_on_after_a_move(monkeypatch):
     Path("project").mkdir()
     shutil.copy(Path(__file__).parents[1] / "truths.py", "project/mine.py")

@@ -189,6 +189,7 @@ def test_changed_source_and_versions_are_warned_of(monkeypatch):
     assert "(mine.py)" in warnings
 
 
+@pytest.mark.slow
 def test_two_studies_with_modules_of_one_name_each_get_their_own():
     for folder in "121":
         Path(folder).mkdir(exist_ok=True)
@@ -199,6 +200,7 @@ def test_two_studies_with_modules_of_one_name_each_get_their_own():
         assert results.summary()["arms"]["main"]["mean_reward"] == int(folder)
 
 
+@pytest.mark.slow
 def test_the_saved_study_file_runs_again_as_it_is():
     first = fingerprint(run(function_study(**TWO_ARMS)))
     assert fingerprint(run("out/resolved.yaml", "again")) == fingerprint(run("out/resolved.yaml")) == first

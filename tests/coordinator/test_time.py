@@ -117,6 +117,7 @@ def test_more_time_grows_a_finished_study_and_the_same_or_less_does_nothing(monk
     assert 0.7 <= (clock.now - 1000) / 480 <= 1.05  # the test is not repeated if the winner stays
 
 
+@pytest.mark.slow
 def test_search_runs_is_a_cap_and_then_the_time_changes_nothing():
     assert run(function_study(runs=30, limits={"time": "1h"})).summary() == run(function_study(runs=30), "b").summary()
 

@@ -14,6 +14,7 @@ from tuner.engine.kinds import open_lanes
 
 
 @EVERY_TRAINER
+@pytest.mark.slow
 def test_training_and_every_phase_of_scoring_meet_all_stages(algorithm, engine):
     content = agent_study(algorithm, "habits:Stages", engine=engine, evaluation={"episodes": 8, "metric": "stage"})
     report = check(content)
@@ -66,6 +67,7 @@ def test_running_statistics_in_a_wrapper_are_kept():
     ("algorithm", "engine", "n_envs"),
     [("ars", "fast", 1), *(pytest.param("ppo", e, n, marks=pytest.mark.slow) for e in ("fast", "sb3") for n in (1, 3))],
 )
+@pytest.mark.slow
 def test_one_simulator_for_each_process_gets_its_true_score(name, algorithm, engine, n_envs):
     results = run(agent_study(algorithm, f"habits:{name}", 100, {"n_envs": n_envs}, engine=engine))
     assert set(results.episodes.reward) == set(results.curves.training_return) == {12}
@@ -104,6 +106,7 @@ def test_the_study_file_overrides_the_check(env, instances, expected):
     assert vars(handling).items() >= expected.items()
 
 
+@pytest.mark.slow
 def test_a_slow_environment_gets_a_bounded_check():
     habits.Slow.steps = 0
     check(agent_study(env="habits:Slow"))

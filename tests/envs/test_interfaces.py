@@ -58,6 +58,7 @@ def test_masks_are_followed_or_the_algorithm_is_refused():
 
 
 @pytest.mark.parametrize("env", ["WholeActions", "LooseObservations"])
+@pytest.mark.slow
 def test_both_engines_send_and_see_the_same(env):
     arms = {"fast": {"engine": "fast"}, "sb3": {"engine": "sb3"}}
     runs = run(agent_study(env=f"habits:{env}", params={"zero_policy": False}, compare=arms)).runs
@@ -79,6 +80,7 @@ def test_stock_classic_control_matches_its_compiled_form(name):
 
 
 @pytest.mark.parametrize("change", ["torques", "step", "a mass of the class", "a method of the class"])
+@pytest.mark.slow
 def test_changed_classic_control_trains_on_the_real_thing(change, monkeypatch):
     if "mass" in change:
         monkeypatch.setattr(AcrobotEnv, "LINK_MASS_2", 1.1)

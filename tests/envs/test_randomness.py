@@ -35,6 +35,7 @@ def checked_job(content, phase="test"):
 
 
 @pytest.mark.parametrize("env", ["habits:Boat", "Pendulum-v1", "LunarLander-v3", "Hopper-v5", "FrozenLake-v1"])
+@pytest.mark.slow
 def test_an_environment_that_follows_the_conventions_is_left_alone(env):
     report = check(agent_study("ppo", env, engine="sb3"))
     assert (report.handling, report.warnings) == (type(report.handling)(), [])
@@ -72,6 +73,7 @@ def test_a_shared_seed_gains_as_much_as_on_the_conventional_twin(name):
 
 
 @EVERY_TRAINER
+@pytest.mark.slow
 def test_the_learners_own_draws_are_not_disturbed(algorithm, engine, monkeypatch):
     """The twin gets the same numbers from generators of its own, so the two must train alike."""
 
@@ -128,6 +130,7 @@ def test_seeded_ars_by_itself_gives_identical_candidates_the_same_return(env):
         ("DifferentEachTime", "Each new instance of the environment is different"),
     ],
 )
+@pytest.mark.slow
 def test_what_no_seed_reaches_still_trains_with_a_warning(name, warning):
     summary = run(agent_study(env=f"habits:{name}")).summary()
     assert summary["arms"]["main"]["test_seeds"] == 2

@@ -47,6 +47,7 @@ def test_three_seeds_that_score_1_2_and_9():
     assert results.runs.query("phase == 'search'").mean_reward.tolist() == [1, 2, 9]
 
 
+@pytest.mark.slow
 def test_among_equal_trials_the_headline_is_not_the_luckiest_score():
     search = {"sampler": "random", "seeds_per_trial": 1, "finalists": 0}
     arms = [main_arm(function_study("flat", 30, 10, search=search, seed=seed)) for seed in range(40)]
@@ -113,6 +114,7 @@ def test_more_seeds_go_only_to_good_settings():
 
 
 @pytest.mark.parametrize("sampler", ["auto", "tpe"])
+@pytest.mark.slow
 def test_the_search_leaves_the_region_that_diverges(sampler):
     params = {"x": {"low": -0.5, "high": 1.5}, "noise": 0.01}
     results = run(function_study("cliff", 60, params=params, search={"sampler": sampler}))
@@ -130,6 +132,7 @@ def test_a_diverged_run_does_not_outrank_a_finite_one_whatever_it_scores():
     assert main_arm(content)["params"]["x"] <= 0.5
 
 
+@pytest.mark.slow
 def test_pruned_runs_stop_early_count_as_runs_and_do_not_win():
     params = {"delta_std": {"low": 0.01, "high": 3, "log": True}}
     results = run(agent_study("ars", "probes:Walk", 800, params, search={"runs": 30, "prune": True}))

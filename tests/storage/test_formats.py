@@ -157,6 +157,7 @@ def change_the_defaults(monkeypatch):
 
 
 @pytest.mark.parametrize("begun_by", ["format 1", "today's version"])
+@pytest.mark.slow
 def test_a_key_that_is_left_out_keeps_the_default_that_the_study_began_with(begun_by, monkeypatch):
     file, expected = unpack("1/default_ranges")
     if begun_by != "format 1":
@@ -196,6 +197,7 @@ def test_under_a_new_method_only_an_unfinished_study_goes_on_and_says_so(monkeyp
     ("name", "fault"),
     [("1/levels", "the first level or day alone"), ("1/global_generator", "never reached"), ("1/agents", "")],
 )
+@pytest.mark.slow
 def test_an_environment_that_would_now_be_handled_otherwise_goes_on_as_it_was_stored(name, fault):
     file, expected = unpack(name)
     results = run(file, overrides=GROWTH)

@@ -114,6 +114,7 @@ def test_her_trains_and_is_refused_where_it_could_not_sample():
         check(agent_study("sac", env, 20, HER | {"learning_starts": 7}))
 
 
+@pytest.mark.slow
 def test_a_recurrent_agent_is_scored_with_its_state():
     job = job_of(agent_study("ppo_lstm", "habits:Boat", 64, {"n_steps": 32, "learning_rate": 0.01}))
     outcome, env = outcome_of(job), make_vec_env(lambda: build_env(job.env))

@@ -71,6 +71,7 @@ def test_a_subclass_gets_its_own_parameter_beside_searched_policy_kwargs():
     assert model.policy.log_std.item() == pytest.approx(-1.5, abs=0.01)
 
 
+@pytest.mark.slow
 def test_the_command_says_which_engine_and_how_long(cli):
     printed = cli("check", "--study", "smoke").out
     assert "main: 16 tuning runs and 6 test runs. Engine: fast, on compiled dynamics." in printed
@@ -91,6 +92,7 @@ def test_the_command_says_which_engine_and_how_long(cli):
         ("sac", {"buffer_size": {"choices": [1000, 10**11]}}, "buffer_size"),
     ],
 )
+@pytest.mark.slow
 def test_what_cannot_fit_in_memory_is_refused_with_the_key_to_lower(algorithm, params, key, monkeypatch):
     monkeypatch.setattr("tuner.training.memory._memory_of_machine", lambda: 64e9)
     monkeypatch.delattr("tuner.training.check.build_model")

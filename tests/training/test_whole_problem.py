@@ -61,6 +61,7 @@ def test_a_wrapper_that_is_listed_by_name_keeps_its_arguments_and_the_baseline_g
         shop({"env_kwargs": {"config": {"call": "problems:Config", "kwargs": {"pay": {"choices": [1, 2]}}}}}),
     ],
 )
+@pytest.mark.slow
 def test_an_argument_that_pays_for_the_same_actions_is_warned_of_with_a_line_that_mends_it(content):
     (warning,) = check(content).warnings
     assert "window" not in warning
@@ -94,6 +95,7 @@ def negative(params, seed, episode_seeds):
 
 @pytest.mark.parametrize("sampler", ["auto", "tpe"])
 @pytest.mark.parametrize("failure_reward", [None, -3])
+@pytest.mark.slow
 def test_minimising_a_score_and_maximising_its_negative_choose_the_same(sampler, failure_reward):
     high = function_study("patchy", 30, 10, search={"sampler": sampler}, baseline={"params": {"x": -0.5}})
     high["evaluation"]["failure_reward"] = failure_reward
@@ -167,6 +169,7 @@ def test_objects_are_passed_and_stored_as_written_and_other_mappings_stay_data()
     assert Document.open(Path("out/resolved.yaml")).content["env"]["kwargs"] == kwargs
 
 
+@pytest.mark.slow
 def test_infinity_is_a_value_and_the_printed_json_stays_valid(cli):
     Path("study.yaml").write_text(
         "algorithm: ars\ntimesteps: 1\ntest: {seeds: 1}\nevaluation: {episodes: 1}\n"
@@ -191,6 +194,7 @@ def test_the_old_form_of_net_arch_is_read_as_sb3_reads_it():
     assert study.arms["main"].params["policy_kwargs"] == {"net_arch": {"pi": [8], "vf": [4]}}
 
 
+@pytest.mark.slow
 def test_a_study_of_default_ranges_takes_an_arm_with_a_param_and_a_new_one_is_told():
     content = {key: value for key, value in shop().items() if key != "params"}
     run(content)
