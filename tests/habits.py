@@ -360,3 +360,12 @@ def acrobot(change):
     elif change == "step":
         inner.step = lambda action: step(2 - action)
     return env
+
+
+class NoOptions(Boat):
+    def reset(self, seed=None):
+        return super().reset(seed=seed)
+
+
+def made_pendulum():
+    return gym.make("Pendulum-v1")

@@ -40,3 +40,7 @@ def zoo_params(trial):
 
     params = sample_ars_params(trial, n_actions=1, n_envs=1, additional_args={})
     return {name: value for name, value in params.items() if name != "n_envs"}
+
+
+def with_layers(trial):
+    return sum(trial.suggest_categorical("net", [[64], [64, 64]])) + random.random()

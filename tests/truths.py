@@ -147,3 +147,18 @@ def meddling(params, seed, episode_seeds):
     if len(Path(params["log"]).read_text().splitlines()) == 8:
         exec(Path("meddle").read_text(), {})
     return returns
+
+
+def six_crashes(params, seed, episode_seeds):
+    """Two slow runs, then six that crash, then quick ones."""
+    replicate = derive(0, "test", range(12)).tolist().index(seed)
+    time.sleep(0.6 if replicate < 2 else 0)
+    if 2 <= replicate < 8:
+        raise ValueError("this seed crashes")
+    return 1.0
+
+
+def crashes_often(params, seed, episode_seeds):
+    if params["fragile"] and seed not in derive(0, "test", range(2)):
+        raise ValueError("it broke")
+    return 10 * params["fragile"] + np.random.default_rng(seed).normal()

@@ -86,7 +86,7 @@ def choose_run(analysis: Analysis, arm: str | None, seed: int | None) -> tuple[T
     if study.arms[name].definition.is_function:
         raise InputError(f"{name} was trained by a function, so the study has no models of it")
     tested = {run.seed: (trial, run) for trial in history.test_trials(name) for run in trial.runs.values()}
-    reported = [run for row in history.test_runs(name) for run in row.values() if run.score is not None]
+    reported = [run for run in history.reported_runs(name) if run.score is not None]
     if not reported:
         raise InputError(f"{name} has no test run with a model")
     best = max(reported, key=lambda run: history.scoring.merit(run.score))

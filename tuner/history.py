@@ -14,7 +14,7 @@ from optuna.distributions import BaseDistribution, json_to_distribution
 from pydantic import BaseModel, ConfigDict, Field
 
 from tuner.files import file_name
-from tuner.records import Budget, Handling, Look, Run, Trace, Trial, runs_of
+from tuner.records import Budget, Handling, Look, Run, Trace, Trial, Winner, runs_of
 from tuner.scoring import Scoring
 from tuner.space import Choices, Range, Space, dimension_of, widest
 from tuner.study_file.model import Arm, Study
@@ -173,6 +173,20 @@ class History:
     def budgets(self, arm: str, repeat: int) -> list[Budget]:
         return self._budgets[arm, repeat]
 
+    def winners(self, arm: str) -> list[Winner | None]:
+        """Those of the last look, by repeat. Empty if the arm was not in it."""
+        return self.header.looks[-1].winners.get(arm, []) if self.header.looks else []
+
+    def winner(self, arm: str, repeat: int) -> Winner | None:
+        return next(iter(self.winners(arm)[repeat:]), None)
+
+    def reported_replicates(self) -> set[int]:
+        """Those of the last look, which the summary is about."""
+        return {replicate for look in self.header.looks[-1:] for row in look.replicates for replicate in row}
+
+    def reported_runs(self, arm: str) -> list[Run]:
+        return [run for row in self.test_runs(arm) for run in row.values()]
+
     def test_runs(self, arm: str) -> list[dict[int, Run]]:
         """An arm's runs in the last look, by repeat and replicate."""
         runs = {replicate: run for trial in self.test_trials(arm) for replicate, run in trial.runs.items()}
@@ -182,7 +196,7 @@ class History:
     def all_test_runs(self) -> list[Run]:
         """Every arm's runs in the last look. Removed arms count, or a removal could move the stand-in."""
         arms = [*self.study.arms, *self.header.removed]
-        return [run for arm in arms for row in self.test_runs(arm) for run in row.values()]
+        return [run for arm in arms for run in self.reported_runs(arm)]
 
     def test_stand_in(self) -> float | None:
         return self.scoring.stand_in(run.score for run in self.all_test_runs())
@@ -277,10 +291,11 @@ class History:
             reported = {} if trial.dropped else self.test_runs(trial.arm)[trial.repeat]
             if trial.replicates[0] in reported:  # one that adds seeds to an earlier one shows the score over them all
                 runs = list(reported.values())
-        if any(run.score is None for run in runs) and trial.phase == "test":
-            stand_in = self.test_stand_in()
-        elif any(run.score is None for run in runs):
-            *_, stand_in = self.scoring.stand_ins(self._list_of(trial)[: trial.number + 1])
+        if any(run.score is None for run in runs):
+            so_far = (
+                runs_of(self._list_of(trial)[: trial.number + 1]) if trial.phase != "test" else self.all_test_runs()
+            )
+            stand_in = self.scoring.stand_in(run.score for run in so_far)
         return TrialClosed(trial, runs, self.scoring.table(runs, stand_in))
 
     def _list_of(self, trial: Trial) -> list[Trial]:

@@ -79,6 +79,11 @@ class Trial:
     def done(self) -> bool:
         return len(self.runs) == len(self.replicates)
 
+    @property
+    def race_round(self) -> tuple[int, int] | None:
+        """It is the same for the trials of one round of one race."""
+        return (self.budget, self.round) if self.phase == "confirm" else None
+
     def finished_runs(self) -> list[Run]:
         """In the order of the replicates, which does not depend on who finished first."""
         return [self.runs[replicate] for replicate in self.replicates if replicate in self.runs]

@@ -5,7 +5,7 @@ A study file writes them as {import: "module:name"} and {call: "module:name", kw
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeGuard
 
 from tuner import modules
 
@@ -37,6 +37,14 @@ def as_reference(value: Any) -> Any:
 
 def is_reference(value: Any) -> bool:
     return isinstance(as_reference(value), Import | Call)
+
+
+def can_merge(old: Any, new: Any) -> TypeGuard[dict[str, Any]]:
+    """Two mappings can, unless the new one names another object. The old one's arguments are not for that."""
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return False
+    before, after = as_reference(old), as_reference(new)
+    return not is_reference(new) or (type(before) is type(after) and before.name == after.name)
 
 
 def holds_reference(value: Any) -> bool:

@@ -31,6 +31,10 @@ class Scoring:
         """Whether lost runs are held against a setting by their number, since no score stands for them."""
         return self.failure_reward is None and not self.ignores_crashes
 
+    @property
+    def scores_crashes(self) -> bool:
+        return self.failure_reward is not None and not self.ignores_crashes
+
     def merit(self, score: Any) -> Any:
         """A score, or an array of them, turned so that higher is better. Applied twice, it gives the score."""
         return score if self.direction == "maximize" else -score
@@ -55,8 +59,7 @@ class Scoring:
 
     def returns(self, run: Run, stand_in: float | None) -> list[float]:
         """The episode returns that a run counts for. There are none if it has no score."""
-        scores_crash = self.failure_reward is not None and not self.ignores_crashes
-        if stand_in is not None and (run.state == "diverged" or (run.state == "failed" and scores_crash)):
+        if stand_in is not None and (run.state == "diverged" or (run.state == "failed" and self.scores_crashes)):
             return [stand_in] * len(run.episode_seeds)
         return run.returns
 

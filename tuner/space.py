@@ -3,7 +3,7 @@
 import copy
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Literal, Self
 
 from optuna.distributions import (
@@ -190,14 +190,14 @@ def value_at(params: Any, key: Key) -> Any:
     return params
 
 
-def without_searched(params: Params) -> Params:
-    """The fixed values alone. A list that holds a range goes as a whole."""
+def without_searched(params: Params, keeps: Callable[[str, Params], bool] = lambda name, rest: True) -> Params:
+    """The fixed values alone. A list that holds a range goes as a whole, and so does a mapping unless it `keeps`."""
     fixed = {}
     for name, value in params.items():
-        if isinstance(value, dict) and not is_searched(value):
-            fixed[name] = without_searched(value)
-        elif not next(searched(value, (name,)), None):
+        if not next(searched(value, (name,)), None):
             fixed[name] = value
+        elif isinstance(value, dict) and not is_searched(value) and keeps(name, rest := without_searched(value, keeps)):
+            fixed[name] = rest
     return fixed
 
 

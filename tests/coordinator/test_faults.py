@@ -201,3 +201,17 @@ def test_files_processes_and_temporary_folders_do_not_pile_up(monkeypatch):
 def test_help_imports_nothing_slow():
     imported = python("-X", "importtime", "-m", "tuner.run", "--help").stderr
     assert not any(name in imported for name in ("numpy", "optuna", "torch", "pydantic"))
+
+
+@pytest.mark.slow
+def test_a_study_ends_though_a_repeated_run_is_still_out():
+    results = run(function_study("six_crashes", params={}, test_seeds=12, limits={"retries": 0}), workers=2)
+    assert results.runs.state.value_counts().to_dict() == {"complete": 6, "failed": 6}
+
+
+def test_a_recommended_arm_that_fails_more_often_is_said_to():
+    arms = {name: {"params": {"fragile": name == "bold"}} for name in ("bold", "safe")}
+    summary = run(
+        function_study("crashes_often", params={}, test_seeds=10, compare=arms, limits={"retries": 0})
+    ).summary()
+    assert summary["conclusion"].startswith("Use bold. But it fails significantly more often than safe.")

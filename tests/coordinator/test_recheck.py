@@ -120,3 +120,9 @@ def test_a_study_of_rl_zoos_own_search(recheck, cli):
     old = optuna.load_study(study_name="zoo", storage=JournalStorage(JournalFileBackend("zoo.log")))
     assert summary["baseline"]["params"]["learning_rate"] == old.best_params["learning_rate"]
     assert "learning_rate" in cli("export", "out", "--format", "zoo").out
+
+
+@pytest.mark.filterwarnings("ignore:Choices for a categorical")
+def test_lists_may_be_among_the_old_choices(recheck):
+    old_study("with_layers", trials=8)
+    assert recheck("with_layers", "--runs", 6, "--seeds", 3)["arms"]["main"]["params"] == {"net": [64, 64]}

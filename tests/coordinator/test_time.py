@@ -163,3 +163,17 @@ def test_the_check_estimates_the_time_on_any_number_of_workers(cli):
     one, eight = (cli("check", "--study", file, "--workers", n).out.split("about ")[1].split() for n in (1, 8))
     assert (one[1:5], eight[3]) == (["h", "on", "1", "worker,"], "8")
     assert float(eight[0]) / (60 if eight[1] == "min" else 1) < float(one[0]) / 3
+
+
+def test_a_study_with_nothing_to_search_is_just_tested():
+    assert run(function_study(params={"x": 0}, limits={"time": "60s"}) | {"search": {}}).summary()["finished"]
+
+
+@pytest.mark.slow
+def test_more_time_after_an_interrupted_test_goes_to_the_search(monkeypatch):
+    Simulated(monkeypatch, 4, stop_at=170)
+    with pytest.raises(KeyboardInterrupt):
+        run(timed("200s"))
+    before = tuner.load_results("out").runs.phase
+    assert "test" in set(before)
+    assert (run(timed("500s")).runs.phase == "search").sum() > 1.5 * (before == "search").sum()

@@ -19,6 +19,7 @@ from tuner.engine.kernels import bound, ppo_rollout, ppo_update
 from tuner.engine.kinds import open_lanes
 from tuner.engine.ppo import Learner
 from tuner.envs.building import build_env
+from tuner.training.agent import warm_up
 
 PENDULUM, CARTPOLE = ({"id": "Pendulum-v1", "max_episode_steps": 13}, {"id": "CartPole-v1", "max_episode_steps": 17})
 HOPPER = {"id": "Hopper-v5", "max_episode_steps": 20}
@@ -195,6 +196,7 @@ def test_a_training_with_sb3s_noise_follows_sb3_through_many_updates():
 
     stock.policy.reset_noise = recording
     expected = flat_weights(stock.learn(160).policy) - before
+    warm_up(job)  # which draws noise too
     with patch.object(Learner, "draw_noise", side_effect=drawn):
         got = flat_weights(PPO.load(io.BytesIO(outcome_of(job).files["model.zip"])).policy) - before
     assert len(drawn) == 20

@@ -130,3 +130,11 @@ def test_show_prints_the_result_by_name_or_folder(cli):
     assert conclusion in cli("show", "smoke").out
     assert json.loads(cli("show", "results/smoke", "--json").out)["conclusion"] == conclusion
     assert "no study in nowhere" in cli("show", "nowhere", status=2).err
+
+
+@pytest.mark.slow
+def test_the_script_runs_for_a_reset_that_takes_no_options(cli):
+    run(agent_study("ppo", {"id": "habits:NoOptions", "max_episode_steps": 5}, 32, test={"seeds": 1}))
+    names = {}
+    exec(cli("export", "out", "--format", "script").out, names)
+    assert names["model"].num_timesteps == 32

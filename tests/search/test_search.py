@@ -43,6 +43,7 @@ def test_three_seeds_that_score_1_2_and_9():
         "n_episodes": 9,
         "params": trial.params,
         "phase": "search",
+        "winner": "winner",
     }
     assert results.runs.query("phase == 'search'").mean_reward.tolist() == [1, 2, 9]
 

@@ -7,6 +7,7 @@ import pytest
 from helpers import agent_study, check, job_of, outcome_of, run, write
 
 from tuner import InputError, StudyError
+from tuner.jobs import Check, check_task
 from tuner.study_file.loading import StudyFile
 from tuner.training import memory
 from tuner.training.agent import warm_up
@@ -42,7 +43,10 @@ def test_dict_observations_get_their_policy_and_the_reason_for_their_engine():
         (agent_study("ppo", params={"policy_kwargs": {"net_ach": [4]}}), "Did you mean 'net_arch'"),
         (agent_study(params={"seeding": "native"}, engine="fast"), "engine: the fast engine cannot .*unmodified SB3"),
         (agent_study(env="probes:Walk", evaluation={"metric": "success"}), "Did you mean 'is_success'"),
-        (agent_study(env="probes:Walk", test={"variants": {"v": {"bonsu": 1}}}), "test.variants.v: .*bonsu"),
+        (
+            agent_study(env="probes:Walk", test={"variants": {"v": {"bonsu": 1}}}),
+            "test.variants.v.kwargs.bonsu: .*bonus",
+        ),
     ],
 )
 def test_what_cannot_train_is_refused_before_anything_is_made(content, message, monkeypatch):
@@ -74,7 +78,7 @@ def test_a_subclass_gets_its_own_parameter_beside_searched_policy_kwargs():
 @pytest.mark.slow
 def test_the_command_says_which_engine_and_how_long(cli):
     printed = cli("check", "--study", "smoke").out
-    assert "main: 16 tuning runs and 6 test runs. Engine: fast, on compiled dynamics." in printed
+    assert "main: 12 tuning runs and 10 test runs. Engine: fast, on compiled dynamics." in printed
     assert "It should take about" in printed
     assert not list(Path().iterdir())
 
@@ -126,3 +130,14 @@ def test_the_estimate_of_memory_is_near_the_truth_and_counts_every_worker(algori
     memory.check_memory(study, "main", *spaces, workers=1)
     with pytest.raises(InputError, match=r"on 16 workers.*or use --workers [2-5]"):
         memory.check_memory(study, "main", *spaces, workers=16)
+
+
+def test_the_timing_ends_though_a_callback_stops_training():
+    stop = {"stable_baselines3.common.callbacks:StopTrainingOnMaxEpisodes": {"max_episodes": 2}}
+    study = StudyFile(agent_study("ppo", "probes:Walk", 10_000, {"callback": [stop]})).load()
+    assert check_task(Check(study, timed=1), study.workplace()).run_here().seconds["main"] > 0
+
+
+def test_a_time_limit_that_an_inner_one_cuts_short_is_warned_of():
+    (warning,) = check(agent_study(env={"id": "habits:made_pendulum", "max_episode_steps": 500})).warnings
+    assert "time limit of 200 steps" in warning

@@ -214,3 +214,15 @@ def test_any_arms_name_gets_a_folder_of_its_own():
     results = run(agent_study(timesteps=1, compare={"学" * 90: {}, "A": {}, "a": {}}))
     assert len({path.name.casefold() for path in Path("out/models").iterdir()}) == 3
     assert all(Path(folder, "model.zip").exists() for folder in results.runs.model)
+
+
+@pytest.mark.slow
+def test_a_test_that_pays_more_is_not_taken_for_noise():
+    content = agent_study("ars", "probes:Walk", 200, {"delta_std": {"low": 0.01, "high": 1}}, search={"runs": 12})
+    noise = [
+        run(content | {"test": {"seeds": 4, "env": {"kwargs": {"bonus": bonus}}}}, f"out{bonus}").summary()["arms"][
+            "main"
+        ]["variance"]
+        for bonus in (0, 100)
+    ]
+    assert noise[1] == pytest.approx(noise[0], rel=1e-3)

@@ -31,7 +31,7 @@ def _ranges(timesteps: int) -> Params:
 
 
 def _check(params: Params, searched: Collection[str]) -> None:
-    if "n_top" in searched or "n_delta" in searched:
+    if "n_top" in searched or "n_delta" in searched or "n_delta" not in params:
         return  # `_adjust` lowers it in the trials that need that
     if (params.get("n_top") or 0) > params["n_delta"]:
         raise BadKey(("n_top",), f"{params['n_top']} is above n_delta, which is {params['n_delta']}")

@@ -1,6 +1,7 @@
 """The on-policy algorithms other than PPO. Their default ranges hold RL Zoo's tuned values."""
 
 from dataclasses import replace
+from itertools import chain
 from typing import Annotated
 
 from pydantic import Field
@@ -42,6 +43,17 @@ def _trpo_ranges(timesteps: int) -> Params:
     }
 
 
+def _without_a_lone_sample(params: Params) -> Params:
+    """Unlike PPO, its two variants normalise the advantages of a last minibatch of one, which gives NaN."""
+    params = PPO.adjust(params)
+    if "batch_size" not in params or "n_steps" not in params or not params.get("normalize_advantage", True):
+        return params
+    rollout = params["n_steps"] * params["n_envs"]
+    sizes = chain(range(params["batch_size"], 1, -1), range(params["batch_size"], rollout + 1))
+    return params | {"batch_size": next(size for size in sizes if rollout % size != 1)}
+
+
+_NO_LONE_SAMPLE = {"batch_size": "the largest size that fits the rollout and leaves no minibatch of one"}
 _SDE, _BUFFER = ("use_sde", "sde_sample_freq"), ("rollout_buffer_class", "rollout_buffer_kwargs")
 
 A2C = Algorithm(
@@ -96,6 +108,8 @@ PPO_LSTM = replace(
     parameters=_ppo_without(*_BUFFER)
     | {"n_steps": Parameter(Size, 128), "batch_size": PPO.parameters["batch_size"]._replace(default=128)},
     policies={"MlpPolicy": "MlpLstmPolicy", "MultiInputPolicy": "MultiInputLstmPolicy"},
+    adjust=_without_a_lone_sample,
+    ceilings=_NO_LONE_SAMPLE,
     fast_learner=None,
     zoo_name="ppo_lstm",
 )
@@ -106,6 +120,8 @@ MASKABLE_PPO = replace(
     code="sb3_contrib:MaskablePPO",
     title="maskable PPO",
     parameters=_ppo_without(*_SDE),
+    adjust=_without_a_lone_sample,
+    ceilings=_NO_LONE_SAMPLE,
     fast_learner=None,
     zoo_name="maskable_ppo",
 )

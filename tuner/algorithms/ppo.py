@@ -28,7 +28,7 @@ def _ranges(timesteps: int) -> Params:
 
 
 def _check(params: Params, searched: Collection[str]) -> None:
-    if params["n_steps"] * params["n_envs"] < 2:
+    if "n_steps" in params and params["n_steps"] * params["n_envs"] < 2:
         raise BadKey(("n_steps",), "n_steps times n_envs must be 2 or more")
 
 

@@ -36,14 +36,24 @@ def own_arguments(cls: type) -> list[str]:
 
 def _arguments(cls: type) -> Iterator[inspect.Parameter]:
     """The constructor's named arguments, and those of its bases as far as **kwargs hands them on."""
+    mentioned: set[str] = set()  # by a subclass, which may give such an argument a default of its own
     for base in cls.__mro__:
         if "__init__" not in vars(base):
             continue
         arguments = inspect.signature(vars(base)["__init__"]).parameters.values()
-        named = (each for each in arguments if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY))
-        yield from (each for each in named if each.name not in _NOT_FOR_STUDIES)
+        for each in arguments:
+            if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY) and each.name not in _NOT_FOR_STUDIES:
+                yield each.replace(default=None) if each.name in mentioned else each
         if all(each.kind != each.VAR_KEYWORD for each in arguments):
             return
+        mentioned |= _texts_in(vars(base)["__init__"])
+
+
+def _texts_in(function: Any) -> set[str]:
+    """Its string constants, which include the keywords of its calls."""
+    constants = getattr(getattr(function, "__code__", None), "co_consts", ())
+    parts = (part for each in constants for part in (each if isinstance(each, tuple) else [each]))
+    return {part for part in parts if isinstance(part, str)}
 
 
 def _kind(argument: inspect.Parameter) -> Any:

@@ -15,11 +15,11 @@ from tuner.scoring import on_variant, reward_attributes
 def summarise_arm(history: History, name: str) -> dict[str, Any]:
     by_repeat = test_scores(history, name)
     scores = flat(by_repeat)
-    tested = [run for row in history.test_runs(name) for run in row.values()]
+    tested = history.reported_runs(name)
     rewards = reward_attributes(history.scoring.table(tested, history.test_stand_in()))
     interval = stats.interval(units((row.values() for row in by_repeat), counts_searches(history, name)))
 
-    winners = [_winner(each, row) for each, row in zip(_winners(history, name), by_repeat, strict=False)]
+    winners = [_winner(each, row) for each, row in zip(history.winners(name), by_repeat, strict=False)]
     chosen = chosen_winner(history, name)
     both = [each for each in winners if None not in (each["search_reward"], each["mean_reward"])]
     luck = [history.scoring.merit(each["search_reward"] - each["mean_reward"]) for each in both]
@@ -51,17 +51,20 @@ def summarise_arm(history: History, name: str) -> dict[str, Any]:
 
 def chosen_winner(history: History, arm: str, repeat: int | None = None) -> tuple[int, Winner] | None:
     """The repeat and its winner. By default it is the one that was chosen on the best score, never a test score."""
-    found = [(index, each) for index, each in enumerate(_winners(history, arm)) if each and repeat in (None, index)]
+    found = [(index, each) for index, each in enumerate(history.winners(arm)) if each and repeat in (None, index)]
     return max(found, key=lambda pair: history.scoring.merit(pair[1].score or 0), default=None)
 
 
 def variance(history: History, arm: str) -> stats.Variance:
-    settings: dict[tuple, list[list[float]]] = {}
+    study, settings = history.study, dict[tuple, list[list[float]]]()
+    tests_otherwise = bool(study.test.env) or study.test.engine != "same"  # so its runs may all score more, or less
     for trial in history.trials(arm):
         complete = [run.returns for run in trial.finished_runs() if run.state == "complete"]
+        is_apart = tests_otherwise and trial.phase == "test"
         repeat = None if trial.setting is None else trial.repeat  # an untuned arm is one setting in all repeats
-        settings.setdefault((repeat, trial.setting), []).extend(complete)
-    firsts = [float(np.mean(runs[0])) for (_, setting), runs in settings.items() if runs and setting is not None]
+        settings.setdefault((repeat, trial.setting, is_apart), []).extend(complete)
+    searched = [runs for (_, setting, is_apart), runs in settings.items() if setting is not None and not is_apart]
+    firsts = [float(np.mean(runs[0])) for runs in searched if runs]
     return stats.split_variance(firsts, list(settings.values()))
 
 
@@ -71,11 +74,6 @@ def episodes_share(parts: dict[str, float | None], episodes: int) -> float | Non
         return None
     noise = parts["seed"] + parts["episode"] / episodes
     return parts["episode"] / episodes / noise if noise else None
-
-
-def _winners(history: History, arm: str) -> list[Winner | None]:
-    looks = history.header.looks
-    return looks[-1].winners.get(arm, []) if looks else []
 
 
 def _winner(winner: Winner | None, scores: dict[int, float]) -> dict[str, Any]:

@@ -50,6 +50,8 @@ def are_trials_alike(history: History, arm: str) -> bool:
     """Whether they differ no more than the seeds of one setting do."""
     if (variance(history, arm).p_alike or 0) <= 0.05:
         return False
+    if history.study.test.env:  # its scores say nothing about those of the search
+        return True
     # That test assumes the noise of the good settings, which may be the noisiest. A clear winner overrules it.
     merit = history.scoring.merit
     proposed = runs_of(trial for trial in history.trials(arm) if trial.phase == "search")

@@ -28,14 +28,10 @@ def _leader(history: History, arm: str, repeat: int) -> Leader | None:
     latest = next((trial for trial in reversed(trials) if any(run.returns for run in trial.runs.values())), None)
     if latest is None:
         return None
-    field = {
-        each.setting
-        for each in trials
-        if (each.phase, each.budget, each.round) == ("confirm", latest.budget, latest.round)
-    }
+    field = {trial.setting for trial in trials if trial.race_round == latest.race_round}
     runs: dict[int, list[Run]] = {}
     for trial in trials:
-        if trial.phase == latest.phase and (trial.phase == "search" or trial.setting in field):
+        if trial.phase == latest.phase and trial.setting in field:
             runs.setdefault(trial.setting or 0, []).extend(trial.runs.values())
     stand_in = scoring.stand_in(run.score for trial in trials for run in trial.runs.values())
     merits = {setting: each for setting, own in runs.items() if (each := scoring.merits(own, stand_in))}

@@ -73,8 +73,8 @@ def trials_table(history: History) -> pd.DataFrame:
     runs: dict[tuple, list[_Row]] = {key: [] for key in firsts}
     for row in _rows(history):
         runs[_setting(row.trial)].append(row)
-    winners = history.header.looks[-1].winners if history.header.looks else {}
-    won = {(arm, repeat, each.setting) for arm in winners for repeat, each in enumerate(winners[arm]) if each}
+    arms = history.study.arms
+    won = {(arm, repeat, each.setting) for arm in arms for repeat, each in enumerate(history.winners(arm)) if each}
     rows = [_setting_row(trial, runs[key]) | {"winner": key in won} for key, trial in firsts.items()]
     searched = sorted({name for row in rows for name in row} - set(_TRIAL))
     return _frame(rows, _TRIAL + searched).astype({name: float for name in _TRIAL if name.endswith("reward")})
@@ -101,7 +101,7 @@ def _rows(history: History) -> Iterator[_Row]:
     trials = [pair for each in history.searches.values() for pair in zip(each, scoring.stand_ins(each), strict=True)]
     test_stand_in = history.test_stand_in()
     trials += [(trial, test_stand_in) for trial in history.test_trials()]
-    in_last_look = {replicate for look in history.header.looks[-1:] for row in look.replicates for replicate in row}
+    in_last_look = history.reported_replicates()
     for trial, stand_in in trials:
         for replicate, run in sorted(trial.runs.items()):
             reported = trial.phase == "test" and replicate in in_last_look

@@ -56,12 +56,14 @@ def differences(history: History, new: Study, out: Path) -> list[Difference]:
     arms = history.study.arms | {name: arm for name, arm in history.header.removed.items() if name in new.arms}
     old = history.study.model_copy(update={"arms": arms})
     anew = replaced_arms(history, new)
-    found = [
-        each
-        for each in _walk(old.model_dump(exclude=_DERIVED), new.model_dump(exclude=_DERIVED), ())
-        if not dotted(each.key).startswith(_FREE) and not _is_new_default(each, new) and not _is_log_folder(each)
-        if not (each.key[0] == "arms" and each.key[1] in anew)
-    ]
+
+    def matters(difference: Difference) -> bool:
+        key = difference.key
+        is_free = dotted(key).startswith(_FREE) or _is_log_folder(difference)
+        is_replaced = key[0] == "arms" and key[1] in anew
+        return not (is_free or is_replaced or _is_new_default(difference, new))
+
+    found = list(filter(matters, _walk(old.model_dump(exclude=_DERIVED), new.model_dump(exclude=_DERIVED), ())))
     if refused := [f"  {each}" for each in found if not each.is_allowed]:
         start_from = (
             ". To begin that with this one's best settings, add "

@@ -7,7 +7,7 @@ quicker one wins, the time that is saved goes to another cycle, or to another ra
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from statistics import fmean
 
 from tuner.coordinator.costs import OVERHEAD, Costs, too_short, wall_seconds
@@ -38,7 +38,13 @@ class Stopwatch:
 
 
 class Clock:
-    def __init__(self, history: History, report: CheckReport, watch: Stopwatch, workers: Callable[[], int]) -> None:
+    def __init__(
+        self, history: History, report: CheckReport, watch: Stopwatch, workers: Callable[[], int], has_grown: bool
+    ) -> None:
+        """`has_grown` says whether the study had a lower limit until now."""
+        self._has_grown = has_grown
+        if has_grown:
+            history.change_header(warnings=[each for each in history.header.warnings if not each.endswith(TOO_SLOW)])
         self._history, self._study, self._method = history, history.study, Method()
         self._costs, self._watch, self._workers = Costs(history, report), watch, workers
         self._limit = history.study.limits.time or 0.0
@@ -64,11 +70,14 @@ class Clock:
 
     def when_idle(self, searches: dict[SearchKey, Search]) -> bool:
         """Plans what comes next, once no run is out. False if that is the test."""
+        has_grown, self._has_grown = self._has_grown, False
+        if not searches:
+            return False
         if proposing := self._proposing():
             if not self._plan_proposals(searches, proposing):
                 self._history.add_budgets(self._races(searches, proposing))
             return True
-        if any(not trial.done for trial in self._history.test_trials()):  # the winners are fixed
+        if any(not trial.done for trial in self._history.test_trials()) and not has_grown:  # the winners are fixed
             return False
         self._cycle_start, self._ends = self._watch.seconds(), []
         if self._left() - self._kept_for_test(searches) < WORTH_A_CYCLE * self._limit:
@@ -93,7 +102,7 @@ class Clock:
         slowest = max((seconds for key in keys for seconds in self._costs.of_settings(key).values()), default=0.0)
         affordable = (room - max(for_race, slowest)) / self._pace(keys)  # the last proposal may be as slow as that
         done = [sum(len(trial.runs) for trial in history.searches[key]) for key in keys]
-        seeds = search.seeds_per_trial or 1
+        seeds = search.runs_per_trial
         level = max(min(_level(done, affordable), search.runs - race_runs(search, self._method)), seeds)
         budgets = []
         for key in keys:
@@ -109,7 +118,7 @@ class Clock:
     def _races(self, searches: dict[SearchKey, Search], keys: list[SearchKey]) -> list[Budget]:
         history, search = self._history, self._study.search
         room = self._left() - self._wall(self._untuned_tests())
-        usual = self._wall([(1000, self._costs.of_proposal(key)) for key in keys]) / 1000
+        usual = self._per_round(map(self._costs.of_proposal, keys))
         most = min(search.runs - spent(history.searches[key]) for key in keys)
         guess = min(max(room - self._kept_for_test(searches), self._method.race_share * room) / usual, most)
         fields = {key: self._field(searches[key], key, room / len(searches), int(guess)) for key in keys}
@@ -129,7 +138,7 @@ class Clock:
         slowest = {key: max(field.values(), default=0.0) for key, field in fields.items()}
         room = self._left() - self._kept_for_test(searches, slowest)
         waits = 1.25 * self._wall([(1, each) for each in slowest.values()])  # a round waits for its last run
-        return int((room - waits) / (self._wall([(1000, each) for each in slowest.values()]) / 1000))
+        return int((room - waits) / self._per_round(slowest.values()))
 
     def _field(self, search: Search, key: SearchKey, room: float, runs: int) -> dict[int, float]:
         """The best settings whose test fits in `room`, with the seconds of their runs."""
@@ -139,13 +148,13 @@ class Clock:
         tests = {each: self._wall([self._test(key, seconds[each])]) for each in seconds}
         # The quickest setting always fits. So does the winner so far, for which the time was kept.
         holder = search.holder()
-        ceiling = max(
-            0.9 * room, 1.1 * min(tests.values(), default=0), tests.get(holder, 0) if holder is not None else 0
-        )
-        if holder is None and next(iter(tests.values()), 0) > ceiling:
+        quickest, favourite = min(tests.values(), default=0), next(iter(tests.values()), 0)
+        ceiling = max(0.9 * room, 1.1 * quickest, 0 if holder is None else tests.get(holder, 0))
+        if holder is None and favourite > ceiling:
             warnings = [*self._history.header.warnings, f"{key[0]}: {TOO_SLOW}"]
             self._history.change_header(warnings=list(dict.fromkeys(warnings)))
-        return dict([(each, seconds[each]) for each in seconds if tests[each] <= ceiling][: max(size, 1)])
+        fitting = [setting for setting in seconds if tests[setting] <= ceiling]
+        return {setting: seconds[setting] for setting in fitting[:size]}
 
     def _kept_for_test(self, searches: dict[SearchKey, Search], given: dict[SearchKey, float] | None = None) -> float:
         """`given` has the seconds of a run of some searches' winners."""
@@ -180,13 +189,17 @@ class Clock:
     def _pace(self, keys: list[SearchKey]) -> float:
         """Wall seconds for each proposal's run. The measured pace includes the waits that the window causes."""
         recent = self._ends[-max(len(self._ends) // 3, 4 * self._workers() + 10) :]
-        expected = self._wall([(1000, fmean(map(self._costs.of_proposal, keys)))]) / 1000
+        expected = self._per_round([fmean(map(self._costs.of_proposal, keys))])
         return max(expected, (recent[-1] - recent[0]) / (len(recent) - 1)) if len(recent) > 8 else expected
 
     def _left(self) -> float:
         runs = sum(map(len, self._history.searches.values()))
         for_report = 1.5 + 0.0015 * runs
         return AIM * self._limit - for_report - self._watch.seconds()
+
+    def _per_round(self, seconds: Iterable[float]) -> float:
+        """The wall time of one run of each of these lengths, among so many that no wait at the end counts."""
+        return self._wall([(1000, each) for each in seconds]) / 1000
 
     def _wall(self, batches: list[tuple[int, float]]) -> float:
         return wall_seconds(batches, self._workers(), self._overhead)

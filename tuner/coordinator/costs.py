@@ -60,7 +60,7 @@ def study_seconds(study: Study, report: CheckReport, workers: int, runs: int | N
     keys, workers = study.search, 1 if report.handling.alone else workers
     searches = [(runs or keys.runs, report.seconds[arm]) for arm, _ in study.searches()]
     tests = [(study.test.seeds * keys.repeats, report.test_seconds[arm]) for arm in study.arms]
-    in_window = len(searches) * keys.window * (keys.seeds_per_trial or 1)
+    in_window = len(searches) * keys.window * keys.runs_per_trial
     return wall_seconds(searches, min(workers, in_window or 1)) + wall_seconds(tests, workers)
 
 
@@ -72,5 +72,6 @@ def too_short(limit: float, needed: float, workers: int) -> BadKey:
     return BadKey(
         ("limits", "time"),
         f"{duration(limit)} is too short. This study needs about {duration(math.ceil(needed))} on "
-        f"{counted(workers, 'worker')}, just to reach the end of its test. Raise it, add workers, or lower test.seeds",
+        f"{counted(workers, 'worker')}, just to reach the end of its test. Raise it, add workers, or in a new "
+        "study lower test.seeds",
     )

@@ -72,11 +72,13 @@ class Coordinator:
     def _advance(self, searches: dict[SearchKey, Search]) -> None:
         """The searches take turns, so that none is far ahead when time runs out."""
         waiting = [search for key, search in searches.items() if self._history.budgets(*key)]
-        while made := [(search, trials) for search in waiting if (trials := search.next_trials())]:
-            waiting, trials = [search for search, _ in made], [trial for _, trials in made for trial in trials]
-            self._history.add_trials(trials)
-            self._save()
-            self._runner.add(trials)
+        while waiting:
+            made = {search: search.next_trials() for search in waiting}
+            waiting = [search for search in waiting if made[search]]
+            if trials := [trial for search in waiting for trial in made[search]]:
+                self._history.add_trials(trials)
+                self._save()
+                self._runner.add(trials)
 
     def _search_status(self) -> Status:
         history, study = self._history, self._study
@@ -147,7 +149,7 @@ class Coordinator:
 
     def _mention_idle_workers(self, searches: int) -> None:
         search, slots = self._study.search, self._runner.workers()
-        per_window = searches * (search.seeds_per_trial or 1)
+        per_window = searches * search.runs_per_trial
         if slots > per_window * search.window and not self._study.recheck:
             _log.warning(
                 "The search keeps at most %d of %d workers busy. Raise search.window to %d to use them all.",

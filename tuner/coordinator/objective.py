@@ -49,7 +49,7 @@ def objective(
     if spec.search.prune or spec.search.start_from or spec.limits != LimitsSection():
         _log.warning(_UNUSED)
     given, handling, scoring = spec.arms[name], report.handling, spec.scoring
-    seeds = spec.search.seeds_per_trial or 1
+    seeds = spec.search.runs_per_trial
 
     def score(trial: optuna.Trial) -> float:
         if [each.name.lower() for each in trial.study.directions] != [scoring.direction]:

@@ -58,8 +58,9 @@ class Runner:
         self._answered: float | None = None
 
     def __bool__(self) -> bool:
-        """Whether any run is still to come."""
-        return bool(self._waiting or self._out or self._suspects or self._ended)
+        """Whether any run is still to come. A probe is none, since its outcome is not kept."""
+        pending = chain(self._waiting, self._out.values())
+        return bool(self._suspects or self._ended) or not all(map(_is_probe, pending))
 
     def workers(self) -> int:
         return 1 if self._handling.alone else max(self._executor.slots, 1)
@@ -165,14 +166,11 @@ class Runner:
             return
         latest = self._suspects[-1]
         may_get_one = self._waiting or any(ticket > latest.failed_at for ticket in self._out)
-        if (len(self._suspects) >= SUSPECTS or not may_get_one) and not self._is_probe_waiting():
+        if (len(self._suspects) >= SUSPECTS or not may_get_one) and not any(map(_is_probe, self._waiting)):
             trial, replicate = self._witnesses.to_repeat(latest.trial.arm)
             job = replace(self.job(trial, replicate), keep_model=False, variants={})
             self._waiting.appendleft(_Attempt(trial, replicate, job, is_probe=True))
             self._fill()
-
-    def _is_probe_waiting(self) -> bool:
-        return any(isinstance(each, _Attempt) and each.is_probe for each in self._waiting)
 
     def _busy_arms(self) -> set[str]:
         trials = (
@@ -194,10 +192,8 @@ class Runner:
                 attempt = _Attempt(*attempt, self.job(*attempt))
             self._tickets += 1
             self._out[self._tickets] = attempt
-            task, avoid = (
-                job_task(attempt.job, self._workplace),
-                [each.place for each in attempt.failures if each.place],
-            )
+            task = job_task(attempt.job, self._workplace)
+            avoid = [each.place for each in attempt.failures if each.place]
             self._executor.submit(self._tickets, task, self._study.limits.seconds_per_run, avoid)
 
     def _most_out(self) -> int:
@@ -207,6 +203,10 @@ class Runner:
         """
         are_long = not self._seconds or max(self._seconds) > 5
         return self.workers() * (1 if self._handling.alone or (self._executor.is_shared and are_long) else 2)
+
+
+def _is_probe(waiting: tuple[Trial, int] | _Attempt) -> bool:
+    return isinstance(waiting, _Attempt) and waiting.is_probe
 
 
 @contextmanager

@@ -106,12 +106,13 @@ def conduct(file: StudyFile, out: str | os.PathLike[str] | None, options: Option
             is_timed = bool(study.limits.time)
             report = run_check(executor, check_before_run(study, history, executor, is_timed), workplace)
             is_new_plan = not history or bool(changes) or study.limits.time != history.study.limits.time
+            has_grown = bool(history and has_more_time(history.study, study))
             history = _prepare(
                 study, history, report, folder, [*file.remarks(study), *remarks(history, study, changes)]
             )
             runner = Runner(executor, study, history, workplace)
             watch = Stopwatch(history.seconds, options.started)
-            clock = Clock(history, report, watch, runner.workers) if is_timed else None
+            clock = Clock(history, report, watch, runner.workers, has_grown) if is_timed else None
             if clock is None:
                 plan_budgets(history, Method())
             elif is_new_plan:

@@ -11,7 +11,7 @@ from tuner.history import History
 
 def score_missing_variants(history: History, runner: Runner, out: Path, save: Callable[[], None]) -> None:
     wanted = history.study.test.variants.keys()
-    reported = {replicate for row in history.header.looks[-1].replicates for replicate in row}
+    reported = history.reported_replicates()
     for trial in history.test_trials():
         for replicate, run in trial.runs.items():
             if replicate in reported and run.returns and wanted - run.variants.keys():

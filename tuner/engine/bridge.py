@@ -87,7 +87,9 @@ def write_back(
 
 def _observation_statistics(model: BaseAlgorithm) -> Iterator[tuple[RunningMeanStd, slice]]:
     source: Any = model.get_vec_normalize_env()
-    for key, _, features in parts(model.observation_space) if source and source.norm_obs else ():
+    if not (source and source.norm_obs):
+        return
+    for key, _, features in parts(model.observation_space):
         if key is None or key in source.norm_obs_keys:
             yield source.obs_rms if key is None else source.obs_rms[key], features
 

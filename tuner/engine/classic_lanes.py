@@ -10,7 +10,7 @@ from gymnasium.wrappers import TimeLimit
 from numpy.typing import NDArray
 
 from tuner.engine.bridge import output_for, unscaled
-from tuner.engine.kernels import bound, classic
+from tuner.engine.kernels import classic, run
 from tuner.engine.kernels.board import Board
 from tuner.engine.kernels.dynamics import DRAWN, FRESH, OPTION, STATE_ROWS, classic_functions, context_of
 from tuner.engine.kernels.generator import first_uniforms
@@ -76,7 +76,8 @@ def differs_from_compiled(env: gym.Env) -> bool:
     policies = np.hstack([drawn[..., :-1].reshape(MATCHED_POLICIES, -1), drawn[..., -1]]).astype(np.float32)
     arguments = network, policies, unscaled(features), np.arange(MATCHED_POLICIES)[:, None]
     ours = ClassicLanes(compiled._replace(time_limit=steps), env).play(*arguments)
-    real = RealLanes(Instances(lambda index: TimeLimit(env, steps), Handling(format_1=True), 1)).play(*arguments)
+    unwatched = Handling(format_1=True)  # whatever generators it draws from
+    real = RealLanes(Instances(lambda index: TimeLimit(env, steps), unwatched, 1)).play(*arguments)
     same = np.isclose(ours.returns, real.returns, rtol=1e-4).ravel()
     same &= np.isclose(ours.sums, real.sums, rtol=1e-3, atol=1e-4).all(axis=0)
     return same.mean() < 0.9  # rounding may flip one discrete action
@@ -97,6 +98,5 @@ class ClassicLanes(Lanes):
         return board._replace(step=self._step.address, context=self._context.ctypes.data, time_limit=limit)
 
     def reset(self, first: int, seeds: NDArray) -> None:
-        arguments = seeds, self._drawn, first, self._pool
-        bound(first_uniforms, *arguments)(*arguments)
+        run(first_uniforms, seeds, self._drawn, first, self._pool)
         self._start(self.board.context)

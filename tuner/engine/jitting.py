@@ -5,11 +5,13 @@ Each is copied first, so the user's module is left as it is. Nothing is cached o
 
 import linecache
 import re
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 import numba
 import numpy as np
+
+from tuner.envs.own_generators import names_in
 
 _LIBRARIES = ("numpy", "math", "cmath", "random", "operator", "numba", "builtins")  # whose functions numba knows itself
 REMEDY = "Use only numbers, arrays, math and NumPy in it and its helpers, and pass all else in `constants`"
@@ -27,7 +29,7 @@ def fingerprint(value: Any, names: tuple[str, ...] = (), seen: frozenset[int] = 
     if _is_users(value) and isinstance(value, ModuleType):
         inner = {name: vars(value)[name] for name in names if name in vars(value)}
     elif _is_users(value):
-        names = _names(value.__code__)
+        names = names_in(value.__code__)
         inner = {name: value.__globals__[name] for name in names if name in value.__globals__}
         inner |= {
             "closure": tuple(cell.cell_contents for cell in value.__closure__ or ()),
@@ -69,7 +71,7 @@ class _Jitter:
             self._done[key] = ModuleType(f"{value.__name__}_{len(self._done)}")
             scope, source = vars(self._done[key]), vars(value)
         else:
-            names, source, cells = _names(value.__code__), value.__globals__, value.__closure__ or ()
+            names, source, cells = names_in(value.__code__), value.__globals__, value.__closure__ or ()
             scope, closure = dict(source), tuple(CellType() for _ in cells)
             copy = FunctionType(value.__code__, scope, value.__name__, value.__defaults__, closure)
             self._done[key] = numba.njit(boundscheck=True, error_model="numpy")(copy)
@@ -82,8 +84,3 @@ class _Jitter:
 def _is_users(value: Any) -> bool:
     home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
     return isinstance(value, FunctionType | ModuleType) and str(home).partition(".")[0] not in _LIBRARIES
-
-
-def _names(code: CodeType) -> tuple[str, ...]:
-    inner = (name for each in code.co_consts if isinstance(each, CodeType) for name in _names(each))
-    return (*code.co_names, *inner)

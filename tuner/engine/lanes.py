@@ -94,10 +94,12 @@ class Lanes:
         advance, facts = bound(ppo_rollout.advance, *arguments, t), self.board.facts
         terminated, truncated = facts[TERMINATED, : self._count], facts[TRUNCATED, : self._count]
         with self.watched():
-            while 0 <= (t := advance(*arguments, t)) <= steps:
-                for lane in (terminated + truncated).nonzero()[0].tolist() if self.step() else ():
-                    finished.append(facts[RETURNS, lane])
-                    self._begin_next(lane)
+            while 0 <= (t := advance(*arguments, t)) <= steps:  # below, the dynamics failed; above, it is full
+                may_have_ended = self.step()
+                if may_have_ended:
+                    for lane in (terminated + truncated).nonzero()[0].tolist():
+                        finished.append(facts[RETURNS, lane])
+                        self._begin_next(lane)
         if t < 0:
             self.fail(-t - 1)
         return float(sum(finished)), len(finished)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tuner.curve import Curve, Diverged
 from tuner.engine import bridge
-from tuner.engine.kernels import bound, ppo_rollout
+from tuner.engine.kernels import ppo_rollout, run
 from tuner.engine.kernels.distributions import Policy
 from tuner.engine.kernels.mlp import new_mlp
 from tuner.engine.kernels.network import ARGMAX, CLIP
@@ -77,8 +77,7 @@ class Learner:
         self.schedule = Schedule(int(sde_steps) if model.use_sde else 1, float(model.gamma), float(model.gae_lambda))
 
         observations = lanes.start(n_envs, partial(env_resets, job.params["seeding"], job.seed, n_envs))
-        arguments = self.rollout, self.normalizer, observations
-        bound(ppo_rollout.take_first_observations, *arguments)(*arguments)
+        run(ppo_rollout.take_first_observations, self.rollout, self.normalizer, observations)
 
     def collect(self) -> tuple[float, int]:
         arguments = self.policy, self.rollout, self.normalizer, self.schedule, self.draw_noise()
@@ -114,7 +113,7 @@ class Learner:
         for _ in range(model.n_epochs):
             model._n_updates += 1
             arguments = self.policy, self.adam, rollout, self.rng.permutation(len(rollout.ends)), settings
-            if not bound(train_epoch, *arguments)(*arguments):
+            if not run(train_epoch, *arguments):
                 break
 
     def carry_over(self) -> None:

@@ -7,7 +7,7 @@ from functools import partial
 from operator import call
 from typing import Any, Literal
 
-from tuner.envs.probing import FirstLook, Play, Probe
+from tuner.envs.probing import Impression, Play, Probe
 from tuner.envs.remote import RemoteError, in_new_process
 from tuner.envs.seeding import OWN
 from tuner.envs.tracing import first_difference
@@ -20,7 +20,7 @@ Memory = Literal["nothing", "leftovers", "episodes"]
 
 @dataclass(frozen=True)
 class Habits:
-    look: FirstLook
+    impression: Impression
     repeats: Literal["always", "on one instance", "never"] = "always"  # whether a seed gives the same episode again
     varies: bool = True  # whether two seeds give different episodes
     drawn_when_built: bool = False  # whether its constructor draws something that matters
@@ -35,12 +35,12 @@ class Habits:
         one = instances == "one" or bool(self.crowding) or (self.repeats != "always" and instances != "many")
         renews = self.memory == "leftovers" and instances == "auto" and not self.spoils_process
         return Handling(
-            generators=(*self.look.global_generators, *([OWN] if self.look.own_generators else [])),
+            generators=(*self.impression.global_generators, *([OWN] if self.impression.own_generators else [])),
             instances="isolated" if self.spoils_process else "one" if one else "many",
             remembers=self.memory != "nothing" and not renews and instances != "fresh",
             renew="always" if instances == "fresh" else "in training" if renews else "never",
             alone=self.alone,
-            cast_observations=not self.look.as_declared,
+            cast_observations=not self.impression.as_declared,
         )
 
 
@@ -52,20 +52,20 @@ def find_habits(probe: Probe, crashed: bool = False, ignores_masks: bool = False
 class _Inquiry:
     def __init__(self, probe: Probe, run: Callable[[Callable[[], Any]], Any]) -> None:
         self._run = run  # in this process, until that proves to be spoiled
-        self._look: FirstLook = run(probe.first_look)
-        self._probe = replace(probe, slow=self._look.slow)
+        self._impression: Impression = run(probe.first_impression)
+        self._probe = replace(probe, slow=self._impression.slow)
         self._plays, self._given = self._probe.plays, probe.spec.instances
 
     def habits(self, ignores_masks: bool) -> Habits:
-        found = Habits(self._look)
+        found = Habits(self._impression)
         if not self._new_instances_repeat():
-            same_instance = self._look.much_later == self._look.traces[0]
+            same_instance = self._impression.much_later == self._impression.traces[0]
             found = replace(found, repeats="on one instance" if same_instance else "never")
             references = None
         else:
             backwards = self._traces(self._plays[::-1])
-            references = [self._look.traces[0], backwards[0]]  # each was its instance's first episode
-            unchanged = backwards[::-1] == self._look.traces and self._look.much_later == references[0]
+            references = [self._impression.traces[0], backwards[0]]  # each was its instance's first episode
+            unchanged = backwards[::-1] == self._impression.traces and self._impression.much_later == references[0]
             (first_seed, _), (second_seed, _) = self._plays[:2]
             found = replace(
                 found,
@@ -73,15 +73,15 @@ class _Inquiry:
                 varies=not unchanged or self._traces([(second_seed, first_seed)]) != references[:1],
                 drawn_when_built=self._traces(self._plays[:1], variety=1) != references[:1],
             )
-        if "entropy" in self._look.global_generators:
+        if "entropy" in self._impression.global_generators:
             self._rule_out_entropy()
-        if self._look.has_masks and ignores_masks:
+        if self._impression.has_masks and ignores_masks:
             found = replace(found, masks_enforced=self._attempt(self._probe.takes_any_action)[1])
         if self._given not in ("many", "one") and (crowding := self._crowding(references, apart=False)):
             if not self._works_as_at_first(references):  # the experiment may have broken a library for good
                 self._run = in_new_process
             found = replace(found, crowding=crowding, alone=bool(self._crowding(references, apart=True)))
-        return replace(found, spoils_process=self._run is in_new_process, look=self._look)
+        return replace(found, spoils_process=self._run is in_new_process, impression=self._impression)
 
     def _traces(self, plays: list[Play], variety: int = 0) -> list[Trace]:
         return self._run(partial(self._probe.traces, plays, variety))
@@ -89,24 +89,26 @@ class _Inquiry:
     def _new_instances_repeat(self) -> bool:
         """If they do so only in new processes, the experiments go on there."""
         again, error = self._attempt(partial(self._probe.traces, self._plays))
-        if again == self._look.traces:
+        if again == self._impression.traces:
             return True
         if self._given == "many" and not error:
             return False
         elsewhere = partial(in_new_process, partial(self._probe.traces, self._plays))
         traces = elsewhere()
-        repeats = traces == self._look.traces or traces == elsewhere()
+        repeats = traces == self._impression.traces or traces == elsewhere()
         if repeats or error:
             self._run = in_new_process
-        if repeats and traces != self._look.traces:  # this process had been used before
-            self._look = replace(in_new_process(self._probe.first_look), slow=self._look.slow, traces=traces)
+        if repeats and traces != self._impression.traces:  # this process had been used before
+            self._impression = replace(
+                in_new_process(self._probe.first_impression), slow=self._impression.slow, traces=traces
+            )
         return repeats
 
     def _rule_out_entropy(self) -> None:
         """RandomState(seed) asks the system for a seed too, and then does not use it."""
         probe = replace(self._probe, generators=tuple(name for name in self._probe.generators if name != "entropy"))
-        if self._run(partial(probe.traces, self._plays)) == self._look.traces:
-            self._look.global_generators.remove("entropy")
+        if self._run(partial(probe.traces, self._plays)) == self._impression.traces:
+            self._impression.global_generators.remove("entropy")
 
     def _works_as_at_first(self, references: list[Trace] | None) -> bool:
         again, error = self._attempt(partial(self._probe.traces, self._plays[:1]))
@@ -114,7 +116,7 @@ class _Inquiry:
 
     def _kind_of_memory(self) -> Memory:
         """Leftovers change an episode, but not the task. In doubt it says "episodes", which keeps the instance."""
-        seeds = self._probe.seeds[: 3 if self._look.slow else None]
+        seeds = self._probe.seeds[: 3 if self._impression.slow else None]
         plays = [(seed, seed) for seed in seeds]
         a, b, c = plays[:3]
         after_both, after_one = self._traces([a, b, c])[-1], self._traces([b, c])[-1]

@@ -114,8 +114,9 @@ def _built(spec: EnvSpec, handling: Handling, variety: int, generators: Collecti
         return build_env(spec)
     with RandomState(generators) as state:
         state.seed(variety)
-        for name in homes if variety == 0 else ():
-            modules.resume_generators_of(name)
+        if variety == 0:
+            for name in homes:
+                modules.resume_generators_of(name)
         env = build_env(spec)
     return AsDeclared(env) if handling.cast_observations else env
 

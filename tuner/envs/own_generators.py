@@ -88,7 +88,9 @@ def _of_instance(owner: Any) -> Found:
     if kind.__dictoffset__:
         yield from _named(vars(owner))
     for base in kind.__mro__:
-        for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
+        if "__slots__" not in vars(base):
+            continue
+        for name, slot in vars(base).items():
             if isinstance(slot, MemberDescriptorType):
                 yield f".{name}", getattr(owner, name, None)
     yield "", kind
@@ -102,15 +104,14 @@ def _of_function(function: FunctionType, packages: set[str]) -> Found:
             continue
     if _is_the_users(function.__module__, packages):
         yield ".defaults", (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
-        used = _names_in(function.__code__)
+        used = names_in(function.__code__)
         yield from _named({name: function.__globals__[name] for name in used if name in function.__globals__})
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _names_in(inner)
+def names_in(code: CodeType) -> tuple[str, ...]:
+    """The globals and attributes that it mentions, also in the functions that it defines."""
+    inner = (name for each in code.co_consts if isinstance(each, CodeType) for name in names_in(each))
+    return (*code.co_names, *inner)
 
 
 def _named(values: Mapping[str, Any]) -> Found:

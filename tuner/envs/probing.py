@@ -34,7 +34,7 @@ Play = tuple[int, int]  # the seed of an episode, and that of its random actions
 
 
 @dataclass(frozen=True)
-class FirstLook:
+class Impression:
     """What the first instance showed."""
 
     observation_space: gym.Space
@@ -48,6 +48,7 @@ class FirstLook:
     not_from_zero: str | None
     has_masks: bool
     is_old: bool
+    time_limit: int  # the shortest of its wrappers', or 0
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Probe:
     def plays(self) -> list[Play]:
         return [(seed, seed) for seed in self.seeds[: 3 if self.slow else 8]]
 
-    def first_look(self) -> FirstLook:
+    def first_impression(self) -> Impression:
         with self._opened() as env:
             refuse_unsupported(env)
             first, slow = self._timed_trace(env)
@@ -87,7 +88,7 @@ class Probe:
             with RandomState(GLOBALS), globals_used() as drawn_from, _own_used(bare) as own:
                 as_declared = probe._play_unseeded(bare)
             _reset_many_times(env, self.seeds[0])
-            return FirstLook(
+            return Impression(
                 observation_space=env.observation_space,
                 action_space=env.action_space,
                 slow=slow,
@@ -98,6 +99,7 @@ class Probe:
                 as_declared=as_declared,
                 not_from_zero=not_from_zero(env),
                 has_masks=has_masks(env),
+                time_limit=time_limit(env, shortest=True),
                 is_old=old_gym.is_old(old_gym.layers(env)[-1]),
             )
 

@@ -48,6 +48,14 @@ class SeededResets(gymnasium.Wrapper):
         seed = numpy.random.SeedSequence([SEED, self.{shared}]).generate_state(1)[0]
         return self.env.reset(seed=int(seed), **options)
 '''
+_WITHOUT_OPTIONS = '''
+
+class WithoutOptions(gymnasium.Wrapper):
+    """Gymnasium's wrappers pass `options` to reset, and this environment takes none."""
+
+    def reset(self, *, seed=None, options=None):
+        return self.env.reset(seed=seed)
+'''
 _SCHEMES = {
     "common": {"meaning": "The k-th episodes of all environments share a seed.", "shared": "episode"},
     "fixed": {"meaning": "Each environment replays its one seed.", "shared": "index"},
@@ -98,7 +106,7 @@ def training_script(setting: Setting) -> str:
         **parts,
         about=f" Keep it beside {', '.join(own)}." if own else "",
         imports="\n".join(imports),
-        wrapper=_WRAPPER.format(**scheme) if scheme else "",
+        wrapper=(_WITHOUT_OPTIONS if shape.lacks_options else "") + (_WRAPPER.format(**scheme) if scheme else ""),
         env="\n".join(f"    {line}" for line in env_lines),
         n_envs=n_envs,
         vector=vector,
@@ -133,6 +141,9 @@ def _env_lines(env: EnvSpec, shape: Shape, python: Python) -> list[str]:
             calls.append(f'type("Seedless", ({python.name("gym:Wrapper")},), dict(seed=lambda self, seed: None))(env)')
         if shape.shim:
             calls.append(python.call(f"shimmy:{shape.shim}", {}, "env=env"))
+        if shape.lacks_options:
+            python.imports.add("gymnasium")
+            calls.append("WithoutOptions(env)")
         if shape.time_limit:
             calls.append(python.call("gymnasium.wrappers:TimeLimit", {"max_episode_steps": shape.time_limit}, "env"))
     else:

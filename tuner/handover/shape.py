@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from tuner import modules
 from tuner.envs import old_gym
-from tuner.envs.building import class_call
+from tuner.envs.building import WithoutOptions, class_call
 from tuner.envs.instances import open_instances
 from tuner.executors import Task
 from tuner.handover.setting import Setting
@@ -24,6 +24,7 @@ class Shape(NamedTuple):
     time_limit: int | None  # to put around the builder's result
     shim: str | None  # shimmy's class, for the old gym API
     lacks_seed_method: bool
+    lacks_options: bool  # in its `reset`
     is_seeded_ars: bool  # whether the class that trains is a SeededARS
     is_as_named: bool  # whether that class is the very one that the study names
 
@@ -47,6 +48,7 @@ def _shape(job: Job) -> Shape:
             time_limit=call and call.time_limit,
             shim=old_gym.shim_for(innermost) if is_old else None,
             lacks_seed_method=is_old and old_gym.lacks_seed_method(innermost),
+            lacks_options=any(isinstance(each, WithoutOptions) for each in old_gym.layers(env)),
             is_seeded_ars=issubclass(cls, SeededARS),
             is_as_named=cls is modules.load(job.definition.code),
         )

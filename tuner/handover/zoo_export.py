@@ -104,18 +104,19 @@ def _entry(setting: Setting, shape: Shape) -> dict[str, Any]:
     job = setting.job("retrain", 0)
     assert job.env is not None
     arguments = constructor_arguments(job)
-    expressions = {name: _expression(arguments.get(name)) for name in _EXPRESSIONS}
-    entry = {"n_timesteps": job.timesteps} | job.params | dict.fromkeys(NOISE) | noise_of(job) | expressions | {
-        "policy": job.params["policy"].replace(":", "."),
-        "normalize": shape.normalize,
-        "env_kwargs": _env_kwargs(job.env) or None,
-        "env_wrapper": _dotted(job.env.wrappers),
-        "callback": _dotted([{call.name: call.kwargs} for call in callbacks(job)]),
-    }  # fmt: skip
+    entry = {"n_timesteps": job.timesteps} | job.params
+    entry |= dict.fromkeys(NOISE) | noise_of(job)  # both keys, or neither
+    entry |= {name: _expression(arguments.get(name)) for name in _EXPRESSIONS}
+    entry["policy"] = job.params["policy"].replace(":", ".")
+    entry["normalize"] = shape.normalize
+    entry["env_kwargs"] = _env_kwargs(job.env) or None
+    entry["env_wrapper"] = _dotted(job.env.wrappers)
+    entry["callback"] = _dotted([{call.name: call.kwargs} for call in callbacks(job)])
     ours = ("seeding", "device", "verbose", "tensorboard_log")  # the Zoo passes the last three itself
     entry = {name: value for name, value in entry.items() if value is not None and name not in ours}
-    for name in (name for name, value in entry.items() if holds_reference(value)):
-        raise InputError(f"the Zoo's files cannot hold the object in {name}; try --format script")
+    for name, value in entry.items():
+        if holds_reference(value):
+            raise InputError(f"the Zoo's files cannot hold the object in {name}; try --format script")
     return entry
 
 

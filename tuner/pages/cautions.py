@@ -26,12 +26,11 @@ def cautions(history: History) -> list[str]:
     if finished:
         checks += [_on_bounds, _trials_alike, _skewed]
     by_arm = [f"{arm}: {text}" for arm in history.study.arms for check in checks for text in check(history, arm)]
-    mismatched = [each.removeprefix("Warning: ") for each in mismatches(history)]
     return [
         *history.header.warnings,
         *history.header.remarks,
         *by_arm,
-        *mismatched,
+        *mismatches(history),
         *(_too_few(history) if finished else ()),
     ]
 
@@ -39,13 +38,16 @@ def cautions(history: History) -> list[str]:
 def mismatches(history: History) -> Iterator[str]:
     """Between the test scores and those of the same models on the compiled dynamics that they trained on."""
     for arm in history.study.arms:
-        runs = [run for row in history.test_runs(arm) for run in row.values() if run.compiled]
-        real, compiled = (np.ravel([getattr(run, name) for run in runs]) for name in ("returns", "compiled"))
-        if runs and (differing := int((abs(real - compiled) > ROUNDING * (abs(real).mean() + real.std())).sum())):
+        runs = [run for run in history.reported_runs(arm) if run.compiled]
+        if not runs:
+            continue
+        real, compiled = np.ravel([run.returns for run in runs]), np.ravel([run.compiled for run in runs])
+        tolerance = ROUNDING * (abs(real).mean() + real.std())
+        if differing := int((abs(real - compiled) > tolerance).sum()):
             yield (
-                f"Warning: the compiled dynamics differ from the real step in {differing:,} of {len(real):,} test "
-                f"episodes of {arm}, with a mean of {figure(compiled.mean())} against {figure(real.mean())}. The test "
-                "scores are the real ones, but training and the search may have been misled."
+                f"the compiled dynamics differ from the real step in {differing:,} of {len(real):,} test episodes of "
+                f"{arm}, with a mean of {figure(compiled.mean())} against {figure(real.mean())}. The test scores are "
+                "the real ones, but training and the search may have been misled."
             )
 
 
@@ -102,7 +104,7 @@ def _asked(space: Space, trial: Trial, name: str, suggested: bool) -> Any:
 def _on_bounds(history: History, arm: str) -> Iterator[str]:
     given, found = history.study.arms[arm], []
     dimensions = history.dimensions(arm)
-    for repeat, winner in enumerate(history.header.looks[-1].winners[arm]):
+    for repeat, winner in enumerate(history.winners(arm)):
         if winner is None or winner.setting is None or history.study.recheck:
             continue
         for name, value in history.searches[arm, repeat][winner.setting].point.items():

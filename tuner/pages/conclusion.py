@@ -9,7 +9,7 @@ from tuner.analysis.arms import episodes_share
 from tuner.analysis.comparisons import fails_more_often, ignores_seeds
 from tuner.pages.cautions import mismatches
 from tuner.records import runs_of
-from tuner.study_file.model import BASELINE, MAIN
+from tuner.study_file.model import BASELINE, MAIN, Study
 from tuner.text import counted, figure, in_words, joined, rounded, span
 
 _RELATIONS = {"better": "is also better than", "worse": "is worse than", "undecided": "cannot be told from"}
@@ -32,14 +32,26 @@ def conclusion_parts(analysis: Analysis) -> dict[str, list[str]]:
         )
         return {"choice": ["There is no verdict, so keep the baseline."], "doubts": [reason]}
     return {
-        "choice": [_choice(analysis, chosen)],
+        "choice": [_choice(analysis, chosen), *_unreliable(analysis, chosen)],
         "evidence": [_score(analysis, chosen), *_margins(analysis, chosen), *_old_score(analysis)],
-        "doubts": [*_failures(analysis), *mismatches(analysis.history), *_scope(analysis)],
+        "doubts": [
+            *_failures(analysis),
+            *(f"Warning: {each}" for each in mismatches(analysis.history)),
+            *_scope(analysis),
+        ],
     }
 
 
 def called(arm: str) -> str:
     return "the baseline" if arm == BASELINE else arm
+
+
+def units_of(study: Study) -> str:
+    """What the intervals rest on."""
+    if study.search.repeats == 1 or not study.searches():
+        return "training seeds"
+    has_untuned = len(study.tuned_arms()) < len(study.arms)
+    return "repeated searches" + (", or over seeds where nothing was tuned" if has_untuned else "")
 
 
 def _choice(analysis: Analysis, chosen: str) -> str:
@@ -56,7 +68,18 @@ def _choice(analysis: Analysis, chosen: str) -> str:
         return f"Use the baseline: {rival} is proven better."
     if len(study.arms.keys() - {BASELINE}) > 1:
         return f"Use {chosen}."
+    if chosen in study.tuned_arms() and study.search.repeats > 1:
+        return f"Use {chosen}."
     return f"Use {chosen}, the setting that {'won the search' if chosen in study.tuned_arms() else 'was tested'}."
+
+
+def _unreliable(analysis: Analysis, chosen: str) -> Iterator[str]:
+    """Only the user can say what a crash costs."""
+    if steadier := [called(name) for name in analysis.ranking if fails_more_often(analysis.history, chosen, name)]:
+        yield (
+            f"But it fails significantly more often than {joined(steadier)}. "
+            "To weigh that against its score, start a study with evaluation.failure_reward."
+        )
 
 
 def _score(analysis: Analysis, name: str) -> str:
@@ -67,7 +90,8 @@ def _score(analysis: Analysis, name: str) -> str:
         seeds += f" for each of {study.search.repeats} repeats"
     lower = ", where lower is better," if study.scoring.direction == "minimize" else ""
     mean = figure(arm["mean_reward"], among=arm["interval"])
-    return f"Its mean test {study.score_name}{lower} is {mean}{interval} on {seeds}."
+    whose = "Its winners'" if name in study.tuned_arms() and study.search.repeats > 1 else "Its"
+    return f"{whose} mean test {study.score_name}{lower} is {mean}{interval} on {seeds}."
 
 
 def _margins(analysis: Analysis, chosen: str) -> Iterator[str]:

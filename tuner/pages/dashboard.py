@@ -66,7 +66,8 @@ def _test_page(analysis: Analysis, charts: dict[str, Chart]) -> Page:
         what,
     ]
     figures = {name: _fitted(charts.get(name)) for name in TEST_FIGURES} | {"status": _card([verdict, what])}
-    marks = {trial.number: "recommended" for trial in analysis.history.test_trials(chosen) if chosen}
+    tested, reported = analysis.history.test_trials(), analysis.history.reported_replicates()
+    marks = {each.number: "recommended" for each in tested if each.arm == chosen and each.replicates[0] in reported}
     label = f"test mean (use {called(chosen)})" if chosen else "test mean"
     return Page(_label(label), verdict, "\n\n".join(filter(None, parts)), figures, marks)
 

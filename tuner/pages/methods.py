@@ -4,6 +4,7 @@ import json
 
 from tuner.analysis import Analysis
 from tuner.history import History
+from tuner.pages.conclusion import units_of
 from tuner.space import Choices, Range
 from tuner.study_file.envs import EnvSpec
 from tuner.study_file.model import BASELINE, Study
@@ -107,8 +108,7 @@ def _lost_runs(analysis: Analysis) -> str:
     if "diverged" in states:
         sentences.append(f"A run that diverged was given {score}.")
     if "failed" in states:
-        is_scored = scoring.failure_reward is not None and not scoring.ignores_crashes
-        sentences.append(f"A run that crashed {f'was given {score}' if is_scored else 'has no score'}.")
+        sentences.append(f"A run that crashed {f'was given {score}' if scoring.scores_crashes else 'has no score'}.")
     if sentences and scoring.counts_losses:
         sentences.append("The number of such runs also counted against a setting.")
     return " ".join(sentences)
@@ -147,10 +147,9 @@ def _test(analysis: Analysis) -> str:
     who = "Each setting"
     if study.searches():
         who = "Each winner and the baseline" if BASELINE in study.arms else "Each winner"
-    units = "the repeats' means" if study.search.repeats > 1 and study.searches() else "training seeds"
     text = (
         f"{who} trained anew on {counted(study.test.seeds, 'test seed')}. All seeds derive from the root seed "
-        f"{study.seed}, and no test seed was used in tuning. Intervals are Student's t over {units}."
+        f"{study.seed}, and no test seed was used in tuning. Intervals are Student's t over {units_of(study)}."
     )
     if analysis.comparisons:
         text += (

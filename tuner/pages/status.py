@@ -34,11 +34,11 @@ class Status:
 
 def standing(history: History, arm: str, repeat: int | None = None) -> str:
     """One sentence on an arm's leader."""
-    if any(not trial.closed for trial in history.test_trials()):
-        winners = history.header.looks[-1].winners.get(arm, [])
-        own = winners if repeat is None else winners[repeat : repeat + 1]
-        won = f"trial {own[0].setting} won, and " if len(own) == 1 and own[0] and own[0].setting is not None else ""
-        return f"{arm}: {won}{counted(sum(map(len, history.test_runs(arm))), 'test run is', 'test runs are')} done."
+    is_searching = any(not trial.done for trials in history.searches.values() for trial in trials)
+    if any(not trial.closed for trial in history.test_trials()) and not is_searching:
+        winner = history.winner(arm, repeat or 0) if repeat is not None or history.study.search.repeats == 1 else None
+        won = f"trial {winner.setting} won, and " if winner and winner.setting is not None else ""
+        return f"{arm}: {won}{counted(len(history.reported_runs(arm)), 'test run is', 'test runs are')} done."
     if arm not in history.study.tuned_arms():
         return f"{arm}: waits for the test."
     if (best := leader(history, arm, repeat)) is None:

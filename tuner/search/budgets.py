@@ -48,11 +48,8 @@ def unstarted(trials: list[Trial]) -> list[Trial]:
     last = next((trial for trial in reversed(trials) if trial.runs), None)
     if last is None:
         return list(trials)
-
-    def in_same_round(trial: Trial) -> bool:
-        return trial.phase == last.phase == "confirm" and (trial.budget, trial.round) == (last.budget, last.round)
-
-    return [trial for trial in trials[last.number + 1 :] if not in_same_round(trial)]
+    later = trials[last.number + 1 :]
+    return [trial for trial in later if not last.race_round or trial.race_round != last.race_round]
 
 
 def _lowered(history: History, key: SearchKey, method: Method) -> list[Budget]:
@@ -70,15 +67,13 @@ def _lowered(history: History, key: SearchKey, method: Method) -> list[Budget]:
 def _closing(history: History, key: SearchKey, runs: int, method: Method) -> Budget:
     """No more proposals, unless there has been none, and then the race of a search of that many runs."""
     keys = history.study.search
-    proposals = max(spent(history.searches[key]), 0 if history.study.recheck else keys.seeds_per_trial or 1)
+    proposals = max(spent(history.searches[key]), 0 if history.study.recheck else keys.runs_per_trial)
     return Budget(*key, proposals, proposals + _race_runs(history, runs, method), keys.runs)
 
 
 def _restored(history: History, key: SearchKey) -> Budget | None:
     """One that ends the search with the winner that the last look tested."""
-    (arm, repeat), runs = key, spent(history.searches[key])
-    winners = history.header.looks[-1].winners.get(arm, []) if history.header.looks else []
-    winner = winners[repeat] if repeat < len(winners) else None
+    winner, runs = history.winner(*key), spent(history.searches[key])
     if winner is None or winner.setting is None:
         return None
     return Budget(*key, runs, runs, history.study.search.runs, field=(winner.setting,))

@@ -30,14 +30,16 @@ def next_look(history: History, winners: Winners) -> Look:
 
 def standing_winner(history: History, arm: str, repeat: int) -> Winner | None:
     """That of the last look, if its search has not gone on since. A later method might choose another."""
-    tested = [winner for look in history.header.looks[-1:] for winner in look.winners.get(arm, [])]
-    winner = tested[repeat] if repeat < len(tested) else None
+    winner = history.winner(arm, repeat)
     return winner if winner and winner.trials == len(history.searches[arm, repeat]) else None
 
 
 def _winner_changed(last: Look, winners: Winners) -> bool:
-    pairs = (pair for arm, old in last.winners.items() for pair in zip(old, winners.get(arm, []), strict=False))
-    return any(old and old.setting != (new and new.setting) for old, new in pairs)
+    for arm, tested in last.winners.items():
+        for old, new in zip(tested, winners.get(arm, []), strict=False):
+            if old and old.setting != (new.setting if new else None):
+                return True
+    return False
 
 
 def missing_trials(history: History, look: Look) -> list[Trial]:

@@ -21,7 +21,7 @@ class Proposals:
     def __init__(self, state: SearchState, header: Header, sampling: Sampling, method: Method) -> None:
         study = header.study
         self._state, self._sampling, self._method, self._keys = state, sampling, method, study.search
-        self._seeds = study.search.seeds_per_trial or 1
+        self._seeds = study.search.runs_per_trial
         self._arm, self._policy = study.arms[state.arm], header.handling.policy_of(state.arm)
         self._prunes_high = study.evaluation.prunes_high_returns
         self._first_points = list(header.first_points.get(state.arm, []))

@@ -56,7 +56,7 @@ class Race:
     def holder(self) -> list[int]:
         """The winner of the latest race, if there has been one."""
         raced = [trial for trial in self._state.trials if trial.phase == "confirm"]
-        last = [trial for trial in raced if (trial.budget, trial.round) == (raced[-1].budget, raced[-1].round)]
+        last = [trial for trial in raced if trial.race_round == raced[-1].race_round]
         if last and self._state.done < len(self._state.trials):  # the clock may ask while the model waits for runs
             return self._state.rank(_settings(last), "confirm")[:1]
         return self._ranked(last)[:1] if last else []
@@ -105,7 +105,7 @@ def race_runs(keys: SearchSection, method: Method) -> int:
     if keys.finalists == 0 or (keys.finalists is None and keys.runs < _LEAST_RUNS):
         return 0
     wanted = max(round(method.race_share * keys.runs), keys.finalists or 4)
-    return min(wanted, keys.runs - (keys.seeds_per_trial or 1))  # one proposal has to come first
+    return min(wanted, keys.runs - keys.runs_per_trial)  # one proposal has to come first
 
 
 def _settings(trials: list[Trial]) -> list[int]:

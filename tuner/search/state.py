@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.history import History
+from tuner.optuna_trial import label_of
 from tuner.records import Budget, Phase, Run, Trial, Winner, runs_of
 from tuner.scoring import evened
 from tuner.search.hazard import COST, Hazard
@@ -122,15 +123,17 @@ class SearchState:
         """By setting, the share of runs that it loses by its own fault."""
         if not (self.scoring.counts_losses and any(run.is_lost for run in runs_of(self.trials))):
             return {}
-        raced: dict[int, list[bool]] = defaultdict(list)
-        for trial in self.trials:
-            for replicate, run in trial.runs.items() if trial.phase == "confirm" else ():
-                raced[replicate].append(run.is_lost)
-        bad_seeds = {replicate for replicate, lost in raced.items() if len(lost) > 2 and all(lost)}
+        lost_by_seed: dict[int, list[bool]] = defaultdict(list)
+        for trial in filter(lambda trial: trial.phase == "confirm", self.trials):
+            for replicate, run in trial.runs.items():
+                lost_by_seed[replicate].append(run.is_lost)
+        # A seed on which every finalist is lost says nothing about any of them.
+        bad_seeds = {seed for seed, losses in lost_by_seed.items() if len(losses) > 2 and all(losses)}
         lost: dict[int, list[bool]] = {setting: [] for setting in self.settings()}
         for trial in self.trials:
-            blameless = bad_seeds if trial.phase == "confirm" else ()
-            lost[trial.setting or 0] += [run.is_lost for each, run in trial.runs.items() if each not in blameless]
+            for replicate, run in trial.runs.items():
+                if trial.phase != "confirm" or replicate not in bad_seeds:
+                    lost[trial.setting or 0].append(run.is_lost)
         points = self._place([self.trials[setting] for setting in lost])
         hazard = Hazard(points, np.array([*map(len, lost.values())]), np.array([*map(sum, lost.values())]))
         return dict(zip(lost, hazard.risk(points).tolist(), strict=True))
@@ -147,4 +150,4 @@ class SearchState:
 
 
 def _identity(point: Params) -> tuple:
-    return tuple(sorted(point.items(), key=lambda item: item[0]))
+    return tuple((name, label_of(point[name])) for name in sorted(point))  # an old study may have lists as choices

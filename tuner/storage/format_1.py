@@ -63,6 +63,7 @@ def migrate(header: dict[str, Any], trials: list[dict[str, Any]]) -> None:
     trained = [(arm["algorithm"], arm["timesteps"]) for arm in study["arms"].values()]
     ranges = {f"{algorithm} {timesteps}": _ranges(algorithm, timesteps or 0) for algorithm, timesteps in trained}
     study["defaults"] = {"keys": _KEYS, "params": _PARAMS, "ranges": ranges, "arms": list(study["arms"])}
+    study["defaults"]["format_1"] = True
     for arm in study["arms"].values():  # these names meant nothing yet, so they were a class's own
         arm["own_arguments"] = [name for name in arm["params"] if name in _LATER_NAMES and arm["family"] != "function"]
     header["method"] = 1
@@ -85,8 +86,8 @@ def _date_winners(header: dict[str, Any], trials: list[dict[str, Any]]) -> None:
     searched = [trial for trial in trials if trial["phase"] != "test"]
     sizes = Counter((trial["arm"], trial["repeat"]) for trial in searched)
     is_testing = all(trial["closed"] for trial in searched) and not all(trial["closed"] for trial in trials)
-    for look in header["looks"][-1:] if header["finished"] or is_testing else ():
-        for arm, row in look["winners"].items():
+    if header["looks"] and (header["finished"] or is_testing):
+        for arm, row in header["looks"][-1]["winners"].items():
             for repeat, winner in enumerate(row):
                 if winner:
                     winner["trials"] = sizes[arm, repeat]

@@ -113,7 +113,10 @@ class Claim:
         database = self._cleanup.enter_context(closing(Database(self._location, lock=self._name)))
         catalog, self._store = _catalog(database), Store(database, self._name, self._out)
         if self._own_file and catalog.ids and self._name not in (*catalog.ids, *catalog.names()):
-            other = _name_in_own_file(catalog, self._out) or (self._store.read() or next(iter(catalog.ids)))
+            other = _name_in_own_file(catalog, self._out)
+            if other is None:
+                self._store.read()  # it explains a header that a rename has lost
+                other = next(iter(catalog.ids))
             if other != self._name:
                 raise InputError(f"{self._out} holds the study '{other}', not '{self._name}'; choose another --out")
         return self._store

@@ -74,10 +74,9 @@ class Store:
             self._study_ids = dict(study_ids)
             if replacing:
                 self._delete(optuna)
-            # After a lost connection, the last commit may or may not have happened.
-            if next(attempts) or not set(self._study_ids.values()) <= {
-                *rows.study_ids(self.database.connection).values()
-            }:
+            is_retry = next(attempts) > 0  # after a lost connection, the last commit may or may not have happened
+            present = set(rows.study_ids(self.database.connection).values())
+            if is_retry or not present.issuperset(self._study_ids.values()):
                 self._mend(optuna, history)
                 return
             if self._outdated or HeaderChanged() in history.unsaved:
@@ -86,8 +85,9 @@ class Store:
                 optuna.set_study_system_attr(self._study_ids[self.name], SECONDS, history.seconds)
             for change in history.unsaved:
                 self._write(history.header, change)
-            for trial in history.all_trials() if self._outdated else ():
-                rows.set_system_attr(self.database.connection, self._trial_id(trial), HEADER, _trial_fields(trial))
+            if self._outdated:
+                for trial in history.all_trials():
+                    rows.set_system_attr(self.database.connection, self._trial_id(trial), HEADER, _trial_fields(trial))
 
         self.database.transact(work)
         history.unsaved.clear()
@@ -132,12 +132,19 @@ class Store:
         }
         wanted = {(self._study_name(trial), trial.number): trial for trial in history.all_trials()}
         self._trial_ids = {key: row.id for key, row in stored.items()}
-        differing = [key for key in stored.keys() | wanted.keys() if not _agree(stored.get(key), wanted.get(key))]
-        first = {name: min(number for each, number in differing if each == name) for name, _ in differing}
-        for (name, number), row in stored.items():
-            if number >= first.get(name, number + 1):
+        # Optuna numbers trials without gaps, so a part is written again from its first difference on.
+        first_wrong: dict[str, int] = {}
+        for name, number in sorted(stored.keys() | wanted.keys()):
+            if not _agree(stored.get((name, number)), wanted.get((name, number))):
+                first_wrong.setdefault(name, number)
+
+        def is_stale(name: str, number: int) -> bool:
+            return name in first_wrong and number >= first_wrong[name]
+
+        for key, row in stored.items():
+            if is_stale(*key):
                 rows.delete_trial(connection, row.id)
-        again = [trial for (name, number), trial in wanted.items() if number >= first.get(name, number + 1)]
+        again = [trial for key, trial in wanted.items() if is_stale(*key)]
         for change in history.as_changes(again):
             self._write(history.header, change)
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from tuner.references import as_reference
+from tuner.references import can_merge
 from tuner.values import Count, Named, Params, Section, lowercase, validate
 
 Wrappers = list[dict[str, Params]]
@@ -73,9 +73,5 @@ def _merged(base: Params, override: Params) -> Params:
     """Deeply, unless the two name different objects."""
     merged = dict(base)
     for name, new in override.items():
-        old = merged.get(name)
-        named = getattr(as_reference(new), "name", None)
-        is_open = isinstance(old, dict) and isinstance(new, dict)
-        is_open = is_open and named in (None, getattr(as_reference(old), "name", None))
-        merged[name] = _merged(merged[name], new) if is_open else new
+        merged[name] = _merged(merged[name], new) if can_merge(merged.get(name), new) else new
     return merged

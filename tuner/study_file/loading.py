@@ -11,7 +11,7 @@ from tuner.errors import BadKey, InputError, Key, dotted, suggest
 from tuner.space import searched
 from tuner.study_file.merging import overridden
 from tuner.study_file.model import BASELINE, Defaults, Study, Written
-from tuner.study_file.plain import plain
+from tuner.study_file.plain import altered_arguments, plain
 from tuner.study_file.resolving import resolve
 from tuner.study_file.yaml_text import Document
 from tuner.values import Text, validate
@@ -32,6 +32,7 @@ class StudyFile:
         self._document = Document.open(self._path) if self._path else None
         self._original = self._document.content if self._document else plain(given)
         self._content = self._original
+        self._in_python = {} if self._document else given, overrides or {}  # as given, with any tuples
         with self.locating():
             if not isinstance(self._original, dict):
                 found = "the file is empty" if self._original is None else "expected keys and values"
@@ -64,6 +65,8 @@ class StudyFile:
     def remarks(self, study: Study) -> list[str]:
         """Warnings of what is valid, and probably not what was meant."""
         found = list(_ranges_in_vain(study))
+        altered = (each for part in (*self._in_python, self._content) for each in altered_arguments(part))
+        found += dict.fromkeys(altered)
         if not study.tuned_arms() and (cause := self._why_nothing_is_searched(study)):
             found.append(f"Nothing is searched, so the settings are only tested: {cause}.")
         return found

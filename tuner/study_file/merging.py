@@ -3,6 +3,7 @@
 from typing import Any
 
 from tuner.algorithms import BUILT_IN
+from tuner.references import can_merge
 from tuner.space import is_searched
 from tuner.values import Params
 
@@ -12,8 +13,9 @@ def merge(base: Params, override: Params, in_params: bool = True) -> Params:
     replaced = _alternatives_to(override)
     merged = {name: value for name, value in base.items() if name not in replaced}
     for name, new in override.items():
-        if _is_open(merged.get(name), in_params) and _is_open(new, in_params):
-            new = merge(merged[name], new, in_params or name == "params")
+        old = merged.get(name)
+        if can_merge(old, new) and not (in_params and (is_searched(old) or is_searched(new))):
+            new = merge(old, new, in_params or name == "params")
         merged[name] = new
     return merged
 
@@ -30,11 +32,6 @@ def overridden(content: dict[str, Any], dotted_key: str, value: Any) -> dict[str
 def _alternatives_to(names: Params) -> set[str]:
     groups = (algorithm.alternatives for algorithm in BUILT_IN.values())
     return {name for group in groups if not names.keys().isdisjoint(group) for name in group}
-
-
-def _is_open(value: Any, in_params: bool) -> bool:
-    """Whether a merge goes inside it."""
-    return isinstance(value, dict) and not (in_params and is_searched(value))
 
 
 def _set(content: Any, way: list[str], value: Any, in_params: bool) -> Any:

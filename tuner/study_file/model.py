@@ -39,6 +39,10 @@ class SearchSection(Section):
     prune: bool = False
     start_from: str | None = None  # the folder of an earlier study, whose best settings go first
 
+    @property
+    def runs_per_trial(self) -> int:
+        return self.seeds_per_trial or 1
+
 
 class EvaluationSection(Section):
     episodes: Annotated[Count, Field(le=MAX_EPISODES)] = 50
@@ -121,6 +125,7 @@ class Defaults(Section):
     params: dict[str, Params] = Field(default_factory=dict)  # by algorithm
     ranges: dict[str, Params] = Field(default_factory=dict)  # by algorithm and timesteps, as in "ars 100000"
     arms: list[str] = Field(default_factory=list)  # the first ones. A later arm's params do not turn `ranges` off
+    format_1: bool = False  # its baseline keeps the fixed part of any mapping that is partly searched
 
 
 class Arm(Section):

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from tuner.algorithms import Algorithm
-from tuner.algorithms.parameters import EXTRAS, POLICY_KWARGS, Normalize, Rate
+from tuner.algorithms.parameters import EXTRAS, NOISE, POLICY_KWARGS, Normalize, Rate
 from tuner.errors import BadKey, Key, suggest
 from tuner.references import is_reference
 from tuner.space import Choices, Range, Space, is_searched
@@ -32,6 +32,8 @@ def _clean(value: Any, place: Key, algorithm: Algorithm, key: Key) -> Any:
     if place[-1] == "net_arch" and not algorithm.is_function and _is_old_net_arch(value):
         return _clean(value[0], place, algorithm, (*key, 0))
     if is_searched(value) or _is_misspelt_range(value, place, kind):
+        if "schedule" in value and place[0] in EXTRAS.keys() - algorithm.own_arguments and not algorithm.is_function:
+            raise BadKey((*key, "schedule"), "only the algorithm's own parameters take a schedule")
         return _clean_range(value, kind, key)
     if isinstance(value, dict) and _is_nested(place, kind):
         return {name: _clean(inner, (*place, name), algorithm, (*key, name)) for name, inner in value.items()}
@@ -134,5 +136,6 @@ def check_setting(arm: Arm, params: Params, searched: Collection[str]) -> None:
     arm.definition.check(params, searched)
     for name in {"env_wrapper", "callback"} - set(arm.own_arguments):
         validate(Named, params.get(name) or [], (name,))
-    if params.get("action_noise") and params.get("noise_type") and "noise_type" not in arm.own_arguments:
-        raise BadKey(("noise_type",), "this makes an action_noise; give one of the two")
+    for name in NOISE:
+        if params.get("action_noise") and params.get(name) and name not in arm.own_arguments:
+            raise BadKey((name,), "this makes an action_noise; give one of the two")

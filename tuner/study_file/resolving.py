@@ -6,6 +6,7 @@ from typing import Any
 from tuner import modules
 from tuner.algorithms import Algorithm, find_algorithm
 from tuner.errors import BadKey, InputError, Key
+from tuner.references import Call, as_reference
 from tuner.scoring import are_finite
 from tuner.space import Space, is_searched, searched, without_searched
 from tuner.study_file.merging import merge
@@ -40,7 +41,7 @@ def resolve(written: Written, earlier: Defaults, default_ranges: bool) -> Study:
         most = min(MAX_RUNS, MAX_EPISODES_PER_PHASE // file.evaluation.episodes)
         file = file.model_copy(update={"search": file.search.model_copy(update={"runs": most})})
     first_arms = earlier.arms or list(file.compare) or [MAIN]
-    defaults = Defaults(keys=keys, params=dict(earlier.params), ranges=dict(earlier.ranges), arms=first_arms)
+    defaults = earlier.model_copy(deep=True, update={"keys": keys, "arms": first_arms})
     arms = _Arms(file, defaults, default_ranges).all()
     study = Study(**{key: getattr(file, key) for key in Shared.model_fields}, arms=arms, defaults=defaults)
     _check_budget(study)
@@ -79,7 +80,7 @@ class _Arms:
         if key == (BASELINE,):
             if given.suggest:
                 raise BadKey((*key, "suggest"), "the baseline is not tuned; give it fixed params")
-            inherited = _for_the_baseline(inherited, algorithm)
+            inherited = _for_the_baseline(inherited, algorithm, self._defaults.format_1)
             for place, _ in searched(own):
                 raise BadKey((*key, "params", *place), "the baseline is not tuned; give it a fixed value")
         defaults = self._defaults.params.setdefault(algorithm.name, algorithm.defaults())
@@ -105,21 +106,30 @@ class _Arms:
         return params
 
 
-def _for_the_baseline(params: Params, algorithm: Algorithm) -> Params:
+def _for_the_baseline(params: Params, algorithm: Algorithm, format_1: bool) -> Params:
     """The fixed values. A wrapper or callback gets its own defaults for the others, or is left out if it has none."""
-    fixed = without_searched(params)
-    for name in () if algorithm.is_function else {"env_wrapper", "callback"} - set(algorithm.own_arguments):
+    if algorithm.is_function or format_1:
+        return without_searched(params)
+    fixed = without_searched(params, _stands_without)
+    for name in {"env_wrapper", "callback"} - set(algorithm.own_arguments):
         if name not in params or is_searched(params[name]) or not next(searched(params[name], (name,)), None):
             continue
         listed = params[name] if isinstance(params[name], list) else [params[name]]
         entries = validate(Named, [entry for entry in listed if not is_searched(entry)], ("params", name))
-        kept = [{cls: without_searched(kwargs)} for entry in entries for cls, kwargs in entry.items()]
-        fixed[name] = [entry for entry in kept if _can_do_with(entry, ["env"] if name == "env_wrapper" else [])]
+        first = ["env"] if name == "env_wrapper" else []
+        kept = [(cls, without_searched(kwargs, _stands_without)) for entry in entries for cls, kwargs in entry.items()]
+        fixed[name] = [{cls: kwargs} for cls, kwargs in kept if _can_call(cls, first, kwargs)]
     return fixed
 
 
-def _can_do_with(entry: dict[str, Params], first: list[str]) -> bool:
-    ((name, kwargs),) = entry.items()
+def _stands_without(name: str, rest: Params) -> bool:
+    """Whether a mapping still means something once its searched parts are gone. SB3 takes a missing `pi` for none."""
+    if isinstance(call := as_reference(rest), Call):
+        return _can_call(call.name, [], call.kwargs)
+    return name != "net_arch"
+
+
+def _can_call(name: str, first: list[str], kwargs: Params) -> bool:
     try:
         inspect.signature(modules.load(name)).bind(*first, **kwargs)
     except (TypeError, ValueError):  # a name that cannot be imported is reported for the arm that has it
@@ -181,7 +191,7 @@ def _check_scoring(evaluation: EvaluationSection) -> None:
 
 def _check_budget(study: Study) -> None:
     search = study.search
-    seeds, finalists = search.seeds_per_trial or 1, search.finalists or 0
+    seeds, finalists = search.runs_per_trial, search.finalists or 0
     if seeds > search.runs:
         raise BadKey(("search", "seeds_per_trial"), f"{seeds} is above search.runs, which is {search.runs}")
     needed = finalists * (seeds + 1)

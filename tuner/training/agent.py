@@ -4,9 +4,10 @@ The fast engine is imported only where it is used, since numba takes a second to
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import TypeVar
 
 import scipy.linalg  # noqa: F401 - loads the BLAS that kernels call, so that the controller below knows it
 import torch
@@ -30,15 +31,21 @@ from tuner.training.models import build_model, logging_to_tensorboard, model_fil
 from tuner.training.playing import score, with_evaluations
 from tuner.workplace import Workplace
 
+Result = TypeVar("Result")
 _THREADS = ThreadpoolController()
 
 
 def run_agent(job: Job) -> Outcome:
+    return with_rare_draws(_run, job)
+
+
+def with_rare_draws(work: Callable[[Job], Result], job: Job) -> Result:
+    """The work starts again if it meets a generator that the check missed, so that this is seeded like any other."""
     try:
-        return _run(job)
-    except UnseenDraws as draws:  # so that a rare draw is seeded like any other, the run starts again
+        return work(job)
+    except UnseenDraws as draws:
         generators = (*job.handling.generators, *draws.generators)
-        return run_agent(replace(job, handling=replace(job.handling, generators=generators)))
+        return with_rare_draws(work, replace(job, handling=replace(job.handling, generators=generators)))
 
 
 def _run(job: Job) -> Outcome:

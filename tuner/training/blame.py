@@ -56,20 +56,29 @@ def _cannot_build(key: Key, spec: EnvSpec, study: Study, error: str) -> BadKey:
     unexpected = re.search(r"(?:(\w+)\.__init__\(\) )?got an unexpected keyword argument '([^']+)'", error)
     if not unexpected:
         return BadKey(key, f"cannot build {spec.id}: {error}")
-    name = unexpected[2]
-    owners = [owner for each in spec.wrappers for owner, kwargs in each.items() if name in kwargs]
-    owner = owners[0] if owners and (name not in spec.kwargs or owners[0].endswith(unexpected[1] or "")) else spec.id
-    for arm, given in study.arms.items() if key == ("env",) else ():
-        if owner == spec.id and name in (given.params.get("env_kwargs") or ()):
-            key = (*key_of(arm), "params", "env_kwargs", name)
-        elif owner in str(given.params.get("env_wrapper")):
-            key = (*key_of(arm), "params", "env_wrapper")
-    if owner == spec.id and key[-1] == "env" and name in spec.kwargs:
-        key = (*key, "kwargs", name)
-    hint = suggest(
-        name, argument_defaults(spec, owner), otherwise="" if argument_defaults(spec, owner) else "Remove it."
-    )
-    return BadKey(key, f"{owner} takes no argument '{name}'. {hint}")
+    class_name, argument = unexpected[1] or "", unexpected[2]
+    owner = _owner_of(argument, class_name, spec)
+    known = argument_defaults(spec, owner)
+    hint = suggest(argument, known, otherwise="" if known else "Remove it.")
+    return BadKey(_where_written(argument, owner, key, spec, study), f"{owner} takes no argument '{argument}'. {hint}")
+
+
+def _owner_of(argument: str, class_name: str, spec: EnvSpec) -> str:
+    """The environment, or one of its wrappers."""
+    wrappers = [name for each in spec.wrappers for name, kwargs in each.items() if argument in kwargs]
+    if wrappers and (argument not in spec.kwargs or wrappers[0].endswith(class_name)):
+        return wrappers[0]
+    return spec.id
+
+
+def _where_written(argument: str, owner: str, key: Key, spec: EnvSpec, study: Study) -> Key:
+    if key == ("env",):  # that of training, which an arm's params add to
+        for arm, given in reversed(study.arms.items()):
+            if owner == spec.id and argument in (given.params.get("env_kwargs") or ()):
+                return (*key_of(arm), "params", "env_kwargs", argument)
+            if owner in str(given.params.get("env_wrapper")):
+                return (*key_of(arm), "params", "env_wrapper")
+    return (*key, "kwargs", argument) if owner == spec.id and argument in spec.kwargs else key
 
 
 def argument_defaults(spec: EnvSpec, owner: str) -> dict[str, Any]:

@@ -50,7 +50,7 @@ def check_agents(check: Check) -> CheckReport:
     warnings += Forms(study, report, envs).warnings()
 
     for name in agents:
-        look = report.habits[name].look
+        look = report.habits[name].impression
         with below(key_of(name)):
             check_memory(study, name, look.observation_space, look.action_space, check.workers)
     handling = _with_policies(report.handling, report.habits)
@@ -79,7 +79,7 @@ def check_agents(check: Check) -> CheckReport:
 
 
 def _with_policies(handling: Handling, habits: dict[str, Habits]) -> Handling:
-    is_dict = {arm: isinstance(each.look.observation_space, gym.spaces.Dict) for arm, each in habits.items()}
+    is_dict = {arm: isinstance(each.impression.observation_space, gym.spaces.Dict) for arm, each in habits.items()}
     policies = {arm: "MultiInputPolicy" if flag else "MlpPolicy" for arm, flag in is_dict.items()}
     first = next(iter(policies.values()))
     return replace(handling, policy=first, policies={arm: each for arm, each in policies.items() if each != first})
@@ -116,10 +116,12 @@ def _mismatches(study: Study, agents: dict[str, Arm], unmasked: list[str], habit
     """Warnings of what the study asks for in vain."""
     if not study.evaluation.deterministic and any(arm.definition.plays_candidates for arm in agents.values()):
         yield "ARS has no distribution to sample from, so its actions are deterministic in evaluation too."
-    normalized = [habits[name].look.observation_space for name, arm in agents.items() if arm.params.get("normalize")]
-    for space in [each for each in normalized if not isinstance(each, gym.spaces.Box | gym.spaces.Dict)][:1]:
-        yield f"The observations are {space}, so `normalize` leaves them as they are."
-    for name in [each for each in unmasked if habits[each].look.has_masks][:1]:
+    normalized = [
+        habits[name].impression.observation_space for name, arm in agents.items() if arm.params.get("normalize")
+    ]
+    if discrete := [each for each in normalized if not isinstance(each, gym.spaces.Box | gym.spaces.Dict)]:
+        yield f"The observations are {discrete[0]}, so `normalize` leaves them as they are."
+    if name := next((each for each in unmasked if habits[each].impression.has_masks), None):
         ignored = f"{agents[name].algorithm} ignores the environment's action masks"
         if habits[name].masks_enforced:
             reason = f"{ignored}, and a masked action leads to {habits[name].masks_enforced}. Use maskable_ppo"

@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -20,6 +21,7 @@ def with_dynamics(handling: Handling, jobs: dict[str, list[Job]]) -> tuple[Handl
     from tuner.engine.classic_lanes import differs_from_compiled
     from tuner.engine.kinds import offers_dynamics
     from tuner.engine.own_lanes import CannotCompile
+    from tuner.training.agent import with_rare_draws
     from tuner.training.own_dynamics import hold_to_real
 
     usual = [own[0] for own in jobs.values()]
@@ -34,8 +36,9 @@ def with_dynamics(handling: Handling, jobs: dict[str, list[Job]]) -> tuple[Handl
     try:
         with _blaming_indices():
             trained = _distinct(usual, with_algorithm=True)
-            for job in [*trained, *(job for job in _distinct([*usual, *every]) if job not in trained)]:
-                hold_to_real(job, with_policy=job in trained)
+            others = [job for job in _distinct([*usual, *every]) if job not in trained]
+            for job in (*trained, *others):
+                with_rare_draws(partial(hold_to_real, with_policy=job in trained), job)
     except CannotCompile as error:
         if any(job.engine == "fast" for job in usual):
             raise BadKey(("env",), f"its compiled dynamics cannot be used: {error}") from None

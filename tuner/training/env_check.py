@@ -67,10 +67,11 @@ def check_envs(check: Check, typical: dict[str, Envs], ignores_masks: bool) -> E
                     known[name] = find_habits(probe, check.crashed, ignores_masks)
                 handlings.append(known[name].handling(instances))
                 own = findings(known[name], handlings[-1], instances, has_test_env=bool(study.test.env))
-                found += _new_among(found, [*own, *_starts(key, known[name].look.not_from_zero, check)], key)
+                own += _shorter_limit(probe.spec, known[name].impression.time_limit)
+                found += _new_among(found, [*own, *_starts(key, known[name].impression.not_from_zero, check)], key)
             by_arm.setdefault(arm, known[name])
     handling = reduce(Handling.joined, handlings)
-    recording = {name: habits.look.traces for name, habits in known.items() if habits.repeats == "always"}
+    recording = {name: habits.impression.traces for name, habits in known.items() if habits.repeats == "always"}
     for name, recorded in check.recording.items():
         _replay(check, name, recorded, known.get(name), handling)
     return EnvReport(by_arm, handling, found, recording)
@@ -89,7 +90,7 @@ def _new_among(earlier: list[Finding], found: list[Finding], key: Key) -> list[F
 
 def _replay(check: Check, name: str, recorded: list[Trace], habits: Habits | None, handling: Handling) -> None:
     if habits:
-        replayed = habits.look.traces
+        replayed = habits.impression.traces
     else:  # the study has changed, and no longer begins with this form of the environment
         spec, metric = name.split("\n", 1)
         seeds = derive(check.study.seed, "check", range(len(recorded))).tolist()
@@ -110,6 +111,12 @@ def _replay(check: Check, name: str, recorded: list[Trace], habits: Habits | Non
 def where_it_runs(handling: Handling) -> Callable[[Callable[[], Any]], Any]:
     """What runs an experiment on an environment whose habits are known."""
     return in_new_process if handling.instances == "isolated" else call
+
+
+def _shorter_limit(spec: EnvSpec, limit: int) -> list[Finding]:
+    if not 0 < limit < (spec.max_episode_steps or 0):
+        return []
+    return [Finding(f"A time limit of {limit:,} steps inside it ends episodes before max_episode_steps does.", True)]
 
 
 def _starts(key: Key, fault: str | None, check: Check) -> list[Finding]:

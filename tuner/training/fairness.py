@@ -24,7 +24,7 @@ class Forms:
 
     def __init__(self, study: Study, report: EnvReport, by_arm: dict[str, list[Envs]]) -> None:
         self._study, self._run = study, where_it_runs(report.handling)
-        self._slow = any(habits.look.slow for habits in report.habits.values())
+        self._slow = any(habits.impression.slow for habits in report.habits.values())
         self._repeats = all(habits.repeats == "always" for habits in report.habits.values())
         self._by_arm, settings = by_arm, [envs for own in by_arm.values() for envs in own]
         self._settings = [envs for index, envs in enumerate(settings) if envs not in settings[:index]]
@@ -93,8 +93,10 @@ class Forms:
             )
 
     def _dropped_wrappers(self) -> Iterator[str]:
+        if not self._repeats:
+            return
         tried = set()
-        for envs in self._settings if self._repeats else ():
+        for envs in self._settings:
             for key, scored in {"evaluation.env": envs.evaluation, "test.env": envs.test}.items():
                 kept = {wrapper_name(each) for each in scored.wrappers}
                 for dropped in (each for each in envs.training.wrappers if wrapper_name(each) not in kept):
@@ -147,7 +149,7 @@ def _refuse_other_spaces(role: Role, trained: Glance, scored: Glance) -> None:
         "action": _outline(trained.action_space) == _outline(scored.action_space)
         and (is_variant or trained.action_space == scored.action_space),
     }
-    for kind in (kind for kind in fits if not fits[kind]):
+    if kind := next((kind for kind in fits if not fits[kind]), None):
         ours, theirs = (getattr(each, f"{kind}_space") for each in (trained, scored))
         raise BadKey(
             role.key,

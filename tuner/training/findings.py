@@ -35,7 +35,7 @@ def findings(habits: Habits, handling: Handling, instances: str, has_test_env: b
 
 
 def _randomness(habits: Habits) -> Iterator[Finding]:
-    look, own = habits.look, habits.look.own_generators
+    look, own = habits.impression, habits.impression.own_generators
     sources = [_GLOBALS[name] for name in look.global_generators]
     if own:
         names = joined(own if len(own) <= 4 else [*own[:3], f"{len(own) - 3} more"])
@@ -127,7 +127,7 @@ def _company(habits: Habits, handling: Handling, instances: str) -> Iterator[Fin
 
 
 def _interface(habits: Habits) -> Iterator[Finding]:
-    look = habits.look
+    look = habits.impression
     if look.is_old:
         yield Finding("It has the old gym API, and runs through shimmy.")
     if not look.as_declared:

@@ -35,14 +35,19 @@ def run_objective(job: Job) -> Outcome:
             )
         return job.params[name]
 
-    def call(objective: Any) -> Any:
-        had_torch = "torch" in sys.modules
+    def call_once(objective: Any) -> Any:
         _seed_globals(job.seed)
         try:
-            value = objective(AnsweredTrial(answer, job.seed, job.evaluation.direction))
+            return objective(AnsweredTrial(answer, job.seed, job.evaluation.direction))
         except optuna.TrialPruned:  # no pruner asked for it, so the objective gave up by itself
-            value = np.nan
-        return call(objective) if "torch" in sys.modules and not had_torch else value  # it was not seeded
+            return np.nan
+
+    def call(objective: Any) -> Any:
+        had_torch = "torch" in sys.modules
+        value = call_once(objective)
+        if "torch" in sys.modules and not had_torch:  # it imported torch after the seeding
+            return call_once(objective)
+        return value
 
     return _run(job, call)
 

@@ -57,12 +57,11 @@ def _corners(arm: Arm, need: Any) -> Iterator[Params]:
         yield space.params(point)
         return
     yield from whole.examples()
-    highest = {name: getattr(each, "high", None) for name, each in whole.distributions.items()}
-    yield from (drawn.params for each in whole.explored_points() if (drawn := whole.at(each | _given(highest) | point)))
-
-
-def _given(values: Params) -> Params:
-    return {name: value for name, value in values.items() if value is not None}
+    ends = {name: getattr(each, "high", None) for name, each in whole.distributions.items()}
+    highest = {name: end for name, end in ends.items() if end is not None}
+    for explored in whole.explored_points():
+        if drawn := whole.at(explored | highest | point):
+            yield drawn.params
 
 
 def _halved(params: Params, key: Key) -> Params:

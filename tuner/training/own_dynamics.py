@@ -83,10 +83,11 @@ def _differences(env: gym.Env, lanes: OwnLanes, seed: int, act: Act) -> Iterator
         lanes.step_once()
         ours = np.r_[board.raw[:, 0], board.facts[REWARDS, 0]]
         real = np.r_[np.ravel(observation), float(reward)]
-        with np.errstate(invalid="ignore"):
-            errors = np.where(np.isclose(ours, real, 0, 0, True), 0, np.abs(ours - real) / np.maximum(np.abs(real), 1))
-        index = int(np.argmax(np.nan_to_num(errors, nan=np.inf)))
-        if not errors[index] <= max(ROUNDING, 10 * worst) or (errors[index] > DRIFTED and step < 20):
+        errors = _relative_errors(ours, real)
+        index = int(errors.argmax())
+        is_sudden = errors[index] > max(ROUNDING, 10 * worst)
+        is_too_early = errors[index] > DRIFTED and step < 20
+        if is_sudden or is_too_early:
             what = "the reward" if index == len(real) - 1 else f"observation[{index}]"
             yield f"at step {step}, {what} is {real[index]:.7g} in Python and {ours[index]:.7g} when compiled"
         worst = max(worst, errors[index])
@@ -96,6 +97,14 @@ def _differences(env: gym.Env, lanes: OwnLanes, seed: int, act: Act) -> Iterator
                 yield f"at step {step}, {name} is {bool(in_python)} in Python and {compiled} when compiled"
         if terminated or truncated or any(ends) or worst > DRIFTED:
             return
+
+
+def _relative_errors(ours: NDArray, real: NDArray) -> NDArray:
+    """Two NaNs or two equal infinities agree, and one alone is infinitely wrong."""
+    is_same = (ours == real) | (np.isnan(ours) & np.isnan(real))
+    with np.errstate(invalid="ignore"):
+        errors = np.abs(ours - real) / np.maximum(np.abs(real), 1)
+    return np.where(is_same, 0, np.nan_to_num(errors, nan=np.inf))
 
 
 def _changed(now: tuple, before: tuple) -> Iterator[NDArray]:

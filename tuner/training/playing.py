@@ -49,9 +49,11 @@ def with_evaluations(run: Run, job: Job, model: BaseAlgorithm, curve: Curve) -> 
         for (checkpoints, _), episodes in zip(curve.snapshots, played, strict=True):
             if are_finite(scores := episode_scores(episodes, job.evaluation.metric)):
                 points += [(steps, fmean(scores)) for steps in checkpoints]
-    last = max((steps for checkpoints, _ in curve.snapshots for steps in checkpoints), default=None)
-    rest = [steps for steps, _ in curve.points if last is None or steps > last]
-    return replace(run, evaluations=points + [(steps, run.score) for steps in (rest if job.real_env else rest[-1:])])
+    last_snapshot = max((steps for checkpoints, _ in curve.snapshots for steps in checkpoints), default=0)
+    remaining = [steps for steps, _ in curve.points if steps > last_snapshot]
+    if not job.real_env:  # only test runs show a whole curve
+        remaining = remaining[-1:]
+    return replace(run, evaluations=points + [(steps, run.score) for steps in remaining])
 
 
 class _Player:

@@ -8,7 +8,7 @@ from tuner.curve import Curve
 from tuner.envs.building import time_limit
 from tuner.envs.instances import open_instances
 from tuner.jobs import Job
-from tuner.training.agent import one_thread, train, warm_up
+from tuner.training.agent import one_thread, train, warm_up, with_rare_draws
 from tuner.training.models import build_model
 from tuner.training.playing import score
 
@@ -24,6 +24,10 @@ class _Piece(NamedTuple):
 
 
 def seconds_per_run(job: Job) -> float:
+    return with_rare_draws(_seconds_per_run, job)
+
+
+def _seconds_per_run(job: Job) -> float:
     warm_up(job)
     job = replace(job, params=_with_short_rollouts(job) | {"tensorboard_log": None})
     # A replay buffer first fills at a fraction of the cost of learning, so the two are timed apart.
@@ -35,7 +39,8 @@ def seconds_per_run(job: Job) -> float:
     while True:
         piece = _piece(job, start + more, start)
         learning = piece.training - start * per_idle_step
-        if learning > ENOUGH or piece.steps >= job.timesteps:
+        has_stopped = piece.steps < start + more  # a callback ended it, or it diverged
+        if learning > ENOUGH or piece.steps >= job.timesteps or has_stopped:
             break
         more = min(max(2 * (piece.steps - start), int(ENOUGH / max(learning, 1e-4) * more / 2)), job.timesteps)
     learnt_steps = max(job.timesteps, job.params.get("n_steps", 0) * job.params.get("n_envs", 1)) - idle_steps
@@ -52,7 +57,7 @@ def _with_short_rollouts(job: Job) -> dict:
 
 def _steps_for_her(job: Job) -> int:
     """HER cannot sample before an episode has ended."""
-    if "Her" not in str(job.params.get("replay_buffer_class")):
+    if "HerReplayBuffer" not in str(job.params.get("replay_buffer_class")):
         return 0
     return int(job.params.get("learning_starts", 0))
 
@@ -68,7 +73,7 @@ def _piece(job: Job, steps: int, learning_starts: int) -> _Piece:
             times.append(time.perf_counter())
             run = train(job, model, instances, curve)
             times.append(time.perf_counter())
-        lengths = score(run, job, model).lengths or [1]
+        lengths = ([] if run.is_lost else score(run, job, model).lengths) or [1]
     scoring = time.perf_counter() - times[2]
     # Learning makes some episodes longer, up to their limit, and others shorter.
     episode_steps = (sum(lengths) / len(lengths) + (limit or max(lengths))) / 2

@@ -61,3 +61,8 @@ def bound(function: Any, *examples: Any) -> Callable[..., Any]:
 
 
 _bound: dict[Any, Callable[..., Any]] = {}  # each kernel has one set of types
+
+
+def run(function: Any, *arguments: Any) -> Any:
+    """One call of a kernel."""
+    return bound(function, *arguments)(*arguments)

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from tuner.engine.kernels import kernel
 from tuner.engine.kernels.scaler import merge
 
+DIRECTION, PLUS, MINUS = range(3)  # the columns of `top`
+
 
 @kernel
 def perturb(weights: NDArray, deltas: NDArray, delta_std: float, candidates: NDArray) -> None:
@@ -37,23 +39,27 @@ def update(
             minus += returns[n_delta + k, episode] + bonus * lengths[n_delta + k, episode]
             all_returns += returns[k, episode] + returns[n_delta + k, episode]
             all_steps += lengths[k, episode] + lengths[n_delta + k, episode]
-        plus, minus, place = float(float32(plus)), float(float32(minus)), k if k < n_top else n_top
-        best = plus if plus > minus else minus
-        while place > 0 and best > top[place - 1, 1] and best > top[place - 1, 2]:  # the first of equals stays ahead
+        plus, minus = float(float32(plus)), float(float32(minus))  # sb3-contrib ranks them so
+        best, place = plus if plus > minus else minus, k if k < n_top else n_top
+        # An insertion sort, in which the first of equals stays ahead.
+        while place > 0 and best > top[place - 1, PLUS] and best > top[place - 1, MINUS]:
             for column in range(3 if place < n_top else 0):
                 top[place, column] = top[place - 1, column]
             place -= 1
         if place < n_top:
-            top[place, 0], top[place, 1], top[place, 2] = k, plus, minus
+            top[place, DIRECTION], top[place, PLUS], top[place, MINUS] = k, plus, minus
     mean = squares = 0.0
     for place in range(n_top):
-        mean += (top[place, 1] + top[place, 2]) / (2 * n_top)
+        mean += (top[place, PLUS] + top[place, MINUS]) / (2 * n_top)
     for place in range(n_top):
-        plus, minus = top[place, 1] - mean, top[place, 2] - mean
+        plus, minus = top[place, PLUS] - mean, top[place, MINUS] - mean
         squares += plus * plus + minus * minus
     std = math.sqrt(squares / (2 * n_top - 1))
     for place in range(n_top):
-        step, k = float32(rate / (n_top * std + 1e-6) * (top[place, 1] - top[place, 2])), int(top[place, 0])
+        step, k = (
+            float32(rate / (n_top * std + 1e-6) * (top[place, PLUS] - top[place, MINUS])),
+            int(top[place, DIRECTION]),
+        )
         for i in range(len(weights)):
             weights[i] += step * deltas[k, i]
     return all_returns, int(all_steps)

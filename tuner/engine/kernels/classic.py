@@ -32,7 +32,7 @@ def _pendulum(state: State, action: Vector, g: Vector) -> Stepped:
     torque, tilt = clip(action.to(DOUBLE), -2, 2), wrap(angle)
     reward = -(tilt * tilt + 0.1 * speed * speed + 0.001 * torque * torque)
     speed = clip(speed + (1.5 * g * sine + (3 * torque).to(SINGLE)) * 0.05, -8, 8)
-    return _with_sines(angle + speed * 0.05, speed), reward, angle < angle
+    return _with_sines(angle + speed * 0.05, speed), reward, angle < angle  # a vector of False: it never terminates
 
 
 def _cartpole(state: State, action: Vector, sutton_barto: Vector) -> Stepped:
@@ -78,7 +78,7 @@ def _drive(state: State, push: Vector, goal: float, goal_speed: Vector) -> tuple
 
 def _mountain_car(state: State, action: Vector, goal_speed: Vector) -> Stepped:
     state, arrived = _drive(state, 0.001 * (action.to(DOUBLE) - 1), 0.5, goal_speed)
-    return state, where(arrived, -1, -1), arrived
+    return state, where(arrived, -1, -1), arrived  # a vector of -1
 
 
 def _continuous_car(state: State, action: Vector, goal_speed: Vector) -> Stepped:

@@ -37,7 +37,7 @@ def classic_functions(physics: Physics) -> tuple[Any, Any]:
     def start(lanes: _Lanes) -> None:
         fresh, drawn = lanes.read(STATE, FRESH) > 0, [lanes.read(STATE, DRAWN + k) for k in range(4)]
         lanes.show(physics, [where(fresh, new, lanes.read(STATE, k)) for k, new in enumerate(physics.start(drawn))])
-        lanes.write(STATE, FRESH, fresh & ~fresh)
+        lanes.write(STATE, FRESH, where(fresh, 0, 0))  # none is fresh any more
 
     def step(lanes: _Lanes) -> None:
         state = [lanes.read(STATE, row) for row in range(physics.rows)]

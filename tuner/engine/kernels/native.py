@@ -69,7 +69,7 @@ class Slots:
     """
 
     def __init__(self, example: Any) -> None:
-        kind = self.kind = numba.typeof(example)
+        kind = numba.typeof(example)
         self.size = _size_of(kind)
 
         @intrinsic

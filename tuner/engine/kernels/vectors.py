@@ -115,15 +115,12 @@ def where(condition: Vector, yes: Any, no: Any) -> Vector:
 
 
 def read(builder: ir.IRBuilder, pointer: ir.Value, element: ir.Type, width: int) -> Vector:
-    """A flag is a byte in memory."""
-    kind = ir.VectorType(ir.IntType(8) if element == FLAG else element, width)
-    value = builder.load(builder.bitcast(pointer, kind.as_pointer()), align=1)
-    return Vector(builder, builder.trunc(value, ir.VectorType(FLAG, width)) if element == FLAG else value)
+    kind = ir.VectorType(element, width)
+    return Vector(builder, builder.load(builder.bitcast(pointer, kind.as_pointer()), align=1))
 
 
 def write(pointer: ir.Value, vector: Vector) -> None:
     builder, value = vector.builder, vector.value
-    value = builder.zext(value, ir.VectorType(ir.IntType(8), vector.width)) if vector.element == FLAG else value
     builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=1)
 
 

@@ -1,12 +1,10 @@
 """One set of figures, for the report, the dashboard and notebooks."""
 
-from collections.abc import Iterable
-
 from tuner.analysis import Analysis
 from tuner.pages.figures import search, verdicts
 from tuner.pages.figures.chart import Chart
 
-FIGURES = {
+_FIGURES = {
     "test_scores": verdicts.test_scores,
     "differences": verdicts.differences,
     "variants": verdicts.variants,
@@ -20,7 +18,7 @@ FIGURES = {
 }
 
 
-def all_charts(analysis: Analysis, names: Iterable[str] = FIGURES) -> dict[str, Chart]:
+def all_charts(analysis: Analysis) -> dict[str, Chart]:
     """Those that the study has data for."""
-    charts = {name: FIGURES[name](analysis) for name in names}
+    charts = {name: draw(analysis) for name, draw in _FIGURES.items()}
     return {name: chart for name, chart in charts.items() if chart.traces}

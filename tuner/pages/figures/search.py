@@ -119,7 +119,11 @@ def parameters(analysis: Analysis) -> Chart:
 
 
 def importances(analysis: Analysis, arms: Iterable[str] | None = None) -> Chart:
+    title = "What sets the best trials apart"
     found = {arm: each for arm, each in analysis.importances.items() if arms is None or arm in arms}
+    if not found:
+        blank = {"xaxis": {"visible": False}, "yaxis": {"visible": False}}
+        return Chart(title, "This study cannot tell which parameters matter.", [], blank, height=20)
     names, traces = list(dict.fromkeys(name for each in found.values() for name in each)), []
     for arm, own in found.items():
         bars = [error_bar(each.share, each.interval) for each in own.values()]
@@ -133,7 +137,7 @@ def importances(analysis: Analysis, arms: Iterable[str] | None = None) -> Chart:
     )
     layout = {"xaxis": axis("share of importance", tickformat=".0%"), "yaxis": rows_axis(names), "showlegend": True}
     height = 110 + len(names) * (26 + 10 * len(found))
-    return Chart("What sets the best trials apart", caption + _first_repeat(analysis), traces, layout, height)
+    return Chart(title, caption + _first_repeat(analysis), traces, layout, height)
 
 
 def _searched(analysis: Analysis) -> pd.DataFrame:

@@ -5,7 +5,7 @@ import numpy as np
 from tuner import stats
 from tuner.analysis import Analysis
 from tuner.analysis.arms import episodes_share
-from tuner.pages.conclusion import called, noise_advice
+from tuner.pages.conclusion import called, noise_advice, units_of
 from tuner.pages.figures.chart import (
     COLOURS,
     GREY,
@@ -34,9 +34,8 @@ def test_scores(analysis: Analysis) -> Chart:
             seeds | {"customdata": own.seed.tolist(), "hovertemplate": "%{x:.4g}, seed %{customdata}"},
             mean | {"error_x": error_bar(arm["mean_reward"], arm["interval"]), "hovertemplate": "mean %{x:.4g}"},
         ]
-    caption = (
-        f"Each dot is one run on a fresh seed. Diamonds are test means, with 95% intervals over {_units(analysis)}."
-    )
+    units = units_of(analysis.study)
+    caption = f"Each dot is one run on a fresh seed. Diamonds are test means, with 95% intervals over {units}."
     layout = {"xaxis": score_axis(analysis), "yaxis": rows_axis(names)}
     return Chart("Test scores", caption, traces, layout, 70 + 52 * len(names))
 
@@ -71,7 +70,7 @@ def variants(analysis: Analysis) -> Chart:
                 traces.append(dot | {"error_x": error_bar(mean, result["interval"], paint), "hoverinfo": "x+name"})
     caption = (
         "The same trained models, scored on each variant of the environment. "
-        f"Dots are test means, with 95% intervals over {_units(analysis)}."
+        f"Dots are test means, with 95% intervals over {units_of(analysis.study)}."
     )
     layout = {"xaxis": score_axis(analysis), "yaxis": rows_axis(["unchanged", *names]), "showlegend": True}
     return Chart("Variants of the environment", caption, traces, layout, 110 + (len(names) + 1) * (30 + 12 * len(arms)))
@@ -119,7 +118,3 @@ def variance(analysis: Analysis) -> Chart:
     layout = {"xaxis": axis("share of the noise", tickformat=".0%"), "yaxis": rows_axis(shares), "barmode": "stack"}
     caption = f"{caption} {noise_advice(analysis) or ''}"
     return Chart("Where the noise comes from", caption.strip(), traces, layout, 110 + 44 * len(shares))
-
-
-def _units(analysis: Analysis) -> str:
-    return "repeated searches" if analysis.study.search.repeats > 1 and analysis.study.searches() else "seeds"
