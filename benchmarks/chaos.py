@@ -159,7 +159,9 @@ def _strike(stage, process, fault):
 
 def chaos(faults, on_cluster=False, seed=0):
     """Gives the number of studies, and the faults by kind."""
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job would hand down "ignore"
+    from kills import heed_signals  # not at the top, since workers import this file
+
+    heed_signals()
     rng, counts, studies = random.Random(seed), Counter(), 0
     with contextlib.ExitStack() as cleanup:
         stage = Stage(Path(cleanup.enter_context(tempfile.TemporaryDirectory())), cleanup, on_cluster)

@@ -25,8 +25,14 @@ import tuner
 ARS = "--study", "smoke", "--set", "search.runs=40", "--set", "test.seeds=20"
 
 
+def heed_signals():
+    """A shell's background job, or nohup, would hand down "ignore" to the studies."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
 def start(study, out):
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job would hand down "ignore"
+    heed_signals()
     command = [sys.executable, "-m", "tuner.run", *study, "--out", str(out), "--workers", "2", "--json"]
     return psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 

@@ -47,6 +47,12 @@ def ask(trial: Any, name: str, distribution: Any) -> Any:
     return suggest(name, distribution.low, distribution.high, step=distribution.step, log=distribution.log)
 
 
+def labelled(distribution: BaseDistribution) -> BaseDistribution:
+    if isinstance(distribution, CategoricalDistribution):
+        return CategoricalDistribution([label_of(choice) for choice in distribution.choices])
+    return distribution
+
+
 def label_of(choice: Any) -> Any:
     if choice is None or type(choice) in (bool, int, float, str):
         return choice

@@ -22,7 +22,7 @@ def browser():
 def test_the_answer_is_on_the_first_screen_and_nothing_is_cut_at_any_width(kind, browser):
     STUDIES[kind]()
     results, report = tuner.load_results("out"), Path("out/report.html").resolve().as_uri()
-    summary, figures = results.summary(), len(results.figures())
+    summary, figures = results.summary(), sum(bool(each.data) for each in results.figures().values())
     assert figures >= (3 if summary["finished"] else 0)
     with visit(browser, report, report) as page:
         assert page.locator(".conclusion").text_content() == summary["conclusion"]

@@ -8,7 +8,7 @@ from optuna.trial import FrozenTrial
 
 from tuner import modules
 from tuner.errors import InputError
-from tuner.optuna_trial import label_of
+from tuner.optuna_trial import label_of, labelled
 from tuner.scoring import Scoring, are_finite
 from tuner.storage.foreign import OldStudy
 from tuner.study_file.arm_space import ArmSpace
@@ -62,9 +62,9 @@ class RecheckFile(StudyFile):
         return []
 
     def _entrant(self, trial: FrozenTrial, arm: Arm) -> Entrant:
-        distributions = {name: distribution_to_json(each) for name, each in trial.distributions.items()}
-        point = plain(trial.params)
-        params = point if self._objective else _trained_params(trial, arm)
+        distributions = {name: distribution_to_json(labelled(each)) for name, each in trial.distributions.items()}
+        point = {name: label_of(value) for name, value in trial.params.items()}
+        params = plain(trial.params) if self._objective else _trained_params(trial, arm)
         assert trial.value is not None
         return Entrant(number=trial.number, value=trial.value, point=point, params=params, distributions=distributions)
 
