@@ -45,7 +45,7 @@ def main():
             start = time.monotonic()
             subprocess.run([sys.executable, "-m", "tuner", "report", folder / "out"], check=True, capture_output=True)
             report, size = time.monotonic() - start, (folder / "out/report.html").stat().st_size / 1e6
-            resume = watch(folder, runs + 100, "--workers", "0", until="search")[0]["search"]
+            resume = watch(folder, 2 * runs, "--workers", "0", until="search")[0]["search"]
         each = (moments["test"] - moments["search"]) / runs * 1000
         print(
             f"| {runs:,} | {moments['end']:.1f} s | {each:.0f} ms | {memory:.0f} MB | {files} "

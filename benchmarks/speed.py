@@ -1,6 +1,6 @@
 """The fast engine against stock SB3, the bare environment and the JAX peers, on one core.
 
-    python benchmarks/speed.py [--peers PYTHON] [--only ars ppo own seeding study start]
+    python benchmarks/speed.py [--peers PYTHON] [--only ars ppo own seeding update study start]
 
 Rates are environment steps per second of CPU time, each the median of three turns in which the two sides
 alternate. PYTHON is the interpreter of an environment with SBX and rejax; see peers.py.
@@ -13,6 +13,8 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -23,7 +25,9 @@ os.environ["OMP_NUM_THREADS"] = "1"
 sys.path += [str(Path(__file__).resolve().parents[1] / folder) for folder in ("studies", "tests")]
 
 import gymnasium as gym
+import numpy as np
 import probes
+import psutil
 from sb3_contrib import ARS
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
@@ -31,11 +35,15 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecNormalize
 
 from tuner.algorithms import find_algorithm
+from tuner.engine.kinds import open_lanes
+from tuner.engine.ppo import Learner
+from tuner.envs.instances import open_instances
 from tuner.jobs import Job
 from tuner.records import Handling
 from tuner.study_file.envs import EnvSpec
 from tuner.study_file.model import EvaluationSection
 from tuner.training.agent import run_agent
+from tuner.training.models import build_model
 
 SETTINGS = {"ars": {"policy_kwargs": {"net_arch": [16]}, "zero_policy": False, "n_delta": 4}, "ppo": {"n_steps": 512}}
 CLASSIC = ("Pendulum-v1", "CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0")
@@ -52,14 +60,18 @@ def stock(algorithm, env_id, policy="MlpPolicy"):
     return model.learn(4000).num_timesteps / (time.process_time() - start)
 
 
-def fast(algorithm, env_id, steps, in_python=False, kwargs=None, generators=(), limit=None, **extra):
-    """A whole run, with building the model and the environments, and one evaluation episode."""
+def fast_job(algorithm, env_id, steps, in_python=False, kwargs=None, generators=(), limit=None, **extra):
     own = {"normalize": {"norm_reward": False}} if algorithm == "ars" else {"n_envs": 4}
     params = find_algorithm(algorithm).defaults() | {"policy": "MlpPolicy"} | SETTINGS[algorithm] | own | extra
     wrappers = ["gymnasium.Wrapper"] if in_python else []  # any wrapper rules out compiled dynamics
     env = EnvSpec(id=env_id, kwargs=kwargs or {}, wrappers=wrappers, max_episode_steps=limit)
     handling = Handling(generators=generators, own_dynamics=True)
-    job = Job(algorithm, algorithm, params, env, steps, "fast", EvaluationSection(), 0, [0], handling)
+    return Job(algorithm, algorithm, params, env, steps, "fast", EvaluationSection(), 0, [0], handling)
+
+
+def fast(*args, **options):
+    """A whole run, with building the model and the environments, and one evaluation episode."""
+    job = fast_job(*args, **options)
     run_agent(replace(job, timesteps=1))  # which compiles
     gc.freeze()  # as workers do
     start = time.process_time()
@@ -136,6 +148,24 @@ def seeding_rows(args):
         row(f"{algorithm.upper()}, seeding {' and '.join(uses)}", partial(run, generators=uses), "not", run, turns=9)
 
 
+def update_rows(args):
+    """PPO's update, against the most that the core gives: NumPy's product of two large float32 matrices."""
+
+    def gigaflops(work, operations):
+        return operations / min(timeit.repeat(work, timer=time.process_time, number=1, repeat=30)) / 1e9
+
+    job, square = fast_job("ppo", "Pendulum-v1", 1), np.ones((1024, 1024), np.float32)
+    with open_instances(job.env, job.handling, "training", 0) as instances:
+        model = build_model(job, instances)
+        learner = Learner(model, job, open_lanes(instances))
+        learner.collect()
+    # For each weight and sample, a product and a sum in each of three passes: forward, to the weights, and backward.
+    weights = sum(each.numel() for each in model.policy.parameters() if each.ndim == 2)
+    ours = gigaflops(partial(learner.update, 1), 6 * weights * model.n_epochs * model.n_envs * model.n_steps)
+    peak = gigaflops(lambda: square @ square, 2 * len(square) ** 3)
+    print(f"PPO's update: {ours:.0f} GFLOP/s, which is {ours / peak:.0%} of the peak of {peak:.0f}")
+
+
 def seconds(*arguments, **environment):
     start = time.perf_counter()
     subprocess.run([sys.executable, *arguments], capture_output=True, check=True, env=os.environ | environment)
@@ -147,6 +177,15 @@ def study_rows(args):
         command = "-m", "tuner.run", "--study", "ppo_pendulum", "--workers"
         one, two = (seconds(*command, n, "--out", f"{out}/{n}") for n in "12")
     print(f"ppo_pendulum: {one:.0f} s on one worker and {two:.0f} s on two, a ratio of {one / two:.2f}")
+    with tempfile.TemporaryDirectory() as out:
+        command = sys.executable, "-m", "tuner.run", "--study", "ars_seeding", "--workers", "2", "--out", f"{out}/out"
+        start, largest = time.perf_counter(), 0
+        process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                largest = max([largest, *(each.memory_info().rss for each in process.children(recursive=True))])
+            time.sleep(0.5)
+    print(f"ars_seeding: {time.perf_counter() - start:.0f} s on two workers, of at most {largest / 1e6:.0f} MB each")
 
 
 def start_rows(args):
@@ -164,6 +203,7 @@ def main():
         "ppo": ppo_rows,
         "own": own_rows,
         "seeding": seeding_rows,
+        "update": update_rows,
         "study": study_rows,
         "start": start_rows,
     }

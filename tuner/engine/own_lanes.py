@@ -37,12 +37,15 @@ class Episode(NamedTuple):
 
 
 class _Slot(NamedTuple):
+    constants: tuple  # first, so that they can be written alone
     state: NDArray
     before: NDArray  # the state before the latest step
     action: NDArray
-    constants: tuple
     rng: np.random.Generator
     observation: NDArray
+
+    def arguments(self, state: NDArray) -> tuple:
+        return state, self.action, self.constants, self.rng, self.observation
 
 
 def begin(env: gym.Env, seed: int) -> Episode:
@@ -76,7 +79,7 @@ def _compile(function: Any, slot: _Slot, rounds: bool) -> tuple[Slots, Any]:
         try:
             if not hasattr(step, "compile"):
                 raise CannotCompile("it must be a plain function, and no method")
-            step.compile(tuple(map(numba.typeof, (slot.state, *slot[2:]))))
+            step.compile(tuple(map(numba.typeof, slot.arguments(slot.state))))
         except CannotCompile:
             raise
         except Exception as error:
@@ -96,6 +99,7 @@ class OwnLanes(Lanes):
         super().__init__(self._env, SIDE_BY_SIDE)
         self._rounds = self._env.observation_space.dtype == np.float32
         self._example = begin(self._env, 0)
+        self._kinds = _kinds(self._example.constants)
 
     def attach(self, board: Board, count: int) -> Board:
         self.slots = [self._new_slot(len(board.actions)) for _ in range(count)]
@@ -115,15 +119,15 @@ class OwnLanes(Lanes):
             lanes.setdefault(seed, []).append(lane)
         for seed, alike in lanes.items():
             episode = begin(self._env, seed)
-            self._require_same_function(episode)
+            self._require_like_example(episode)
             random_state = episode.rng.bit_generator.state
             self.board.raw[:, alike] = observation = np.reshape(episode.observation, (-1, 1))
             for lane in alike:
                 slot = self.slots[lane]
                 slot.state[:], slot.observation[:] = episode.state, observation[:, 0]
                 slot.rng.bit_generator.state = random_state
-                if not _are_same(slot.constants, episode.constants):
-                    self._set_constants(lane, episode.constants)
+                self.slots[lane] = _Slot(episode.constants, *slot[1:])  # which keeps their arrays alive
+                self._places.write_first(self._addresses[lane], episode.constants)
 
     def step_once(self) -> None:
         """Without a policy."""
@@ -134,7 +138,7 @@ class OwnLanes(Lanes):
         """The step is made again: first in Python, whose error has the line, and then compiled."""
         slot, function = self.slots[lane], self._example.function
         for step in (getattr(function, "py_func", function), jitting.jitted(function)):
-            step(slot.before.copy(), *slot[2:])
+            step(*slot.arguments(slot.before.copy()))
         raise RuntimeError(f"{function.__name__} raised an error when it ran compiled")
 
     def watched(self) -> AbstractContextManager:
@@ -146,31 +150,21 @@ class OwnLanes(Lanes):
             raise CannotCompile(f"its np_random is a {type(example.rng).__name__}, and no Generator")
         rng = np.random.Generator(type(example.rng.bit_generator)(0))
         state, action = np.zeros(len(example.state)), np.zeros(outputs, np.float32)
-        return _Slot(state, state.copy(), action, example.constants, rng, np.zeros(self.features))
+        return _Slot(example.constants, state, state.copy(), action, rng, np.zeros(self.features))
 
-    def _set_constants(self, lane: int, constants: tuple) -> None:
-        self.slots[lane] = slot = self.slots[lane]._replace(constants=constants)
-        if _kinds(constants) != _kinds(self._example.constants):
-            raise CannotCompile("its constants must have the same types in every episode; write 0.0 and not 0")
-        self._places.write(self._addresses[lane], slot)
-
-    def _require_same_function(self, episode: Episode) -> None:
+    def _require_like_example(self, episode: Episode) -> None:
         function, example = episode.function, self._example
         is_same = function is example.function or jitting.fingerprint(function) == jitting.fingerprint(example.function)
         if not is_same or len(episode.state) != len(example.state):
             raise CannotCompile("its function and the size of its state must be the same in every episode")
-
-
-def _are_same(a: tuple, b: tuple) -> bool:
-    return len(a) == len(b) and all(
-        x is y or (type(x) is type(y) is float and x == y) for x, y in zip(a, b, strict=True)
-    )
+        if _kinds(episode.constants) != self._kinds:
+            raise CannotCompile("its constants must have the same types in every episode; write 0.0 and not 0")
 
 
 def _kinds(value: Any) -> Any:
     """Quicker than numba's look at it."""
     if isinstance(value, tuple):
         return [_kinds(each) for each in value]
-    return (
-        (value.dtype, value.ndim, value.flags.num & _LAYOUT) if isinstance(value, np.ndarray) else np.dtype(type(value))
-    )
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.ndim, value.flags.num & _LAYOUT
+    return np.dtype(type(value))

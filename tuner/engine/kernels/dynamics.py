@@ -91,7 +91,7 @@ def _for_all_lanes(body: Callable[[_Lanes], None]) -> Any:
 def own_function(step: Any, slots: Slots, rounds: bool) -> Any:
     """One that calls the user's `step` for each lane that plays. If that raises, it gives the lane's number plus 1.
 
-    A lane's slot has its state, a copy of that, its action, its constants, its generator and its observation.
+    A lane's slot has its constants, its state, a copy of that, its action, its generator and its observation.
     `rounds` is for observations that are float32.
     """
     read_slot, size = slots.read, slots.size
@@ -105,7 +105,7 @@ def own_function(step: Any, slots: Slots, rounds: bool) -> Any:
         for lane in range(width):
             if not facts[PLAYING, lane]:
                 continue
-            state, before, action, constants, rng, observation = read_slot(context[STATE] + lane * size)
+            constants, state, before, action, rng, observation = read_slot(context[STATE] + lane * size)
             for i in range(len(state)):
                 before[i] = state[i]
             for j in range(len(action)):

@@ -9,7 +9,7 @@ from tuner.engine.kernels import part
 from tuner.engine.kernels.native import address
 from tuner.engine.kernels.network import Network
 from tuner.engine.kernels.population import relu, tanh
-from tuner.engine.kernels.product import Matrix, multiply
+from tuner.engine.kernels.product import Matrix, multiply, transpose_square
 from tuner.engine.kernels.vectors import WIDE, aligned, load_wide, padded, store, vectorised, where
 
 CHUNK = 64  # samples, so that a layer's values stay in the first-level cache
@@ -39,17 +39,20 @@ def head_row(mlp: Mlp) -> int:
 
 @part
 def take_weights(mlp: Mlp, weights: NDArray) -> None:
+    """Torch has each matrix as [output, input]. Whole squares are turned at once, and the rest number by number."""
+    memory, base, width = mlp.memory, address(mlp.memory), mlp.memory.shape[1]
     for index in range(len(mlp.layers)):
-        offset, inputs, outputs, first = (
-            mlp.layers[index, 0],
-            mlp.layers[index, 1],
-            mlp.layers[index, 2],
-            mlp.layers[index, 3],
-        )
+        offset, inputs = mlp.layers[index, 0], mlp.layers[index, 1]
+        outputs, first = mlp.layers[index, 2], mlp.layers[index, 3]
+        whole_inputs, whole_outputs = inputs - inputs % WIDE, outputs - outputs % WIDE
+        for j in range(0, whole_outputs, WIDE):
+            for i in range(0, whole_inputs, WIDE):
+                square = Matrix(address(weights) + 4 * (offset + j * inputs + i), inputs, 1)
+                transpose_square(Matrix(base + 4 * ((first + i) * width + j), width, 1), square)
         for j in range(outputs):
-            for i in range(inputs):
-                mlp.memory[np.uint64(first + i), np.uint64(j)] = weights[np.uint64(offset + j * inputs + i)]
-            mlp.memory[first + inputs, j] = weights[offset + inputs * outputs + j]
+            for i in range(whole_inputs if j < whole_outputs else 0, inputs):
+                memory[np.uint64(first + i), np.uint64(j)] = weights[np.uint64(offset + j * inputs + i)]
+            memory[first + inputs, j] = weights[offset + inputs * outputs + j]
 
 
 @part

@@ -63,12 +63,12 @@ def call(_: Any, function: Any, argument: Any) -> Any:
 
 
 class Slots:
-    """Places in memory for values of one numba type, such as a tuple of arrays, which a C function cannot be passed.
+    """Places in memory for tuples of one numba type, since a C function cannot be passed arrays.
 
     A slot borrows its arrays and generators, so whoever fills it must keep them alive.
     """
 
-    def __init__(self, example: Any) -> None:
+    def __init__(self, example: tuple) -> None:
         kind = numba.typeof(example)
         self.size = _size_of(kind)
 
@@ -80,7 +80,9 @@ class Slots:
             return kind(types.int64), emit
 
         self.read = read  # in compiled code, by the slot's address
-        self.write = numba.njit(lambda place, value: _write(place, value))
+        write = numba.njit(lambda place, value: _write(place, value))
+        self.write = specialised(write, (0, example))
+        self.write_first = specialised(write, (0, example[0]))  # the tuple's first member alone
 
 
 def _size_of(kind: Any) -> int:

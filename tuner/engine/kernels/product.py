@@ -1,4 +1,4 @@
-"""The product of two small float32 matrices. At these sizes BLAS spends a third of its time repacking them."""
+"""Products and transposes of small float32 matrices. At these sizes BLAS spends a third of its time repacking them."""
 
 from typing import Any, NamedTuple
 
@@ -85,3 +85,24 @@ def _write_first(pointer: ir.Value, vector: Vector, count: ir.Value) -> None:
 
 
 _wide_tile, _narrow_tile = _tile(_ROWS, _VECTORS), _tile(8, 1)
+
+
+@intrinsic
+def transpose_square(_: Any, result: Any, given: Any) -> Any:
+    """The first WIDE rows and columns. Shuffling the rows like two halves of a deck, log₂ WIDE times, does that."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        def rows_of(matrix: ir.Value) -> list[ir.Value]:
+            address, step, _ = cgutils.unpack_tuple(builder, matrix)
+            first = builder.inttoptr(address, SINGLE.as_pointer())
+            return [builder.gep(first, [builder.mul(step, _INTEGER(row))]) for row in range(WIDE)]
+
+        half, in_turns = WIDE // 2, [k // 2 + k % 2 * WIDE for k in range(2 * WIDE)]
+        masks = [ir.VectorType(INDEX, WIDE)(each) for each in (in_turns[:WIDE], in_turns[WIDE:])]
+        rows = [read(builder, row, SINGLE, WIDE).value for row in rows_of(args[1])]
+        for _ in range(half.bit_length()):
+            rows = [builder.shuffle_vector(rows[k], rows[k + half], mask) for k in range(half) for mask in masks]
+        for place, row in zip(rows_of(args[0]), rows, strict=True):
+            write(place, Vector(builder, row))
+
+    return types.none(result, given), emit
