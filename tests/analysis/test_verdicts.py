@@ -119,6 +119,7 @@ def test_whether_more_episodes_would_help(noise, episode_noise, advice):
     ("content", "warning"),
     [
         (function_study("slope", 30, 10), "sits on the upper bound of x"),
+        (function_study("slope", 30, 2, search={"repeats": 3}), "half of the winners sit on the upper bound of x"),
         (function_study("constant", 30, 10), "cannot be told apart"),
         (function_study(test_seeds=3), "too few"),
         (verdicts.identical_arms("5% failures", 0, arms=1, test_seeds=200), "heavily skewed.*rare failures"),
@@ -126,6 +127,13 @@ def test_whether_more_episodes_would_help(noise, episode_noise, advice):
 )
 def test_warnings(content, warning):
     assert re.search(warning, "\n".join(summary_of(content)["warnings"]))
+
+
+def test_a_bound_that_few_of_many_winners_sit_on_is_not_warned_of():
+    summary = summary_of(function_study("flat", 4, 1, search={"repeats": 60, "sampler": "random"}))
+    places = [abs(winner["params"]["x"]) for winner in summary["arms"]["main"]["winners"]]
+    assert max(places) > 0.97
+    assert "bound" not in str(summary["warnings"])
 
 
 def test_trials_differ_if_only_the_good_ones_are_noisy():

@@ -1,5 +1,6 @@
 """The warnings of a study: what a reader should know before trusting its verdicts."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ from tuner.history import History
 from tuner.records import Trial
 from tuner.space import Range, Space
 from tuner.text import figure, joined
+from tuner.values import Params
 
 FEW_SEEDS = 10
 HEAVY_SKEW = 1.5
@@ -102,26 +104,33 @@ def _asked(space: Space, trial: Trial, name: str, suggested: bool) -> Any:
 
 
 def _on_bounds(history: History, arm: str) -> Iterator[str]:
-    given, found = history.study.arms[arm], []
-    dimensions = history.dimensions(arm)
-    for repeat, winner in enumerate(history.winners(arm)):
-        if winner is None or winner.setting is None or history.study.recheck:
-            continue
-        for name, value in history.searches[arm, repeat][winner.setting].point.items():
-            each = dimensions[name]
-            if not isinstance(each, Range) or each.low == each.high:
-                continue
-            place = each.place(value)
-            side, bound = ("lower", each.low) if place < 0.5 else ("upper", each.high)
-            is_least_count = each.type == "int" and side == "lower" and bound in (0, 1)
-            can_widen = not is_least_count and given.definition.natural_ends.get(name) != bound
-            if can_widen and min(place, 1 - place) <= NEAR_BOUND:
-                found.append(f"the {side} bound of {name} ({bound:g})")
-    if found:
+    """With repeats, a bound counts if half of the winners sit on it. Among many, one always does by chance."""
+    points = [
+        history.searches[arm, repeat][winner.setting].point
+        for repeat, winner in enumerate(history.winners(arm))
+        if winner and winner.setting is not None and not history.study.recheck
+    ]
+    counts = Counter(bound for point in points for bound in _bounds_at(history, arm, point))
+    if found := [bound for bound, count in counts.items() if 2 * count >= len(points)]:
+        subject = "the winner sits" if len(points) == 1 else "at least half of the winners sit"
         yield (
-            f"the winner sits on {joined(list(dict.fromkeys(found)))}. A wider range may hold a better one: "
+            f"{subject} on {joined(found)}. A wider range may hold a better one: "
             f"widen it, raise {'limits.time' if history.study.limits.time else 'search.runs'}, and run the study again."
         )
+
+
+def _bounds_at(history: History, arm: str, point: Params) -> Iterator[str]:
+    """Those that could be widened."""
+    dimensions, natural_ends = history.dimensions(arm), history.study.arms[arm].definition.natural_ends
+    for name, value in point.items():
+        each = dimensions[name]
+        if not isinstance(each, Range) or each.low == each.high:
+            continue
+        place = each.place(value)
+        side, bound = ("lower", each.low) if place < 0.5 else ("upper", each.high)
+        is_least_count = each.type == "int" and side == "lower" and bound in (0, 1)
+        if not is_least_count and natural_ends.get(name) != bound and min(place, 1 - place) <= NEAR_BOUND:
+            yield f"the {side} bound of {name} ({bound:g})"
 
 
 def _trials_alike(history: History, arm: str) -> Iterator[str]:

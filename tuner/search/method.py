@@ -13,7 +13,7 @@ class Method:
     optimism: tuple[float, float] = (4.5, 1.5)  # standard deviations, for the model's first and last proposal
     inward: float = 1.5  # how much more optimism the middle of the space gets at first, than a typical point
     rank_weight: float = 0.4  # of the scores' ranks beside the scores, for proposals. The race's model has none
-    max_settings: int = 600  # in the model, which bounds the cost of a proposal in a search of any length
+    max_settings: int = 400  # in the model, which bounds the cost of a proposal in a search of any length
     batch_share: float = 0.25  # of the window: that many proposals share one state of the model
     race_share: float = 0.25  # of the runs
     prune_quantile: float = 0.25
