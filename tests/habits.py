@@ -1,9 +1,7 @@
 """Environments with the habits that people's own have. They import nothing of tuner, and nothing slow."""
 
-import ctypes
 import os
 import random
-import socket
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -212,71 +210,6 @@ class Clock(gym.Env):
 
     def pay(self, action):
         return 1.0
-
-
-class SharedClock(Clock):
-    shared: ClassVar[list] = [0]
-
-    def __init__(self):
-        self.clock = self.shared
-
-
-class Licensed(Clock):
-    taken = False
-
-    def __init__(self):
-        super().__init__()
-        if Licensed.taken:
-            self.refuse()
-        Licensed.taken = True
-
-    def refuse(self):
-        raise RuntimeError("no licence is left")
-
-    def close(self):
-        Licensed.taken = False
-
-
-class NeverLetsGo(Clock):
-    """It can be opened once in a process's life."""
-
-    taken = False
-
-    def __init__(self):
-        super().__init__()
-        assert not NeverLetsGo.taken, "already initialised"
-        NeverLetsGo.taken = True
-
-
-class Segfaults(Licensed):
-    def refuse(self):
-        ctypes.string_at(0)
-
-
-class ClosesForAll(Clock):
-    """As pygame.quit() does."""
-
-    running = False
-
-    def __init__(self):
-        super().__init__()
-        ClosesForAll.running = True
-
-    def reset(self, *, seed=None, options=None):
-        assert ClosesForAll.running, "video system not initialised"
-        return super().reset(seed=seed)
-
-    def close(self):
-        ClosesForAll.running = False
-
-
-class OnAPort(Clock):
-    def __init__(self, port):
-        super().__init__()
-        self.server = socket.create_server(("127.0.0.1", port))
-
-    def close(self):
-        self.server.close()
 
 
 class GoesElsewhere(Clock):

@@ -58,6 +58,7 @@ def test_adding_seeds_until_a_verdict_appears_finds_few():
     assert np.mean(found) <= 0.05
 
 
+@pytest.mark.slow
 def test_the_summary_is_what_scipy_computes_from_the_tables():
     arms = {"low": {"params": {"stream": 1}}, "high": {"params": {"stream": 2, "offset": 1}}}
     results = run(function_study(test_seeds=12, compare=arms, baseline={"params": {"x": 0.3, "stream": 3}}))
@@ -136,6 +137,7 @@ def test_a_bound_that_few_of_many_winners_sit_on_is_not_warned_of():
     assert "bound" not in str(summary["warnings"])
 
 
+@pytest.mark.slow
 def test_trials_differ_if_only_the_good_ones_are_noisy():
     for seed in range(5):
         summary = summary_of(function_study("all_or_nothing", 60, 100, search={"sampler": "random"}, seed=seed))
@@ -150,6 +152,7 @@ def test_arms_may_search_one_name_in_different_ways():
     assert "parameters" in run(function_study(compare=arms | {"mid": {}}, search={"finalists": 0})).figures()
 
 
+@pytest.mark.slow
 def test_nan_on_a_variant_leaves_the_main_score_alone():
     content = agent_study(env="probes:Walk", test={"seeds": 2, "variants": {"odd": {"bonus": 1e200}}})
     summary = run(content).summary()

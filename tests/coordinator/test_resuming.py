@@ -50,6 +50,7 @@ def test_an_interrupt_in_any_phase_loses_only_the_run_that_it_hits(search):
     assert {trial.state.name for name in ("study", "study/main/0") for trial in optuna_trials(name)} == {"COMPLETE"}
 
 
+@pytest.mark.slow
 def test_a_budget_of_7_with_3_workers_run_twice():
     content = function_study(runs=7, test_seeds=1, params=LOGGED, baseline={"params": {"x": 0}})
     first = fingerprint(run(content, workers=3))
@@ -152,6 +153,7 @@ def test_a_change_that_makes_runs_incomparable_is_refused(change, shown):
     assert Path("out/study.db").read_bytes() == stored
 
 
+@pytest.mark.slow
 def test_a_new_study_can_start_from_the_old_ones_best():
     best = run(function_study()).summary()["arms"]["main"]["params"]["x"]
     wider = function_study(params={"x": {"low": -2, "high": 2}, "offset": X}, search={"start_from": "out"})
@@ -160,6 +162,7 @@ def test_a_new_study_can_start_from_the_old_ones_best():
     assert run(wider | {"seed": 1}, "new").trials.iloc[0].params == {"x": best, "offset": 0.0}
 
 
+@pytest.mark.slow
 def test_a_finished_study_takes_a_new_description():
     run(function_study(params=LOGGED))
     run(function_study(params=LOGGED, description="Reworded"))

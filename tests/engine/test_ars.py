@@ -54,6 +54,7 @@ def test_ars_resets_follow_the_scheme(scheme, distinct, engine):
 
 @ENGINES
 @pytest.mark.parametrize(("scheme", "distinct"), {"independent": 12, "common": 4, "fixed": 3}.items())
+@pytest.mark.slow
 def test_ppo_resets_follow_the_scheme(scheme, distinct, engine):
     resets = training_resets(
         job_of(agent_study("ppo", "probes:Walk", 96, {"seeding": scheme, "n_envs": 3}, engine=engine))
@@ -74,6 +75,7 @@ def test_identical_candidates_get_identical_returns_under_common(scheme, distinc
 
 
 @pytest.mark.parametrize(("name", "cls", "n_envs"), [("ars", ARS, 1), ("ppo", PPO, 2)])
+@pytest.mark.slow
 def test_native_is_a_plain_script_bit_for_bit(name, cls, n_envs):
     content = agent_study(name, "Pendulum-v1", 900, {"seeding": "native", "normalize": True, "n_envs": n_envs})
     job, kwargs = job_of(content), agent_study(name)["params"]

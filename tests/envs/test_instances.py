@@ -69,7 +69,7 @@ def test_running_statistics_in_a_wrapper_are_kept():
 )
 @pytest.mark.slow
 def test_one_simulator_for_each_process_gets_its_true_score(name, algorithm, engine, n_envs):
-    results = run(agent_study(algorithm, f"habits:{name}", 100, {"n_envs": n_envs}, engine=engine))
+    results = run(agent_study(algorithm, f"one_at_a_time:{name}", 100, {"n_envs": n_envs}, engine=engine))
     assert set(results.episodes.reward) == set(results.curves.training_return) == {12}
     assert "only one instance" in str(results.summary()["environment"])
 
@@ -77,13 +77,13 @@ def test_one_simulator_for_each_process_gets_its_true_score(name, algorithm, eng
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["NeverLetsGo", "Segfaults"])
 def test_a_simulator_that_cannot_be_opened_twice_gets_new_processes(name):
-    results = run(agent_study(env=f"habits:{name}", limits={"retries": 0}), workers=1)
+    results = run(agent_study(env=f"one_at_a_time:{name}", limits={"retries": 0}), workers=1)
     assert results.episodes.reward.tolist() == [12] * 6
 
 
 @pytest.mark.slow
 def test_a_fixed_port_has_one_run_at_a_time():
-    env = {"id": "habits:OnAPort", "kwargs": {"port": free_port()}}
+    env = {"id": "one_at_a_time:OnAPort", "kwargs": {"port": free_port()}}
     results = run(agent_study(env=env, timesteps=20_000, test={"seeds": 12}, limits={"retries": 0}), workers=2)
     assert set(results.runs.state) == {"complete"}
     assert "one run goes at a time" in str(results.summary()["warnings"])
@@ -94,15 +94,15 @@ def test_a_fixed_port_has_one_run_at_a_time():
 @pytest.mark.parametrize(
     ("env", "instances", "expected"),
     [
-        ("SharedClock", "many", {"instances": "many"}),
-        ("Boat", "One", {"instances": "one"}),
-        ("Unseedable", "many", {"instances": "many"}),
-        ("KeepsLastAction", "many", {"renew": "never", "remembers": True}),
-        ("Stages", "fresh", {"renew": "always", "remembers": False}),
+        ("one_at_a_time:SharedClock", "many", {"instances": "many"}),
+        ("habits:Boat", "One", {"instances": "one"}),
+        ("habits:Unseedable", "many", {"instances": "many"}),
+        ("habits:KeepsLastAction", "many", {"renew": "never", "remembers": True}),
+        ("habits:Stages", "fresh", {"renew": "always", "remembers": False}),
     ],
 )
 def test_the_study_file_overrides_the_check(env, instances, expected):
-    handling = check(agent_study(env={"id": f"habits:{env}", "instances": instances})).handling
+    handling = check(agent_study(env={"id": env, "instances": instances})).handling
     assert vars(handling).items() >= expected.items()
 
 

@@ -17,6 +17,7 @@ from tuner import InputError
 
 
 @pytest.mark.parametrize("name", ["Oldest", "WithSeed", "Newest", "Oldest-v0"])
+@pytest.mark.slow
 def test_the_old_gym_api_runs_and_repeats(name):
     content = agent_study(env=f"old_habits:{name}", params={"zero_policy": False})
     results = run(content)
@@ -26,7 +27,7 @@ def test_the_old_gym_api_runs_and_repeats(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("env", ["old_habits:Oldest-v0", "habits:SharedClock"])
+@pytest.mark.parametrize("env", ["old_habits:Oldest-v0", "one_at_a_time:SharedClock"])
 def test_an_exported_script_runs_and_says_what_it_cannot_do(env, cli):
     run(agent_study("ppo", env, 64, {"n_envs": 2}))
     printed = cli("export", "out", "--format", "script", "--to", "train.py")
@@ -50,6 +51,7 @@ def test_actions_that_do_not_start_at_zero_need_the_wrapper_and_are_then_legal(m
     assert set(results.episodes.reward) == {12}
 
 
+@pytest.mark.slow
 def test_masks_are_followed_or_the_algorithm_is_refused():
     params = {"n_steps": 16, "batch_size": 16}
     assert set(run(agent_study("sb3_contrib:MaskablePPO", "habits:Shelf", 16, params)).episodes.reward) == {3}
@@ -75,6 +77,7 @@ def test_the_part_of_a_space_that_sb3_cannot_take_is_named():
 @pytest.mark.parametrize(
     "name", ["Pendulum-v1", "CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"]
 )
+@pytest.mark.slow
 def test_stock_classic_control_matches_its_compiled_form(name):
     assert check(agent_study(env=name)).engines["main"] == "fast, on compiled dynamics"
 
@@ -131,6 +134,7 @@ def test_relative_paths_hold_from_another_folder_or_the_error_says_where_to_star
     assert "It was tried from" in cli("retrain", "../out", status=1).err
 
 
+@pytest.mark.slow
 def test_changed_data_is_noticed_before_anything_trains():
     set_price(-4)
     before = fingerprint(run(agent_study(env="habits:ReadsPrices")))

@@ -142,6 +142,7 @@ def test_the_page_stays_fresh_during_one_long_run(workers):
             time.sleep(0.3)
 
 
+@pytest.mark.slow
 def test_a_note_stays_through_growth_and_a_rename_and_the_old_verdict_goes():
     run(function_study())
     save_note(load(), f"Above.\n\n{get_note(load())}Below, in €. " + "x" * 5000)

@@ -25,6 +25,7 @@ def test_the_arms_are_described_by_what_sets_them_apart():
     ]
 
 
+@pytest.mark.slow
 def test_the_terminal_gives_the_tuned_values_first_and_says_what_it_counts(cli):
     study = write(function_study(params={"noise": 0.1, "x": X}))
     printed = cli("run", "--study", study, "--workers", 0, "--out", "out")

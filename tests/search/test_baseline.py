@@ -24,6 +24,7 @@ def test_values_outside_the_space_are_not_tried(space):
     assert 3 not in {trial.params["x"] for trial in trials}
 
 
+@pytest.mark.slow
 def test_they_come_after_the_settings_of_start_from():
     run(function_study(), "old")
     content = function_study(seed=1, search={"start_from": "old"}, baseline={"params": {"x": 0.123}})

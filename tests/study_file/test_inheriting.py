@@ -39,6 +39,7 @@ def test_an_arm_that_names_another_object_inherits_no_arguments(own):
 
 
 @pytest.mark.parametrize(("cls", "epochs"), [(OwnDefault, 3), (NoSteps, 10)])
+@pytest.mark.slow
 def test_a_subclass_keeps_the_values_that_it_sets_itself(cls, epochs):
     model, _ = model_of(job_of(agent_study(cls)))
     assert (model.n_steps, model.n_epochs) == (64, epochs)

@@ -124,6 +124,7 @@ def test_what_is_written_reads_back_here_and_in_pyyaml(content):
     values,
 )
 @settings(max_examples=400)
+@pytest.mark.slow
 def test_any_value_anywhere_loads_or_is_refused(key, value):
     with contextlib.suppress(InputError):
         assert StudyFile(yaml.safe_load(CLEAN), {key: value}).load().arms
@@ -131,6 +132,7 @@ def test_any_value_anywhere_loads_or_is_refused(key, value):
 
 @given(st.integers(0, len(CLEAN)), st.text(":{}[]-,&*!|>'\"%@`#\t\n\0 ?a1", max_size=3))
 @settings(max_examples=400)
+@pytest.mark.slow
 def test_any_slip_of_the_keyboard_reads_or_is_refused_with_a_line(place, typed):
     try:
         Document(CLEAN[:place] + typed + CLEAN[place:], "s.yaml")

@@ -138,6 +138,7 @@ def test_the_timing_ends_though_a_callback_stops_training():
     assert check_task(Check(study, timed=1), study.workplace()).run_here().seconds["main"] > 0
 
 
+@pytest.mark.slow
 def test_a_time_limit_that_an_inner_one_cuts_short_is_warned_of():
     (warning,) = check(agent_study(env={"id": "habits:made_pendulum", "max_episode_steps": 500})).warnings
     assert "time limit of 200 steps" in warning

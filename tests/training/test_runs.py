@@ -62,6 +62,7 @@ def play_in_plain_sb3(job, files):
         ("sb3_contrib:ARS", "probes:Walk", {"n_delta": 2, "policy": "LinearPolicy"}, "sb3"),
     ],
 )
+@pytest.mark.slow
 def test_a_saved_model_gives_back_the_recorded_returns(algorithm, env, params, engine):
     job = job_of(agent_study(algorithm, env, 100, params))
     outcome = outcome_of(job)

@@ -22,6 +22,7 @@ def shop(params=None, algorithm="ars", env="problems:Shop", **keys):
     return agent_study(algorithm, env, params=params, **SMALL | keys)
 
 
+@pytest.mark.slow
 def test_each_phase_scores_on_its_own_environment_and_training_on_the_searched_one():
     params = {"env_kwargs": BONUS["env_kwargs"] | {"window": {"choices": [3, 5]}}} | TIP
     evaluation = {"env": {"kwargs": {"data": 2, "bonus": 0}, "wrappers": []}, "episodes": 2}
@@ -152,6 +153,7 @@ def test_pruning_follows_the_direction_only_for_the_return(metric, side):
         (shop(None, "ppo", suggest="problems:sample_nothing"), "suggest: .*must return a dict"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_is_reported_with_its_line_before_anything_trains(content, message):
     with pytest.raises(InputError, match=rf"study.json, line 1: .*({message})"):
         run(write(content))
@@ -205,6 +207,7 @@ def test_a_study_of_default_ranges_takes_an_arm_with_a_param_and_a_new_one_is_to
     assert "Nothing is searched" in str(run(grown, "new").summary()["warnings"])
 
 
+@pytest.mark.slow
 def test_runs_with_nothing_to_search_are_remarked_on(cli):
     assert "Nothing is searched" in cli("check", "--study", write(function_study(params={"x": 0}))).err
     assert "Nothing is searched" not in str(run(agent_study()).summary()["warnings"])

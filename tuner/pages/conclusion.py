@@ -164,7 +164,7 @@ def _scope(analysis: Analysis) -> Iterator[str]:
 def unseen_failures(analysis: Analysis) -> str | None:
     if analysis.recommended is None:
         return None
-    seeds = analysis.arms[analysis.recommended]["test_seeds"]
+    seeds = analysis.arms[analysis.recommended]["test_seeds"] * analysis.study.search.repeats
     one_in = int(1 / stats.unseen_rate(seeds))
     how_often = f"about one run in {in_words(one_in)}" if one_in > 1 else "most runs"
     return f"A test on {counted(seeds, 'seed')} can miss a failure that strikes {how_often}."

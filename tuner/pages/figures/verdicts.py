@@ -9,6 +9,7 @@ from tuner.pages.conclusion import called, noise_advice, units_of
 from tuner.pages.figures.chart import (
     COLOURS,
     GREY,
+    INK,
     Chart,
     axis,
     colour,
@@ -21,6 +22,7 @@ from tuner.pages.figures.chart import (
 )
 
 _VERDICTS = {"better": ("proven ahead", COLOURS[2]), "worse": ("proven behind", COLOURS[4])}
+_DIAMOND = {"symbol": "diamond", "size": 13, "line": {"width": 1.5, "color": INK}}
 
 
 def test_scores(analysis: Analysis) -> Chart:
@@ -29,7 +31,7 @@ def test_scores(analysis: Analysis) -> Chart:
         own, arm = runs[runs.reported & (runs.arm == name)], analysis.arms[name]
         jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(own)).round(2)
         seeds = dots(own.mean_reward, row + jitter, name, False, color=colour(analysis, name, 0.45), size=7)
-        mean = dots([arm["mean_reward"]], [row], name, False, color=colour(analysis, name), size=13, symbol="diamond")
+        mean = dots([arm["mean_reward"]], [row], name, False, color=colour(analysis, name), **_DIAMOND)
         traces += [
             seeds | {"customdata": own.seed.tolist(), "hovertemplate": "%{x:.4g}, seed %{customdata}"},
             mean | {"error_x": error_bar(arm["mean_reward"], arm["interval"]), "hovertemplate": "mean %{x:.4g}"},
