@@ -118,12 +118,14 @@ def disturbed(stage, name, seed, rng, counts):
     """Run a study to its end, with a fault about every third of a second."""
     outside = [*SIGNALS, "outage", *(["killed Dask worker", "database restart"] if stage.dask else [])]
     deadline, process = time.monotonic() + HUNG_AFTER, stage.start(name, seed)
-    calm_until = time.monotonic() + 5  # so that the study gets on
+    calm_until, fault = time.monotonic() + 5, None  # some calm, so that the study gets on
     while process.poll() != 0:
         assert time.monotonic() < deadline, "the study hangs"
         if process.poll() is not None:
             errors = (stage.folder / "errors").read_text()
-            assert process.returncode != 1 or (stage.folder / "down").exists(), errors
+            found_no_server = errors.startswith("Error: cannot use postgresql")  # at its very start
+            is_excused = (stage.folder / "down").exists() or (found_no_server and fault == "database restart")
+            assert process.returncode != 1 or is_excused, errors
             (stage.folder / "down").unlink(missing_ok=True)
             process, calm_until = stage.start(name, seed), time.monotonic() + 5
         time.sleep(rng.uniform(0, 0.6))

@@ -5,6 +5,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import threading
 import time
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from databases import PASSWORD, postgres
 from helpers import X, calls, fingerprint, free_port, function_study, need, rename, run, wait_for, write
 
 import tuner
+from tuner.storage import database
 from tuner.storage.location import Location
 
 pytestmark = pytest.mark.slow
@@ -60,6 +62,22 @@ def test_one_coordinator_at_a_time_and_a_restart_loses_nothing(server):
     errors = process.communicate()[1]
     assert (process.returncode, "Lost the database" in errors, len(calls())) == (0, True, 64)
     assert fingerprint(tuner.load_results("out", storage=server.url)) == fingerprint(run(content, "local", workers=4))
+
+
+@pytest.mark.parametrize("step", ["create_table", "RDBStorage"])
+def test_a_restart_while_the_study_opens_is_waited_for(server, monkeypatch, caplog, step):
+    original = getattr(database, step)
+
+    def crash_once(*arguments, **options):
+        monkeypatch.setattr(database, step, original)
+        server.crash()
+        threading.Timer(1, server.start).start()
+        return original(*arguments, **options)
+
+    monkeypatch.setattr(database, step, crash_once)
+    content = function_study(runs=10, name=step)
+    assert fingerprint(run(content, "out", storage=server.url)) == fingerprint(run(content, "local"))
+    assert "Lost the database" in caplog.text
 
 
 def test_pgbouncer_and_the_users_options_work(server, monkeypatch):

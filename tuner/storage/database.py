@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 import socket
 import sqlite3
 import threading
@@ -38,8 +39,8 @@ class Database:
         self._is_hurried = False
         self._engine = sqlalchemy.create_engine(_dialect(location), **_engine_options(location))
         try:
-            self._connect(patient=False)
-            self.optuna = self._open()
+            self._connect(patient=False)  # a server that never answered is more likely a wrong address
+            self.optuna = self._through_restarts(self._open)
         except BaseException as error:
             self.close()
             if isinstance(error, SQLAlchemyError | StorageInternalError):
@@ -48,21 +49,7 @@ class Database:
 
     def transact(self, work: Callable[[RDBStorage], Result], write: bool = True) -> Result:
         """Do all of `work` or none of it. It is repeated if the server restarts, so it must bear that."""
-        deadline = None
-        while True:
-            try:
-                connection = self._connection or self._connect(patient=True)
-                with self._watched(connection, write):
-                    return self._transact(connection, work, write)
-            except (SQLAlchemyError, StorageInternalError) as error:
-                lost = self._connection is None or self._connection.invalidated
-                if self.location.path or self._is_hurried or not lost or time.monotonic() > (deadline or float("inf")):
-                    raise self._explain(error) from None
-            if deadline is None:
-                deadline = time.monotonic() + RECONNECT_SECONDS
-                _log.warning("Lost the database. Trying again for up to %d s.", RECONNECT_SECONDS)
-            self._disconnect()
-            time.sleep(0.5)
+        return self._through_restarts(lambda connection: self._transact(connection, work, write))
 
     @property
     def connection(self) -> sqlalchemy.Connection:
@@ -77,6 +64,21 @@ class Database:
     def close(self) -> None:
         self._disconnect()
         self._engine.dispose()
+
+    def _through_restarts(self, attempt: Callable[[sqlalchemy.Connection], Result]) -> Result:
+        deadline = math.inf
+        while True:
+            try:
+                return attempt(self._connection or self._connect(patient=True))
+            except (SQLAlchemyError, StorageInternalError) as error:
+                is_lost = self._connection is None or self._connection.invalidated
+                if self.location.path or self._is_hurried or not is_lost or time.monotonic() > deadline:
+                    raise self._explain(error) from None
+            if deadline == math.inf:
+                deadline = time.monotonic() + RECONNECT_SECONDS
+                _log.warning("Lost the database. Trying again for up to %d s.", RECONNECT_SECONDS)
+            self._disconnect()
+            time.sleep(0.5)
 
     @contextmanager
     def _watched(self, connection: sqlalchemy.Connection, write: bool) -> Iterator[None]:
@@ -103,7 +105,7 @@ class Database:
                     timer.cancel()
 
     def _transact(self, connection: sqlalchemy.Connection, work: Callable[[RDBStorage], Result], write: bool) -> Result:
-        with connection.begin():
+        with self._watched(connection, write), connection.begin():
             if self.location.path:
                 connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
             elif not write:
@@ -134,24 +136,17 @@ class Database:
             self._connection.close()
             self._connection = None
 
-    def _open(self) -> RDBStorage:
-        assert self._connection
-        with self._connection.begin():
+    def _open(self, connection: sqlalchemy.Connection) -> RDBStorage:
+        with connection.begin():
             creating = bool(self._lock) and not self.location.path
             if creating:  # two studies must not create the tables at the same time
-                self._connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_lock_key('')})")
-            elif not {"studies", "version_info"} <= {*sqlalchemy.inspect(self._connection).get_table_names()}:
+                connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_lock_key('')})")
+            elif not {"studies", "version_info"} <= {*sqlalchemy.inspect(connection).get_table_names()}:
                 raise InputError(f"{self.location} is no Optuna database; it was left as it is")
-            if (
-                self.location.path
-                and (fault := self._connection.exec_driver_sql("PRAGMA integrity_check(1)").scalar()) != "ok"
-            ):
-                raise InputError(
-                    f"{self.location.path} is damaged ({' '.join(str(fault).split())}); it was left as it is. "
-                    "A copy that is made while its study runs can end up so"
-                )
+            if self.location.path:
+                _refuse_damaged(connection, self.location.path)
             if creating:
-                create_table(self._connection)
+                create_table(connection)
             options = _engine_options(self.location)
             try:
                 return RDBStorage(_dialect(self.location), options, skip_table_creation=not creating)
@@ -167,7 +162,7 @@ class Database:
             return InputError(f"{self.location.path} is damaged or no database ({text}); it was left as it is")
         if "I/O" in text:
             text += ", which a full disk also causes"
-        return StudyError(f"cannot use {self.location}: {text}. What is stored is unharmed")
+        return StudyError(f"cannot use {self.location}: {text}\nWhat is stored is unharmed.")
 
 
 class _Joined(Session):
@@ -175,6 +170,15 @@ class _Joined(Session):
 
     def rollback(self) -> None:
         pass
+
+
+def _refuse_damaged(connection: sqlalchemy.Connection, path: Path) -> None:
+    verdict = str(connection.exec_driver_sql("PRAGMA integrity_check(1)").scalar())
+    if verdict != "ok":
+        raise InputError(
+            f"{path} is damaged ({' '.join(verdict.split())}); it was left as it is. "
+            "A copy that is made while its study runs can end up so"
+        )
 
 
 def _shut(handle: int) -> None:

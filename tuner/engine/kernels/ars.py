@@ -55,11 +55,10 @@ def update(
         plus, minus = top[place, PLUS] - mean, top[place, MINUS] - mean
         squares += plus * plus + minus * minus
     std = math.sqrt(squares / (2 * n_top - 1))
+    step_size = rate / (n_top * std + 1e-6)
     for place in range(n_top):
-        step, k = (
-            float32(rate / (n_top * std + 1e-6) * (top[place, PLUS] - top[place, MINUS])),
-            int(top[place, DIRECTION]),
-        )
+        step = float32(step_size * (top[place, PLUS] - top[place, MINUS]))
+        k = int(top[place, DIRECTION])
         for i in range(len(weights)):
             weights[i] += step * deltas[k, i]
     return all_returns, int(all_steps)
