@@ -18,6 +18,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from difflib import unified_diff
 from pathlib import Path
 
 import numpy as np
@@ -105,7 +106,7 @@ class Stage:
 
         results = tuner.load_results(self.folder / name, storage=self.server and self.server.url)
         runs = results.runs[["arm", "trial", "phase", "seed", "state", "mean_reward"]]
-        return results.summary() | {"study": None}, runs.to_json(double_precision=15)
+        return [*runs.to_csv().splitlines(), *json.dumps(results.summary() | {"study": None}, indent=0).splitlines()]
 
     def left_over(self):
         own = {each.pid for each in self.dask.processes} if self.dask else set()
@@ -171,7 +172,8 @@ def chaos(faults, on_cluster=False, seed=0):
             studies += 1
             assert stage.start(f"twin{studies}", studies).wait(HUNG_AFTER) == 0, (stage.folder / "errors").read_text()
             disturbed(stage, f"study{studies}", studies, rng, counts)
-            assert stage.result(f"study{studies}") == stage.result(f"twin{studies}"), f"study {studies} differs"
+            differences = [*unified_diff(stage.result(f"twin{studies}"), stage.result(f"study{studies}"), n=0)]
+            assert not differences, "\n".join([f"study {studies} differs from its twin:", *differences])
             deadline = time.monotonic() + 20
             while left := stage.left_over():
                 assert time.monotonic() < deadline, f"left over: {left}"

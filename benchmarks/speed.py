@@ -1,6 +1,6 @@
 """The fast engine against stock SB3, the bare environment and the JAX peers, on one core.
 
-    python benchmarks/speed.py [--peers PYTHON] [--only ars ppo own seeding update study start]
+    python benchmarks/speed.py [--peers PYTHON] [--only ars ppo own seeding update study curves start]
 
 Rates are environment steps per second of CPU time, each the median of three turns in which the two sides
 alternate. PYTHON is the interpreter of an environment with SBX and rejax; see peers.py.
@@ -20,6 +20,7 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 from statistics import median
+from unittest.mock import patch
 
 os.environ["OMP_NUM_THREADS"] = "1"
 sys.path += [str(Path(__file__).resolve().parents[1] / folder) for folder in ("studies", "tests")]
@@ -34,6 +35,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecNormalize
 
+import tuner
 from tuner.algorithms import find_algorithm
 from tuner.engine.kinds import open_lanes
 from tuner.engine.ppo import Learner
@@ -42,7 +44,7 @@ from tuner.jobs import Job
 from tuner.records import Handling
 from tuner.study_file.envs import EnvSpec
 from tuner.study_file.model import EvaluationSection
-from tuner.training.agent import run_agent
+from tuner.training import agent
 from tuner.training.models import build_model
 
 SETTINGS = {"ars": {"policy_kwargs": {"net_arch": [16]}, "zero_policy": False, "n_delta": 4}, "ppo": {"n_steps": 512}}
@@ -72,10 +74,10 @@ def fast_job(algorithm, env_id, steps, in_python=False, kwargs=None, generators=
 def fast(*args, **options):
     """A whole run, with building the model and the environments, and one evaluation episode."""
     job = fast_job(*args, **options)
-    run_agent(replace(job, timesteps=1))  # which compiles
+    agent.run_agent(replace(job, timesteps=1))  # which compiles
     gc.freeze()  # as workers do
     start = time.process_time()
-    return run_agent(job).run.steps / (time.process_time() - start)
+    return agent.run_agent(job).run.steps / (time.process_time() - start)
 
 
 def bare(env_id, steps):
@@ -188,6 +190,32 @@ def study_rows(args):
     print(f"ars_seeding: {time.perf_counter() - start:.0f} s on two workers, of at most {largest / 1e6:.0f} MB each")
 
 
+def curve_rows(args):
+    """What playing the checkpoints adds to a study. One without a search, where all are test runs, pays most."""
+    untuned = {"name": "untuned", "timesteps": 20_000, "evaluation": {"episodes": 10}, "test": {"seeds": 4}}
+    studies = {
+        "ars_seeding": "ars_seeding",
+        "ppo_pendulum": "ppo_pendulum",
+        "untuned PPO on Hopper": untuned | {"algorithm": "ppo", "env": "Hopper-v5", "params": {"n_steps": 512}},
+        "untuned A2C on CartPole": untuned | {"algorithm": "a2c", "env": "CartPole-v1", "params": {"n_steps": 5}},
+    }
+    play, spent = agent.with_evaluations, []
+
+    def timed(*arguments):
+        start = time.process_time()
+        run = play(*arguments)
+        spent.append(time.process_time() - start)
+        return run
+
+    for name, study in studies.items():
+        spent.clear()
+        with tempfile.TemporaryDirectory() as out, patch.object(agent, "with_evaluations", timed):
+            start = time.process_time()
+            tuner.run_study(study, out, workers=0, progress=False)
+            rest = time.process_time() - start - sum(spent)
+        print(f"{name}: learning curves add {sum(spent) / rest:.1%}")
+
+
 def start_rows(args):
     print(f"--help: {median(seconds('-m', 'tuner.run', '--help') for _ in range(5)):.2f} s")
     for algorithm in ("ars", "ppo"):
@@ -205,6 +233,7 @@ def main():
         "seeding": seeding_rows,
         "update": update_rows,
         "study": study_rows,
+        "curves": curve_rows,
         "start": start_rows,
     }
     parser = argparse.ArgumentParser(description=__doc__)

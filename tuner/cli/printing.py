@@ -31,8 +31,9 @@ def print_results(analysis: Analysis) -> None:
     def say(text: str, style: str = "") -> None:
         console.print(Text(printable(text), style), soft_wrap=True)
 
+    has_begun_test = bool(analysis.history.test_trials())  # before that, the tables would hold only dashes
     for rows in (arm_rows(analysis), variant_rows(analysis), comparison_rows(analysis)):
-        if len(rows) > 1:
+        if len(rows) > 1 and (has_begun_test or summary["finished"]):
             console.print(_table(rows))
     for warning in summary["warnings"]:
         say(f"Warning: {warning}", "yellow")
