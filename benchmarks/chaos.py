@@ -118,8 +118,13 @@ class Stage:
 def disturbed(stage, name, seed, rng, counts):
     """Run a study to its end, with a fault about every third of a second."""
     outside = [*SIGNALS, "outage", *(["killed Dask worker", "database restart"] if stage.dask else [])]
-    deadline, process = time.monotonic() + HUNG_AFTER, stage.start(name, seed)
-    calm_until, fault = time.monotonic() + 5, None  # some calm, so that the study gets on
+
+    def start():
+        """With some calm, so that the study gets on. A start on a cluster takes about 6 s, and is struck at times."""
+        return stage.start(name, seed), time.monotonic() + (rng.uniform(3, 15) if stage.dask else 5)
+
+    deadline, fault = time.monotonic() + HUNG_AFTER, None
+    process, calm_until = start()
     while process.poll() != 0:
         assert time.monotonic() < deadline, "the study hangs"
         if process.poll() is not None:
@@ -128,7 +133,7 @@ def disturbed(stage, name, seed, rng, counts):
             is_excused = (stage.folder / "down").exists() or (found_no_server and fault == "database restart")
             assert process.returncode != 1 or is_excused, errors
             (stage.folder / "down").unlink(missing_ok=True)
-            process, calm_until = stage.start(name, seed), time.monotonic() + 5
+            process, calm_until = start()
         time.sleep(rng.uniform(0, 0.6))
         if not any(stage.folder.glob("fault *")):
             (stage.folder / "next").write_text(rng.choice(IN_A_RUN))
@@ -178,6 +183,7 @@ def chaos(faults, on_cluster=False, seed=0):
             while left := stage.left_over():
                 assert time.monotonic() < deadline, f"left over: {left}"
                 time.sleep(0.2)
+            print(f"study {studies}: {counts.total():,} faults so far", flush=True)
     return studies, counts
 
 

@@ -74,6 +74,20 @@ def test_an_outage_is_no_result_whatever_its_messages_but_a_bad_region_is(down_f
     assert set(results.runs.cause.dropna().str.split("\n").str[0]) == {"ValueError: a bad region"}
 
 
+@pytest.mark.parametrize("retries", [1, 3])
+def test_an_outage_that_begins_with_a_runs_last_attempt_is_not_stored_as_its_cause(retries):
+    content = simulated("goes_down", 4, {"x": X}, runs=20, limits={"retries": retries})
+    undisturbed = run(content, "undisturbed")
+    seeds, bad_seed = calls(), str(undisturbed.runs.query("state == 'failed'").seed.iloc[0])
+    last_attempt = len(seeds) - seeds[::-1].index(bad_seed)
+    Path("calls.log").unlink()
+    Path("down").write_text(str(last_attempt))
+    with pytest.raises(tuner.StudyError, match="None of those failures is stored"):
+        run(content)
+    Path("down").unlink()
+    assert fingerprint(run(content)) == fingerprint(undisturbed)
+
+
 def test_any_bytes_in_an_error_are_shown_once_and_then_counted(cli):
     printed = cli("run", "--study", write(simulated("odd_bytes", 30)), "--workers", 1)
     assert printed.err.count(r"gel\udce4nde") == 1

@@ -137,6 +137,8 @@ class Runner:
     def _take_failure(self, attempt: _Attempt, failure: Failure) -> None:
         if failure.bad_input and attempt.job.family == "objective":
             raise failure.bad_input
+        if attempt.failures and _kind(attempt.failures[-1].cause) != _kind(failure.cause):
+            attempt.is_witnessed = False  # an outage may have begun since
         attempt.failures.append(failure)
         attempt.failed_at = self._tickets
         if attempt.is_probe and len(attempt.failures) >= PROBES:
@@ -179,7 +181,7 @@ class Runner:
         return {trial.arm for trial in trials}
 
     def _mention(self, arm: str, cause: str) -> None:
-        kind = re.sub(r"0x[0-9a-f]+|\d[\d.e-]*", "#", cause)  # a message may hold the seed or a value
+        kind = _kind(cause)
         self._causes[kind] += 1
         if self._causes[kind] == 1 and len(self._causes) <= MOST_CAUSES:
             retried = ", and is tried again on the same seeds" if self._study.limits.retries else ""
@@ -203,6 +205,11 @@ class Runner:
         """
         are_long = not self._seconds or max(self._seconds) > 5
         return self.workers() * (1 if self._handling.alone or (self._executor.is_shared and are_long) else 2)
+
+
+def _kind(cause: str) -> str:
+    """Without its numbers, since a message may hold the seed or a value."""
+    return re.sub(r"0x[0-9a-f]+|\d[\d.e-]*", "#", cause)
 
 
 def _is_probe(waiting: tuple[Trial, int] | _Attempt) -> bool:
