@@ -43,10 +43,10 @@ class Sampling:
         self._batch_size = 1 if self._view else max(int(keys.window * method.batch_share), 1)
         self._batch: tuple[tuple[int, int], list[NDArray | int]] = (-1, 0), []  # with its start and its budget
         self._proposed: list[Trial] = []
-        self._positions: list[NDArray] = []  # of the proposed trials
-        self._points: list[NDArray] = []  # the same, as the model sees them
+        self._positions = np.empty((0, self._cube.dimensions))  # of the proposed trials
+        self._points = self._cube.features(self._positions)  # the same, as the model sees them
         self._in_view: list[int] = []  # their numbers there
-        self._outcomes: list[tuple[float, int, int]] = []  # the merit, runs and lost runs of those that were shown
+        self._outcomes = np.empty((0, 3))  # the merit, runs and lost runs of those that were shown
 
     def visible(self) -> int:
         """The next proposal sees the scores of the trials whose numbers are below this."""
@@ -67,7 +67,7 @@ class Sampling:
         """Their settings' coordinates."""
         self._show(0)
         index = {trial.number: k for k, trial in enumerate(self._proposed)}
-        return np.array([self._points[index[trial.number]] for trial in trials])
+        return self._points[[index[trial.number] for trial in trials]]
 
     def beliefs(self, settings: list[int]) -> dict[int, Believed]:
         """What the model makes of these settings, once every proposal has its score. Empty if there is no model."""
@@ -86,8 +86,7 @@ class Sampling:
         place = len(self._proposed) % self._batch_size
         start = len(self._proposed) - place
         if self._batch[0] != (start, planned):
-            positions = np.reshape(self._positions[:start], (start, self._cube.dimensions))
-            evidence = self._evidence(start, min(seen, start))
+            positions, evidence = self._positions[:start], self._evidence(start, min(seen, start))
             self._batch = (start, planned), self._auto.propose(positions, evidence, self._batch_size, planned)
         proposal = self._batch[1][place]
         if isinstance(proposal, int):
@@ -96,8 +95,8 @@ class Sampling:
         return self.space.draw(partial(self._answer, self._cube.params(proposal), rng))
 
     def _evidence(self, proposed: int, seen: int) -> Evidence:
-        merits, runs, lost = np.reshape(self._outcomes[:seen], (seen, 3)).T
-        return Evidence(np.array(self._points[:proposed]), merits, runs, lost, self._study.scoring.counts_losses)
+        merits, runs, lost = self._outcomes[:seen].T
+        return Evidence(self._points[:proposed], merits, runs, lost, self._study.scoring.counts_losses)
 
     def _ask_optuna(self) -> Drawn | None:
         assert self._view
@@ -125,15 +124,16 @@ class Sampling:
     def _show(self, visible: int) -> int:
         """Take in all proposed trials, and the scores of the visible ones. Gives how many of those there are."""
         first_new = self._proposed[-1].number + 1 if self._proposed else 0
-        for trial in self._trials[first_new:]:
-            if trial.phase == "search":
-                self._add(trial)
+        if positions := [self._add(trial) for trial in self._trials[first_new:] if trial.phase == "search"]:
+            self._positions = np.vstack([self._positions, positions])
+            # One by one, since a batch may round otherwise, and a resumed search takes in all trials at once.
+            self._points = np.vstack([self._points, *(self._cube.features(each[None]) for each in positions)])
         seen = bisect_left(self._proposed, visible, key=lambda trial: trial.number)
-        for index in range(len(self._outcomes), seen):
-            merit, runs, lost = self._outcome(self._proposed[index])
-            self._outcomes.append((merit, runs, lost))
+        outcomes = [self._outcome(trial) for trial in self._proposed[len(self._outcomes) : seen]]
+        for index, (merit, _, lost) in enumerate(outcomes, len(self._outcomes)):
             if self._view:  # Optuna's samplers never see a failed trial, and would go on sampling where runs crash
                 self._view.tell(self._in_view[index], -np.inf if lost and self._study.scoring.counts_losses else merit)
+        self._outcomes = np.vstack([self._outcomes, *outcomes])
         return seen
 
     def _outcome(self, trial: Trial) -> tuple[float, int, int]:
@@ -143,12 +143,11 @@ class Sampling:
         lost = sum(run.is_lost for run in runs)
         return sum(merits) / len(merits) if merits else np.nan, len(runs), lost
 
-    def _add(self, trial: Trial) -> None:
+    def _add(self, trial: Trial) -> NDArray:
+        """Gives its position."""
         static = self.space.static
         values = trial.point | static.to_sampler({k: v for k, v in trial.point.items() if k not in trial.distributions})
         self._proposed.append(trial)
-        self._positions.append(self._cube.position(values))
-        self._points.append(self._cube.features(self._positions[-1][None])[0])
         if self._view:
             asked = {name: json_to_distribution(text) for name, text in trial.distributions.items()}
             distributions = {name: each for name, each in static.sampler_distributions().items() if name in values}
@@ -156,6 +155,7 @@ class Sampling:
             self._view.add_trial(
                 create_trial(state=TrialState.RUNNING, params=values, distributions=distributions | asked)
             )
+        return self._cube.position(values)
 
     def _seed(self, number: int) -> int:
         return int(derive(self._study.seed, "sampler", number, self._repeat))
