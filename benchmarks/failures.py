@@ -39,7 +39,6 @@ def regret(params):
 
 
 def winner(function, seed, runs=100, failure_reward=None, **params):
-    logging.getLogger("tuner").setLevel(logging.ERROR)
     content = {
         "algorithm": f"failures:{function}",
         "seed": seed,
@@ -67,7 +66,8 @@ def main():
     parser.add_argument("--studies", type=int, default=100)
     parser.add_argument("--runs", type=int, default=100)
     args = parser.parse_args()
-    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+    silence = partial(logging.disable, logging.WARNING)  # or each study would report its crashes
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn"), initializer=silence) as pool:
 
         def winners(function, **options):
             return list(pool.map(partial(winner, function, **{"runs": args.runs} | options), range(args.studies)))
