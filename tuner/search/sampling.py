@@ -129,12 +129,16 @@ class Sampling:
             # One by one, since a batch may round otherwise, and a resumed search takes in all trials at once.
             self._points = np.vstack([self._points, *(self._cube.features(each[None]) for each in positions)])
         seen = bisect_left(self._proposed, visible, key=lambda trial: trial.number)
-        outcomes = [self._outcome(trial) for trial in self._proposed[len(self._outcomes) : seen]]
-        for index, (merit, _, lost) in enumerate(outcomes, len(self._outcomes)):
-            if self._view:  # Optuna's samplers never see a failed trial, and would go on sampling where runs crash
-                self._view.tell(self._in_view[index], -np.inf if lost and self._study.scoring.counts_losses else merit)
-        self._outcomes = np.vstack([self._outcomes, *outcomes])
+        if outcomes := [self._tell(index) for index in range(len(self._outcomes), seen)]:
+            self._outcomes = np.vstack([self._outcomes, outcomes])
         return seen
+
+    def _tell(self, index: int) -> tuple[float, int, int]:
+        """Gives the outcome of that proposal, which a sampler of Optuna's is told too."""
+        merit, runs, lost = self._outcome(self._proposed[index])
+        if self._view:  # Optuna's samplers never see a failed trial, and would go on sampling where runs crash
+            self._view.tell(self._in_view[index], -np.inf if lost and self._study.scoring.counts_losses else merit)
+        return merit, runs, lost
 
     def _outcome(self, trial: Trial) -> tuple[float, int, int]:
         scoring, runs = self._study.scoring, trial.finished_runs()
