@@ -25,13 +25,16 @@ from tuner.study_file.yaml_text import Document
 
 STORED = TESTS / "stored"
 STUDIES = sorted(str(path.parent.relative_to(STORED)) for path in STORED.glob("*/*/study.json"))
+RECHECKS = sorted(str(path.relative_to(STORED)) for path in STORED.glob("*/recheck"))
+FINISHED = {"function_grown", "agents", "default_ranges", "shaped", "minimised", "timed", "arm_removed"}
 GROWTH = {"test.seeds": 7}
 
 
 def unpack(name):
-    """Into `out`, with its study file and its module beside that. Gives the file, and what is expected of it."""
+    """Into `out`, with its study file and its modules beside that. Gives the file, and what is expected of it."""
     shutil.copytree(STORED / name, "out")
-    shutil.copy(STORED / "world.py", ".")
+    for module in ("world.py", "asking.py"):
+        shutil.copy(STORED / module, ".")
     file = shutil.copy("out/study.json", f"{Path(name).name}.json")
     return file, json.loads(Path("out/expected.json").read_text())
 
@@ -46,11 +49,11 @@ def stored_format():
     return json.loads(header)["format"]
 
 
-@pytest.mark.parametrize("name", STUDIES)
+@pytest.mark.parametrize("name", STUDIES + RECHECKS)
 @pytest.mark.slow
 def test_reading_shows_what_the_release_showed_and_writes_nothing(name, cli):
-    _, expected = unpack(name)
-    before = files()
+    shutil.copytree(STORED / name, "out")
+    before, expected = files(), json.loads(Path("out/expected.json").read_text())
     got = traces.of_results(tuner.load_results("out"))
     assert_alike(got, expected["read"])
     assert got["checksum"] == expected["read"]["checksum"]
@@ -80,7 +83,7 @@ def test_a_study_goes_on_to_the_result_that_the_release_gave_as_far_as_the_metho
     assert fingerprint(tuner.load_results("out")) == fingerprint(results)
 
 
-@pytest.mark.parametrize("name", ["1/function_grown", "1/agents", "1/default_ranges"])
+@pytest.mark.parametrize("name", [name for name in STUDIES if Path(name).name in FINISHED])
 def test_a_finished_study_trains_nothing(name, monkeypatch):
     file, expected = unpack(name)
     monkeypatch.delattr("tuner.coordinator.study.open_executor")
@@ -99,10 +102,11 @@ def test_the_studies_on_cartpole_open_and_go_on(state):
     assert after.summary()["arms"] == undisturbed.summary()["arms"]
 
 
+@pytest.mark.parametrize("name", [name for name in STUDIES if Path(name).name == "agents"])
 @pytest.mark.parametrize(("arm", "cls"), [("ars", ARS), ("ppo", PPO)])
 @pytest.mark.slow
-def test_stored_agents_load_retrain_and_export(arm, cls, cli):
-    unpack("1/agents")
+def test_stored_agents_load_retrain_and_export(name, arm, cls, cli):
+    unpack(name)
     stored = tuner.load_results("out").runs.query("arm == @arm and reported").iloc[0]
     cli("retrain", "out", "--arm", arm, "--seed", stored.seed, "--to", "again")
     old, new = (cls.load(Path(folder, "model.zip")).policy.parameters_to_vector() for folder in (stored.model, "again"))

@@ -1,0 +1,31 @@
+name: minimised
+description: ''
+env: null
+seed: 0
+module_paths:
+- '..'
+- /tmp/project
+search: {runs: 16, seeds_per_trial: auto, finalists: auto, sampler: auto, repeats: 1, window: 10, prune: false, start_from: null}
+evaluation: {episodes: 2, env: null, metric: return, reduce: last, direction: minimize, deterministic: true, failure_reward: null, checkpoints: 10}
+test:
+  seeds: 5
+  env: null
+  engine: same
+  variants: {}
+limits: {time: null, seconds_per_run: null, retries: 0}
+algorithm: world:train
+params: {}
+compare:
+  main:
+    algorithm: world:train
+    timesteps: null
+    engine: auto
+    params:
+      x: {low: -1.0, high: 1.0}
+    suggest: null
+baseline:
+  algorithm: world:train
+  timesteps: null
+  engine: auto
+  params: {x: 0}
+  suggest: null
