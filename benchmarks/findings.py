@@ -112,7 +112,7 @@ def draw(study, path):
     traces, x_axes = [], []
     for index, task in enumerate(SCHEME_TASKS):
         analysis = load_analysis(study(f"seeding_{task}").folder)
-        x_axes.append(axis(TASKS[task], nticks=6))
+        x_axes.append(axis(TASKS[task], nticks=5))
         for row, scheme in enumerate(SCHEMES):
             arm = analysis.arms[scheme]
             winners, mean = [winner["mean_reward"] for winner in arm["winners"]], arm["mean_reward"]
