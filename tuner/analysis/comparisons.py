@@ -41,9 +41,10 @@ def fails_more_often(history: History, arm: str, rival: str) -> bool:
 
 def ignores_seeds(history: History) -> bool:
     """Whether a rechecked objective gives each setting one score, whatever the seed."""
-    scores = [flat(test_scores(history, arm)) for arm in history.study.arms]
-    is_constant = [len(each) > 1 and math.isclose(min(each), max(each), rel_tol=1e-12) for each in scores]
-    return bool(history.study.recheck) and all(is_constant)
+    if not history.study.recheck:
+        return False
+    scores = (flat(test_scores(history, arm)) for arm in history.study.arms)
+    return all(len(each) > 1 and math.isclose(min(each), max(each), rel_tol=1e-12) for each in scores)
 
 
 def _compare(history: History, a: str, b: str, scores: dict[str, Scores], comparisons: int) -> dict[str, Any]:
