@@ -1,8 +1,9 @@
 """Playing random actions, and writing down what happens in a form that can be compared and stored."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import accumulate, islice, pairwise, repeat
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -33,13 +34,11 @@ def random_steps(
     if not (isinstance(started, tuple) and len(started) == 2 and isinstance(started[1], dict)):
         raise BadKey(("env",), "reset must return (observation, info), as Gymnasium has it")
     yield Step(started[0], 0.0, False, started[1])
-    # RandomState's draws never change between NumPy's versions, so a stored trace stays valid.
-    rng = np.random.RandomState(np.random.MT19937(seed if action_seed is None else action_seed))
     masks = env.get_wrapper_attr("action_masks") if masked and has_masks(env) else None
-    action = None
-    for _ in range(episode_cap(env)):
-        if action is None or masks or not repeated:
-            action = _random_action(env.action_space, rng, masks() if masks else None)
+    actions = _random_actions(env.action_space, seed if action_seed is None else action_seed, masks)
+    if repeated and not masks:
+        actions = repeat(next(actions))
+    for action in islice(actions, episode_cap(env)):
         stepped = env.step(action.copy())
         if len(stepped) != 5:
             raise BadKey(("env",), "step must return (observation, reward, terminated, truncated, info)")
@@ -63,9 +62,12 @@ def digest(step: Step, space: gym.Space, metric: str) -> tuple[float, float]:
         raise BadKey(("env",), f"it gave an observation {fault}") from None
     parts = [*observation.values()] if isinstance(observation, dict) else [observation]
     score = step.info.get(metric, 0)
-    shown: list[Any] = [*map(np.ravel, parts), [step.ended, score if isinstance(score, int | float | np.number) else 0]]
-    values = np.arcsinh(np.nan_to_num(np.concatenate(shown, dtype=np.float64)))  # so that no large one hides the others
-    return float((values * _weights(len(values))).sum()), float(np.nan_to_num(step.reward))
+    facts: Any = [step.ended, score if isinstance(score, int | float | np.number) else 0, step.reward]
+    numbers = np.concatenate([*map(np.ravel, parts), facts], dtype=np.float64)
+    if not np.isfinite(numbers).all():  # asked first, since mending takes longer than a cheap environment's step
+        numbers = np.nan_to_num(numbers)
+    shown, reward = np.arcsinh(numbers[:-1]), numbers[-1]  # squeezed, so that no large one hides the others
+    return float((shown * _weights(len(shown))).sum()), float(reward)
 
 
 class Difference(NamedTuple):
@@ -87,16 +89,21 @@ def _weights(count: int) -> NDArray:
     return np.random.RandomState(np.random.MT19937(0)).uniform(0.5, 1.5, count)
 
 
-def _random_action(space: Any, rng: np.random.RandomState, mask: Any) -> Any:
-    """Of the type that SB3 would send."""
+def _random_actions(space: Any, seed: int, masks: Callable[[], Any] | None) -> Iterator[Any]:
+    """Without end, and of the type that SB3 would send."""
+    # RandomState's draws never change between NumPy's versions, so a stored trace stays valid.
+    rng = np.random.RandomState(np.random.MT19937(seed))
     if isinstance(space, spaces.Box):
         low = np.where(np.isfinite(space.low), space.low, np.minimum(space.high, 1) - 2).astype(float)
         high = np.where(np.isfinite(space.high), space.high, low + 2).astype(float)
-        return rng.uniform(low, high).astype(np.result_type(np.float32, space.dtype))
+        while True:  # in batches, since one draw takes longer than a cheap environment's step
+            yield from rng.uniform(low, high, (50, *space.shape)).astype(np.result_type(np.float32, space.dtype))
     if isinstance(space, spaces.MultiBinary):
         sizes = [2] * math.prod(space.shape)
     else:
         sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
-    chances = rng.uniform(size=sum(sizes)) + (0 if mask is None else np.hstack(mask).astype(bool))
-    chosen = np.array([part.argmax() for part in np.split(chances, np.cumsum(sizes)[:-1])]).reshape(space.shape)
-    return chosen.astype(np.float32) if isinstance(space, spaces.MultiBinary) else (chosen + space.start)[()]
+    parts = [slice(start, end) for start, end in pairwise(accumulate(sizes, initial=0))]
+    while True:
+        chances = rng.uniform(size=sum(sizes)) + (np.hstack(masks()).astype(bool) if masks else 0)
+        chosen = np.array([chances[part].argmax() for part in parts]).reshape(space.shape)
+        yield chosen.astype(np.float32) if isinstance(space, spaces.MultiBinary) else (chosen + space.start)[()]
