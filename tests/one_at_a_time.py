@@ -70,3 +70,12 @@ class OnAPort(Clock):
 
     def close(self):
         self.server.close()
+
+
+class LateTorch(Licensed):
+    """It imports torch only when it draws."""
+
+    def pay(self, action):
+        import torch
+
+        return torch.rand(()).item()

@@ -6,11 +6,13 @@ from pathlib import Path
 import habits
 import numpy as np
 import pytest
+import torch
 from helpers import EVERY_TRAINER, agent_study, check, free_port, job_of, model_of, outcome_of, run, write
 
 from tuner import InputError
 from tuner.engine import bridge
 from tuner.engine.kinds import open_lanes
+from tuner.envs.instances import open_instances
 
 
 @EVERY_TRAINER
@@ -72,6 +74,17 @@ def test_one_simulator_for_each_process_gets_its_true_score(name, algorithm, eng
     results = run(agent_study(algorithm, f"one_at_a_time:{name}", 100, {"n_envs": n_envs}, engine=engine))
     assert set(results.episodes.reward) == set(results.curves.training_return) == {12}
     assert "only one instance" in str(results.summary()["environment"])
+
+
+@pytest.mark.slow
+def test_torch_is_seeded_in_a_process_of_its_own_though_the_environment_imports_it_late():
+    report = check(agent_study("ppo", "one_at_a_time:LateTorch", params={"n_envs": 2}))
+    assert (report.handling.generators, report.handling.alone) == (("torch",), False)
+    spec = job_of(agent_study(env="one_at_a_time:LateTorch")).env
+    with open_instances(spec, report.handling) as instances:
+        for env in instances.take(2):
+            env.reset(seed=5)
+            assert env.step(env.action_space.sample())[1] == torch.rand((), generator=torch.manual_seed(5))
 
 
 @pytest.mark.slow

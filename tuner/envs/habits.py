@@ -8,7 +8,7 @@ from operator import call
 from typing import Any, Literal
 
 from tuner.envs.probing import Impression, Play, Probe
-from tuner.envs.remote import RemoteError, in_new_process
+from tuner.envs.remote import RemoteError, in_new_process, open_remote
 from tuner.envs.seeding import OWN
 from tuner.envs.tracing import first_difference
 from tuner.errors import InputError
@@ -46,13 +46,14 @@ class Habits:
 
 def find_habits(probe: Probe, crashed: bool = False, ignores_masks: bool = False) -> Habits:
     """`crashed` says that an earlier attempt killed its process, so each experiment now gets one of its own."""
-    return _Inquiry(probe, in_new_process if crashed else call).habits(ignores_masks)
+    return _Inquiry(probe, crashed).habits(ignores_masks)
 
 
 class _Inquiry:
-    def __init__(self, probe: Probe, run: Callable[[Callable[[], Any]], Any]) -> None:
-        self._run = run  # in this process, until that proves to be spoiled
-        self._impression: Impression = run(probe.first_impression)
+    def __init__(self, probe: Probe, is_spoiled: bool) -> None:
+        self._is_spoiled = is_spoiled  # whether this process is, so that each experiment needs a new one
+        first = probe.first_impression
+        self._impression: Impression = in_new_process(first, probe.generators) if is_spoiled else first()
         self._probe = replace(probe, slow=self._impression.slow)
         self._plays, self._given = self._probe.plays, probe.spec.instances
 
@@ -79,9 +80,15 @@ class _Inquiry:
             found = replace(found, masks_enforced=self._attempt(self._probe.takes_any_action)[1])
         if self._given not in ("many", "one") and (crowding := self._crowding(references, apart=False)):
             if not self._works_as_at_first(references):  # the experiment may have broken a library for good
-                self._run = in_new_process
+                self._is_spoiled = True
             found = replace(found, crowding=crowding, alone=bool(self._crowding(references, apart=True)))
-        return replace(found, spoils_process=self._run is in_new_process, impression=self._impression)
+        return replace(found, spoils_process=self._is_spoiled, impression=self._impression)
+
+    def _run(self, experiment: Callable[[], Any]) -> Any:
+        return self._elsewhere(experiment) if self._is_spoiled else experiment()
+
+    def _elsewhere(self, experiment: Callable[[], Any]) -> Any:
+        return in_new_process(experiment, self._impression.global_generators)
 
     def _traces(self, plays: list[Play], variety: int = 0) -> list[Trace]:
         return self._run(partial(self._probe.traces, plays, variety))
@@ -93,14 +100,14 @@ class _Inquiry:
             return True
         if self._given == "many" and not error:
             return False
-        elsewhere = partial(in_new_process, partial(self._probe.traces, self._plays))
+        elsewhere = partial(self._elsewhere, partial(self._probe.traces, self._plays))
         traces = elsewhere()
         repeats = traces == self._impression.traces or traces == elsewhere()
         if repeats or error:
-            self._run = in_new_process
+            self._is_spoiled = True
         if repeats and traces != self._impression.traces:  # this process had been used before
             self._impression = replace(
-                in_new_process(self._probe.first_impression), slow=self._impression.slow, traces=traces
+                self._elsewhere(self._probe.first_impression), slow=self._impression.slow, traces=traces
             )
         return repeats
 
@@ -135,7 +142,9 @@ class _Inquiry:
         return "leftovers" if starts_alike and spares_most and like_rounding else "episodes"
 
     def _crowding(self, references: list[Trace] | None, apart: bool) -> str | None:
-        together, error = self._attempt(partial(self._probe.in_company, [self._plays[0], self._plays[-1]], apart))
+        """With `apart`, the second instance is in another process."""
+        opening = partial(open_remote, generators=self._impression.global_generators) if apart else call
+        together, error = self._attempt(partial(self._probe.in_company, [self._plays[0], self._plays[-1]], opening))
         if error:
             return f"a second instance leads to {error}"
         if references and any(first_difference(*pair) for pair in zip(together, references, strict=True)):

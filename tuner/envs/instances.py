@@ -82,7 +82,7 @@ def open_instances(spec: EnvSpec, handling: Handling, purpose: Purpose = "traini
         else:
             make = partial(new_instance, spec, handling)
         if is_remote:
-            make = partial(open_remote, make)
+            make = partial(open_remote, make, handling.generators)
         return _NewEachEpisode(make, folder) if renewed else make()
 
     # A reported score comes from one instance whatever the check found, so it stays true if that missed something.

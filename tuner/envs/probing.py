@@ -3,7 +3,7 @@
 import os
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,12 +14,11 @@ from statistics import median
 import gymnasium as gym
 
 from tuner.envs import old_gym
-from tuner.envs.building import EndlessEpisode, time_limit
+from tuner.envs.building import EndlessEpisode, MakeEnv, time_limit
 from tuner.envs.generators import GLOBALS, HELD_IN, is_generator, seed_in_place, snapshot
 from tuner.envs.instances import new_instance
 from tuner.envs.metric import metric_of
 from tuner.envs.own_generators import own_generators
-from tuner.envs.remote import open_remote
 from tuner.envs.seeding import EVERY_GENERATOR, RandomState, globals_used
 from tuner.envs.spaces import is_as_declared, not_from_zero, refuse_unsupported
 from tuner.envs.tracing import Step, digest, has_masks, random_steps
@@ -108,17 +107,14 @@ class Probe:
         with self._opened(variety) as env:
             return [self._trace(env, play) for play in plays]
 
-    def in_company(self, plays: Sequence[Play], apart: bool = False) -> list[Trace]:
-        """Two instances take turns, and the second is closed while the first still plays.
-
-        With `apart`, the second is in another process.
-        """
+    def in_company(self, plays: Sequence[Play], open_second: Callable[[MakeEnv], gym.Env]) -> list[Trace]:
+        """Two instances take turns, and the second is closed while the first still plays."""
         make, folder = partial(new_instance, self.spec, Handling(generators=self.generators)), Path.cwd()
         with self._opened() as one:
             ours = self._digests(one, plays[0])
             start = list(islice(ours, 2))
             os.chdir(folder)
-            with open_remote(make) if apart else make() as other:
+            with open_second(make) as other:
                 theirs = islice(self._digests(other, plays[1]), self.steps // 2)
                 pairs = list(zip_longest(theirs, islice(ours, self.steps // 2)))
             first = [*start, *(step for _, step in pairs if step), *ours]

@@ -1,6 +1,6 @@
 """An instance in a process of its own, for a simulator that cannot share one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
@@ -18,28 +18,34 @@ class RemoteError(RuntimeError):
     """The environment failed in its own process."""
 
 
-def in_new_process(work: Callable[[], Any]) -> Any:
+def in_new_process(work: Callable[[], Any], generators: Collection[str]) -> Any:
+    """Here and below, `generators` are those that the environment draws from."""
     worker = Worker()
     try:
-        return _answer(worker.call(Task("operator:call", work, current_workplace()), None))
+        task = Task("operator:call", work, current_workplace(), _preload(generators))
+        return _answer(worker.call(task, None))
     finally:
         worker.close()
 
 
-def open_remote(make_env: MakeEnv) -> gym.Env:
-    env = _Remote(make_env)
+def open_remote(make_env: MakeEnv, generators: Collection[str]) -> gym.Env:
+    env = _Remote(make_env, generators)
     return TimeLimit(env, env.time_limit) if env.time_limit > EPISODE_CAP else env  # which lifts the cap here too
+
+
+def _preload(generators: Collection[str]) -> tuple[tuple[str], ...]:
+    """Importing torch takes seconds, but its generator cannot be seeded before that. The environment may do it late."""
+    return (("torch",),) if "torch" in generators else ()
 
 
 class _Remote(gym.Env):
     """Each call goes through a pipe, which takes about 0.1 ms."""
 
-    def __init__(self, make_env: MakeEnv) -> None:
+    def __init__(self, make_env: MakeEnv, generators: Collection[str]) -> None:
         self._worker: Worker | None = Worker()
         try:
-            opened = _answer(
-                self._worker.call(Task(f"{__name__}:_open", make_env, current_workplace(), keeps_state=True), None)
-            )
+            task = Task(f"{__name__}:_open", make_env, current_workplace(), _preload(generators), keeps_state=True)
+            opened = _answer(self._worker.call(task, None))
         except BaseException:
             self._worker.close()
             raise

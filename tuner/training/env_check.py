@@ -110,7 +110,7 @@ def _replay(check: Check, name: str, recorded: list[Trace], habits: Habits | Non
 
 def where_it_runs(handling: Handling) -> Callable[[Callable[[], Any]], Any]:
     """What runs an experiment on an environment whose habits are known."""
-    return in_new_process if handling.instances == "isolated" else call
+    return partial(in_new_process, generators=handling.generators) if handling.instances == "isolated" else call
 
 
 def _shorter_limit(spec: EnvSpec, limit: int) -> list[Finding]:
