@@ -1,16 +1,18 @@
 """An environment that combines any habits, and the manual's plain loop for it. Neither imports anything of tuner.
 
-As a program, it prints the returns that a saved model gets: python mixed_habits.py JSON
+As a program, it reads lines of JSON that name a saved model. For each, it prints the returns that a new process gets.
 """
 
 import json
+import multiprocessing
 import random
 import sys
 import zlib
+from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
 
 import gymnasium as gym
 import numpy as np
-import torch
 
 HABITS = ("np.random", "random", "torch", "own", "legacy", "module", "built", "days", "leftover", "shared", "licence")
 NOISE = np.random.default_rng()
@@ -33,7 +35,7 @@ class Mixed(gym.Env):
         draws = {
             "np.random": np.random.normal,
             "random": lambda: random.gauss(0, 1),
-            "torch": lambda: torch.randn(()).item(),
+            "torch": lambda: import_module("torch").randn(()).item(),
             "own": self.parts["wind"].normal,
             "legacy": self.parts["waves"].normal,
             "module": lambda: NOISE.normal(),
@@ -82,9 +84,16 @@ def plain_loop(model, habits, seeds):
         yield total
 
 
+def returns_of(algorithm, file, habits, seeds):
+    return list(plain_loop({"ars": ARS, "ppo": PPO}[algorithm].load(file), habits, seeds))
+
+
 if __name__ == "__main__":
+    import torch  # not at the top, or each process that holds an instance would take seconds to start
     from sb3_contrib import ARS
     from stable_baselines3 import PPO
 
-    algorithm, file, *arguments = json.loads(sys.argv[1])
-    print(json.dumps(list(plain_loop({"ars": ARS, "ppo": PPO}[algorithm].load(file), *arguments))))
+    PPO("MlpPolicy", "CartPole-v1")  # the first optimiser takes seconds to import, which the forks are spared
+    for line in sys.stdin:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as new_process:
+            print(json.dumps(new_process.submit(returns_of, *json.loads(line)).result()), flush=True)

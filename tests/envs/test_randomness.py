@@ -3,14 +3,16 @@
 import io
 import json
 import random
+import sys
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 import habits
 import mixed_habits
 import numpy as np
 import pytest
 import torch
-from helpers import EVERY_TRAINER, agent_study, check, fingerprint, job_of, model_of, outcome_of, python, run
+from helpers import EVERY_TRAINER, agent_study, check, fingerprint, job_of, model_of, outcome_of, run
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from stable_baselines3 import PPO
@@ -147,23 +149,32 @@ def test_data_that_a_module_draws_when_it_is_imported_is_the_same_in_every_worke
     assert fingerprint(run(content, "a", workers=2)) == fingerprint(run(content, "b", workers=0))
 
 
+@pytest.fixture(scope="module")
+def plain_loop():
+    with Popen([sys.executable, mixed_habits.__file__], stdin=PIPE, stdout=PIPE, text=True) as program:
+
+        def ask(*arguments):
+            print(json.dumps(arguments), file=program.stdin, flush=True)
+            return json.loads(program.stdout.readline())
+
+        yield ask
+        program.kill()
+
+
 @pytest.mark.slow
 @settings(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.sets(st.sampled_from(mixed_habits.HABITS)), st.sampled_from(["ars", "ppo"]), st.sampled_from(["fast", "sb3"]))
 @example(set(mixed_habits.HABITS), "ppo", "sb3")
 @example(set(mixed_habits.HABITS), "ars", "fast")
-def test_a_stored_score_is_what_a_plain_loop_gets_in_a_new_process(tmp_path_factory, chosen, algorithm, engine):
+def test_a_stored_score_is_what_a_plain_loop_gets_in_a_new_process(
+    tmp_path_factory, plain_loop, chosen, algorithm, engine
+):
     env = {"id": "mixed_habits:Mixed", "kwargs": {"habits": sorted(chosen)}}
     params = {"n_envs": 2} if algorithm == "ppo" else {"zero_policy": False}
     content = agent_study(algorithm, env, 100, params, engine=engine, evaluation={"episodes": 20}, test={"seeds": 1})
     results = run(content, tmp_path_factory.mktemp("study"))
-    arguments = [
-        algorithm,
-        f"{results.runs.model[0]}/model.zip",
-        sorted(chosen),
-        results.episodes.episode_seed.tolist(),
-    ]
-    expected = json.loads(python(mixed_habits.__file__, json.dumps(arguments)).stdout)
+    model = f"{results.runs.model[0]}/model.zip"
+    expected = plain_loop(algorithm, model, sorted(chosen), results.episodes.episode_seed.tolist())
     assert results.episodes.reward.tolist() == (
         expected if engine == "sb3" else pytest.approx(expected, rel=1e-4, abs=1e-4)
     )
