@@ -6,7 +6,7 @@ from pathlib import Path
 import chaos
 import kills
 import pytest
-from helpers import X, calls, fingerprint, function_study, is_gone, run, wait_for, write
+from helpers import X, agent_study, calls, fingerprint, function_study, is_gone, run, wait_for, write
 
 import tuner
 
@@ -99,3 +99,15 @@ def test_any_bytes_in_an_error_are_shown_once_and_then_counted(cli):
 
 def test_a_few_faults_of_any_kind_at_random_change_nothing():
     assert chaos.chaos(faults=8)[1].total() >= 8
+
+
+def test_an_environments_warning_is_shown_once_by_a_process(capfd):
+    Path("loud.py").write_text(
+        "import warnings, habits\n"
+        "class Env(habits.Boat):\n"
+        "    def __init__(self):\n"
+        "        with warnings.catch_warnings(): pass  # as many libraries do\n"
+        "        warnings.warn('the data is old')"
+    )
+    run(agent_study(env="loud:Env", test={"seeds": 5}), workers=1)
+    assert capfd.readouterr().err.count("UserWarning: the data is old") == 2  # by the check's, and by the runs'

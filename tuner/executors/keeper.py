@@ -14,6 +14,7 @@ import shutil
 import signal
 import sys
 import time
+import warnings
 from typing import Any, NoReturn
 
 import psutil
@@ -33,11 +34,24 @@ def main(scratch: str) -> NoReturn:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # what the user's code prints goes to standard error
     sys.stdout = sys.stderr
+    _show_warnings_once()
     if sys.platform != "linux" or not getattr(os, "fork", None) or os.environ.get("TUNER_NO_FORK"):
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: os.dup2(2, answers))
         serve(requests, answers, times_itself=True)
     _Keeper(requests, answers, scratch).serve()
+
+
+def _show_warnings_once() -> None:
+    """Python forgets what it has shown at each `catch_warnings`, so an environment would warn for every instance."""
+    show, shown = warnings.showwarning, set[tuple[str, str, int]]()
+
+    def show_if_new(message: Warning | str, category: type[Warning], filename: str, lineno: int, *more: Any) -> None:
+        if (key := (str(message), filename, lineno)) not in shown:
+            shown.add(key)
+            show(message, category, filename, lineno, *more)
+
+    warnings.showwarning = show_if_new  # type: ignore[assignment]
 
 
 class _Gone(BaseException):
