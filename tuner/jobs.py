@@ -68,6 +68,11 @@ class Check:
     format_1: bool = False  # whether that study is of format 1
     crashed: bool = False  # whether earlier attempts killed their process
 
+    @property
+    def names_modules(self) -> bool:
+        """Importing one may give another environment each time, which only a second process can show."""
+        return bool(self.study.modules())
+
 
 @dataclass(frozen=True)
 class CheckReport:
@@ -138,4 +143,9 @@ def check_task(check: Check, workplace: Workplace) -> Task:
     fast = [arm for arm in arms if arm.definition.fast_learner and arm.engine != "sb3"]
     compiling = [(f"{_AGENTS}:train_briefly", arm.algorithm) for arm in fast if arm.params["seeding"] != "native"]
     preload = ((_AGENTS,), ("tuner.training.check",), *dict.fromkeys(compiling))
-    return Task("tuner.training.check:check_agents", check, workplace, preload)
+    return Task("tuner.training.check:check_agents", check, workplace, preload, is_last=check.names_modules)
+
+
+def replay_task(check: Check, report: CheckReport, workplace: Workplace) -> Task:
+    """It gives the names of the recorded environments that are different in its process."""
+    return Task("tuner.training.recording:changed_here", (check.study.seed, report), workplace, ((_AGENTS,),))

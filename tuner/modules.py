@@ -6,7 +6,7 @@ import os
 import platform
 import random
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import reduce
 from importlib import metadata
@@ -25,8 +25,7 @@ class _Effects(NamedTuple):
     """What importing a module left behind in the process. A script would go on from there."""
 
     folder: str | None  # if it changed the current one
-    numpy_state: Any
-    python_state: Any
+    generators: Callable[[], None]  # puts the global ones in that state again
 
 
 _effects: dict[str, _Effects] = {}
@@ -72,17 +71,33 @@ def _effects_held_back(name: str) -> Iterator[None]:
     """The global generators start from seed 0, so data that a module draws is the same in every worker."""
     import numpy as np
 
-    folder, numpy_state, python_state = str(Path.cwd()), np.random.get_state(), random.getstate()
+    folder, restore_generators = str(Path.cwd()), _saved_generators()
     np.random.seed(0)
     random.seed(0)
+    if torch := sys.modules.get("torch"):  # as it is in every worker that trains agents
+        torch.default_generator.manual_seed(0)
     try:
         yield
         left_in = str(Path.cwd())
-        _effects[name] = _Effects(None if left_in == folder else left_in, np.random.get_state(), random.getstate())
+        _effects[name] = _Effects(None if left_in == folder else left_in, _saved_generators())
     finally:
         os.chdir(folder)
-        np.random.set_state(numpy_state)
-        random.setstate(python_state)
+        restore_generators()
+
+
+def _saved_generators() -> Callable[[], None]:
+    """A function that puts the global generators back in their present state."""
+    import numpy as np
+
+    saved: list[tuple[Any, Any]] = [(np.random.set_state, np.random.get_state()), (random.setstate, random.getstate())]
+    if torch := sys.modules.get("torch"):
+        saved.append((torch.set_rng_state, torch.get_rng_state()))
+
+    def restore() -> None:
+        for set_state, state in saved:
+            set_state(state)
+
+    return restore
 
 
 def enter_folder_of(name: str) -> None:
@@ -92,12 +107,9 @@ def enter_folder_of(name: str) -> None:
 
 
 def resume_generators_of(name: str) -> None:
-    """Put `np.random` and `random` in the state that importing the module left them in."""
-    import numpy as np
-
+    """Put the global generators in the state that importing the module left them in."""
     if name in _effects:
-        np.random.set_state(_effects[name].numpy_state)
-        random.setstate(_effects[name].python_state)
+        _effects[name].generators()
 
 
 def load(name: str) -> Any:

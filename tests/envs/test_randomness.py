@@ -139,14 +139,45 @@ def test_what_no_seed_reaches_still_trains_with_a_warning(name, warning):
     assert [warning in each for each in summary["warnings"] if "test seeds" not in each] == [True]
 
 
-@pytest.mark.slow
-def test_data_that_a_module_draws_when_it_is_imported_is_the_same_in_every_worker():
-    Path("drawn.py").write_text(
-        "import numpy as np, habits\nOFFSET = np.random.normal()\n"
-        "class Env(habits.NumpyBoat):\n    def normal(self): return OFFSET + super().normal()"
+def drawing_on_import(module, draw, then=0, **keys):
+    """A study in which every step pays the module's first draw, and the constructor's."""
+    Path(f"{module}.py").write_text(
+        f"import os, random, time, torch, numpy as np, habits\nFIRST = {draw}\n"
+        f"class Env(habits.Clock):\n    def __init__(self): super().__init__(); self.second = {then}\n"
+        "    def pay(self, action): return FIRST + self.second"
     )
-    content = agent_study(env="drawn:Env", test={"seeds": 6})
-    assert fingerprint(run(content, "a", workers=2)) == fingerprint(run(content, "b", workers=0))
+    return agent_study(env=f"{module}:Env", **keys)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("draw", ["np.random.normal()", "random.random()", "torch.rand(()).item()"])
+def test_data_that_a_module_draws_when_it_is_imported_is_that_of_seed_0_in_every_worker(draw):
+    content = drawing_on_import(f"drawn_from_{draw[:2]}", draw, then=draw, test={"seeds": 6})
+    for seed in (np.random.seed, random.seed, torch.manual_seed):
+        seed(0)
+    expected = 12 * (eval(draw) + eval(draw))
+    results = run(content, "a", workers=2)
+    assert results.episodes.reward.tolist() == pytest.approx([expected] * 18)
+    assert fingerprint(results) == fingerprint(run(content, "b", workers=0))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("draw", "workers"),
+    [("np.random.default_rng().random()", 2), ("random.Random().random()", 1), ("time.time() % 1000", 1)],
+)
+def test_a_module_that_differs_in_each_process_gets_a_warning(draw, workers):
+    summary = run(drawing_on_import("unseeded", draw), workers=workers).summary()
+    assert "different in each process" in str(summary["warnings"])
+
+
+@pytest.mark.slow
+def test_a_study_of_such_a_module_can_go_on():
+    content = drawing_on_import("unseeded", "np.random.default_rng().random()")
+    run(content, workers=1)
+    summary = run(content | {"test": {"seeds": 3}}, workers=1).summary()
+    assert summary["arms"]["main"]["test_seeds"] == 3
+    assert str(summary["warnings"]).count("different in each process") == 1
 
 
 @pytest.fixture(scope="module")

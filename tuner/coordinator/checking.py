@@ -4,13 +4,20 @@ from dataclasses import replace
 from typing import Any
 
 from tuner.errors import StudyError, below
-from tuner.executors import Executor
+from tuner.executors import Executor, Task
 from tuner.executors.wire import Failure
 from tuner.history import History
-from tuner.jobs import Check, CheckReport, check_task
+from tuner.jobs import Check, CheckReport, check_task, replay_task
 from tuner.study_file.arm_space import ArmSpace
 from tuner.study_file.model import Study, key_of
 from tuner.workplace import Workplace
+
+DIFFERS_BY_PROCESS = (
+    "The environment is different in each process: a second one gave another episode for the same seed and actions. "
+    "Runs on different workers then meet different tasks, so their scores and intervals cannot be trusted. "
+    "Probably its module draws from an unseeded generator or reads the clock when it is imported; give that a fixed "
+    "seed. On a cluster, the machines may also have different data."
+)
 
 
 def check_spaces(study: Study) -> None:
@@ -32,18 +39,38 @@ def run_check(executor: Executor, check: Check, workplace: Workplace) -> CheckRe
     executor.get_ready(check_task(check, workplace))
     seconds = limits.seconds_per_run + 30 if limits.seconds_per_run and not check.timed else None
 
-    def attempt(check: Check) -> Any:
-        executor.submit("check", check_task(check, workplace), seconds, avoid)
-        result = executor.wait()[1]
-        avoid.extend([result.place] if isinstance(result, Failure) and result.place else [])
-        if isinstance(result, Failure) and result.bad_input:
-            raise result.bad_input
+    def attempt(task: Task, times: int = limits.retries + 1) -> Any:
+        for _ in range(times):
+            executor.submit("check", task, seconds, avoid)
+            if not isinstance(result := executor.wait()[1], Failure):
+                break
+            if result.bad_input:
+                raise result.bad_input
+            avoid.extend([result.place] if result.place else [])
         return result
 
-    for _ in range(limits.retries + 1):
-        if not isinstance(result := attempt(check), Failure):
-            return result
-    # Some simulators kill a process that opens them twice.
-    if not result.traceback and not isinstance(careful := attempt(replace(check, crashed=True)), Failure):
-        return careful
-    raise StudyError(f"the environment failed when it was checked:\n{result}")
+    report = attempt(check_task(check, workplace))
+    if isinstance(report, Failure) and not report.traceback:  # some simulators kill a process that opens them twice
+        careful = attempt(check_task(replace(check, crashed=True), workplace), times=1)
+        report = report if isinstance(careful, Failure) else careful
+    _stop_at_failure(report)
+    if executor.is_inline or not (check.names_modules and report.recording):
+        return report
+    changed = attempt(replay_task(check, report, workplace))
+    _stop_at_failure(changed)
+    return _with_warning(report, changed) if changed else report
+
+
+def _stop_at_failure(result: Any) -> None:
+    if isinstance(result, Failure):
+        raise StudyError(f"the environment failed when it was checked:\n{result}")
+
+
+def _with_warning(report: CheckReport, changed: list[str]) -> CheckReport:
+    """Their recordings are left out, since those would keep the study from going on in any later process."""
+    return replace(
+        report,
+        warnings=[*report.warnings, DIFFERS_BY_PROCESS],
+        findings=[*report.findings, DIFFERS_BY_PROCESS],
+        recording={name: traces for name, traces in report.recording.items() if name not in changed},
+    )

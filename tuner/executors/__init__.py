@@ -33,6 +33,7 @@ class Task:
     workplace: Workplace | None = None  # None leaves the process as the last task left it
     preload: tuple[tuple[str, ...], ...] = ()  # imports and compiling of ours, which all a worker's processes share
     keeps_state: bool = False  # for later tasks, so its process is not replaced for a leak
+    is_last: bool = False  # in its process, so that the next task finds a new one
 
     def prepare(self) -> None:
         """The time limit does not count this."""

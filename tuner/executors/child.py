@@ -41,7 +41,7 @@ def serve(requests: int, answers: int, times_itself: bool = False) -> NoReturn:
                 result = attempt(task.run) if task.keeps_state else wear.during(task)
                 faulthandler.cancel_dump_traceback_later()
             pickled = attempt(partial(pickle.dumps, result))
-            is_last = isinstance(result, Failure) or isinstance(pickled, Failure) or wear.is_worn
+            is_last = isinstance(result, Failure) or isinstance(pickled, Failure) or wear.is_worn or task.is_last
             send(answers, Answer(pickle.dumps(pickled) if isinstance(pickled, Failure) else pickled, is_last))
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     gc.freeze()  # or Python's last collections would walk through every library

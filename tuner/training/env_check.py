@@ -1,17 +1,12 @@
 """The part of the check that finds the environments' habits, and whether they are still the same."""
 
-import json
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial, reduce
-from operator import call
-from typing import Any, NamedTuple
+from functools import reduce
+from typing import NamedTuple
 
 from tuner.envs.habits import Habits, find_habits
 from tuner.envs.metric import reducing
 from tuner.envs.probing import Probe
-from tuner.envs.remote import in_new_process
-from tuner.envs.tracing import first_difference
 from tuner.errors import BadKey, Key, dotted
 from tuner.jobs import Check
 from tuner.records import Handling, Trace
@@ -20,9 +15,9 @@ from tuner.study_file.envs import EnvSpec
 from tuner.study_file.model import Envs, Study
 from tuner.training.blame import blaming_env
 from tuner.training.findings import Finding, findings
+from tuner.training.recording import name_of, refuse_if_changed, replay
 
 SEEDS = 24
-ROUNDING = 1e-5  # another processor or library version may change a step by this much
 
 
 class Role(NamedTuple):
@@ -61,7 +56,7 @@ def check_envs(check: Check, typical: dict[str, Envs], ignores_masks: bool) -> E
     handlings, found = [], list[Finding]()
     for arm, envs in typical.items():
         for key, probe in roles(study, envs):
-            name, instances = _name_of(probe), probe.spec.instances
+            name, instances = name_of(probe), probe.spec.instances
             if name not in known:
                 with blaming_env(key, probe.spec, study):
                     known[name] = find_habits(probe, check.crashed, ignores_masks)
@@ -73,44 +68,18 @@ def check_envs(check: Check, typical: dict[str, Envs], ignores_masks: bool) -> E
     handling = reduce(Handling.joined, handlings)
     recording = {name: habits.impression.traces for name, habits in known.items() if habits.repeats == "always"}
     for name, recorded in check.recording.items():
-        _replay(check, name, recorded, known.get(name), handling)
+        if name in known:
+            replayed = known[name].impression.traces
+        else:  # the study has changed, and no longer begins with this form of the environment
+            replayed = replay(name, recorded, study.seed, handling, len(recorded))
+        refuse_if_changed(recorded, replayed)
     return EnvReport(by_arm, handling, found, recording)
-
-
-def _name_of(probe: Probe) -> str:
-    """It holds all that is needed to replay the environment."""
-    return f"{probe.spec.model_dump_json()}\n{probe.metric}"
 
 
 def _new_among(earlier: list[Finding], found: list[Finding], key: Key) -> list[Finding]:
     prefix = "" if key == ("env",) else f"{dotted(key)}: "
     new = [each for each in found if not any(other.text.endswith(each.text) for other in earlier)]
     return [each._replace(text=prefix + each.text) for each in new]
-
-
-def _replay(check: Check, name: str, recorded: list[Trace], habits: Habits | None, handling: Handling) -> None:
-    if habits:
-        replayed = habits.impression.traces
-    else:  # the study has changed, and no longer begins with this form of the environment
-        spec, metric = name.split("\n", 1)
-        seeds = derive(check.study.seed, "check", range(len(recorded))).tolist()
-        probe = Probe(EnvSpec(**json.loads(spec)), metric, seeds, slow=len(recorded) <= 3)
-        replayed = where_it_runs(handling)(partial(probe.traces, probe.plays))
-    for episode, traces in enumerate(zip(recorded, replayed, strict=False)):
-        difference = first_difference(*traces)
-        if difference and difference.size > ROUNDING:
-            when = f"at step {difference.step}" if difference.step else "from the start"
-            raise BadKey(
-                ("env",),
-                f"the environment has changed since the study began: with the same seed and actions, recorded episode "
-                f"{episode + 1} differs {when}. Its code or its data is another, so new runs would not be comparable "
-                "with the stored ones. Undo the change, or start a new study with another --out",
-            )
-
-
-def where_it_runs(handling: Handling) -> Callable[[Callable[[], Any]], Any]:
-    """What runs an experiment on an environment whose habits are known."""
-    return partial(in_new_process, generators=handling.generators) if handling.instances == "isolated" else call
 
 
 def _shorter_limit(spec: EnvSpec, limit: int) -> list[Finding]:

@@ -16,7 +16,8 @@ from tuner.study_file.model import Envs, Study
 from tuner.study_file.yaml_text import to_yaml
 from tuner.text import joined
 from tuner.training.blame import argument_defaults, blaming_env
-from tuner.training.env_check import EnvReport, Role, roles, where_it_runs
+from tuner.training.env_check import EnvReport, Role, roles
+from tuner.training.recording import where_it_runs
 
 
 class Forms:

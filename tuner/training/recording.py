@@ -1,0 +1,65 @@
+"""Replaying the episodes that a check recorded, to see whether an environment is still the same."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from operator import call
+from typing import Any
+
+from tuner.envs.probing import Probe
+from tuner.envs.remote import in_new_process
+from tuner.envs.tracing import first_difference
+from tuner.errors import BadKey
+from tuner.jobs import CheckReport
+from tuner.records import Handling, Trace
+from tuner.seeds import derive
+from tuner.study_file.envs import EnvSpec
+
+ROUNDING = 1e-5  # another processor or library version may change a step by this much
+
+
+def name_of(probe: Probe) -> str:
+    """It holds all that is needed to replay the environment."""
+    return f"{probe.spec.model_dump_json()}\n{probe.metric}"
+
+
+def replay(name: str, recorded: list[Trace], study_seed: int, handling: Handling, episodes: int) -> list[Trace]:
+    """The first of the recorded episodes, played again."""
+    spec, metric = name.split("\n", 1)
+    seeds = derive(study_seed, "check", range(episodes)).tolist()
+    probe = Probe(EnvSpec(**json.loads(spec)), metric, seeds, slow=len(recorded) <= 3)
+    return where_it_runs(handling)(partial(probe.traces, probe.plays))
+
+
+def where_it_runs(handling: Handling) -> Callable[[Callable[[], Any]], Any]:
+    """What runs an experiment on an environment whose habits are known."""
+    return partial(in_new_process, generators=handling.generators) if handling.instances == "isolated" else call
+
+
+def refuse_if_changed(recorded: list[Trace], replayed: list[Trace]) -> None:
+    if change := _first_change(recorded, replayed):
+        raise BadKey(
+            ("env",),
+            f"the environment has changed since the study began: with the same seed and actions, {change}. "
+            "Its code or its data is another, so new runs would not be comparable "
+            "with the stored ones. Undo the change, or start a new study with another --out",
+        )
+
+
+def changed_here(request: tuple[int, CheckReport]) -> list[str]:
+    """The recorded environments whose first episode is another in this process."""
+    study_seed, report = request
+    return [
+        name
+        for name, recorded in report.recording.items()
+        if _first_change(recorded, replay(name, recorded, study_seed, report.handling, episodes=1))
+    ]
+
+
+def _first_change(recorded: list[Trace], replayed: list[Trace]) -> str | None:
+    for episode, traces in enumerate(zip(recorded, replayed, strict=False), start=1):
+        difference = first_difference(*traces)
+        if difference and difference.size > ROUNDING:
+            when = f"at step {difference.step}" if difference.step else "from the start"
+            return f"recorded episode {episode} differs {when}"
+    return None
