@@ -120,6 +120,11 @@ def calls(log="calls.log"):
     return Path(log).read_text().splitlines() if Path(log).exists() else []
 
 
+def interrupt_at(call):
+    """For `truths.interrupted`. The number is in the file's name, since a file that a run reads is the study's data."""
+    Path(f"stop_at_{call}").touch()
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -44,3 +44,23 @@ def zoo_params(trial):
 
 def with_layers(trial):
     return sum(trial.suggest_categorical("net", [[64], [64, 64]])) + random.random()
+
+
+def constrained(trial):
+    """A larger x scores more, but above 0.5 it is not allowed."""
+    x = trial.suggest_float("x", -1, 1)
+    trial.set_constraint("limit", x - 0.5)
+    return x + np.random.normal(0, 0.01)
+
+
+def nosy(trial):
+    """It reads its study, and ends the search once that is good enough."""
+    x = trial.suggest_float("x", -1, 1)
+    is_begun = any(each.state.name == "COMPLETE" for each in trial.study.trials)
+    if is_begun and trial.study.best_value > 100.9 and len(trial.study.trials) > 20:
+        trial.study.stop()
+    return trial.study.user_attrs["offset"] + x + np.random.normal(0, 0.01)
+
+
+def solves(trial):
+    return 500.0 * (trial.suggest_float("x", -1, 1) > 0.5)

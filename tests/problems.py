@@ -148,3 +148,8 @@ def sample_nothing(trial):
 
 
 gym.register("Shop-v0", entry_point=Shop)
+
+
+def sample_schedules(trial):
+    schedules = [lambda left, rate=rate: rate for rate in (1e-4, 1e-3, 1e-2)]
+    return {"learning_rate": trial.suggest_categorical("schedule", schedules)}

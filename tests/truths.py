@@ -95,11 +95,9 @@ def stuck(params, seed, episode_seeds):
 
 
 def interrupted(params, seed, episode_seeds):
-    """Ctrl-C in the call whose number is in the file `stop_at`."""
+    """Ctrl-C in the calls that `helpers.interrupt_at` has named."""
     returns = bowl(params, seed, episode_seeds)
-    if Path("stop_at").exists() and len(Path(params["log"]).read_text().splitlines()) == int(
-        Path("stop_at").read_text()
-    ):
+    if Path(f"stop_at_{len(Path(params['log']).read_text().splitlines())}").exists():
         raise KeyboardInterrupt
     return returns
 

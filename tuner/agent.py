@@ -79,14 +79,17 @@ def choose_run(analysis: Analysis, arm: str | None, seed: int | None) -> tuple[T
     study, history = analysis.study, analysis.history
     name = arm or analysis.recommended
     if name is None:
-        why = "no arm has a test score" if analysis.header.finished else "it has not finished"
-        raise InputError(f"the study recommends nothing, because {why}. To load a test run all the same, name its arm")
+        why = "" if analysis.header.finished else ", because it has not finished"
+        raise InputError(f"the study recommends nothing{why}. To load a test run all the same, name its arm")
     if name not in study.arms:
         raise InputError(f"the study has no arm '{name}'. {suggest(name, study.arms)}")
     if study.arms[name].definition.is_function:
         raise InputError(f"{name} was trained by a function, so the study has no models of it")
     tested = {run.seed: (trial, run) for trial in history.test_trials(name) for run in trial.runs.values()}
-    reported = [run for run in history.reported_runs(name) if run.score is not None]
+    scores = analysis.scores[name]
+    if scores.by_search:
+        scores = scores.of_repeat(analysis.arms[name]["repeat"])
+    reported = [run for run in scores.all_runs if run.score is not None]
     if not reported:
         raise InputError(f"{name} has no test run with a model")
     best = max(reported, key=lambda run: history.scoring.merit(run.score))

@@ -14,7 +14,7 @@ from optuna.distributions import BaseDistribution, json_to_distribution
 from pydantic import BaseModel, ConfigDict, Field
 
 from tuner.files import file_name
-from tuner.records import Budget, Handling, Look, Run, Trace, Trial, Winner, runs_of
+from tuner.records import Budget, Handling, Look, Run, SpentTests, Trace, Trial, Winner, runs_of
 from tuner.scoring import Scoring
 from tuner.space import Choices, Range, Space, dimension_of, widest
 from tuner.study_file.model import Arm, Study
@@ -35,7 +35,9 @@ class Header(BaseModel):
     recording: dict[str, list[Trace]] = Field(default_factory=dict)  # replayed before the study goes on
     versions: dict[str, str] = Field(default_factory=dict)  # of the libraries
     code: dict[str, str] = Field(default_factory=dict)  # a hash for each of the user's source files
+    data: dict[str, str] = Field(default_factory=dict)  # and for each other file that its runs have read
     hardware: str = ""
+    spent_tests: list[SpentTests] = Field(default_factory=list)  # of the studies that this one was started from
     first_points: dict[str, list[Params]] = Field(default_factory=dict)  # by arm, from search.start_from
     anchors: dict[str, Params] = Field(default_factory=dict)  # by arm: the baseline's values of what it searches
     removed: dict[str, Arm] = Field(default_factory=dict)  # arms that the file no longer has. Their runs are kept
@@ -46,10 +48,6 @@ class Header(BaseModel):
     looks: list[Look] = Field(default_factory=list)
     finished: bool = False
     published: bool = False  # whether the report and the dashboard's notes show the finished study
-
-    @property
-    def scoring(self) -> Scoring:
-        return replace(self.study.scoring, ignores_crashes=self.method < 2)
 
     def folder_name(self, arm: str) -> str:
         return self.folders.get(arm) or file_name(arm)
@@ -82,7 +80,11 @@ class TrialChanged:
 class TrialClosed:
     trial: Trial
     runs: list[Run]  # those that its score is over
-    returns: list[list[float]]  # what they count for
+
+
+@dataclass(frozen=True)
+class TrialReopened:
+    trial: Trial
 
 
 @dataclass(frozen=True)
@@ -98,13 +100,21 @@ class RunAdded:
 
 @dataclass(frozen=True)
 class RunWithdrawn:
-    """This opens its trial again."""
-
     trial: Trial
     replicate: int
 
 
-Change = HeaderChanged | TimePassed | TrialAdded | TrialChanged | TrialClosed | TrialWithdrawn | RunAdded | RunWithdrawn
+Change = (
+    HeaderChanged
+    | TimePassed
+    | TrialAdded
+    | TrialChanged
+    | TrialClosed
+    | TrialReopened
+    | TrialWithdrawn
+    | RunAdded
+    | RunWithdrawn
+)
 
 
 class History:
@@ -113,7 +123,6 @@ class History:
         self.tests: list[Trial] = []  # also those that are dropped, or of a removed arm
         self.unsaved: list[Change] = []
         self._searches: dict[SearchKey, list[Trial]] = defaultdict(list)  # those of removed arms too
-        self._first_open: dict[SearchKey, int] = {}  # so that closing a trial need not walk the whole search
         self._take(header)
         for trial in trials:
             self._list_of(trial).append(trial)
@@ -130,7 +139,7 @@ class History:
 
     @property
     def scoring(self) -> Scoring:
-        return self.header.scoring
+        return self.study.scoring
 
     def trials(self, arm: str | None = None) -> list[Trial]:
         """Of the searches, then of the tests. A removed arm's are left out, unless that arm is named."""
@@ -193,14 +202,6 @@ class History:
         repeats = self.header.looks[-1].replicates if self.header.looks else []
         return [{replicate: runs[replicate] for replicate in row if replicate in runs} for row in repeats]
 
-    def all_test_runs(self) -> list[Run]:
-        """Every arm's runs in the last look. Removed arms count, or a removal could move the stand-in."""
-        arms = [*self.study.arms, *self.header.removed]
-        return [run for arm in arms for run in self.reported_runs(arm)]
-
-    def test_stand_in(self) -> float | None:
-        return self.scoring.stand_in(run.score for run in self.all_test_runs())
-
     # What follows are the changes.
 
     def change_header(self, **fields: Any) -> None:
@@ -224,8 +225,22 @@ class History:
     def add_run(self, trial: Trial, replicate: int, run: Run) -> None:
         trial.runs[replicate] = run
         self.unsaved.append(RunAdded(trial, replicate))
-        if trial.phase != "test":
-            self._close_in_order((trial.arm, trial.repeat))
+        if trial.phase != "test" and trial.done:
+            self._close(trial)
+
+    def restate_scores(self) -> None:
+        """Close the trials that have lost runs anew, after `failure_reward` has changed."""
+        for trial in self.all_trials():
+            if trial.closed and any(run.is_lost for run in self._closing(trial).runs):
+                self._reopen(trial)
+                self._close(trial)
+
+    def close_finished_trials(self) -> None:
+        """Formats 1 and 2 closed a search's trials in order, so an interrupted study may have left some open."""
+        for trials in self.searches.values():
+            for trial in trials:
+                if trial.done:
+                    self._close(trial)
 
     def restate_spaces(self, arm: str) -> None:
         """After its space has grown, since Optuna wants all trials of a study to have the same choices."""
@@ -243,12 +258,10 @@ class History:
         for trial in self.test_trials(arm):
             trial.dropped = True
             self.unsaved.append(TrialChanged(trial))
-        self._first_open.clear()
         self.change_header(budgets=[budget for budget in self.header.budgets if budget.arm != arm])
 
     def withdraw_run(self, trial: Trial, replicate: int) -> Run:
-        trial.closed = False
-        self._first_open.clear()
+        self._reopen(trial)
         self.unsaved.append(RunWithdrawn(trial, replicate))
         return trial.runs.pop(replicate)
 
@@ -259,7 +272,7 @@ class History:
             self.unsaved.append(TrialWithdrawn(trial))
 
     def finish(self) -> None:
-        """Close the test trials. None can close earlier, since the stand-in depends on every test run."""
+        """Close the test trials. They stay open until now, so that the dashboard shows no half-finished test."""
         for trial in self.test_trials():
             self._close(trial)
         self.change_header(finished=True)
@@ -271,14 +284,9 @@ class History:
         for budget in header.budgets:
             self._budgets[budget.arm, budget.repeat].append(budget)
 
-    def _close_in_order(self, key: SearchKey) -> None:
-        """A trial's stand-in depends on the trials before it, so it closes only after them."""
-        trials = self.searches[key]
-        number = self._first_open.get(key, 0)
-        while number < len(trials) and trials[number].done:
-            self._close(trials[number])
-            number += 1
-        self._first_open[key] = number
+    def _reopen(self, trial: Trial) -> None:
+        trial.closed = False
+        self.unsaved.append(TrialReopened(trial))
 
     def _close(self, trial: Trial) -> None:
         if not trial.closed:
@@ -286,17 +294,12 @@ class History:
             self.unsaved.append(self._closing(trial))
 
     def _closing(self, trial: Trial) -> TrialClosed:
-        runs, stand_in = trial.finished_runs(), None
+        runs = trial.finished_runs()
         if trial.phase == "test":
             reported = {} if trial.dropped else self.test_runs(trial.arm)[trial.repeat]
             if trial.replicates[0] in reported:  # one that adds seeds to an earlier one shows the score over them all
                 runs = list(reported.values())
-        if any(run.score is None for run in runs):
-            so_far = (
-                runs_of(self._list_of(trial)[: trial.number + 1]) if trial.phase != "test" else self.all_test_runs()
-            )
-            stand_in = self.scoring.stand_in(run.score for run in so_far)
-        return TrialClosed(trial, runs, self.scoring.table(runs, stand_in))
+        return TrialClosed(trial, runs)
 
     def _list_of(self, trial: Trial) -> list[Trial]:
         return self.tests if trial.phase == "test" else self._searches[trial.arm, trial.repeat]

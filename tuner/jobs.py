@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tuner.algorithms import Algorithm, definition_of
+from tuner.data_files import files_read
+from tuner.errors import BadKey
 from tuner.executors import Task
 from tuner.records import Handling, Phase, Run, Trace
 from tuner.seeds import run_seeds
@@ -35,6 +37,7 @@ class Job:
     own_arguments: tuple[str, ...] = ()  # as in the algorithm's definition
     label: str = "run"  # the arm and the trial, for the name of its log
     saved: dict[str, bytes] = field(default_factory=dict)  # a model's files, to score without training
+    old_study: dict[str, Any] = field(default_factory=dict)  # the Optuna study that is rechecked, as plain values
 
     def extra(self, name: str) -> Any:
         """A param such as `callback`, unless the algorithm's class has an argument of that name."""
@@ -54,6 +57,7 @@ class Job:
 class Outcome:
     run: Run
     files: dict[str, bytes] = field(default_factory=dict)  # the model, if it was asked for
+    data: list[str] = field(default_factory=files_read)  # the paths of the files that its process has read
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,25 @@ class CheckReport:
     findings: list[str] = field(default_factory=list)  # the environment's habits, and what runs do about them
     recording: dict[str, list[Trace]] = field(default_factory=dict)  # by the JSON of each EnvSpec
     wrong_in_format_1: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Replay:
+    """A request to play the first of the recorded episodes again."""
+
+    study_seed: int
+    handling: Handling
+    recording: dict[str, list[Trace]]
+    episodes: int
+
+
+def changed_environment(change: str) -> BadKey:
+    return BadKey(
+        ("env",),
+        f"the environment has changed since the study began: with the same seed and actions, {change}. "
+        "Its code or its data is another, so new runs would not be comparable "
+        "with the stored ones. Undo the change, or start a new study with another --out",
+    )
 
 
 def make_job(
@@ -121,6 +144,7 @@ def make_job(
         keep_model=final,
         own_arguments=given.own_arguments,
         label=arm if setting is None else f"{arm}_trial{setting}",
+        old_study=study.recheck.old if study.recheck else {},
     )
 
 
@@ -146,6 +170,6 @@ def check_task(check: Check, workplace: Workplace) -> Task:
     return Task("tuner.training.check:check_agents", check, workplace, preload, is_last=check.names_modules)
 
 
-def replay_task(check: Check, report: CheckReport, workplace: Workplace) -> Task:
-    """It gives the names of the recorded environments that are different in its process."""
-    return Task("tuner.training.recording:changed_here", (check.study.seed, report), workplace, ((_AGENTS,),))
+def replay_task(replay: Replay, workplace: Workplace) -> Task:
+    """It gives the first difference in each recorded environment that has one, by the environment's name."""
+    return Task("tuner.training.recording:changes_here", replay, workplace, ((_AGENTS,),))

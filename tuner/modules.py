@@ -14,6 +14,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tuner.data_files import watched
 from tuner.errors import InputError, suggest
 
 _LIBRARIES = ("tuner", "stable-baselines3", "sb3-contrib", "gymnasium", "torch", "numpy", "numba", "optuna", "mujoco")
@@ -53,7 +54,7 @@ def import_module(name: str) -> Any:
         return importlib.import_module(name)
     importlib.invalidate_caches()  # the file may be newer than Python's listing of its folder
     try:
-        with _effects_held_back(name):
+        with _effects_held_back(name), watched():
             return importlib.import_module(name)
     except Exception as error:
         absent = isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}.")

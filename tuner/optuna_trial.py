@@ -1,10 +1,11 @@
 """An Optuna trial whose answers come from a function. This file alone knows FixedTrial's private `_suggest`."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 from optuna.trial import FixedTrial
@@ -17,21 +18,23 @@ Choose = Callable[[str, BaseDistribution], Any]  # a parameter's value, from its
 class AnsweredTrial(FixedTrial):
     """Afterwards, `params` and `distributions` say what was asked for and answered."""
 
-    def __init__(self, choose: Choose, number: int = 0, direction: str = "maximize") -> None:
+    def __init__(self, choose: Choose, number: int = 0, study: Callable[[], optuna.Study] = study_in_memory) -> None:
         super().__init__({}, number)
-        self._choose, self._direction = choose, direction
+        self._choose = choose
+        self._make_study = study
 
     @cached_property
     def study(self) -> optuna.Study:
-        """An empty one, for an objective that looks at its name or attributes."""
-        return study_in_memory(self._direction)
+        return self._make_study()
 
     def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any:
-        """Optuna stores only plain choices, so it sees a label for a list or a class."""
-        labels = [label_of(choice) for choice in choices]
+        """Optuna stores only plain choices, so it sees a label for a list, a class or any other object."""
+        labels = labels_of(choices)
         answer = self._suggest(name, CategoricalDistribution(labels))
         # An old trial may have a choice that the objective no longer offers, or a list where this has its label.
-        return list(choices)[labels.index(label_of(answer))] if label_of(answer) in labels else answer
+        if label_of(answer) not in labels:
+            return answer
+        return list(choices)[labels.index(label_of(answer))]
 
     def _suggest(self, name: str, distribution: BaseDistribution) -> Any:
         if name not in self._suggested_params:
@@ -49,13 +52,29 @@ def ask(trial: Any, name: str, distribution: Any) -> Any:
 
 def labelled(distribution: BaseDistribution) -> BaseDistribution:
     if isinstance(distribution, CategoricalDistribution):
-        return CategoricalDistribution([label_of(choice) for choice in distribution.choices])
+        return CategoricalDistribution(labels_of(distribution.choices))
     return distribution
 
 
+def labels_of(choices: Iterable[Any]) -> list[Any]:
+    """Objects that would share a label, such as two lambdas, are told apart by their place among the choices."""
+    labels: list[Any] = []
+    for place, choice in enumerate(choices):
+        label = label_of(choice)
+        is_taken = label in labels and not _is_plain(choice)
+        labels.append(f"{label} #{place + 1}" if is_taken else label)
+    return labels
+
+
 def label_of(choice: Any) -> Any:
-    if choice is None or type(choice) in (bool, int, float, str):
-        return choice
-    if hasattr(choice, "item") and not isinstance(choice, type):  # a number of NumPy's
+    if isinstance(choice, np.generic):
         return choice.item()
-    return getattr(choice, "__name__", None) or json.dumps(choice, default=lambda each: type(each).__name__)
+    if _is_plain(choice):
+        return choice
+    if name := getattr(choice, "__name__", None):
+        return name
+    return json.dumps(choice, skipkeys=True, default=lambda inner: type(inner).__name__)
+
+
+def _is_plain(choice: Any) -> bool:
+    return choice is None or type(choice) in (bool, int, float, str) or isinstance(choice, np.generic)

@@ -117,7 +117,15 @@ class Look:
 
     winners: dict[str, list[Winner | None]]  # by arm and repeat; None if the search found nothing
     replicates: list[list[int]]  # by repeat, and the same for every arm
-    comparisons: int = 0  # that share its error rate. Removing an arm never lowers it
+
+
+@dataclass(frozen=True)
+class SpentTests:
+    """The test seeds that a study has used. A study that starts from its settings must not be tested on them."""
+
+    seed: int  # the study's own, from which they derive
+    replicates: int
+    episodes: int  # of each
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What a run scores when it has no finite return, and which of two scores is better. Nothing else decides either."""
+"""From runs to numbers: what a lost run scores, and which of two scores is better. Nothing else decides either."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,32 +8,25 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.records import Run, Trial
+from tuner.records import Run
 
-Verdict = Literal["better", "worse", "undecided"]
 REWARD_ATTRIBUTES = ("mean_reward", "std_reward", "seed_std_reward", "n_seeds", "n_episodes")
 
 
 @dataclass(frozen=True)
 class Scoring:
-    """A run that crashed or diverged scores `failure_reward`.
+    """A run that crashed or diverged is *lost*. It scores `failure_reward`, and without that it has no score.
 
-    Without that, a diverged run gets the worst score of its peers as a *stand-in*, and a crashed run has no score.
-    The search and the verdicts then count both kinds apart from the scores.
+    So a run's score never depends on another run.
     """
 
     failure_reward: float | None = None
     direction: Literal["maximize", "minimize"] = "maximize"
-    ignores_crashes: bool = False  # as version 1 of the method did. Its finished studies keep their verdicts
 
     @property
     def counts_losses(self) -> bool:
         """Whether lost runs are held against a setting by their number, since no score stands for them."""
-        return self.failure_reward is None and not self.ignores_crashes
-
-    @property
-    def scores_crashes(self) -> bool:
-        return self.failure_reward is not None and not self.ignores_crashes
+        return self.failure_reward is None
 
     def merit(self, score: Any) -> Any:
         """A score, or an array of them, turned so that higher is better. Applied twice, it gives the score."""
@@ -43,39 +36,45 @@ class Scoring:
     def best_word(self) -> str:
         return "highest" if self.direction == "maximize" else "lowest"
 
-    def worst(self, scores: Iterable[float | None]) -> float | None:
-        return min((score for score in scores if score is not None), key=self.merit, default=None)
-
-    def stand_in(self, peers: Iterable[float | None]) -> float | None:
-        """What a diverged run scores among runs with these scores. None if there is nothing to go by."""
-        return self.worst(peers) if self.failure_reward is None else self.failure_reward
-
-    def stand_ins(self, search: Iterable[Trial]) -> Iterator[float | None]:
-        """One for each trial of a search. Its peers are the trials up to it, so that later ones cannot change it."""
-        so_far = None
-        for trial in search:
-            so_far = self.stand_in([so_far, *(run.score for run in trial.runs.values())])
-            yield so_far
-
-    def returns(self, run: Run, stand_in: float | None) -> list[float]:
+    def returns(self, run: Run) -> list[float]:
         """The episode returns that a run counts for. There are none if it has no score."""
-        if stand_in is not None and (run.state == "diverged" or (run.state == "failed" and self.scores_crashes)):
-            return [stand_in] * len(run.episode_seeds)
+        if run.is_lost and self.failure_reward is not None:
+            return [self.failure_reward] * len(run.episode_seeds)
         return run.returns
 
-    def table(self, runs: Iterable[Run], stand_in: float | None) -> list[list[float]]:
+    def score(self, run: Run) -> float | None:
+        return self.failure_reward if run.is_lost else run.score
+
+    def table(self, runs: Iterable[Run]) -> list[list[float]]:
         """The returns [run][episode] of the runs that have a score."""
-        return [returns for run in runs if (returns := self.returns(run, stand_in))]
+        return [returns for run in runs if (returns := self.returns(run))]
 
-    def merits(self, runs: Iterable[Run], stand_in: float | None) -> list[float]:
-        """Of the runs that have a score."""
-        return [self.merit(fmean(returns)) for returns in self.table(runs, stand_in)]
+    def mean(self, runs: Iterable[Run]) -> float | None:
+        """The mean score of the runs that have one."""
+        table = self.table(runs)
+        return float(evened(table).mean()) if table else None
 
-    def verdict(self, difference: tuple[float, float] | None) -> Verdict:
-        """What a is, from the interval of a - b."""
-        if difference is None or difference[0] <= 0 <= difference[1]:
-            return "undecided"
-        return "better" if self.merit(difference[0]) > 0 else "worse"
+    def merits_for_search(self, runs: Iterable[Run], of_diverged: float) -> list[float]:
+        """The merits by which a search ranks its settings. They are never shown, so a diverged run can be given one."""
+        merits = []
+        for run in runs:
+            if (score := self.score(run)) is not None:
+                merits.append(self.merit(score))
+            elif run.state == "diverged":
+                merits.append(of_diverged)
+        return merits
+
+    def pays_to_fail(self, settings: Iterable[Sequence[Run]]) -> bool:
+        """Whether runs were lost, and `failure_reward` is better than what any of these settings really scores."""
+        if self.failure_reward is None:
+            return False
+        has_lost = False
+        real_merits = []
+        for runs in settings:
+            has_lost = has_lost or any(run.is_lost for run in runs)
+            if scores := [run.score for run in runs if run.score is not None]:
+                real_merits.append(self.merit(fmean(scores)))
+        return has_lost and bool(real_merits) and self.merit(self.failure_reward) > max(real_merits)
 
 
 def are_finite(returns: Iterable[float]) -> bool:

@@ -5,30 +5,66 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import bdtrc, fdtrc, ndtri, stdtrit
 
 FALSE_VERDICTS = 0.05  # the chance of any, over all comparisons and all looks of a study
 FIRST_LOOK = 0.035  # its share of that
+_LEAST_UNCAPPED, _MOST_CAPS = 5, 64
 
 
 def interval(values: ArrayLike, alpha: float = 0.05) -> tuple[float, float] | None:
-    """Student's interval: mean ± t × std / √n. A bootstrap covers less at these sizes, and fails on constants."""
-    x = np.asarray(values, float)
+    """A confidence interval for the mean: Student's, with two changes for scores that have a long tail.
+
+    SciPy's bootstrap intervals cover less at these sizes, and fail on constants.
+    """
+    x = np.sort(np.asarray(values, float))
     if len(x) < 2:
         return None
-    half = -stdtrit(len(x) - 1, alpha / 2) * x.std(ddof=1) / math.sqrt(len(x))
-    return float(x.mean() - half), float(x.mean() + half)
+    return _lower_bound(x, alpha), -_lower_bound(-x[::-1], alpha)
 
 
-def alpha_for(look: int, comparisons: int) -> float:
-    """The error rate of one comparison at look 1, 2, ... Over all looks and comparisons it sums to 5%.
+def _lower_bound(ordered: NDArray, alpha: float) -> float:
+    """The lower end of Student's interval, changed in two ways.
 
-    The later looks share what the first leaves, since 1 / (k (k − 1)) sums to 1 over k = 2, 3, ... Each look's
-    share is divided among its comparisons (Bonferroni).
+    A few very high values inflate the deviation, and would drag the lower end down. Capping them can only lower the
+    mean, so a lower bound on the capped mean holds for the true mean too. This takes the best bound over several
+    caps, each of which leaves most values as they are. Capped values do not count as degrees of freedom (Tukey and
+    McLaughlin, 1963).
+
+    A sample with a long low tail has usually missed the worst of it, so the end is stretched by the skewness. The
+    constants of that stretch give 94% coverage on 30 lognormal values, and widen intervals on normal ones by under 7%.
     """
-    spent = FIRST_LOOK if look == 1 else (FALSE_VERDICTS - FIRST_LOOK) / (look * (look - 1))
-    return spent / comparisons
+    n = len(ordered)
+    least = min(max(n // 2 + 1, _LEAST_UNCAPPED), n)
+    uncapped = np.arange(n, least - 1, -math.ceil(n / _MOST_CAPS))
+    capped = np.minimum(ordered, ordered[uncapped - 1, None])  # [cap, value]
+    means = capped.mean(axis=1)
+    centred = capped - means[:, None]
+    deviations = np.sqrt((centred**2).mean(axis=1))
+    skews = ((centred / deviations.clip(min=1e-300)[:, None]) ** 3).mean(axis=1)
+    errors = deviations * np.sqrt(n / (uncapped - 1) / uncapped)
+    stretches = 1 + 2.2 * (-skews).clip(min=0) * math.sqrt(n) / (n + 15)
+    return float((means + stdtrit(uncapped - 1, alpha / 2) * errors * stretches).max())
+
+
+def alpha_of_look(look: int) -> float:
+    """The error rate that look 1, 2, ... may spend on its verdicts. Over all looks it sums to 5%.
+
+    The later looks share what the first leaves, since 1 / (k (k − 1)) sums to 1 over k = 2, 3, ...
+    """
+    if look == 1:
+        return FIRST_LOOK
+    return (FALSE_VERDICTS - FIRST_LOOK) / (look * (look - 1))
+
+
+def least_units(alpha: float) -> int:
+    """How many units a verdict needs, however far apart the scores are.
+
+    Training often either succeeds or fails. Two equal arms that succeed half of the time then split perfectly on n
+    seeds with a chance of 2 / 4ⁿ, and no interval can tell that from a true difference.
+    """
+    return math.ceil(math.log(2 / alpha, 4))
 
 
 def more_needed(differences: ArrayLike, alpha: float) -> int | None:
@@ -42,16 +78,17 @@ def more_needed(differences: ArrayLike, alpha: float) -> int | None:
         return None
     z = -ndtri(alpha / 2)
     total = ((z + ndtri(0.8)) * x.std(ddof=1) / x.mean()) ** 2 + z * z / 2
-    return max(1, math.ceil(total) - len(x))
+    return max(1, math.ceil(total) - len(x), least_units(alpha) - len(x))
 
 
-def fails_more_often(a: Sequence[bool], b: Sequence[bool]) -> bool:
-    """Whether a loses significantly more runs than b, on the same seeds. This is McNemar's exact test, one-sided.
+def chance_of_losses(only_a: int, only_b: int) -> float:
+    """The p-value that a loses more runs than b, from the seeds on which only one of the two was lost.
 
-    If the two were alike, then of the seeds on which only one is lost, each would be a's with a chance of a half.
+    If the two were alike, each such seed would be a's with a chance of a half. This is McNemar's exact test, one-sided.
     """
-    only_a, only_b = (sum(x and not y for x, y in zip(*pair, strict=True)) for pair in ((a, b), (b, a)))
-    return bool(only_a and bdtrc(only_a - 1, only_a + only_b, 0.5) <= 0.05)
+    if only_a == 0:
+        return 1.0
+    return float(bdtrc(only_a - 1, only_a + only_b, 0.5))
 
 
 def unseen_rate(runs: int) -> float:
@@ -61,8 +98,10 @@ def unseen_rate(runs: int) -> float:
 
 def probability_of_improvement(a: ArrayLike, b: ArrayLike) -> float:
     """The chance that a run of a beats a run of b. A tie counts half."""
-    x, y = np.asarray(a, float), np.sort(np.asarray(b, float))
-    return float((np.searchsorted(y, x, "left") + np.searchsorted(y, x, "right")).mean() / (2 * len(y)))
+    ordered = np.sort(np.asarray(b, float))
+    beaten = np.searchsorted(ordered, a, "left")
+    beaten_or_tied = np.searchsorted(ordered, a, "right")
+    return float((beaten + beaten_or_tied).mean() / (2 * len(ordered)))
 
 
 def interquartile_mean(values: ArrayLike) -> float:
@@ -72,7 +111,15 @@ def interquartile_mean(values: ArrayLike) -> float:
 
 def skewness(values: ArrayLike) -> float:
     x = np.asarray(values, float)
-    return float((((x - x.mean()) / x.std()) ** 3).mean()) if x.std() > 1e-9 * abs(x.mean()) else 0.0
+    if is_constant(x):
+        return 0.0
+    return float((((x - x.mean()) / x.std()) ** 3).mean())
+
+
+def is_constant(values: ArrayLike) -> bool:
+    """Whether the values differ by rounding alone."""
+    x = np.asarray(values, float)
+    return bool(np.ptp(x) <= 1e-12 * np.abs(x).max())
 
 
 class Variance(NamedTuple):

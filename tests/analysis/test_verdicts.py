@@ -8,13 +8,9 @@ import pytest
 import scipy.stats
 import verdicts
 from helpers import X, agent_study, function_study, optuna_trials, run
+from recommendations import analysis_of
 
 from tuner import stats
-from tuner.analysis.comparisons import compare_arms
-from tuner.history import Header, History
-from tuner.records import Look, Run, Trial
-from tuner.search.method import METHOD_VERSION
-from tuner.study_file.loading import StudyFile
 
 STUDIES = 4000  # the rates below are then known to 0.4 points, so a true rate of 6% would show
 
@@ -23,36 +19,62 @@ def summary_of(content):
     return verdicts.simulate(content)[1]
 
 
-def history_of(study, scores, looks=1):
-    """Of a study whose arms have these test scores."""
-    replicates = list(range(len(scores[0])))
-    trials = [
-        Trial(arm, 0, 0, "test", None, {}, {}, replicates, runs={k: Run(k, [k], returns=[row[k]]) for k in replicates})
-        for arm, row in zip(study.arms, scores, strict=True)
-    ]
-    return History(Header(study=study, method=METHOD_VERSION, looks=[Look({}, [replicates])] * looks), trials)
+def assert_like_students(interval, values, level=0.95):
+    """SciPy's t interval, with the end on the side of the longer tail stretched as docs/method.md says."""
+    low, high = scipy.stats.ttest_1samp(values, 0).confidence_interval(level)
+    stretch = 2.2 * scipy.stats.skew(values) * len(values) ** 0.5 / (len(values) + 15) * (high - low) / 2
+    assert interval == pytest.approx([low + min(stretch, 0), high + max(stretch, 0)])
 
 
-def any_verdict(history):
-    return any(each["verdict"] != "undecided" for each in compare_arms(history))
+def any_verdict(scores, looks=1):
+    """Among arms with these test scores, of which the last is the baseline."""
+    names = [*(f"arm{k}" for k in range(len(scores) - 1)), "baseline"]
+    analysis = analysis_of(dict(zip(names, scores, strict=True)), looks)
+    return any(each.verdict != "undecided" for each in analysis.comparisons)
 
 
-@pytest.mark.parametrize("noise", ["normal", "bimodal 70/30", "gamma of shape 4", "constant"])
+def drawn(noise, rng, arms, seeds):
+    return [[verdicts.NOISE[noise](rng) for _ in range(seeds)] for _ in range(arms)]
+
+
+@pytest.mark.parametrize(
+    ("noise", "least"), [("normal", 0.94), ("bimodal 70/30", 0.93), ("gamma of shape 4", 0.93), ("lognormal", 0.92)]
+)
+def test_intervals_cover(noise, least):
+    intervals = np.array([*map(stats.interval, drawn(noise, np.random.default_rng(0), STUDIES, 30))])
+    assert ((intervals[:, 0] <= 0) & (intervals[:, 1] >= 0)).mean() >= least
+
+
+@pytest.mark.parametrize("seeds", [3, 6, 10, 30])
+def test_on_normal_scores_intervals_are_at_most_a_tenth_wider_than_students(seeds):
+    scores = np.random.default_rng(0).normal(size=(1000, seeds))
+    students = scipy.stats.ttest_1samp(scores, 0, axis=1).confidence_interval()
+    widths = [high - low for low, high in map(stats.interval, scores)]
+    assert 1 <= np.mean(widths) / np.mean(students.high - students.low) <= 1.1
+
+
+@pytest.mark.parametrize(
+    ("noise", "seeds"),
+    [("normal", 30), ("lognormal", 30), ("bimodal 70/30", 30), ("bimodal 70/30", 3), ("5% failures", 10)],
+)
 @pytest.mark.slow
-def test_intervals_cover_and_identical_arms_stay_undecided(noise):
-    study, rng = StudyFile(verdicts.identical_arms(noise, 0)).load(), np.random.default_rng(0)
-    studies = [[[verdicts.NOISE[noise](rng) for _ in range(30)] for _ in study.arms] for _ in range(STUDIES)]
-    intervals = np.array([stats.interval(scores) for arms in studies for scores in arms])
-    assert ((intervals[:, 0] <= 0) & (intervals[:, 1] >= 0)).mean() >= 0.93
-    assert np.mean([any_verdict(history_of(study, scores)) for scores in studies]) <= 0.05
+def test_identical_arms_stay_undecided(noise, seeds):
+    rng = np.random.default_rng(0)
+    assert np.mean([any_verdict(drawn(noise, rng, 3, seeds)) for _ in range(STUDIES)]) <= 0.05
+
+
+@pytest.mark.slow
+def test_identical_arms_that_lose_many_runs_stay_undecided():
+    scores = np.random.default_rng(0).normal(size=(STUDIES, 2, 30)).tolist()
+    lossy = [[["diverged" if score > 0.5 else score for score in own] for own in arms] for arms in scores]
+    assert np.mean([*map(any_verdict, lossy)]) <= 0.05
 
 
 @pytest.mark.slow
 def test_adding_seeds_until_a_verdict_appears_finds_few():
-    study = StudyFile(verdicts.identical_arms("normal", 0, arms=2)).load()
     sizes = list(enumerate((10, 20, 30, 40, 60, 80), start=1))
     found = [
-        any(any_verdict(history_of(study, scores[:, :seeds].tolist(), look)) for look, seeds in sizes)
+        any(any_verdict(scores[:, :seeds].tolist(), look) for look, seeds in sizes)
         for scores in np.random.default_rng(0).normal(size=(STUDIES, 2, 80))
     ]
     assert np.mean(found) <= 0.05
@@ -67,15 +89,14 @@ def test_the_summary_is_what_scipy_computes_from_the_tables():
     episodes = results.episodes.query("phase == 'test' and arm == 'high'")
     high = summary["arms"]["high"]
     assert scores.shape == (12, 3)
-    assert high["interval"] == pytest.approx(scipy.stats.ttest_1samp(scores.high, 0).confidence_interval())
+    assert_like_students(high["interval"], scores.high)
     assert [high[f"{key}_reward"] for key in ("mean", "std", "seed_std", "median")] == pytest.approx(
         [episodes.reward.mean(), episodes.reward.std(ddof=0), scores.high.std(), scores.high.median()]
     )
     assert [(each["a"], each["b"], each["verdict"]) for each in summary["comparisons"]] == [
         ("low", "high", "worse"), ("low", "baseline", "undecided"), ("high", "baseline", "better"),
     ]  # fmt: skip
-    paired = scipy.stats.ttest_rel(scores.low, scores.high).confidence_interval(1 - 0.035 / 3)
-    assert summary["comparisons"][0]["interval"] == pytest.approx(paired)
+    assert_like_students(summary["comparisons"][0]["interval"], scores.low - scores.high, 1 - 0.035 / 3)
     assert summary["comparisons"][1]["more_seeds"] > 0
     assert re.match("Use high.*better than the baseline by.*Each arm was searched once", summary["conclusion"])
     assert "better than the best other arm, low, by" in summary["conclusion"]
@@ -90,20 +111,10 @@ def test_with_repeats_the_searches_are_the_units():
     arm = summary["arms"]["main"]
     means = [winner["mean_reward"] for winner in arm["winners"]]
     assert len({winner["params"]["x"] for winner in arm["winners"]}) == 4
-    assert arm["interval"] == pytest.approx(scipy.stats.ttest_1samp(means, 0).confidence_interval())
-    assert arm["params"] == max(arm["winners"], key=lambda winner: winner["search_reward"])["params"]
+    assert_like_students(arm["interval"], means)
+    assert arm["params"] == arm["winners"][arm["repeat"]]["params"]
     assert (arm["test_seeds"], arm["search_runs"]) == (4, 12)
-    assert "about the arms" in summary["conclusion"]
-
-
-def test_a_diverged_test_run_scores_the_worst_of_the_whole_phase():
-    arms = {"fine": {"params": {"x": 0}}, "lost": {"params": {"x": 1}}}
-    results = run(function_study("cliff", params={}, compare=arms))
-    lost = results.summary()["arms"]["lost"]
-    assert (lost["mean_reward"], lost["diverged_runs"]) == (
-        pytest.approx(results.runs.query("arm == 'fine'").mean_reward.min()),
-        4,
-    )
+    assert "Over all its searches" in summary["conclusion"]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import X, agent_study, calls, fingerprint, function_study, optuna_trials, run, write
+from helpers import X, agent_study, calls, fingerprint, function_study, interrupt_at, optuna_trials, run, write
 
 import tuner
 
@@ -13,7 +13,7 @@ LOGGED = {"x": X, "log": "calls.log"}
 
 
 def interrupt(content, after, **options):
-    Path("stop_at").write_text(str(len(calls()) + after))
+    interrupt_at(len(calls()) + after)
     with pytest.raises(KeyboardInterrupt):
         run(content, **options)
 

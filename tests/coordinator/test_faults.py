@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import resource
@@ -191,6 +192,7 @@ def test_files_processes_and_temporary_folders_do_not_pile_up(monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", None)
     me, content = psutil.Process(), agent_study("ppo", "probes:Walk", 32, engine="sb3")
     run(content, "warm")
+    gc.collect()  # or the files of earlier tests may be closed meanwhile
     before = me.num_fds(), me.children()
     run(content, "inline")
     run(function_study(), "workers", workers=2)
@@ -209,9 +211,10 @@ def test_a_study_ends_though_a_repeated_run_is_still_out():
     assert results.runs.state.value_counts().to_dict() == {"complete": 6, "failed": 6}
 
 
-def test_a_recommended_arm_that_fails_more_often_is_said_to():
+def test_an_arm_that_mostly_crashes_is_not_recommended_without_a_baseline_either():
     arms = {name: {"params": {"fragile": name == "bold"}} for name in ("bold", "safe")}
     summary = run(
         function_study("crashes_often", params={}, test_seeds=10, compare=arms, limits={"retries": 0})
     ).summary()
-    assert summary["conclusion"].startswith("Use bold. But it fails significantly more often than safe.")
+    assert summary["conclusion"].startswith("Use safe.")
+    assert "but bold loses more runs" in summary["conclusion"]

@@ -64,14 +64,35 @@ def test_it_is_the_same_on_workers_and_can_grow(recheck, cli, monkeypatch):
     assert (grown["search_runs"], grown["test_seeds"]) == (40, 8)
 
 
-def test_scores_that_ignore_the_seed_get_no_verdict(recheck):
-    study = old_study("fixed_seed", trials=0)
+@pytest.mark.parametrize("objective", ["fixed_seed", "solves"])
+def test_scores_that_ignore_the_seed_get_no_verdict_and_the_best_is_recommended(objective, recheck):
+    study = old_study(objective, trials=0)
     for x, value in ((0.1, 9), (0.9, 1)):
         distributions = {"x": optuna.distributions.FloatDistribution(-1, 1)}
         study.add_trial(optuna.trial.create_trial(params={"x": x}, distributions=distributions, value=value))
-    summary = recheck("fixed_seed")
-    assert (summary["comparisons"][0]["verdict"], summary["recommended"]) == ("undecided", "baseline")
+    summary = recheck(objective)
+    assert summary["comparisons"][0]["verdict"] == "undecided"
+    assert summary["recommended"] == "main"
     assert "fixes its own, as with seed=0" in summary["conclusion"]
+
+
+def test_only_feasible_trials_are_rechecked(recheck):
+    old = old_study("constrained")
+    summary = recheck("constrained", "--seeds", 3)
+    assert summary["baseline"]["params"] == old.best_params
+    assert tuner.load_results("out").trials.params_x.max() <= 0.5
+
+
+def test_an_objective_sees_its_old_study_on_a_worker_too(cli, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(TESTS))
+    old = old_study(trials=0)
+    old.set_user_attr("offset", 100)
+    old.optimize(objectives.nosy, n_trials=200)
+    assert len(old.trials) < 200
+    cli("recheck", URL, "--objective", "objectives:nosy", "--seeds", 3, "--workers", 1)
+    results = tuner.load_results("old_recheck")
+    assert set(results.runs.state) == {"complete"}
+    assert results.summary()["baseline"]["mean_reward"] == pytest.approx(old.best_value, abs=0.1)
 
 
 def test_a_study_file_trains_the_trials_even_outside_its_ranges(recheck):

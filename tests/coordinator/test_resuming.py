@@ -1,5 +1,4 @@
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
@@ -11,7 +10,7 @@ from pathlib import Path
 import kills
 import optuna
 import pytest
-from helpers import TESTS, X, calls, fingerprint, function_study, optuna_trials, run, wait_for, write
+from helpers import X, calls, fingerprint, function_study, interrupt_at, optuna_trials, run, wait_for, write
 
 import tuner
 
@@ -41,7 +40,7 @@ def test_an_interrupt_in_any_phase_loses_only_the_run_that_it_hits(search):
     Path("calls.log").unlink()
     stops = [2, 9, 19, 24]  # in the second of three seeds, later in the search, in the race, and in the test
     for stop in stops:
-        Path("stop_at").write_text(str(stop))
+        interrupt_at(stop)
         with pytest.raises(KeyboardInterrupt):
             run(content)
         assert tuner.load_results("out").summary()["comparisons"] == []
@@ -180,16 +179,13 @@ def test_trials_have_the_times_that_optuna_would_give_them(monkeypatch):
     assert datetime.now() - timedelta(hours=1) < trial.datetime_start < trial.datetime_complete < datetime.now()
 
 
-def test_changed_source_and_versions_are_warned_of(monkeypatch):
-    shutil.copy(TESTS / "truths.py", "mine.py")
-    content = function_study() | {"algorithm": "mine:bowl"}
+def test_changed_versions_are_warned_of(monkeypatch):
+    content = function_study()
     run(content)
-    Path("mine.py").write_text(Path("mine.py").read_text() + "\n# changed\n")
     versions = tuner.modules.versions()
     monkeypatch.setattr(tuner.modules, "versions", lambda: versions | {"torch": "9.9"})
     warnings = " ".join(run(content, overrides={"test.seeds": 5}).summary()["warnings"])
     assert f"torch {versions['torch']} -> 9.9" in warnings
-    assert "(mine.py)" in warnings
 
 
 @pytest.mark.slow

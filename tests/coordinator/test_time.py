@@ -2,6 +2,7 @@
 
 import heapq
 import json
+import re
 import time
 from pathlib import Path
 
@@ -72,7 +73,8 @@ def test_a_study_uses_its_time_wherever_the_slow_settings_are(best, workers, mon
 @pytest.mark.slow
 def test_any_kind_of_search_uses_its_time(keys, monkeypatch):
     clock = Simulated(monkeypatch, 2)
-    assert run(timed("6m", **keys)).summary()["finished"]
+    summary = run(timed("6m", **keys)).summary()
+    assert len({arm["search_runs"] for arm in summary["arms"].values()}) == 1
     assert 0.8 <= (clock.now - 1000) / 360 <= 1.05
 
 
@@ -177,3 +179,19 @@ def test_more_time_after_an_interrupted_test_goes_to_the_search(monkeypatch):
     before = tuner.load_results("out").runs.phase
     assert "test" in set(before)
     assert (run(timed("500s")).runs.phase == "search").sum() > 1.5 * (before == "search").sum()
+
+
+@pytest.mark.slow
+def test_an_arm_that_is_added_gets_equal_runs_or_the_time_that_it_needs_is_named(monkeypatch):
+    Simulated(monkeypatch, 2)
+    content = timed("6m", compare={"main": {}}, baseline=None)
+    runs = run(content).summary()["arms"]["main"]["search_runs"]
+    stored = Path("out/study.db").read_bytes()
+    with pytest.raises(
+        tuner.InputError, match=rf"needs about \d+ min.*every arm must get the {runs} search"
+    ) as refusal:
+        run(content, overrides={"compare.twin.params": {}, "limits.time": "8m"})
+    assert Path("out/study.db").read_bytes() == stored
+    needed = int(re.search(r"about (\d+) min", str(refusal.value))[1]) + 1
+    summary = run(content, overrides={"compare.twin.params": {}, "limits.time": f"{needed}m"}).summary()
+    assert summary["arms"]["twin"]["search_runs"] == summary["arms"]["main"]["search_runs"] >= runs

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import objectives
 import optuna
-from helpers import TESTS, X, agent_study, free_port, function_study, need, run, wait_for
+from helpers import TESTS, X, agent_study, free_port, function_study, interrupt_at, need, run, wait_for
 from playwright.sync_api import sync_playwright
 
 from tuner.cli import main
@@ -38,7 +38,7 @@ def with_failures():
 
 
 def unfinished(after=8):
-    Path("stop_at").write_text(str(after))
+    interrupt_at(after)
     with contextlib.suppress(KeyboardInterrupt):
         run(function_study("interrupted", params={"x": X, "log": "calls.log"}))
     assert main(["report", "out"]) == 0

@@ -1,4 +1,4 @@
-"""A search starts from the baseline's values, and nothing worse is recommended."""
+"""A search starts from the baseline's values, and the best is recommended."""
 
 import pytest
 import verdicts
@@ -59,17 +59,15 @@ def test_what_is_recommended_is_said_first(offsets, baseline, expected, sign):
     assert summary["conclusion"].startswith(f"Use {expected.replace('baseline', 'the baseline')}")
 
 
-def test_the_best_proven_arm_beats_a_better_mean_that_may_be_luck():
+def test_the_best_mean_is_recommended_although_only_another_arm_is_proven_better_than_the_baseline():
     arms = {"sure": {"params": {"offset": 0.1}}, "wild": {"algorithm": "truths:one_jackpot"}}
     summary = verdicts.simulate(function_study(params={}, test_seeds=10, compare=arms, baseline={}))[1]
-    assert summary["arms"]["wild"]["mean_reward"] > summary["arms"]["sure"]["mean_reward"]
-    assert summary["recommended"] == "sure"
+    assert summary["recommended"] == "wild"
+    assert "it is a toss-up with sure and the baseline" in summary["conclusion"]
 
 
 @pytest.mark.slow
-def test_retrain_keeps_its_default_and_points_out_the_recommendation(cli):
+def test_retrain_takes_the_recommendation_and_a_trial_is_one_of_the_search(cli):
     cli("run", "--study", write(function_study(baseline={"params": {"x": 0.3, "offset": 1}})), "--workers", 0)
-    printed = cli("retrain", "study")
-    assert "of main on seed" in printed.out
-    assert "recommends baseline. For that, add --arm baseline" in printed.err
-    assert "recommends" not in cli("retrain", "study", "--arm", "main").err
+    assert "Retrained baseline on seed" in cli("retrain", "study").out
+    assert "Retrained trial 2 of main on seed" in cli("retrain", "study", "--trial", 2).out

@@ -56,7 +56,7 @@ def test_an_arm_that_fails_more_often_is_not_better(how):
     )  # fmt: skip
     assert compared["difference"] > 0
     assert f"{lost} of 30 for main and 0 of 30 for the baseline" in summary["conclusion"]
-    assert "fails significantly more often" in summary["conclusion"]
+    assert "but main loses more runs" in summary["conclusion"]
 
 
 @pytest.mark.slow
@@ -79,7 +79,7 @@ def test_with_a_failure_reward_a_crash_scores_exactly_that():
 def test_the_count_of_failures_is_judged_by_the_exact_test(pairs):
     only_a, only_b = pairs.count((True, False)), pairs.count((False, True))
     p = scipy.stats.binomtest(only_a, only_a + only_b, alternative="greater").pvalue if only_a else 1
-    assert stats.fails_more_often(*zip(*pairs, strict=True)) == (p <= 0.05)
+    assert stats.chance_of_losses(only_a, only_b) == pytest.approx(p)
 
 
 def test_two_regions_that_always_crash_are_both_found():

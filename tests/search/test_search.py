@@ -127,12 +127,6 @@ def test_the_search_leaves_the_region_that_diverges(sampler):
     assert any("NaN" in trial.user_attrs.get("cause", "") for trial in optuna_trials("study/main/0"))
 
 
-def test_a_diverged_run_does_not_outrank_a_finite_one_whatever_it_scores():
-    content = function_study("cliff", 20, search={"sampler": "random", "finalists": 0})
-    content["evaluation"]["failure_reward"] = 100
-    assert main_arm(content)["params"]["x"] <= 0.5
-
-
 @pytest.mark.slow
 def test_pruned_runs_stop_early_count_as_runs_and_do_not_win():
     params = {"delta_std": {"low": 0.01, "high": 3, "log": True}}

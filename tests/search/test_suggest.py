@@ -3,12 +3,14 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import optuna
 import pytest
 import verdicts
 from helpers import TESTS, agent_study, fingerprint, function_study, optuna_trials, python, run
 
 import tuner
+from tuner.optuna_trial import AnsweredTrial
 
 BRANCHES = function_study(runs=40, params={"noise": 0.02}, suggest="problems:sample_branches")
 
@@ -62,3 +64,19 @@ def test_the_objective_asks_the_users_own_trial():
     study.optimize(tuner.objective(BRANCHES), n_trials=30)
     assert {trial.state.name for trial in study.trials} == {"COMPLETE", "PRUNED"}
     assert study.best_params["b_x"] == study.best_trial.user_attrs["params"]["x"]
+
+
+@pytest.mark.slow
+def test_choices_that_are_objects_of_one_class_are_all_tried():
+    content = agent_study("ppo", "probes:Walk", 32, suggest="problems:sample_schedules", search={"runs": 24})
+    trials = run(content).trials.query("arm == 'main'")
+    schedules = [tuner.suggested(**params["learning_rate"]["kwargs"]) for params in trials.params]
+    assert sorted(schedule(1.0) for schedule in schedules) == [1e-4, 1e-3, 1e-2]
+
+
+@pytest.mark.parametrize("choices", [[object(), object()], [np.ones(2), np.ones(3)], [(1, 2), [1, 2]], [{1: abs}] * 2])
+def test_every_choice_has_a_label_of_its_own(choices):
+    for index, choice in enumerate(choices):
+        trial = AnsweredTrial(lambda name, distribution, index=index: distribution.choices[index])
+        assert trial.suggest_categorical("name", choices) is choice
+        assert len(set(trial.distributions["name"].choices)) == 2

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import traces
 from helpers import TESTS, agent_study, assert_alike, fingerprint, function_study, python, run
+from releases import assert_as_released
 from sb3_contrib import ARS
 from stable_baselines3 import PPO
 
@@ -54,9 +55,9 @@ def stored_format():
 def test_reading_shows_what_the_release_showed_and_writes_nothing(name, cli):
     shutil.copytree(STORED / name, "out")
     before, expected = files(), json.loads(Path("out/expected.json").read_text())
-    got = traces.of_results(tuner.load_results("out"))
-    assert_alike(got, expected["read"])
-    assert got["checksum"] == expected["read"]["checksum"]
+    results = tuner.load_results("out")
+    assert_as_released(results, expected["read"])
+    assert traces.of_results(results)["checksum"] == expected["read"]["checksum"]
     cli("show", "out")
     assert files() == before
     cli("report", "out", "--csv")
@@ -73,11 +74,8 @@ def test_a_study_goes_on_to_the_result_that_the_release_gave_as_far_as_the_metho
     if name == "1/function_in_search":  # today's method proposes the rest
         assert (got["summary"]["finished"], got["runs"]["phase"][-7:]) == (True, ["test"] * 7)
         assert len(got["runs"]["seed"]) == len(expected["runs"]["seed"])
-    elif name == "1/function_grown":  # its crashed runs now score its failure_reward
-        assert_alike(got["runs"] | {"mean_reward": []}, expected["runs"] | {"mean_reward": []})
-        assert set(results.runs.query("state == 'failed'").mean_reward) == {-2}
     else:
-        assert_alike(got, expected, rel=1e-9 if "function" in name else 2e-3)
+        assert_as_released(results, expected, rel=1e-9 if "function" in name else 2e-3)
     assert len(before.merge(results.episodes)) == len(before)
     assert stored_format() == FORMAT
     assert fingerprint(tuner.load_results("out")) == fingerprint(results)
@@ -86,8 +84,9 @@ def test_a_study_goes_on_to_the_result_that_the_release_gave_as_far_as_the_metho
 @pytest.mark.parametrize("name", [name for name in STUDIES if Path(name).name in FINISHED])
 def test_a_finished_study_trains_nothing(name, monkeypatch):
     file, expected = unpack(name)
-    monkeypatch.delattr("tuner.coordinator.study.open_executor")
-    assert_alike(traces.of_results(run(file)), expected["read"])
+    monkeypatch.delattr("tuner.coordinator.study.Runner")
+    monkeypatch.delattr("tuner.coordinator.sources.job_task")
+    assert_as_released(run(file), expected["read"])
 
 
 @pytest.mark.parametrize("state", ["finished", "interrupted"])
@@ -134,9 +133,9 @@ rows.set_system_attr = dying
 tuner.run_study({file!r}, "out", workers=0)
 """
     python("-c", killed_at_the_fifth_trial, status=-signal.SIGKILL)
-    assert_alike(traces.of_results(tuner.load_results("out")), expected["read"])
+    assert_as_released(tuner.load_results("out"), expected["read"])
     assert stored_format() == 1
-    assert_alike(traces.of_results(run(file, overrides=GROWTH)), expected["grown"])
+    assert_as_released(run(file, overrides=GROWTH), expected["grown"])
 
 
 def test_a_newer_format_is_refused_with_the_version_to_install():
@@ -171,7 +170,7 @@ def test_a_key_that_is_left_out_keeps_the_default_that_the_study_began_with(begu
         expected["grown"] = traces.of_results(run(file, "unchanged", overrides=GROWTH))
     resolved = Document.open(Path("out/resolved.yaml")).content
     change_the_defaults(monkeypatch)
-    assert_alike(traces.of_results(run(file, overrides=GROWTH)), expected["grown"], rel=2e-3)
+    assert_as_released(run(file, overrides=GROWTH), expected["grown"], rel=2e-3)
     resolved["test"]["seeds"] = 7
     del resolved["module_paths"]
     assert_alike(Document.open(Path("out/resolved.yaml")).content, resolved)
@@ -205,6 +204,6 @@ def test_under_a_new_method_only_an_unfinished_study_goes_on_and_says_so(monkeyp
 def test_an_environment_that_would_now_be_handled_otherwise_goes_on_as_it_was_stored(name, fault):
     file, expected = unpack(name)
     results = run(file, overrides=GROWTH)
-    assert_alike(traces.of_results(results), expected["grown"], rel=2e-3)
+    assert_as_released(results, expected["grown"], rel=2e-3)
     warned = [each for each in results.summary()["warnings"] if "goes on as it was stored" in each]
     assert [fault in each and "another --out" in each for each in warned] == [True] * bool(fault)

@@ -9,8 +9,8 @@ from pathlib import Path, PureWindowsPath
 
 import optuna
 import pytest
-import traces
-from helpers import TESTS, X, assert_alike, calls, fingerprint, function_study, optuna_trials, rename, run, write
+from helpers import TESTS, X, calls, fingerprint, function_study, optuna_trials, rename, run, write
+from releases import assert_as_released
 
 import tuner
 from tuner.storage.location import sqlite_uri
@@ -83,7 +83,7 @@ def test_a_renamed_study_of_format_1_is_rebuilt_and_says_what_was_lost(name, bac
     if back:
         rename("mine", name)
     after = tuner.load_results("out")
-    assert_alike(traces.of_results(after), json.loads(Path("out/expected.json").read_text())["read"])
+    assert_as_released(after, json.loads(Path("out/expected.json").read_text())["read"])
     assert "What is lost is" in after.summary()["warnings"][0]
     assert len(before.episodes.merge(run(file, overrides={"test.seeds": 7}).episodes)) == len(before.episodes)
     assert tuner.load_results("out").summary()["finished"]

@@ -8,8 +8,10 @@ import pandas as pd
 
 from tuner.analysis import tables
 from tuner.analysis.arms import summarise_arm
-from tuner.analysis.comparisons import compare_arms, flipped
+from tuner.analysis.choice import ranked
+from tuner.analysis.comparisons import Comparison, compare_arms, compare_winner
 from tuner.analysis.importance import Importance, importances
+from tuner.analysis.scores import Scores, pays_to_fail, scores_of
 from tuner.history import History
 from tuner.study_file.model import BASELINE
 
@@ -18,8 +20,15 @@ class Analysis:
     """Each part is worked out when it is first asked for. docs/api.md lists the keys and the columns."""
 
     def __init__(self, history: History, folder: Path) -> None:
-        self.history, self.folder = history, folder
-        self.header, self.study = history.header, history.study
+        self.history = history
+        self.folder = folder
+        self.header = history.header
+        self.study = history.study
+
+    @cached_property
+    def scores(self) -> dict[str, Scores]:
+        """The test scores of each arm, and of the baseline."""
+        return {name: scores_of(self.history, name) for name in self.study.arms}
 
     @cached_property
     def arms(self) -> dict[str, dict[str, Any]]:
@@ -27,29 +36,38 @@ class Analysis:
         return {name: summarise_arm(self.history, name) for name in self.study.arms}
 
     @cached_property
-    def comparisons(self) -> list[dict[str, Any]]:
-        # A peek at an unfinished study would be a look that nobody counted.
-        return compare_arms(self.history) if self.header.finished else []
+    def pays_to_fail(self) -> bool:
+        return pays_to_fail(self.history)
+
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        if not self.header.finished or self.pays_to_fail:  # a peek would be a look that nobody counted
+            return []
+        return compare_arms(self.history)
 
     @cached_property
     def ranking(self) -> list[str]:
-        """The arms and the baseline that have a test mean, best first."""
-        means = {name: arm["mean_reward"] for name, arm in self.arms.items() if arm["mean_reward"] is not None}
-        return sorted(means, key=lambda name: -self.study.scoring.merit(means[name]))
-
-    @property
-    def best_arm(self) -> str | None:
-        """The baseline is no arm."""
-        return next((name for name in self.ranking if name != BASELINE), None)
+        """The arms and the baseline that have a test mean, from the one that is expected to do best."""
+        baseline_first = sorted(self.scores, key=lambda name: name != BASELINE)  # so that it wins a tie
+        return ranked({name: self.scores[name].merits() for name in baseline_first if self.scores[name].is_measured})
 
     @cached_property
     def recommended(self) -> str | None:
-        """The best arm that is proven better than the baseline, or else the baseline."""
-        if not self.header.finished:
+        if not self.header.finished or self.pays_to_fail or not self.ranking:
             return None
-        if BASELINE not in self.ranking:  # there is none, or all its runs were lost
-            return self.best_arm
-        return next((name for name in self.ranking if self.verdict(name, BASELINE) == "better"), BASELINE)
+        if self.ranking[0] == BASELINE:  # an arm whose searches often go wrong may still have found a better setting
+            for arm in self.ranking[1:]:
+                if (compared := self.winner_against_baseline(arm)) and compared.verdict == "better":
+                    return arm
+        # Lost runs can leave three arms each ahead of the next. Then one that is proven worse must not be the answer.
+        unbeaten = (arm for arm in self.ranking if all(each.verdict != "worse" for each in self.against_rivals(arm)))
+        return next(unbeaten, self.ranking[0])
+
+    def winner_against_baseline(self, arm: str) -> Comparison | None:
+        """For an arm with repeated searches: the comparison of the one setting that it hands over."""
+        if not (self.scores[arm].by_search and self.comparison(arm, BASELINE)):
+            return None
+        return compare_winner(self.history, arm, self.arms[arm]["repeat"])
 
     @cached_property
     def importances(self) -> dict[str, dict[str, Importance]]:
@@ -57,17 +75,21 @@ class Analysis:
         arms = self.study.tuned_arms() if self.header.finished and not self.study.recheck else []
         return {arm: found for arm in arms if (found := importances(self.history, arm))}
 
-    def comparison(self, a: str, b: str) -> dict[str, Any] | None:
+    def comparison(self, a: str, b: str) -> Comparison | None:
         """Seen from a, whichever way round it is stored."""
         found = self._pairs.get(frozenset((a, b)))
-        return found if found is None or found["a"] == a else flipped(found)
+        if found is None or found.a == a:
+            return found
+        return found.flipped()
+
+    def against_rivals(self, arm: str) -> list[Comparison]:
+        """An arm's comparisons with all the others, from the best rival down."""
+        rivals = dict.fromkeys([*self.ranking, *self.study.arms])
+        return [found for rival in rivals if (found := self.comparison(arm, rival))]
 
     @cached_property
-    def _pairs(self) -> dict[frozenset[str], dict[str, Any]]:
-        return {frozenset((each["a"], each["b"])): each for each in self.comparisons}
-
-    def verdict(self, a: str, b: str) -> str:
-        return (self.comparison(a, b) or {}).get("verdict", "undecided")
+    def _pairs(self) -> dict[frozenset[str], Comparison]:
+        return {frozenset((each.a, each.b)): each for each in self.comparisons}
 
     @cached_property
     def trials(self) -> pd.DataFrame:

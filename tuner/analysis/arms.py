@@ -6,20 +6,17 @@ from typing import Any
 import numpy as np
 
 from tuner import stats
-from tuner.analysis.units import counts_searches, flat, test_scores, units
+from tuner.analysis.choice import best_repeat
+from tuner.analysis.scores import Scores, scores_of
 from tuner.history import History
 from tuner.records import Winner, runs_of
-from tuner.scoring import on_variant, reward_attributes
+from tuner.scoring import reward_attributes
 
 
 def summarise_arm(history: History, name: str) -> dict[str, Any]:
-    by_repeat = test_scores(history, name)
-    scores = flat(by_repeat)
-    tested = history.reported_runs(name)
-    rewards = reward_attributes(history.scoring.table(tested, history.test_stand_in()))
-    interval = stats.interval(units((row.values() for row in by_repeat), counts_searches(history, name)))
-
-    winners = [_winner(each, row) for each, row in zip(history.winners(name), by_repeat, strict=False)]
+    scores = scores_of(history, name)
+    tested = scores.all_runs
+    winners = [_winner(winner, scores, repeat) for repeat, winner in enumerate(history.winners(name))]
     chosen = chosen_winner(history, name)
     both = [each for each in winners if None not in (each["search_reward"], each["mean_reward"])]
     luck = [history.scoring.merit(each["search_reward"] - each["mean_reward"]) for each in both]
@@ -30,12 +27,13 @@ def summarise_arm(history: History, name: str) -> dict[str, Any]:
     return {
         "params": chosen[1].params if chosen else None,
         "search_reward": chosen[1].score if chosen else None,
-        **{key: rewards[key] for key in ("mean_reward", "std_reward", "seed_std_reward")},
-        "interval": interval and list(interval),
-        "median_reward": float(np.median(scores)) if scores else None,
-        "iqm_reward": stats.interquartile_mean(scores) if scores else None,
+        "repeat": chosen[0] if chosen else None,
+        **_mean_and_spread(scores),
+        "seed_std_reward": reward_attributes(scores.returns)["seed_std_reward"],
+        "median_reward": float(np.median(scores.values)) if scores.values else None,
+        "iqm_reward": stats.interquartile_mean(scores.values) if scores.values else None,
         "overstatement": float(np.mean(luck)) if luck else None,
-        "test_seeds": max(map(len, by_repeat), default=0),
+        "test_seeds": max(map(len, scores.by_repeat), default=0),
         "test_failures": sum(run.is_lost for run in tested),
         "search_runs": max(search_runs, default=0),
         "diverged_runs": states["diverged"],
@@ -44,13 +42,16 @@ def summarise_arm(history: History, name: str) -> dict[str, Any]:
         "failed_share": states["failed"] / len(runs) if runs else None,
         "engine": next((run.engine for run in tested or runs if run.engine), None),
         "variance": {key: value for key, value in variance(history, name)._asdict().items() if key != "p_alike"},
-        "variants": {variant: _variant(history, name, variant) for variant in history.study.test.variants},
+        "variants": {variant: _mean_and_spread(scores.on_variant(variant)) for variant in history.study.test.variants},
         "winners": winners,
     }
 
 
 def chosen_winner(history: History, arm: str, repeat: int | None = None) -> tuple[int, Winner] | None:
-    """The repeat and its winner. By default it is the one that was chosen on the best score, never a test score."""
+    """The repeat and its winner. By default it is the one that the arm hands over."""
+    scores = scores_of(history, arm)
+    if repeat is None and scores.by_search and history.header.finished:
+        repeat = best_repeat(scores)
     found = [(index, each) for index, each in enumerate(history.winners(arm)) if each and repeat in (None, index)]
     return max(found, key=lambda pair: history.scoring.merit(pair[1].score or 0), default=None)
 
@@ -76,20 +77,24 @@ def episodes_share(parts: dict[str, float | None], episodes: int) -> float | Non
     return parts["episode"] / episodes / noise if noise else None
 
 
-def _winner(winner: Winner | None, scores: dict[int, float]) -> dict[str, Any]:
+def _winner(winner: Winner | None, scores: Scores, repeat: int) -> dict[str, Any]:
+    """The best of several winners is picked on these scores, so their intervals are made to hold all together."""
+    own = scores.of_repeat(repeat)
+    interval = own.interval(0.05 / len(scores.runs) if scores.by_search else 0.05)
     return {
         "params": winner and winner.params,
         "trial": winner and winner.setting,
         "search_reward": winner and winner.score,
-        "mean_reward": float(np.mean(list(scores.values()))) if scores else None,
+        "mean_reward": float(np.mean(own.values)) if own.values else None,
+        "interval": interval and list(interval),
     }
 
 
-def _variant(history: History, arm: str, variant: str) -> dict[str, Any]:
-    scoring = history.scoring
-    stand_in = scoring.stand_in(run.score for run in on_variant(history.all_test_runs(), variant))
-    tables = [scoring.table(on_variant(row.values(), variant), stand_in) for row in history.test_runs(arm)]
-    rewards = reward_attributes([returns for table in tables for returns in table])
-    scores = [[float(np.mean(returns)) for returns in table] for table in tables]
-    interval = stats.interval(units(scores, counts_searches(history, arm)))
-    return {key: rewards[key] for key in ("mean_reward", "std_reward")} | {"interval": interval and list(interval)}
+def _mean_and_spread(scores: Scores) -> dict[str, Any]:
+    rewards = reward_attributes(scores.returns)
+    interval = scores.interval()
+    return {
+        "mean_reward": rewards["mean_reward"],
+        "std_reward": rewards["std_reward"],
+        "interval": interval and list(interval),
+    }

@@ -14,7 +14,7 @@ from optuna.importance import PedAnovaImportanceEvaluator
 
 from tuner import stats
 from tuner.analysis.arms import variance
-from tuner.analysis.units import flat, test_scores, trial_scores
+from tuner.analysis.scores import scores_of, trial_scores
 from tuner.history import History
 from tuner.quiet import study_in_memory
 from tuner.records import runs_of
@@ -56,7 +56,7 @@ def are_trials_alike(history: History, arm: str) -> bool:
     merit = history.scoring.merit
     proposed = runs_of(trial for trial in history.trials(arm) if trial.phase == "search")
     rest = stats.interval([merit(run.score) for run in proposed if run.score is not None])
-    winner = stats.interval([merit(score) for score in flat(test_scores(history, arm))])
+    winner = stats.interval([merit(score) for score in scores_of(history, arm).values])
     return not (rest and winner and winner[0] > rest[1])
 
 

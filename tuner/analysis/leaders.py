@@ -1,6 +1,5 @@
 """Who leads a search that is still running. This goes by the means alone, so it is quick, and optimistic."""
 
-from statistics import fmean
 from typing import NamedTuple
 
 from tuner.history import History
@@ -33,7 +32,6 @@ def _leader(history: History, arm: str, repeat: int) -> Leader | None:
     for trial in trials:
         if trial.phase == latest.phase and trial.setting in field:
             runs.setdefault(trial.setting or 0, []).extend(trial.runs.values())
-    stand_in = scoring.stand_in(run.score for trial in trials for run in trial.runs.values())
-    merits = {setting: each for setting, own in runs.items() if (each := scoring.merits(own, stand_in))}
-    best = max(merits, key=lambda setting: fmean(merits[setting]))
-    return Leader(repeat, best, latest.phase, scoring.merit(fmean(merits[best])), len(merits[best]))
+    scores = {setting: score for setting, own in runs.items() if (score := scoring.mean(own)) is not None}
+    best = max(scores, key=lambda setting: scoring.merit(scores[setting]))
+    return Leader(repeat, best, latest.phase, scores[best], len(scoring.table(runs[best])))

@@ -97,15 +97,11 @@ def _setting_row(first: Trial, runs: list[_Row]) -> dict[str, Any]:
 
 
 def _rows(history: History) -> Iterator[_Row]:
-    scoring = history.scoring
-    trials = [pair for each in history.searches.values() for pair in zip(each, scoring.stand_ins(each), strict=True)]
-    test_stand_in = history.test_stand_in()
-    trials += [(trial, test_stand_in) for trial in history.test_trials()]
     in_last_look = history.reported_replicates()
-    for trial, stand_in in trials:
+    for trial in history.trials():
         for replicate, run in sorted(trial.runs.items()):
             reported = trial.phase == "test" and replicate in in_last_look
-            yield _Row(trial, replicate, run, scoring.returns(run, stand_in), reported)
+            yield _Row(trial, replicate, run, history.scoring.returns(run), reported)
 
 
 def _frame(rows: list[Any], columns: list[str]) -> pd.DataFrame:

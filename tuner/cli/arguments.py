@@ -98,7 +98,7 @@ def _on_results(command: ArgumentParser) -> ArgumentParser:
 
 def _on_setting(command: ArgumentParser) -> ArgumentParser:
     _on_results(command)
-    command.add_argument("--arm", help="an arm, or baseline (default: the best arm)")
+    command.add_argument("--arm", help="an arm, or baseline (default: the recommended one)")
     command.add_argument("--trial", type=int, help="default: the winner")
     command.add_argument("--repeat", type=int, help="which of search.repeats, from 0")
     return command

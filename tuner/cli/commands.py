@@ -151,12 +151,9 @@ def _options(args: Namespace) -> Any:
 
 
 def _setting(analysis: Any, args: Namespace) -> Any:
-    from tuner.handover.setting import choose, other_than_recommended
+    from tuner.handover.setting import choose
 
-    setting = choose(analysis, args.arm, args.trial, args.repeat)
-    if args.arm is None and args.trial is None:
-        _warn(other_than_recommended(analysis, setting))
-    return setting
+    return choose(analysis, args.arm, args.trial, args.repeat)
 
 
 def _analysis(args: Namespace) -> Any:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tuner.algorithms import find_algorithm
+from tuner.analysis.scores import pays_to_fail, search_pays_to_fail
 from tuner.errors import InputError, Key, dotted
 from tuner.history import History
 from tuner.records import Trial, runs_of
@@ -14,7 +15,7 @@ from tuner.space import dimension_from, is_searched
 from tuner.study_file.model import Study
 
 _FREE = ("description", "module_paths", "limits.", "search.window")
-_DERIVED: Any = {"defaults": True, "arms": {"__all__": {"family", "own_arguments"}}}
+_DERIVED: Any = {"defaults": True, "recheck": {"old"}, "arms": {"__all__": {"family", "own_arguments"}}}
 _ABSENT = object()
 
 
@@ -64,7 +65,8 @@ def differences(history: History, new: Study, out: Path) -> list[Difference]:
         return not (is_free or is_replaced or _is_new_default(difference, new))
 
     found = list(filter(matters, _walk(old.model_dump(exclude=_DERIVED), new.model_dump(exclude=_DERIVED), ())))
-    if refused := [f"  {each}" for each in found if not each.is_allowed]:
+    must_change = [("evaluation", "failure_reward")] if pays_to_fail(history) or search_pays_to_fail(history) else []
+    if refused := [f"  {each}" for each in found if not (each.is_allowed or each.key in must_change)]:
         start_from = (
             ". To begin that with this one's best settings, add "
             f"--set search.start_from={shlex.quote(str(out))} --set seed={old.seed + 1}"
@@ -86,13 +88,21 @@ def replaced_arms(history: History, new: Study) -> list[str]:
 
 
 def remarks(history: History | None, new: Study, changes: list[Difference]) -> list[str]:
-    """Warnings of a change that will have no effect."""
-    wider = {str(each.key[1]) for each in changes if each.is_wider}
-    if history is None or has_more_time(history.study, new):
+    """Warnings of a change that will not have the effect that it asks for."""
+    if history is None:
         return []
-    searches = history.searches.items()
-    spent_arms = {arm for (arm, _), trials in searches if arm in wider and len(runs_of(trials)) >= new.search.runs}
-    return [f"{arm}: its space is wider, but its runs are spent. Raise search.runs to search it." for arm in spent_arms]
+    found = []
+    runs = {arm: len(runs_of(trials)) for (arm, _), trials in history.searches.items()}
+    most = max(runs.values(), default=0)
+    if most > new.search.runs and set(new.searches()) - set(history.searches):
+        found.append(f"A new search gets the {most:,} runs that the others have had, although search.runs is lower.")
+    if not has_more_time(history.study, new):
+        wider = {each.key[1] for each in changes if each.is_wider}
+        spent = [arm for arm in runs if arm in wider and runs[arm] >= new.search.runs]
+        found += [
+            f"{arm}: its space is wider, but its runs are spent. Raise search.runs to search it." for arm in spent
+        ]
+    return found
 
 
 def has_more_time(old: Study, new: Study) -> bool:

@@ -6,8 +6,8 @@ from typing import Any
 from tuner.errors import StudyError, below
 from tuner.executors import Executor, Task
 from tuner.executors.wire import Failure
-from tuner.history import History
-from tuner.jobs import Check, CheckReport, check_task, replay_task
+from tuner.history import Header, History
+from tuner.jobs import Check, CheckReport, Replay, changed_environment, check_task, replay_task
 from tuner.study_file.arm_space import ArmSpace
 from tuner.study_file.model import Study, key_of
 from tuner.workplace import Workplace
@@ -56,9 +56,20 @@ def run_check(executor: Executor, check: Check, workplace: Workplace) -> CheckRe
     _stop_at_failure(report)
     if executor.is_inline or not (check.names_modules and report.recording):
         return report
-    changed = attempt(replay_task(check, report, workplace))
+    changed = attempt(replay_task(Replay(check.study.seed, report.handling, report.recording, 1), workplace))
     _stop_at_failure(changed)
     return _with_warning(report, changed) if changed else report
+
+
+def refuse_changed_environment(header: Header, executor: Executor, workplace: Workplace) -> None:
+    """For a study that has nothing left to run, and so needs no whole check."""
+    episodes = max(map(len, header.recording.values()))
+    replay = Replay(header.study.seed, header.handling, header.recording, episodes)
+    executor.submit("replay", replay_task(replay, workplace))
+    changes = executor.wait()[1]
+    _stop_at_failure(changes)
+    for change in changes.values():
+        raise changed_environment(change)
 
 
 def _stop_at_failure(result: Any) -> None:
@@ -66,7 +77,7 @@ def _stop_at_failure(result: Any) -> None:
         raise StudyError(f"the environment failed when it was checked:\n{result}")
 
 
-def _with_warning(report: CheckReport, changed: list[str]) -> CheckReport:
+def _with_warning(report: CheckReport, changed: dict[str, str]) -> CheckReport:
     """Their recordings are left out, since those would keep the study from going on in any later process."""
     return replace(
         report,

@@ -53,11 +53,15 @@ class Clock:
         self._overhead = OVERHEAD
 
     def refuse_if_short(self) -> None:
-        unsearched = [(1, self._costs.of_proposal(key)) for key, trials in self._history.searches.items() if not trials]
-        lacking = [(self._lacking(arm), self._quickest_test_run(arm)) for arm in self._study.arms]
-        missing = self._wall(unsearched) + self._wall(lacking) - self._left()
+        """There must be time for the test, and for a new arm to be searched as far as the others were."""
+        history = self._history
+        level = max([spent(trials) for key, trials in history.searches.items() if has_raced(history, key)], default=0)
+        behind = {key: max(level, 1) - spent(trials) for key, trials in history.searches.items()}
+        to_search = [(runs, self._costs.of_proposal(key)) for key, runs in behind.items() if runs > 0]
+        to_test = [(self._lacking(arm), self._quickest_test_run(arm)) for arm in self._study.arms]
+        missing = self._wall(to_search) + self._wall(to_test) - self._left()
         if missing > (1 - AIM) * self._limit:
-            raise too_short(self._limit, self._limit + missing / AIM, self._workers())
+            raise too_short(self._limit, self._limit + missing / AIM, self._workers(), level if to_search else 0)
 
     def seconds_left(self) -> float:
         return max(AIM * self._limit - self._watch.seconds(), 0)
@@ -89,7 +93,12 @@ class Clock:
         return bool(races)
 
     def _proposing(self) -> list[SearchKey]:
-        return [key for key in self._history.searches if not has_raced(self._history, key)]
+        """A search that is catching up with one that has raced keeps its budget, whatever the time."""
+        keys = [key for key in self._history.searches if not has_raced(self._history, key)]
+        catching_up = [key for key in keys if self._history.budgets(*key) and self._history.budgets(*key)[-1].asked]
+        if len(keys) < len(self._history.searches):
+            return [key for key in keys if key not in catching_up]
+        return keys
 
     def _plan_proposals(self, searches: dict[SearchKey, Search], keys: list[SearchKey]) -> bool:
         """Every search gets the same number of runs, as it does without a clock."""
@@ -125,13 +134,11 @@ class Clock:
         while (runs := self._race_runs(searches, fields)) < max(map(len, fields.values())):
             if not sum(map(_drop_slowest, fields.values())):
                 break
-        budgets = []
-        for key, field in fields.items():
-            made = spent(history.searches[key])
-            raced = min(runs, search.runs - made)
-            is_a_race = raced > 1 and len(field) > 1 and search.finalists != 0
-            budgets.append(Budget(*key, made, made + raced if is_a_race else made, field=tuple(field)))
-        return budgets
+        made = {key: spent(history.searches[key]) for key in keys}
+        level = max(made.values())
+        if runs > 1 and search.finalists != 0 and any(len(field) > 1 for field in fields.values()):
+            level = max(level, min(round(fmean(made.values())) + runs, search.runs))
+        return [Budget(*key, made[key], level, field=tuple(field)) for key, field in fields.items()]
 
     def _race_runs(self, searches: dict[SearchKey, Search], fields: dict[SearchKey, dict[int, float]]) -> int:
         """How many each race can have, even if its slowest finalist takes them all and wins."""

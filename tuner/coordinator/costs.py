@@ -68,10 +68,13 @@ def least_seconds(study: Study, report: CheckReport, workers: int) -> float:
     return study_seconds(study, report, workers, runs=1)
 
 
-def too_short(limit: float, needed: float, workers: int) -> BadKey:
-    return BadKey(
-        ("limits", "time"),
-        f"{duration(limit)} is too short. This study needs about {duration(math.ceil(needed))} on "
-        f"{counted(workers, 'worker')}, just to reach the end of its test. Raise it, add workers, or in a new "
-        "study lower test.seeds",
-    )
+def too_short(limit: float, needed: float, workers: int, runs_of_others: int = 0) -> BadKey:
+    """`runs_of_others` is how far the stored arms were searched, if another arm has to catch up with them."""
+    need = f"This study needs about {duration(math.ceil(needed))} on {counted(workers, 'worker')}"
+    if runs_of_others:
+        why = f"since every arm must get the {counted(runs_of_others, 'search run')} that the furthest has had"
+        remedy = "Raise it, or add workers"
+    else:
+        why = "just to reach the end of its test"
+        remedy = "Raise it, add workers, or in a new study lower test.seeds"
+    return BadKey(("limits", "time"), f"{duration(limit)} is too short. {need}, {why}. {remedy}")

@@ -1,6 +1,5 @@
 """The header of a new study, and what becomes of a stored one when its study goes on."""
 
-import hashlib
 import platform
 from collections.abc import Iterable
 from dataclasses import replace
@@ -9,7 +8,8 @@ from typing import Any
 
 from tuner import modules
 from tuner.coordinator.changes import replaced_arms
-from tuner.coordinator.warm_start import anchors, first_points
+from tuner.coordinator.sources import code_hashes
+from tuner.coordinator.warm_start import anchors, first_points, spent_tests
 from tuner.executors.processes import usable_cores
 from tuner.files import file_name, hashed
 from tuner.history import Header, History
@@ -17,7 +17,6 @@ from tuner.jobs import CheckReport
 from tuner.search.method import METHOD_VERSION
 from tuner.study_file.model import Study
 from tuner.study_file.stored import as_stored
-from tuner.workplace import bytecode_of, defined_in_main
 
 
 def begin(study: Study, report: CheckReport, out: Path) -> History:
@@ -28,9 +27,10 @@ def begin(study: Study, report: CheckReport, out: Path) -> History:
         findings=report.findings,
         recording=report.recording,
         versions=modules.versions(),
-        code=_code_hashes(study),
+        code=code_hashes(study),
         hardware=f"{_processor()}, {usable_cores()} cores, {platform.system()} {platform.machine()}",
         first_points=first_points(study),
+        spent_tests=spent_tests(study.search.start_from),
         anchors=anchors(study, report.implied),
         folders=_folders(study.arms, [], {}),
         warnings=report.warnings,
@@ -46,8 +46,9 @@ def go_on(history: History, study: Study, report: CheckReport, out: Path) -> Non
     for arm in replaced:
         history.drop_arm(arm)
     _forget_changed_variants(history, study)
+    history.close_finished_trials()
     old = history.header
-    warnings = drift(old, study)
+    warnings = drift(old)
     if old.method != METHOD_VERSION:
         warnings.append(
             f"The study began with version {old.method} of the search method. It keeps its "
@@ -76,7 +77,7 @@ def go_on(history: History, study: Study, report: CheckReport, out: Path) -> Non
         folders=_folders(new_arms, [*map(old.folder_name, known)], old.folders),
         recording=report.recording | old.recording,
         versions=modules.versions(),
-        code=_code_hashes(study),
+        code=code_hashes(study),
         first_points=_updated(old.first_points, firsts, unsearched),
         anchors=_updated(old.anchors, anchors(study, report.implied), unsearched),
         removed={name: arm for name, arm in known.items() if name not in study.arms},
@@ -84,23 +85,20 @@ def go_on(history: History, study: Study, report: CheckReport, out: Path) -> Non
         finished=False,
         published=False,
     )
+    if old.study.scoring != study.scoring:
+        history.restate_scores()
     for name in study.tuned_arms():
         if name in known and known[name].params != study.arms[name].params:
             history.restate_spaces(name)
 
 
-def drift(old: Header, study: Study) -> list[str]:
-    """Warnings for what has changed around the study."""
-    code = _code_hashes(study)
-    changed = {
-        "Library versions": modules.version_differences(old.versions, modules.versions()),
-        "Parts of your code": sorted(name for name in old.code if code.get(name) != old.code[name]),
-    }
-    return [
-        f"{what} have changed since the study began ({', '.join(names)}), so old and new runs may differ."
-        for what, names in changed.items()
-        if names
-    ]
+def drift(old: Header) -> list[str]:
+    """A warning if the libraries are no longer those of the stored runs."""
+    if names := modules.version_differences(old.versions, modules.versions()):
+        return [
+            f"Library versions have changed since the study began ({', '.join(names)}), so old and new runs may differ."
+        ]
+    return []
 
 
 def _updated(old: dict[str, Any], new: dict[str, Any], arms: list[str]) -> dict[str, Any]:
@@ -126,13 +124,6 @@ def _folders(arms: Iterable[str], taken: list[str], folders: dict[str, str]) -> 
             folders[arm] = hashed(file_name(arm, 240), arm)
         used.add(file_name(arm).casefold())
     return folders
-
-
-def _code_hashes(study: Study) -> dict[str, str]:
-    files = modules.local_files(study.modules(), study.module_paths)
-    code = {name: path.read_bytes() for name, path in files.items()}
-    code |= {name: bytecode_of(value) for name, value in defined_in_main(study.names()).items()}
-    return {name: hashlib.sha256(content).hexdigest()[:16] for name, content in code.items()}
 
 
 def _processor() -> str:

@@ -10,13 +10,17 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from tuner.analysis.scores import search_pays_to_fail
 from tuner.coordinator.clock import Clock, Stopwatch
 from tuner.coordinator.runner import Runner
 from tuner.coordinator.variants import score_missing_variants
+from tuner.errors import StudyError
 from tuner.files import write_whole
 from tuner.history import History, SearchKey
+from tuner.pages.cautions import failing_pays
 from tuner.pages.status import Status
 from tuner.records import Trial, Winner, runs_of
+from tuner.search.budgets import even_out
 from tuner.search.looks import Winners, missing_trials, next_look, standing_winner
 from tuner.search.method import Method
 from tuner.search.search import Search
@@ -24,6 +28,7 @@ from tuner.signals import uninterrupted
 from tuner.study_file.model import BASELINE
 
 HEARTBEAT = 2.5  # seconds between signs of life, while runs take longer
+ENOUGH_SCORES = 20  # of a search that is still running, to show what its settings really score
 _log = logging.getLogger("tuner")
 
 
@@ -53,21 +58,27 @@ class Coordinator:
         history, clock = self._history, self._clock
         searches = {key: Search(history, *key, Method()) for key in history.searches}
         self._runner.add(trial for trials in history.searches.values() for trial in trials)
-        if clock and not self._runner:
-            clock.when_idle(searches)
         self._advance(searches)
         if self._runner:
             self._mention_idle_workers(len(searches))
-        while self._runner or (clock and clock.when_idle(searches)):
+        while self._runner or even_out(history, Method()) or (clock and clock.when_idle(searches)):
             if not self._runner:
                 self._advance(searches)
                 continue
             trial = self._keep_next_run(self._search_status)
             self._searched += 1
+            if any(run.is_lost for run in trial.runs.values()):
+                self._stop_if_failing_pays(least_scores=ENOUGH_SCORES)
             key = trial.arm, trial.repeat
             replanned = clock and clock.after_run(searches, self._runner.overhead)
             self._advance(searches if replanned else {key: searches[key]})
+        if not history.header.looks:
+            self._stop_if_failing_pays(least_scores=1)
         return searches
+
+    def _stop_if_failing_pays(self, least_scores: int) -> None:
+        if search_pays_to_fail(self._history, least_scores):
+            raise StudyError(f"stopped, because {failing_pays(self._study)}")
 
     def _advance(self, searches: dict[SearchKey, Search]) -> None:
         """The searches take turns, so that none is far ahead when time runs out."""
@@ -139,6 +150,9 @@ class Coordinator:
             for name, content in outcome.files.items():  # first, so that a stored run always has its model
                 write_whole(self._history.header.model_folder(self._out, trial.arm, run.seed) / name, content)
             self._history.add_run(trial, replicate, run)
+        known = self._history.header.data
+        if data := self._runner.new_data(outcome, known):
+            self._history.change_header(data=known | data)
         self._save()
         return trial
 

@@ -1,12 +1,12 @@
 """A study's training and scoring, as an objective for the user's own Optuna study."""
 
 import logging
+import math
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import optuna
-from optuna.trial import TrialState
 
 from tuner.errors import InputError, below, suggest
 from tuner.jobs import Check, check_task, job_task, make_job
@@ -65,17 +65,15 @@ def objective(
         jobs = [make_job(spec, handling, name, params, "search", each, 0, trial.number) for each in replicates]
         with _ONE_AT_A_TIME:
             runs = [job_task(job, workplace).run_here().run for job in jobs]
-        stand_in = None
-        if any(run.score is None for run in runs):
-            earlier = [each.value for each in trial.study.get_trials(False, [TrialState.COMPLETE])]
-            stand_in = scoring.stand_in([*earlier, *(run.score for run in runs)])
-        attributes: dict[str, Any] = reward_attributes(scoring.table(runs, stand_in)) | {"params": strict_json(params)}
+        attributes: dict[str, Any] = reward_attributes(scoring.table(runs)) | {"params": strict_json(params)}
         if odd := next((run for run in runs if run.cause), None):
             attributes["cause"] = f"{odd.state}: {odd.cause}"
         for key, value in attributes.items():
             trial.set_user_attr(key, value)
         for steps, value in mean_curve(runs).items():
             trial.report(value, steps)
-        return float("nan") if attributes["mean_reward"] is None else attributes["mean_reward"]
+        if scoring.counts_losses and any(run.is_lost for run in runs):
+            return scoring.merit(-math.inf)  # a sampler never sees a NaN, and would go on sampling where runs diverge
+        return attributes["mean_reward"]
 
     return score

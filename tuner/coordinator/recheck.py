@@ -4,10 +4,11 @@ import inspect
 from typing import Any
 
 from optuna.distributions import distribution_to_json
-from optuna.trial import FrozenTrial
+from optuna.trial import FrozenTrial, TrialState
 
 from tuner import modules
 from tuner.errors import InputError
+from tuner.optuna_copy import frozen
 from tuner.optuna_trial import label_of, labelled
 from tuner.scoring import Scoring, are_finite
 from tuner.storage.foreign import OldStudy
@@ -55,7 +56,8 @@ class RecheckFile(StudyFile):
         with self.locating():
             entrants = [self._entrant(trial, arm) for trial in self._trials]
         baseline = arm.model_copy(update={"params": entrants[0].params, "suggest": None})
-        recheck = Recheck(source=self._old.name, entrants=entrants)
+        old = frozen(self._old.name, self._old.trials, self._old.user_attrs) if self._objective else {}
+        recheck = Recheck(source=self._old.name, entrants=entrants, old=old)
         return study.model_copy(update={"arms": {MAIN: arm, BASELINE: baseline}, "recheck": recheck})
 
     def remarks(self, study: Study) -> list[str]:
@@ -70,13 +72,17 @@ class RecheckFile(StudyFile):
 
 
 def _best_trials(old: OldStudy, top: int) -> list[FrozenTrial]:
-    """A setting that was tried twice enters once."""
+    """As in Optuna, a trial that breaks a constraint is never the best. A setting that was tried twice enters once."""
     merit = Scoring(direction=old.directions[0]).merit  # type: ignore[arg-type]
-    scored = [trial for trial in old.trials if trial.value is not None and are_finite([trial.value])]
+    complete = [trial for trial in old.trials if trial.state == TrialState.COMPLETE]
+    scored = [trial for trial in complete if trial.value is not None and are_finite([trial.value])]
     if not scored:
         raise InputError(f"'{old.name}' has no complete trial with a finite value, so there is nothing to recheck")
+    feasible = [trial for trial in scored if all(value <= 0 for value in trial.constraints.values())]
+    if not feasible:
+        raise InputError(f"every complete trial of '{old.name}' breaks a constraint, so there is nothing to recheck")
     distinct: dict[str, FrozenTrial] = {}
-    for trial in sorted(scored, key=lambda trial: -merit(trial.value)):
+    for trial in sorted(feasible, key=lambda trial: -merit(trial.value)):
         distinct.setdefault(repr(sorted(trial.params.items())), trial)
     return list(distinct.values())[:top]
 

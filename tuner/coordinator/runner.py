@@ -14,6 +14,8 @@ from typing import Any
 
 from tuner.coordinator.costs import OVERHEAD, wall_seconds
 from tuner.coordinator.outage import PROBES, SUSPECTS, Witnesses, outage
+from tuner.coordinator.sources import data_hashes, data_name
+from tuner.data_files import MOST_FILES
 from tuner.errors import StudyError
 from tuner.executors import Executor
 from tuner.executors.wire import Failure
@@ -52,6 +54,7 @@ class Runner:
         self._suspects: list[_Attempt] = []  # failures that wait for a witness
         self._ended: deque[tuple[Trial, int, Outcome]] = deque()
         self._tickets = 0
+        self._data: set[str] = set()  # the paths that outcomes have named
         self._causes = Counter[str]()
         self._seconds: deque[float] = deque(maxlen=50)  # of the latest runs
         self._between: deque[float] = deque(maxlen=50)  # the seconds from an outcome until the next is asked for
@@ -112,6 +115,13 @@ class Runner:
         )
         return replace(job, thresholds=trial.thresholds)
 
+    def new_data(self, outcome: Outcome, known: dict[str, str]) -> dict[str, str]:
+        """The hashes of the files that a run has read, and that the study does not know yet."""
+        paths = [path for path in outcome.data if path not in self._data]
+        self._data.update(paths)
+        names = [data_name(self._study, path) for path in paths]
+        return data_hashes(self._study, [name for name in names if name not in known][: MOST_FILES - len(known)])
+
     def mention_repeats(self) -> None:
         """Each cause of failure was shown once. This gives the counts."""
         for cause, count in self._causes.most_common(MOST_CAUSES):
@@ -159,7 +169,7 @@ class Runner:
             run = Run(
                 job.seed, job.episode_seeds, "failed", seconds=seconds, cause=cause, attempts=len(attempt.failures)
             )
-            self._ended.append((attempt.trial, attempt.replicate, Outcome(run)))
+            self._ended.append((attempt.trial, attempt.replicate, Outcome(run, data=[])))
             if not self._witnesses:
                 self._witnesses.stop_if_nothing_works(attempt.trial, attempt.replicate, run, self._busy_arms())
 

@@ -14,12 +14,14 @@ from tuner import modules
 from tuner.analysis import Analysis
 from tuner.coordinator import headers
 from tuner.coordinator.changes import Difference, differences, has_more_time, remarks, second_chances
-from tuner.coordinator.checking import check_before_run, check_spaces, run_check
+from tuner.coordinator.checking import check_before_run, check_spaces, refuse_changed_environment, run_check
 from tuner.coordinator.clock import Clock, Stopwatch
 from tuner.coordinator.loop import Coordinator
 from tuner.coordinator.progress import progress_display
 from tuner.coordinator.publisher import Publisher
 from tuner.coordinator.runner import Runner
+from tuner.coordinator.sources import changed_sources, refuse_other_results
+from tuner.coordinator.variants import refuse_missing_models
 from tuner.coordinator.warm_start import first_points
 from tuner.errors import InputError, StudyError
 from tuner.executors import Executor
@@ -28,6 +30,7 @@ from tuner.executors.processes import Processes, usable_cores
 from tuner.files import DEFINITIONS, file_name, write_whole
 from tuner.history import History
 from tuner.jobs import Check, CheckReport
+from tuner.pages.cautions import failing_pays
 from tuner.pages.status import Status
 from tuner.results import Results
 from tuner.search.budgets import plan_budgets, plan_finish, spent
@@ -99,12 +102,16 @@ def conduct(file: StudyFile, out: str | os.PathLike[str] | None, options: Option
         study = file.load(history.study.defaults if history else None)
         changes = differences(history, as_stored(study, folder), folder) if history else []
         if history and not _has_work(history, study, changes):
-            return _revisit(study, history, claim.store(), folder)
+            return _revisit(study, history, claim.store(), folder, options)
         check_spaces(study)
+        if history:
+            refuse_missing_models(history, study, folder)
         workplace = study.workplace()
         with open_executor(study, options) as executor:
             is_timed = bool(study.limits.time)
             report = run_check(executor, check_before_run(study, history, executor, is_timed), workplace)
+            if history:
+                refuse_other_results(history, study, executor, workplace)
             is_new_plan = not history or bool(changes) or study.limits.time != history.study.limits.time
             has_grown = bool(history and has_more_time(history.study, study))
             history = _prepare(
@@ -142,6 +149,7 @@ def finish(given: str, options: Options) -> Analysis:
             check_spaces(study)
         with open_executor(study, options) as executor:
             report = run_check(executor, check_before_run(study, history, executor, is_timed=False), workplace)
+            refuse_other_results(history, study, executor, workplace)
             _prepare(study, history, report, folder, history.header.remarks)
             plan_finish(history, Method())
             store.save(history)
@@ -217,9 +225,17 @@ def _has_work(history: History, study: Study, changes: list[Difference]) -> bool
     return (can_grow and has_more_time(history.study, study)) or bool(second_chances(history, study))
 
 
-def _revisit(study: Study, history: History, store: Store, out: Path) -> Analysis:
-    """Nothing is left to run, but a description or a path may be new."""
-    for warning in headers.drift(history.header, study):
+def _revisit(study: Study, history: History, store: Store, out: Path, options: Options) -> Analysis:
+    """Nothing is left to run. The stored result is given only if it is that of today's code and data."""
+    header = history.header
+    has_own_environment = bool(header.recording and header.code)
+    if has_own_environment or changed_sources(history, study):
+        with open_executor(study, options) as executor:
+            if has_own_environment:
+                refuse_changed_environment(header, executor, study.workplace())
+            refuse_other_results(history, study, executor, study.workplace())
+        store.save(history)
+    for warning in headers.drift(header):
         _log.warning(warning)
     wanted = as_stored(study, out)
     if wanted.as_file() != history.study.as_file():
@@ -261,6 +277,8 @@ def _conclude(publisher: Publisher) -> Analysis:
     if all(run.score is None for run in runs):
         counts = ", ".join(f"{count} {state}" for state, count in Counter(run.state for run in runs).items())
         raise StudyError(f"no run came to a finite score ({counts}). The first cause:\n{runs[0].details}")
+    if analysis.pays_to_fail:
+        raise StudyError(f"nothing can be recommended, because {failing_pays(analysis.study)}")
     return analysis
 
 

@@ -1,13 +1,17 @@
 """The first trials of a search: an earlier study's best settings, and then the baseline's."""
 
 import math
+from pathlib import Path
 from typing import Any
 
 from tuner.errors import BadKey, InputError
+from tuner.records import SpentTests
 from tuner.results import load_analysis
+from tuner.search.looks import first_unused_replicate
 from tuner.space import Choices, Space, value_at
 from tuner.study_file.merging import merge
 from tuner.study_file.model import BASELINE, Study
+from tuner.study_file.stored import as_found
 from tuner.values import Params
 
 MAX_POINTS = 5
@@ -53,6 +57,21 @@ def first_points(study: Study) -> dict[str, list[Params]]:
         if not study.arms[arm].suggest:
             points[arm] = [{name: point[name] for name in space.dimensions} for point in points[arm]]
     return points
+
+
+def spent_tests(folder: str | None, visited: tuple[Path, ...] = ()) -> list[SpentTests]:
+    """The test seeds of the study in a folder, and of all that it was started from."""
+    if folder is None or Path(folder).resolve() in visited:
+        return []
+    try:
+        earlier = load_analysis(folder)
+    except InputError:  # `first_points` explains it, if it is the study that the file names
+        return []
+    study = as_found(earlier.study, earlier.folder)
+    own = SpentTests(study.seed, first_unused_replicate(earlier.history), study.evaluation.episodes)
+    # Formats 1 and 2 did not store their forerunners' seeds, so those are read from their folders.
+    before = earlier.header.spent_tests or spent_tests(study.search.start_from, (*visited, Path(folder).resolve()))
+    return [*before, own]
 
 
 def _asked(row: dict[Any, Any]) -> Params:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from tuner import modules
+from tuner.data_files import watched
 from tuner.workplace import Workplace
 
 _preloaded: set[tuple[str, ...]] = set()
@@ -43,7 +44,8 @@ class Task:
         modules.load(self.entry)
 
     def run(self) -> Any:
-        return modules.load(self.entry)(self.argument)
+        with watched():
+            return modules.load(self.entry)(self.argument)
 
     def run_here(self) -> Any:
         """In the user's own process, which stays in its folder wherever the task goes."""

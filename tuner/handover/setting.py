@@ -1,6 +1,5 @@
 """Choosing one stored setting, for retraining or export."""
 
-import shlex
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -53,21 +52,10 @@ class Setting:
         return self.arm if self.number is None else f"trial {self.number} of {self.arm}"
 
 
-def other_than_recommended(analysis: Analysis, setting: Setting) -> list[str]:
-    """A warning for a user who named no setting, and gets one that the study does not recommend."""
-    recommended = analysis.recommended
-    if recommended in (None, setting.arm):
-        return []
-    return [
-        f"This is {setting}, the arm with the best test mean, but the study recommends {recommended}. "
-        f"For that, add --arm {shlex.quote(recommended)}"
-    ]
-
-
 def choose(analysis: Analysis, arm: str | None, trial: int | None, repeat: int | None) -> Setting:
-    """By default the winner of the arm with the best test mean."""
+    """By default the setting that the study recommends."""
     study, history = analysis.study, analysis.history
-    arm = arm or analysis.best_arm or next(iter(study.arms))
+    arm = arm or _default_arm(analysis, is_of_search=trial is not None or repeat is not None)
     if arm not in study.arms:
         raise InputError(f"the study has no arm '{arm}'. {suggest(arm, study.arms)}")
     if repeat is not None and not 0 <= repeat < study.search.repeats:
@@ -87,3 +75,16 @@ def choose(analysis: Analysis, arm: str | None, trial: int | None, repeat: int |
         number, params = trials[trial].setting, trials[trial].params
     workplace, folders = stored_workplace(study, analysis.folder), start_folders(study, analysis.folder)
     return Setting(study, workplace, folders, analysis.header.handling, arm, repeat or 0, number, params)
+
+
+def _default_arm(analysis: Analysis, is_of_search: bool) -> str:
+    """A trial or a repeat is one of a search, so then it is the best arm that has a search."""
+    tuned = analysis.study.tuned_arms()
+    if is_of_search and tuned:
+        return next(arm for arm in [*analysis.ranking, *tuned] if arm in tuned)
+    if analysis.recommended:
+        return analysis.recommended
+    if len(analysis.study.arms) == 1:
+        return next(iter(analysis.study.arms))
+    why = "" if analysis.header.finished else ", because it has not finished"
+    raise InputError(f"the study recommends nothing{why}; name an arm with --arm")

@@ -1,23 +1,22 @@
 """The warnings of a study: what a reader should know before trusting its verdicts."""
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from tuner import stats
+from tuner.analysis.bounds import limiting_bounds
 from tuner.analysis.importance import are_trials_alike
-from tuner.analysis.units import flat, test_scores
+from tuner.analysis.scores import scores_of
 from tuner.history import History
 from tuner.records import Trial
-from tuner.space import Range, Space
+from tuner.space import Space
+from tuner.study_file.model import Study
 from tuner.text import figure, joined
-from tuner.values import Params
 
 FEW_SEEDS = 10
 HEAVY_SKEW = 1.5
-NEAR_BOUND = 0.03  # of a range's width, on its own scale
 OVER_BUDGET = 1.1
 ROUNDING = 1e-3  # of the returns' size
 
@@ -37,6 +36,14 @@ def cautions(history: History) -> list[str]:
     ]
 
 
+def failing_pays(study: Study) -> str:
+    return (
+        f"evaluation.failure_reward ({study.scoring.failure_reward:g}) is better than any setting really scores, so "
+        "the setting that crashes or diverges most often would win. Make it worse than the real scores, or remove it, "
+        "and run the study again. It keeps its runs."
+    )
+
+
 def mismatches(history: History) -> Iterator[str]:
     """Between the test scores and those of the same models on the compiled dynamics that they trained on."""
     for arm in history.study.arms:
@@ -54,7 +61,7 @@ def mismatches(history: History) -> Iterator[str]:
 
 
 def _too_few(history: History) -> Iterator[str]:
-    counts = [len(flat(test_scores(history, arm))) for arm in history.study.arms]
+    counts = [len(scores_of(history, arm).values) for arm in history.study.arms]
     if any(0 < count < FEW_SEEDS for count in counts):
         yield f"Fewer than {FEW_SEEDS} test seeds are too few to conclude much; raise test.seeds."
     if history.searches and 1 < history.study.search.repeats < 4:
@@ -63,11 +70,9 @@ def _too_few(history: History) -> Iterator[str]:
 
 def _lost_runs(history: History, arm: str) -> Iterator[str]:
     runs = history.runs(arm)
-    scoring = history.scoring
-    stand_in = "count as " + ("the worst score" if scoring.failure_reward is None else "evaluation.failure_reward")
+    effect = "have no score" if history.scoring.counts_losses else "count as evaluation.failure_reward"
     for state in ("diverged", "failed"):
         if lost := [run for run in runs if run.state == state]:
-            effect = stand_in if scoring.returns(lost[0], stand_in=0) else "have no score"
             yield f"{len(lost)} of {len(runs)} runs {state}, and {effect}. The first cause: {lost[0].short_cause}"
     for variant in history.study.test.variants:
         if count := sum(run.variants.get(variant) == [] for run in runs):
@@ -104,33 +109,14 @@ def _asked(space: Space, trial: Trial, name: str, suggested: bool) -> Any:
 
 
 def _on_bounds(history: History, arm: str) -> Iterator[str]:
-    """With repeats, a bound counts if half of the winners sit on it. Among many, one always does by chance."""
-    points = [
-        history.searches[arm, repeat][winner.setting].point
-        for repeat, winner in enumerate(history.winners(arm))
-        if winner and winner.setting is not None and not history.study.recheck
-    ]
-    counts = Counter(bound for point in points for bound in _bounds_at(history, arm, point))
-    if found := [bound for bound, count in counts.items() if 2 * count >= len(points)]:
-        subject = "the winner sits" if len(points) == 1 else "at least half of the winners sit"
+    if found := limiting_bounds(history, arm):
+        subject = "the winner sits" if history.study.search.repeats == 1 else "at least half of the winners sit"
+        bounds = joined([f"the {bound.side} bound of {bound.name} ({bound.value:g})" for bound in found])
+        budget = "limits.time" if history.study.limits.time else "search.runs"
         yield (
-            f"{subject} on {joined(found)}. A wider range may hold a better one: "
-            f"widen it, raise {'limits.time' if history.study.limits.time else 'search.runs'}, and run the study again."
+            f"{subject} on {bounds}, and the scores improve towards that. A wider range may hold a better setting: "
+            f"widen it, raise {budget}, and run the study again."
         )
-
-
-def _bounds_at(history: History, arm: str, point: Params) -> Iterator[str]:
-    """Those that could be widened."""
-    dimensions, natural_ends = history.dimensions(arm), history.study.arms[arm].definition.natural_ends
-    for name, value in point.items():
-        each = dimensions[name]
-        if not isinstance(each, Range) or each.low == each.high:
-            continue
-        place = each.place(value)
-        side, bound = ("lower", each.low) if place < 0.5 else ("upper", each.high)
-        is_least_count = each.type == "int" and side == "lower" and bound in (0, 1)
-        if not is_least_count and natural_ends.get(name) != bound and min(place, 1 - place) <= NEAR_BOUND:
-            yield f"the {side} bound of {name} ({bound:g})"
 
 
 def _trials_alike(history: History, arm: str) -> Iterator[str]:
@@ -139,10 +125,10 @@ def _trials_alike(history: History, arm: str) -> Iterator[str]:
 
 
 def _skewed(history: History, arm: str) -> Iterator[str]:
-    scores = flat(test_scores(history, arm))
+    scores = scores_of(history, arm).values
     if len(scores) >= FEW_SEEDS and abs(skew := stats.skewness(scores)) > HEAVY_SKEW:
         outliers = "failures" if history.scoring.merit(skew) < 0 else "successes"
         yield (
             f"the test scores are heavily skewed ({skew:+.1f}), as with rare {outliers}, "
-            "so the interval covers less than 95%. See the median too, or raise test.seeds."
+            "so the interval may cover less than 95%. See the median too, or raise test.seeds."
         )

@@ -103,15 +103,12 @@ def _score(study: Study) -> str:
 
 
 def _lost_runs(analysis: Analysis) -> str:
-    states, scoring, sentences = set(analysis.runs.state), analysis.history.scoring, []
-    score = "the worst finite score" if scoring.failure_reward is None else f"{scoring.failure_reward:g}"
-    if "diverged" in states:
-        sentences.append(f"A run that diverged was given {score}.")
-    if "failed" in states:
-        sentences.append(f"A run that crashed {f'was given {score}' if scoring.scores_crashes else 'has no score'}.")
-    if sentences and scoring.counts_losses:
-        sentences.append("The number of such runs also counted against a setting.")
-    return " ".join(sentences)
+    scoring = analysis.history.scoring
+    if not any(run.is_lost for run in analysis.history.runs()):
+        return ""
+    if scoring.counts_losses:
+        return "A run that crashed or diverged has no score. The number of such runs counted against a setting."
+    return f"A run that crashed or diverged was given {scoring.failure_reward:g}."
 
 
 def _tuning(analysis: Analysis) -> str:
@@ -149,7 +146,8 @@ def _test(analysis: Analysis) -> str:
         who = "Each winner and the baseline" if BASELINE in study.arms else "Each winner"
     text = (
         f"{who} trained anew on {counted(study.test.seeds, 'test seed')}. All seeds derive from the root seed "
-        f"{study.seed}, and no test seed was used in tuning. Intervals are Student's t over {units_of(study)}."
+        f"{study.seed}, and no test seed was used in tuning. Intervals are Student's t over {units_of(study)}, "
+        "adjusted for long tails."
     )
     if analysis.comparisons:
         text += (

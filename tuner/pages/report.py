@@ -39,7 +39,6 @@ def write_report(analysis: Analysis, charts: dict[str, Chart]) -> Path:
         warnings=cautions(history),
         arms=rows.arm_rows(analysis) if analysis.ranking else [],
         comparisons=rows.comparison_rows(analysis),
-        level=next((each["level"] for each in analysis.comparisons), None),
         variants=rows.variant_rows(analysis),
         text_columns=rows.TEXT_COLUMNS,
         charts=charts,

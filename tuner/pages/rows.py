@@ -5,6 +5,8 @@ from statistics import fmean
 from typing import Any
 
 from tuner.analysis import Analysis
+from tuner.analysis.comparisons import Comparison
+from tuner.analysis.scores import Scores
 from tuner.text import figure, rounded, span
 
 Rows = list[list[str]]
@@ -13,23 +15,23 @@ TEXT_COLUMNS = ("arm", "against", "variant", "verdict", "engine", "parameter", "
 
 def arm_rows(analysis: Analysis) -> Rows:
     """From best to worst, and then the arms that have no score."""
-    rows = [["arm", "test mean", "95% interval", "median", "seed std", "score when chosen", "engine"]]
+    rows = [["arm", "test mean", "95% interval", "median", "seed std", "score when chosen", "runs", "engine"]]
     for name in _in_order(analysis):
         arm = analysis.arms[name]
         scores = [each["search_reward"] for each in arm["winners"] if each["search_reward"] is not None]
         chosen_on = fmean(scores) if scores else None  # over the repeats, as the test mean is
         others = map(figure, (arm["median_reward"], arm["seed_std_reward"], chosen_on))
-        rows.append([name, *_mean_and_interval(arm), *others, arm["engine"] or "-"])
+        rows.append([name, *_mean_and_interval(arm), *others, _runs(analysis.scores[name]), arm["engine"] or "-"])
     return rows
 
 
 def comparison_rows(analysis: Analysis) -> Rows:
-    """Each pair, from the side of the arm with the better test mean."""
+    """Each pair, from the side of the arm that is expected to do better."""
     rows, merit = [["arm", "against", "lead", "interval", "runs won", "verdict"]], analysis.study.scoring.merit
     for a, b in combinations(_in_order(analysis), 2):
         if each := analysis.comparison(a, b):
-            ends, chance = sorted(map(merit, each["interval"] or ())), each["probability_of_improvement"]
-            lead = figure(each["difference"] and merit(each["difference"]), signed=True, among=ends)
+            ends, chance = sorted(map(merit, each.interval or ())), each.probability_of_improvement
+            lead = figure(each.difference and merit(each.difference), signed=True, among=ends)
             rows.append([a, b, lead, span(ends), "-" if chance is None else f"{chance:.0%}", _verdict(each)])
     return rows
 
@@ -53,6 +55,11 @@ def race_rows(analysis: Analysis, arm: str, repeat: int) -> Rows:
     ]
 
 
+def _runs(scores: Scores) -> str:
+    lost = sum(run.is_lost for run in scores.all_runs)
+    return f"{len(scores.all_runs):,}" + (f", {lost:,} lost" if lost else "")
+
+
 def _in_order(analysis: Analysis) -> list[str]:
     return list(dict.fromkeys([*analysis.ranking, *analysis.arms]))
 
@@ -61,8 +68,14 @@ def _mean_and_interval(result: dict[str, Any]) -> list[str]:
     return [figure(result["mean_reward"], among=result["interval"]), span(result["interval"])]
 
 
-def _verdict(comparison: dict[str, Any]) -> str:
-    for unit in ("seeds", "repeats"):
-        if more := comparison[f"more_{unit}"]:
-            return f"undecided; about {rounded(more):,} more {unit}"
-    return comparison["verdict"]
+def _verdict(comparison: Comparison) -> str:
+    """With the reason, if it is undecided."""
+    if comparison.more_seeds:
+        return f"undecided; about {rounded(comparison.more_seeds):,} more seeds"
+    if comparison.more_repeats:
+        return f"undecided; about {rounded(comparison.more_repeats):,} more repeats"
+    if comparison.obstacle == "lost runs":
+        return "undecided; the better scorer loses more runs"
+    if comparison.obstacle == "ignored seed":
+        return "undecided; the same score on every seed"
+    return comparison.verdict

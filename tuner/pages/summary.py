@@ -15,7 +15,7 @@ def summarise(analysis: Analysis) -> dict[str, Any]:
         "looks": len(analysis.header.looks),
         "arms": {name: arm for name, arm in analysis.arms.items() if name != BASELINE},
         "baseline": analysis.arms.get(BASELINE),
-        "comparisons": analysis.comparisons,
+        "comparisons": [comparison.as_dict() for comparison in analysis.comparisons],
         "recommended": analysis.recommended,
         "conclusion": conclusion(analysis),
         "advice": noise_advice(analysis),

@@ -19,16 +19,55 @@ def plan_budgets(history: History, method: Method) -> None:
             history.add_budgets([Budget(*key, runs - _race_runs(history, runs, method), runs, runs)])
         elif not has_raced(history, key):  # the clock let it go further
             history.add_budgets([_closing(history, key, runs, method)])
+    even_out(history, method)
 
 
 def plan_finish(history: History, method: Method) -> None:
-    """Close every search's proposals. A race that has begun goes on as it is."""
+    """Close the proposals of the furthest search, and bring the others level. A race that has begun goes on."""
     for key, trials in history.searches.items():
         if has_raced(history, key):
             continue
         history.withdraw_trials(unstarted(trials))
         whole = min(round(spent(trials) / (1 - method.race_share)), history.study.search.runs)
         history.add_budgets([_closing(history, key, whole, method)])
+    even_out(history, method)
+
+
+def even_out(history: History, method: Method) -> bool:
+    """Raise every search's budget to the largest, since arms with unequal searches cannot be compared.
+
+    Says whether any was raised.
+    """
+    level = most_runs(history)
+    behind = [key for key in history.searches if planned_runs(history, key) < level]
+    proposals = level - _race_runs(history, level, method)
+    history.add_budgets(Budget(*key, proposals, level, history.study.search.runs) for key in behind)
+    return bool(behind)
+
+
+def most_runs(history: History) -> int:
+    """The runs of the largest search whose end is settled."""
+    return max((planned_runs(history, key) for key in history.searches if _is_settled(history, key)), default=0)
+
+
+def planned_runs(history: History, key: SearchKey) -> int:
+    """How many runs will have chosen the search's winner."""
+    budgets, made = history.budgets(*key), spent(history.searches[key])
+    if not budgets:
+        return made
+    if _is_restored(budgets[-1]):  # its growth was undone, so the runs of that chose nothing
+        return max(budget.runs for budget in budgets if budget.runs <= made and not _is_restored(budget))
+    return max(budgets[-1].runs, made)
+
+
+def _is_restored(budget: Budget) -> bool:
+    return bool(budget.asked and budget.field)
+
+
+def _is_settled(history: History, key: SearchKey) -> bool:
+    """The clock keeps changing the budget of a search that is still proposing."""
+    budgets = history.budgets(*key)
+    return bool(budgets) and bool(budgets[-1].asked or has_raced(history, key))
 
 
 def spent(trials: list[Trial]) -> int:

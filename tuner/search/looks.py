@@ -15,7 +15,7 @@ def next_look(history: History, winners: Winners) -> Look:
     every arm moves on to unused ones.
     """
     looks, study = history.header.looks, history.study
-    unused = max((replicate + 1 for look in looks for row in look.replicates for replicate in row), default=0)
+    unused = first_unused_replicate(history)
     kept = looks[-1].replicates if looks and not _winner_changed(looks[-1], winners) else []
     replicates = []
     for repeat in range(study.search.repeats):
@@ -23,9 +23,18 @@ def next_look(history: History, winners: Winners) -> Look:
         lacking = study.test.seeds - len(row)
         replicates.append([*row, *range(unused, unused + lacking)])
         unused += lacking
-    comparisons = max([math.comb(len(winners), 2), *(look.comparisons for look in looks)])
     removed = {arm: row for look in looks[-1:] for arm, row in look.winners.items() if arm not in winners and kept}
-    return Look(winners | removed, replicates, comparisons)
+    return Look(winners | removed, replicates)
+
+
+def first_unused_replicate(history: History) -> int:
+    """The first test replicate whose seeds neither this study has used, nor any that it was started from."""
+    header, study = history.header, history.study
+    ends = [replicate + 1 for look in header.looks for row in look.replicates for replicate in row]
+    for spent in header.spent_tests:
+        if spent.seed == study.seed:  # the episodes' seeds are numbered on from one replicate to the next
+            ends += [spent.replicates, math.ceil(spent.replicates * spent.episodes / study.evaluation.episodes)]
+    return max(ends, default=0)
 
 
 def standing_winner(history: History, arm: str, repeat: int) -> Winner | None:

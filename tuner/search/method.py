@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 # A study stores this. Raise it when the same study file would lead to other trials, winners or verdicts.
-METHOD_VERSION = 2
+METHOD_VERSION = 3
 
 
 @dataclass(frozen=True)

@@ -142,8 +142,7 @@ class Sampling:
 
     def _outcome(self, trial: Trial) -> tuple[float, int, int]:
         scoring, runs = self._study.scoring, trial.finished_runs()
-        worst = scoring.merit(-np.inf) if scoring.counts_losses else scoring.failure_reward
-        merits = scoring.merits(runs, stand_in=worst)
+        merits = scoring.merits_for_search(runs, of_diverged=-np.inf)
         lost = sum(run.is_lost for run in runs)
         return sum(merits) / len(merits) if merits else np.nan, len(runs), lost
 

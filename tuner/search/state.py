@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from tuner.history import History
 from tuner.optuna_trial import label_of
 from tuner.records import Budget, Phase, Run, Trial, Winner, runs_of
-from tuner.scoring import evened
 from tuner.search.hazard import COST, Hazard
 from tuner.values import Params
 
@@ -102,12 +101,14 @@ class SearchState:
         """
         own, searched = self.runs(phase), self.runs("search")
         scores = [run.score for run in runs_of(self.trials) if run.score is not None]
-        stand_in, spread, risks = self.scoring.stand_in(scores), float(np.std(scores or [0])) or 1.0, self.risks()
+        worst = min(map(self.scoring.merit, scores), default=0.0)
+        spread = float(np.std(scores or [0])) or 1.0
+        risks = self.risks()
 
         def standing(setting: int) -> tuple[bool, float, int]:
             runs = own.get(setting, [])
             earlier = [run for run in searched.get(setting, []) if run.state != "pruned"] if phase == "confirm" else []
-            merits = (self.scoring.merits(each, stand_in) for each in (runs, runs + earlier))
+            merits = (self.scoring.merits_for_search(each, worst) for each in (runs, runs + earlier))
             mean = min(fmean(each) for each in merits if each)
             if believed := (beliefs or {}).get(setting):
                 mean = min(mean, (mean + believed.merit) / 2) - believed.shortfall
@@ -144,9 +145,7 @@ class SearchState:
         if not scored:
             return None
         best = self.rank(scored, phase, beliefs)[0]
-        stand_in = self.scoring.stand_in(run.score for run in runs_of(self.trials))
-        score = float(evened(self.scoring.table(runs[best], stand_in)).mean())
-        return Winner(self.trials[best].params, best, score, len(self.trials))
+        return Winner(self.trials[best].params, best, self.scoring.mean(runs[best]), len(self.trials))
 
 
 def _identity(point: Params) -> tuple:

@@ -6,13 +6,13 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import optuna
 import sqlalchemy
 from optuna.storages import BaseStorage, JournalStorage, RDBStorage
 from optuna.storages.journal import JournalFileBackend
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import FrozenTrial
 
 from tuner.errors import InputError, suggest
 from tuner.quiet import quiet_optuna
@@ -23,7 +23,8 @@ from tuner.storage.location import Location, sqlite_uri
 class OldStudy(NamedTuple):
     name: str
     directions: list[str]
-    trials: list[FrozenTrial]  # the complete ones
+    trials: list[FrozenTrial]
+    user_attrs: dict[str, Any]
 
 
 def read_study(url: str, name: str | None) -> OldStudy:
@@ -39,7 +40,7 @@ def read_study(url: str, name: str | None) -> OldStudy:
             raise InputError(f"{shown} has no study '{name}'. {suggest(name, names)}")
         study = optuna.load_study(study_name=name or names[0], storage=storage)
         directions = [each.name.lower() for each in study.directions]
-        return OldStudy(study.study_name, directions, study.get_trials(states=[TrialState.COMPLETE]))
+        return OldStudy(study.study_name, directions, study.trials, study.user_attrs)
 
 
 @contextmanager

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tuner.errors import InputError
-from tuner.storage import format_1
+from tuner.storage import format_1, format_2
 
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclass
@@ -24,7 +24,10 @@ class Contents:
 
 
 # Each changes the header and the trials of one format, in place, into those of the next.
-_MIGRATIONS: dict[int, Callable[[dict[str, Any], list[dict[str, Any]]], None]] = {1: format_1.migrate}
+_MIGRATIONS: dict[int, Callable[[dict[str, Any], list[dict[str, Any]]], None]] = {
+    1: format_1.migrate,
+    2: format_2.migrate,
+}
 
 
 def refuse_newer(name: str, header: dict[str, Any]) -> None:

@@ -113,8 +113,12 @@ def set_params(connection: Connection, trial_id: int, params: Points) -> None:
     _insert(connection, _PARAMS, trial_id, _params(params))
 
 
-def set_system_attr(connection: Connection, trial_id: int, key: str, value: Any) -> None:
+def delete_system_attr(connection: Connection, trial_id: int, key: str) -> None:
     connection.execute(delete(_SYSTEM).filter_by(trial_id=trial_id, key=key))
+
+
+def set_system_attr(connection: Connection, trial_id: int, key: str, value: Any) -> None:
+    delete_system_attr(connection, trial_id, key)
     _insert(connection, _SYSTEM, trial_id, _attributes({key: value}))
 
 
@@ -149,11 +153,10 @@ def finish_trial(
     _insert(connection, _USER, trial_id, _attributes(user_attrs))
 
 
-def reopen_trial(connection: Connection, trial_id: int, system_key: str, user_keys: list[str]) -> None:
-    """Undo `finish_trial`, whose attributes are `user_keys`, and remove one system attribute."""
+def reopen_trial(connection: Connection, trial_id: int, user_keys: list[str]) -> None:
+    """Undo `finish_trial`, whose attributes are `user_keys`."""
     running = {"state": TrialState.RUNNING, "datetime_complete": None}
     connection.execute(update(_TRIALS).filter_by(trial_id=trial_id).values(running))
-    connection.execute(delete(_SYSTEM).filter_by(trial_id=trial_id, key=system_key))
     connection.execute(delete(_USER).filter_by(trial_id=trial_id).where(_USER.c.key.in_(user_keys)))
     for table in (_VALUES, _CURVES):
         connection.execute(delete(table).filter_by(trial_id=trial_id))

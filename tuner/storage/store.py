@@ -25,6 +25,7 @@ from tuner.history import (
     TrialAdded,
     TrialChanged,
     TrialClosed,
+    TrialReopened,
     TrialWithdrawn,
 )
 from tuner.quiet import quiet_optuna
@@ -179,7 +180,9 @@ class Store:
                 if trial.phase != "test":
                     rows.set_params(connection, self._trial_id(trial), self._params(header, trial))
             case TrialClosed():
-                self._close(change)
+                self._close(header, change)
+            case TrialReopened(trial):
+                rows.reopen_trial(connection, self._trial_id(trial), [*REWARD_ATTRIBUTES, "cause"])
             case TrialWithdrawn(trial):
                 rows.delete_trial(connection, self._trial_id(trial))
             case RunAdded(trial, replicate):
@@ -187,7 +190,7 @@ class Store:
                     connection, self._trial_id(trial), f"{RUN}{replicate}", _fields(trial.runs[replicate])
                 )
             case RunWithdrawn(trial, replicate):
-                rows.reopen_trial(connection, self._trial_id(trial), f"{RUN}{replicate}", [*REWARD_ATTRIBUTES, "cause"])
+                rows.delete_system_attr(connection, self._trial_id(trial), f"{RUN}{replicate}")
 
     def _add(self, header: Header, trial: Trial) -> None:
         attributes: dict[str, Any] = {"phase": trial.phase, "params": strict_json(trial.params)}
@@ -220,11 +223,12 @@ class Store:
             return False
         return True
 
-    def _close(self, closed: TrialClosed) -> None:
-        attributes = reward_attributes(closed.returns) if closed.returns else {}
+    def _close(self, header: Header, closed: TrialClosed) -> None:
+        returns = header.study.scoring.table(closed.runs)
+        attributes = reward_attributes(returns) if returns else {}
         if odd := next((run for run in closed.runs if run.state != "complete"), None):
             attributes["cause"] = f"{odd.state}: {odd.short_cause:.200}"
-        if not closed.returns:
+        if not returns:
             state = TrialState.FAIL
         elif all(run.state == "pruned" for run in closed.runs):
             state = TrialState.PRUNED

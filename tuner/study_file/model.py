@@ -170,6 +170,7 @@ class Entrant(Section):
 class Recheck(Section):
     source: str  # the old study's name
     entrants: list[Entrant]  # by their old values, best first
+    old: dict[str, Any] = Field(default_factory=dict)  # all of that study, for an objective that reads `trial.study`
 
 
 class Study(Shared):

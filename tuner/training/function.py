@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ import optuna
 from tuner import modules
 from tuner.errors import InputError
 from tuner.jobs import Check, CheckReport, Job, Outcome, make_job
+from tuner.optuna_copy import thawed
 from tuner.optuna_trial import AnsweredTrial
 from tuner.records import Handling, Run
 from tuner.scoring import are_finite
@@ -38,7 +40,7 @@ def run_objective(job: Job) -> Outcome:
     def call_once(objective: Any) -> Any:
         _seed_globals(job.seed)
         try:
-            return objective(AnsweredTrial(answer, job.seed, job.evaluation.direction))
+            return objective(AnsweredTrial(answer, job.seed, partial(thawed, job.old_study, job.evaluation.direction)))
         except optuna.TrialPruned:  # no pruner asked for it, so the objective gave up by itself
             return np.nan
 

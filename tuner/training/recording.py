@@ -9,8 +9,7 @@ from typing import Any
 from tuner.envs.probing import Probe
 from tuner.envs.remote import in_new_process
 from tuner.envs.tracing import first_difference
-from tuner.errors import BadKey
-from tuner.jobs import CheckReport
+from tuner.jobs import Replay, changed_environment
 from tuner.records import Handling, Trace
 from tuner.seeds import derive
 from tuner.study_file.envs import EnvSpec
@@ -38,22 +37,17 @@ def where_it_runs(handling: Handling) -> Callable[[Callable[[], Any]], Any]:
 
 def refuse_if_changed(recorded: list[Trace], replayed: list[Trace]) -> None:
     if change := _first_change(recorded, replayed):
-        raise BadKey(
-            ("env",),
-            f"the environment has changed since the study began: with the same seed and actions, {change}. "
-            "Its code or its data is another, so new runs would not be comparable "
-            "with the stored ones. Undo the change, or start a new study with another --out",
-        )
+        raise changed_environment(change)
 
 
-def changed_here(request: tuple[int, CheckReport]) -> list[str]:
-    """The recorded environments whose first episode is another in this process."""
-    study_seed, report = request
-    return [
-        name
-        for name, recorded in report.recording.items()
-        if _first_change(recorded, replay(name, recorded, study_seed, report.handling, episodes=1))
-    ]
+def changes_here(request: Replay) -> dict[str, str]:
+    changes = {}
+    for name, recorded in request.recording.items():
+        episodes = min(request.episodes, len(recorded))
+        replayed = replay(name, recorded, request.study_seed, request.handling, episodes)
+        if change := _first_change(recorded, replayed):
+            changes[name] = change
+    return changes
 
 
 def _first_change(recorded: list[Trace], replayed: list[Trace]) -> str | None:

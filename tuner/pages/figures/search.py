@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tuner.analysis import Analysis
-from tuner.analysis.units import trial_scores
+from tuner.analysis.scores import trial_scores
 from tuner.pages.figures.chart import (
     COLOURS,
     GREY,

@@ -28,7 +28,7 @@ _DIAMOND = {"symbol": "diamond", "size": 13, "line": {"width": 1.5, "color": INK
 def test_scores(analysis: Analysis) -> Chart:
     traces, runs, names = [], analysis.runs, analysis.ranking
     for row, name in enumerate(names):
-        own, arm = runs[runs.reported & (runs.arm == name)], analysis.arms[name]
+        own, arm = runs[runs.reported & (runs.arm == name) & runs.state.eq("complete")], analysis.arms[name]
         jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(own)).round(2)
         seeds = dots(own.mean_reward, row + jitter, name, False, color=colour(analysis, name, 0.45), size=7)
         mean = dots([arm["mean_reward"]], [row], name, False, color=colour(analysis, name), **_DIAMOND)
@@ -44,21 +44,20 @@ def test_scores(analysis: Analysis) -> Chart:
 
 def differences(analysis: Analysis) -> Chart:
     chosen, merit = analysis.recommended or "", analysis.study.scoring.merit
-    pairs = [analysis.comparison(chosen, rival) for rival in analysis.ranking]
-    compared = [each for each in pairs if each and each["difference"] is not None]
+    compared = [each for each in analysis.against_rivals(chosen) if each.difference is not None]
     traces: list[dict] = []
     for row, each in enumerate(compared):
-        label, paint = _VERDICTS.get(each["verdict"], ("undecided", GREY))
-        lead, ends = merit(each["difference"]), sorted(map(merit, each["interval"] or ()))
+        label, paint = _VERDICTS.get(each.verdict, ("undecided", GREY))
+        lead, ends = merit(each.difference), sorted(map(merit, each.interval or ()))
         is_new = all(trace["name"] != label for trace in traces)
         dot = dots([lead], [row], label, is_new, color=paint, size=10)
         traces.append(dot | {"error_x": error_bar(lead, ends, paint), "hoverinfo": "x"})
     caption = (
-        f"How far {called(chosen)} is ahead of each of the others, on the same seeds. A lead is proven if its interval "
-        "stays clear of 0. The intervals are made wide enough that all verdicts hold together in 95% of studies."
+        f"How far {called(chosen)} is ahead of each of the others, on the same seeds. A lead is proven only if its "
+        "interval stays clear of 0. The intervals are so wide that all verdicts hold together in 95% of studies."
     )
     x_axis = axis(f"lead in {analysis.study.score_name}", zeroline=True, zerolinecolor=GREY, rangemode="tozero")
-    layout = {"xaxis": x_axis, "yaxis": rows_axis(f"over {each['b']}" for each in compared), "showlegend": True}
+    layout = {"xaxis": x_axis, "yaxis": rows_axis(f"over {each.b}" for each in compared), "showlegend": True}
     return Chart("The margins", caption, traces, layout, 110 + 44 * len(compared))
 
 
