@@ -98,10 +98,10 @@ def test_the_command_says_which_engine_and_how_long(cli):
 )
 @pytest.mark.slow
 def test_what_cannot_fit_in_memory_is_refused_with_the_key_to_lower(algorithm, params, key, monkeypatch):
-    monkeypatch.setattr("tuner.training.memory._memory_of_machine", lambda: 64e9)
+    monkeypatch.setattr("tuner.training.memory.usable_memory", lambda: 64e9)
     monkeypatch.delattr("tuner.training.check.build_model")
     with pytest.raises(InputError, match=f"({key}): with .* a run needs about .* GB"):
-        check(agent_study(algorithm, "Pendulum-v1", params=params))
+        check(agent_study(algorithm, "Pendulum-v1", 10**11, params))
 
 
 @pytest.mark.parametrize(
@@ -126,10 +126,21 @@ def test_the_estimate_of_memory_is_near_the_truth_and_counts_every_worker(algori
     peak = tracemalloc.get_traced_memory()[1]  # of NumPy's arrays, and not torch's
     tracemalloc.stop()
     assert 0.9 < memory._bytes_of_run(arm, arm.params, *spaces) / peak < 3
-    monkeypatch.setattr(memory, "_memory_of_machine", lambda: 2e9)
+    monkeypatch.setattr(memory, "usable_memory", lambda: 2e9)
     memory.check_memory(study, "main", *spaces, workers=1)
     with pytest.raises(InputError, match=r"on 16 workers.*or use --workers [2-5]"):
         memory.check_memory(study, "main", *spaces, workers=16)
+
+
+def test_only_the_part_of_a_replay_buffer_that_a_run_writes_is_counted(monkeypatch):
+    monkeypatch.setattr(memory, "usable_memory", lambda: 8e9)
+    humanoid = gym.spaces.Box(-1, 1, (348,), float), gym.spaces.Box(-1, 1, (17,))
+    short, long = (
+        StudyFile(agent_study("sac", timesteps=steps, test={"seeds": 8})).load() for steps in (50_000, 10**6)
+    )
+    memory.check_memory(short, "main", *humanoid, workers=8)
+    with pytest.raises(InputError, match="buffer_size"):
+        memory.check_memory(long, "main", *humanoid, workers=8)
 
 
 def test_the_timing_ends_though_a_callback_stops_training():

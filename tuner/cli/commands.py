@@ -61,7 +61,7 @@ def init(args: Namespace) -> None:
 def check(args: Namespace) -> None:
     from tuner.coordinator.costs import least_seconds, study_seconds, too_short
     from tuner.coordinator.study import check_study
-    from tuner.executors.processes import usable_cores
+    from tuner.quota import usable_cores
 
     if args.workers is not None and args.workers < 0:
         raise InputError(f"--workers must be 0 or more, not {args.workers}")

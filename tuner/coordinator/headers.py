@@ -10,10 +10,10 @@ from tuner import modules
 from tuner.coordinator.changes import replaced_arms
 from tuner.coordinator.sources import code_hashes
 from tuner.coordinator.warm_start import anchors, first_points, spent_tests
-from tuner.executors.processes import usable_cores
 from tuner.files import file_name, hashed
 from tuner.history import Header, History
 from tuner.jobs import CheckReport
+from tuner.quota import usable_cores
 from tuner.search.method import METHOD_VERSION
 from tuner.study_file.model import Study
 from tuner.study_file.stored import as_stored

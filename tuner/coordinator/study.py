@@ -26,12 +26,13 @@ from tuner.coordinator.warm_start import first_points
 from tuner.errors import InputError, StudyError
 from tuner.executors import Executor
 from tuner.executors.inline import Inline
-from tuner.executors.processes import Processes, usable_cores
+from tuner.executors.processes import Processes
 from tuner.files import DEFINITIONS, file_name, write_whole
 from tuner.history import History
 from tuner.jobs import Check, CheckReport
 from tuner.pages.cautions import failing_pays
 from tuner.pages.status import Status
+from tuner.quota import usable_cores
 from tuner.results import Results
 from tuner.search.budgets import plan_budgets, plan_finish, spent
 from tuner.search.method import Method

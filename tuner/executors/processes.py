@@ -1,7 +1,6 @@
 """Running tasks in worker processes on this machine."""
 
 import contextlib
-import os
 import queue
 import threading
 from collections.abc import Collection, Hashable
@@ -10,10 +9,7 @@ from typing import Any
 from tuner.executors import Executor, Task
 from tuner.executors.wire import Failure
 from tuner.executors.worker import Worker, close_all
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+from tuner.quota import usable_cores
 
 
 class Processes(Executor):

@@ -3,13 +3,12 @@
 import itertools
 import math
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-import psutil
 from gymnasium import spaces
 
 from tuner.errors import BadKey, Key
+from tuner.quota import address_space_left, usable_memory
 from tuner.space import Space, value_at
 from tuner.study_file.arm_space import ArmSpace
 from tuner.study_file.model import Arm, Study
@@ -25,14 +24,18 @@ _SIZES: list[Key] = [
 
 def check_memory(study: Study, name: str, observations: spaces.Space, actions: spaces.Space, workers: int) -> None:
     arm = study.arms[name]
+    own_limit = address_space_left()
+    # Only the written pages of a replay buffer take memory, but a limit on the address space counts them all.
+    most_transitions = arm.timesteps if arm.timesteps and math.isinf(own_limit) else math.inf
 
     def need(params: Params) -> float:
-        return _bytes_of_run(arm, params, observations, actions)
+        return _bytes_of_run(arm, params, observations, actions, most_transitions)
 
     largest = max(_corners(arm, need), key=need)
     at_once = min(workers, study.search.repeats * (len(study.arms) * study.test.seeds + study.search.runs))
-    needed, own_limit = need(largest), _limit_of_process()
-    total, available = at_once * (needed + _LIBRARIES), _memory_of_machine()
+    needed = need(largest)
+    total = at_once * (needed + _LIBRARIES)
+    available = usable_memory()
     if needed < _LIBRARIES or (total <= available and needed <= own_limit):  # then no key of the study is to blame
         return
     sizes = [key for key in _SIZES if value_at(largest, key) not in (..., None)]
@@ -74,7 +77,9 @@ def _halved(params: Params, key: Key) -> Params:
     return params | {str(name): _halved(params[str(name)], tuple(rest)) if rest else half(params[str(name)])}
 
 
-def _bytes_of_run(arm: Arm, params: Params, observations: spaces.Space, actions: spaces.Space) -> float:
+def _bytes_of_run(
+    arm: Arm, params: Params, observations: spaces.Space, actions: spaces.Space, most_transitions: float = math.inf
+) -> float:
     def size(name: str, default: int = 1) -> int:
         return params[name] if isinstance(params.get(name), int) else default
 
@@ -89,7 +94,8 @@ def _bytes_of_run(arm: Arm, params: Params, observations: spaces.Space, actions:
     learning = 10 * weights  # the critics, their targets, the gradients and Adam's two moments
     if "buffer_size" in params or "learning_starts" in params:
         transition = stored * (1 if params.get("optimize_memory_usage") else 2) + 4 * outputs + 12
-        return learning + size("buffer_size", 1_000_000) * transition + size("batch_size") * _per_sample(networks)
+        written = min(size("buffer_size", 1_000_000), most_transitions)
+        return learning + written * transition + size("batch_size") * _per_sample(networks)
     rollout = size("n_steps") * n_envs
     redrawn = size("sde_sample_freq", -1) if params.get("use_sde") else -1
     noise = rollout // redrawn * networks[0][-2] if redrawn > 0 else 0
@@ -117,19 +123,3 @@ def _stored_bytes(space: spaces.Space) -> int:
     if isinstance(space, spaces.Dict):
         return sum(map(_stored_bytes, space.values()))
     return math.prod(space.shape or ()) * (space.dtype.itemsize if space.dtype else 4)
-
-
-def _memory_of_machine() -> float:
-    """A container or a job of a cluster may have less than the machine."""
-    own = Path("/proc/self/cgroup")
-    group = Path(own.read_text().splitlines()[-1].rpartition(":")[2]) if own.exists() else Path("/")
-    files = [Path(f"/sys/fs/cgroup{each}", "memory.max") for each in (group, *group.parents)]
-    files.append(Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
-    limits = [text for path in files if path.exists() and (text := path.read_text().strip()).isdigit()]
-    return min([psutil.virtual_memory().total, *map(int, limits)])
-
-
-def _limit_of_process() -> float:
-    me = psutil.Process()
-    soft = me.rlimit(psutil.RLIMIT_AS)[0] if hasattr(psutil, "RLIMIT_AS") else -1
-    return soft - me.memory_info().vms if soft > 0 else math.inf
