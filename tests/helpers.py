@@ -66,6 +66,10 @@ def check(content):
     return check_task(Check(study), study.workplace()).run_here()
 
 
+def checked_job(content, phase="test"):
+    return job_of(content, phase, **vars(check(content).handling))
+
+
 def outcome_of(job):
     return job_task(job, Workplace([str(TESTS)])).run_here()
 

@@ -30,6 +30,7 @@ class Header(BaseModel):
 
     study: Study  # its paths are relative to the results folder
     method: int  # the version of the search and of the rules for verdicts
+    trained_by: int = 3  # the stored format of the version that made its first runs
     handling: Handling = Handling()
     findings: list[str] = Field(default_factory=list)  # about the environment, in words
     recording: dict[str, list[Trace]] = Field(default_factory=dict)  # replayed before the study goes on

@@ -7,7 +7,7 @@ from tuner.algorithms import Algorithm, definition_of
 from tuner.data_files import files_read
 from tuner.errors import BadKey
 from tuner.executors import Task
-from tuner.records import Handling, Phase, Run, Trace
+from tuner.records import Handling, Mended, Phase, Run, Trace
 from tuner.seeds import run_seeds
 from tuner.study_file.envs import EnvSpec
 from tuner.study_file.model import Engine, EvaluationSection, Study
@@ -69,7 +69,6 @@ class Check:
     times_functions: bool = False  # which takes a whole run of each
     recording: dict[str, list[Trace]] = field(default_factory=dict)  # of the stored study that goes on
     workers: int = 1  # that share a machine's memory
-    format_1: bool = False  # whether that study is of format 1
     crashed: bool = False  # whether earlier attempts killed their process
 
     @property
@@ -88,7 +87,7 @@ class CheckReport:
     implied: Params = field(default_factory=dict)  # the values that the baseline gets without naming them
     findings: list[str] = field(default_factory=list)  # the environment's habits, and what runs do about them
     recording: dict[str, list[Trace]] = field(default_factory=dict)  # by the JSON of each EnvSpec
-    wrong_in_format_1: list[str] = field(default_factory=list)
+    mended: list[Mended] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tuner.values import Params
 
@@ -137,12 +137,11 @@ class Handling:
     generators: tuple[str, ...] = ()  # those that each episode gets its own state of; see tuner.envs.seeding
     instances: Literal["many", "one", "isolated"] = "many"  # in a process; the last means a new process for each
     remembers: bool = False  # so episodes are played in order
-    renew: Literal["never", "in training", "always"] = "never"  # when each episode gets a new instance
+    repeats: bool = True  # whether a seed gives the same episode on every instance
     alone: bool = False  # only one instance can be open on a machine, so one run goes at a time
     cast_observations: bool = False  # to the shape and type that their space declares
     compiled: bool = True  # False if compiled dynamics did not match the real environment
     own_dynamics: bool = False  # whether those that the environment offers have matched it
-    format_1: bool = False  # the study is from format 1, which seeded `reset` alone and scored side by side
 
     def policy_of(self, arm: str) -> str:
         return self.policies.get(arm, self.policy)
@@ -154,6 +153,7 @@ class Handling:
             generators=tuple(dict.fromkeys(self.generators + other.generators)),
             instances=max(self.instances, other.instances, key=["many", "one", "isolated"].index),
             remembers=self.remembers or other.remembers,
+            repeats=self.repeats and other.repeats,
             alone=self.alone or other.alone,
             cast_observations=self.cast_observations or other.cast_observations,
             compiled=self.compiled and other.compiled,
@@ -161,8 +161,15 @@ class Handling:
         )
 
     def unwatched(self, generators: Iterable[str]) -> list[str]:
-        """Those of them that SB3's engine seeds in case of a rare draw, which it cannot tell from its own draws."""
-        return [] if self.format_1 else [name for name in generators if name not in self.generators]
+        """The generators, among these, that the check saw no draw from."""
+        return [name for name in generators if name not in self.generators]
+
+
+class Mended(NamedTuple):
+    """Something about an environment that earlier versions handled in another way."""
+
+    since: int  # the first stored format whose runs were made as they are today
+    fault: str
 
 
 def runs_of(trials: Iterable[Trial]) -> list[Run]:

@@ -4,14 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import habits
-import numpy as np
 import pytest
 import torch
-from helpers import EVERY_TRAINER, agent_study, check, free_port, job_of, model_of, outcome_of, run, write
+from helpers import EVERY_TRAINER, agent_study, check, free_port, job_of, outcome_of, run, write
 
 from tuner import InputError
-from tuner.engine import bridge
-from tuner.engine.kinds import open_lanes
 from tuner.envs.instances import open_instances
 
 
@@ -38,30 +35,6 @@ def test_a_counter_of_the_process_starts_anew_for_each_run():
     results = run(agent_study(env="habits:StagesOfTheProcess", evaluation={"episodes": 5, "metric": "stage"}))
     assert results.episodes.reward.tolist() == [0, 1, 2, 3, 0] * 2
     assert "every instance gets a new process" in str(results.summary()["environment"])
-
-
-@pytest.mark.parametrize("env", ["habits:KeepsLastAction", pytest.param("BipedalWalker-v3", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("seed", range(3))
-def test_leftovers_are_told_apart_and_do_not_spoil_shared_seeds(env, seed):
-    content = agent_study(env=env, params={"zero_policy": False}, seed=seed)
-    report = check(content)
-    assert (report.warnings, "leftover physics" in str(report.findings)) == ([], True)
-    model, instances = model_of(job_of(content, **vars(report.handling)))
-    instances.side_by_side = 1
-    policies = np.stack([bridge.flat_weights(model.policy)] * 2)
-    arguments = (
-        bridge.actor_network(model.policy),
-        policies,
-        bridge.observation_scaler(model),
-        np.tile(range(3), (2, 1)),
-    )
-    first, second = open_lanes(instances).play(*arguments).returns.tolist()
-    assert first == second
-
-
-def test_running_statistics_in_a_wrapper_are_kept():
-    env = {"id": "habits:Boat", "wrappers": ["gymnasium.wrappers.NormalizeObservation"]}
-    assert check(agent_study(env=env)).handling.remembers
 
 
 @pytest.mark.parametrize("name", ["SharedClock", "Licensed", "ClosesForAll"])
@@ -110,8 +83,8 @@ def test_a_fixed_port_has_one_run_at_a_time():
         ("one_at_a_time:SharedClock", "many", {"instances": "many"}),
         ("habits:Boat", "One", {"instances": "one"}),
         ("habits:Unseedable", "many", {"instances": "many"}),
-        ("habits:KeepsLastAction", "many", {"renew": "never", "remembers": True}),
-        ("habits:Stages", "fresh", {"renew": "always", "remembers": False}),
+        ("habits:KeepsLastAction", "many", {"remembers": True}),
+        ("habits:Stages", "fresh", {"remembers": False}),
     ],
 )
 def test_the_study_file_overrides_the_check(env, instances, expected):

@@ -12,7 +12,7 @@ import mixed_habits
 import numpy as np
 import pytest
 import torch
-from helpers import EVERY_TRAINER, agent_study, check, fingerprint, job_of, model_of, outcome_of, run
+from helpers import EVERY_TRAINER, agent_study, check, checked_job, fingerprint, job_of, model_of, outcome_of, run
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from stable_baselines3 import PPO
@@ -30,10 +30,6 @@ DRAWS_FROM = {
     "SeedsGlobals": "np.random",
     **dict.fromkeys(("OwnBoat", "DeepBoat", "ModuleBoat", "SpaceBoat", "ForgetsSuper"), "own"),
 }
-
-
-def checked_job(content, phase="test"):
-    return job_of(content, phase, **vars(check(content).handling))
 
 
 @pytest.mark.parametrize("env", ["habits:Boat", "Pendulum-v1", "LunarLander-v3", "Hopper-v5", "FrozenLake-v1"])

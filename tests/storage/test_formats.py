@@ -28,6 +28,7 @@ STORED = TESTS / "stored"
 STUDIES = sorted(str(path.parent.relative_to(STORED)) for path in STORED.glob("*/*/study.json"))
 RECHECKS = sorted(str(path.relative_to(STORED)) for path in STORED.glob("*/recheck"))
 FINISHED = {"function_grown", "agents", "default_ranges", "shaped", "minimised", "timed", "arm_removed"}
+HANDLED_OTHERWISE = {"1/levels": "each episode got a new instance", "1/global_generator": "never reached"}
 GROWTH = {"test.seeds": 7}
 
 
@@ -64,7 +65,7 @@ def test_reading_shows_what_the_release_showed_and_writes_nothing(name, cli):
     assert files().items() >= before.items()
 
 
-@pytest.mark.parametrize("name", STUDIES)
+@pytest.mark.parametrize("name", [name for name in STUDIES if name not in HANDLED_OTHERWISE])
 @pytest.mark.slow
 def test_a_study_goes_on_to_the_result_that_the_release_gave_as_far_as_the_method_is_the_same(name):
     file, expected = unpack(name)
@@ -196,14 +197,10 @@ def test_under_a_new_method_only_an_unfinished_study_goes_on_and_says_so(monkeyp
         shutil.rmtree("out")
 
 
-@pytest.mark.parametrize(
-    ("name", "fault"),
-    [("1/levels", "the first level or day alone"), ("1/global_generator", "never reached"), ("1/agents", "")],
-)
+@pytest.mark.parametrize(("name", "fault"), HANDLED_OTHERWISE.items())
 @pytest.mark.slow
-def test_an_environment_that_would_now_be_handled_otherwise_goes_on_as_it_was_stored(name, fault):
+def test_a_study_whose_environment_would_now_be_handled_otherwise_cannot_grow_and_stays_whole(name, fault):
     file, expected = unpack(name)
-    results = run(file, overrides=GROWTH)
-    assert_as_released(results, expected["grown"], rel=2e-3)
-    warned = [each for each in results.summary()["warnings"] if "goes on as it was stored" in each]
-    assert [fault in each and "another --out" in each for each in warned] == [True] * bool(fault)
+    with pytest.raises(tuner.InputError, match=f"(?s){fault}.*--set search.start_from=out"):
+        run(file, overrides=GROWTH)
+    assert_as_released(tuner.load_results("out"), expected["read"])

@@ -10,6 +10,7 @@ from tuner.algorithms import find_algorithm
 from tuner.analysis.scores import pays_to_fail, search_pays_to_fail
 from tuner.errors import InputError, Key, dotted
 from tuner.history import History
+from tuner.jobs import CheckReport
 from tuner.records import Trial, runs_of
 from tuner.space import dimension_from, is_searched
 from tuner.study_file.model import Study
@@ -67,17 +68,34 @@ def differences(history: History, new: Study, out: Path) -> list[Difference]:
     found = list(filter(matters, _walk(old.model_dump(exclude=_DERIVED), new.model_dump(exclude=_DERIVED), ())))
     must_change = [("evaluation", "failure_reward")] if pays_to_fail(history) or search_pays_to_fail(history) else []
     if refused := [f"  {each}" for each in found if not (each.is_allowed or each.key in must_change)]:
-        start_from = (
-            ". To begin that with this one's best settings, add "
-            f"--set search.start_from={shlex.quote(str(out))} --set seed={old.seed + 1}"
-        )
         raise InputError(
             f"{out} holds this study with other settings, so its runs would not be comparable:\n"
             + "\n".join(refused)
-            + f"\nUndo the change, or start a new study with another --out{'' if new.recheck else start_from}"
+            + f"\nUndo the change, or start {_new_study(old, out)}"
         )
     back = history.header.removed.keys() & new.arms.keys()
     return found + [Difference(("arms", name), _ABSENT, name) for name in {*anew, *back}]
+
+
+def refuse_other_handling(history: History, report: CheckReport, out: Path) -> None:
+    """A study of an earlier version cannot go on if its environment would now give other results."""
+    header = history.header
+    faults = [each.fault for each in report.mended if each.since > header.trained_by]
+    if header.trained_by == 2 and report.handling.remembers and not header.handling.remembers:
+        faults.append("what an instance carries from one episode to the next was lost")
+    if faults:
+        raise InputError(
+            f"the version that began {out} handled its environment in another way: {'; '.join(faults)}. "
+            "New runs would not be comparable with the stored ones, which stay as they are.\n"
+            f"Start {_new_study(history.study, out)}"
+        )
+
+
+def _new_study(old: Study, out: Path) -> str:
+    if old.recheck:
+        return "a new study with another --out"
+    flags = f"--set search.start_from={shlex.quote(str(out))} --set seed={old.seed + 1}"
+    return f"a new study with another --out. To begin that with this one's best settings, add {flags}"
 
 
 def replaced_arms(history: History, new: Study) -> list[str]:

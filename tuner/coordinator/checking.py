@@ -30,7 +30,7 @@ def check_before_run(study: Study, history: History | None, executor: Executor, 
     check = Check(study, timed=int(is_timed), times_functions=is_timed, workers=executor.slots_per_machine)
     if history is None:
         return check
-    return replace(check, recording=history.header.recording, format_1=history.header.handling.format_1)
+    return replace(check, recording=history.header.recording)
 
 
 def run_check(executor: Executor, check: Check, workplace: Workplace) -> CheckReport:

@@ -54,22 +54,15 @@ def go_on(history: History, study: Study, report: CheckReport, out: Path) -> Non
             f"The study began with version {old.method} of the search method. It keeps its "
             f"{len(history.runs()):,} runs from then, and goes on with version {METHOD_VERSION}."
         )
-    if old.handling.format_1 and report.wrong_in_format_1:
-        faults = "; ".join(report.wrong_in_format_1)
-        warnings.append(
-            f"The version that began this study handled its environment wrongly: {faults}. "
-            "The study goes on as it was stored, so that its runs stay comparable. For true scores and working "
-            "seeding schemes, start afresh with another --out."
-        )
     known = old.removed | old.study.arms
     new_arms = [name for name in study.arms if name not in known]
     unsearched = [*new_arms, *replaced]
     firsts = first_points(study) if set(unsearched) & set(study.tuned_arms()) else {}
-    handling = old.handling if old.handling.format_1 else old.handling.joined(report.handling)
+    handling = old.handling.joined(report.handling)
     policies = {name: report.handling.policy_of(name) for name in unsearched}
     policies = {name: policy for name, policy in (handling.policies | policies).items() if policy != handling.policy}
     if unsearched:  # a new arm may bring new things to warn of
-        warnings += [] if handling.format_1 else report.warnings
+        warnings += report.warnings
     history.change_header(
         study=as_stored(study, out),
         method=METHOD_VERSION,

@@ -13,7 +13,14 @@ from typing import Any
 from tuner import modules
 from tuner.analysis import Analysis
 from tuner.coordinator import headers
-from tuner.coordinator.changes import Difference, differences, has_more_time, remarks, second_chances
+from tuner.coordinator.changes import (
+    Difference,
+    differences,
+    has_more_time,
+    refuse_other_handling,
+    remarks,
+    second_chances,
+)
 from tuner.coordinator.checking import check_before_run, check_spaces, refuse_changed_environment, run_check
 from tuner.coordinator.clock import Clock, Stopwatch
 from tuner.coordinator.loop import Coordinator
@@ -112,6 +119,7 @@ def conduct(file: StudyFile, out: str | os.PathLike[str] | None, options: Option
             is_timed = bool(study.limits.time)
             report = run_check(executor, check_before_run(study, history, executor, is_timed), workplace)
             if history:
+                refuse_other_handling(history, report, folder)
                 refuse_other_results(history, study, executor, workplace)
             is_new_plan = not history or bool(changes) or study.limits.time != history.study.limits.time
             has_grown = bool(history and has_more_time(history.study, study))
@@ -150,6 +158,7 @@ def finish(given: str, options: Options) -> Analysis:
             check_spaces(study)
         with open_executor(study, options) as executor:
             report = run_check(executor, check_before_run(study, history, executor, is_timed=False), workplace)
+            refuse_other_handling(history, report, folder)
             refuse_other_results(history, study, executor, workplace)
             _prepare(study, history, report, folder, history.header.remarks)
             plan_finish(history, Method())

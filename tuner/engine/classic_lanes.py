@@ -19,6 +19,7 @@ from tuner.engine.kernels.vectors import aligned
 from tuner.engine.lanes import Lanes
 from tuner.engine.real_lanes import RealLanes
 from tuner.envs.building import is_stock_wrapper, time_limit
+from tuner.envs.generators import GLOBALS
 from tuner.envs.instances import Instances
 from tuner.records import Handling
 
@@ -76,8 +77,8 @@ def differs_from_compiled(env: gym.Env) -> bool:
     policies = np.hstack([drawn[..., :-1].reshape(MATCHED_POLICIES, -1), drawn[..., -1]]).astype(np.float32)
     arguments = network, policies, unscaled(features), np.arange(MATCHED_POLICIES)[:, None]
     ours = ClassicLanes(compiled._replace(time_limit=steps), env).play(*arguments)
-    unwatched = Handling(format_1=True)  # whatever generators it draws from
-    real = RealLanes(Instances(lambda index: TimeLimit(env, steps), unwatched, 1)).play(*arguments)
+    handling = Handling(generators=GLOBALS)  # so that a draw from one of these is no surprise
+    real = RealLanes(Instances(lambda index: TimeLimit(env, steps), handling, 1)).play(*arguments)
     same = np.isclose(ours.returns, real.returns, rtol=1e-4).ravel()
     same &= np.isclose(ours.sums, real.sums, rtol=1e-3, atol=1e-4).all(axis=0)
     return same.mean() < 0.9  # rounding may flip one discrete action

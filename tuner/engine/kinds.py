@@ -7,7 +7,7 @@ from tuner.engine.lanes import Lanes
 from tuner.engine.own_lanes import OwnLanes
 from tuner.engine.real_lanes import RealLanes
 from tuner.envs.building import WithoutOptions, is_stock_wrapper
-from tuner.envs.instances import Instances
+from tuner.envs.instances import Instances, NewEachEpisode
 from tuner.envs.old_gym import layers
 from tuner.envs.seeding import SeededGenerators
 from tuner.envs.spaces import AsDeclared
@@ -34,7 +34,7 @@ def why_not_own(instances: Instances) -> str | None:
     env, handling = instances.first(), instances.handling
     if handling.remembers:
         return "it remembers earlier episodes, which compiled steps would not leave behind"
-    if handling.instances == "isolated" or handling.renew != "never":
+    if handling.instances == "isolated" or isinstance(env, NewEachEpisode):
         return "it needs a new instance or process again and again"
     if wrappers := [each for each in layers(env)[:-1] if not (is_stock_wrapper(each) or type(each) in _HARMLESS)]:
         return f"the wrapper {type(wrappers[-1]).__name__} is Python"

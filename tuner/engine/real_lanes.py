@@ -12,9 +12,9 @@ from tuner.engine.lanes import Lanes
 from tuner.envs.instances import Instances
 
 
-def action_type(space: gym.Space, format_1: bool = False) -> np.dtype:
+def action_type(space: gym.Space) -> np.dtype:
     """As SB3 sends it. It clips float32 actions to a Box's bounds, so a Box of integers gets floats too."""
-    if isinstance(space, gym.spaces.Box) and not format_1:
+    if isinstance(space, gym.spaces.Box):
         return np.result_type(np.float32, space.dtype)
     if isinstance(space, gym.spaces.MultiBinary | gym.spaces.MultiDiscrete):
         return np.dtype(np.float32 if isinstance(space, gym.spaces.MultiBinary) else np.int64)
@@ -28,7 +28,7 @@ class RealLanes(Lanes):
         env = instances.first()
         super().__init__(env, instances.side_by_side)
         self._instances, self._observations = instances, env.observation_space
-        self._action_type = action_type(env.action_space, instances.handling.format_1)
+        self._action_type = action_type(env.action_space)
         self._action_shape = (-1, *(env.action_space.shape or ()))
 
     def attach(self, board: Board, count: int) -> Board:

@@ -71,6 +71,18 @@ def snapshot(generator: Any) -> bytes:
     return snapshot(held) if is_generator(held) else b""
 
 
+def is_just_seeded(generator: Any) -> bool:
+    """Whether a global generator has given no draw since it got its seed. A Mersenne Twister's position shows that."""
+    if _is_torchs(generator):
+        return snapshot(generator) == snapshot(type(generator)().manual_seed(generator.initial_seed()))
+    if isinstance(generator, random.Random):
+        words = generator.getstate()[1]
+        return words[0] == 2**31 and words[-1] == 624
+    _, key, position, *_ = generator.get_state()
+    seeded: Any = np.random.RandomState(key[0]).get_state()
+    return position == 624 and np.array_equal(key, seeded[1])
+
+
 def _renewed(held: Any, seed: int) -> Any:
     """A new generator of the same kind, since older code keeps a RandomState there, or `np.random` itself."""
     if held is None or isinstance(held, np.random.Generator):

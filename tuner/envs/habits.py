@@ -14,9 +14,6 @@ from tuner.envs.tracing import first_difference
 from tuner.errors import InputError
 from tuner.records import Handling, Trace
 
-TINY, LATE = 1e-3, 20  # the size and the step of a first difference
-Memory = Literal["nothing", "leftovers", "episodes"]
-
 
 @dataclass(frozen=True)
 class Habits:
@@ -24,7 +21,9 @@ class Habits:
     repeats: Literal["always", "on one instance", "never"] = "always"  # whether a seed gives the same episode again
     varies: bool = True  # whether two seeds give different episodes
     drawn_when_built: bool = False  # whether its constructor draws something that matters
-    memory: Memory = "nothing"  # what it carries from one episode to the next
+    remembers: bool = False  # whether it carries anything from one episode to the next that shapes episodes
+    counters: tuple[str, ...] = ()  # the names of such values, if only its state showed them
+    moves_on: bool = False  # whether that changes how a seed's episode starts, as with levels or days of data
     crowding: str | None = None  # what goes wrong with two instances in one process
     spoils_process: bool = False  # whether a later instance differs from a process's first
     alone: bool = False  # whether two instances go wrong in separate processes too
@@ -33,12 +32,11 @@ class Habits:
     def handling(self, instances: str) -> Handling:
         """`instances` is the study file's `env.instances`."""
         one = instances == "one" or bool(self.crowding) or (self.repeats != "always" and instances != "many")
-        renews = self.memory == "leftovers" and instances == "auto" and not self.spoils_process
         return Handling(
             generators=(*self.impression.global_generators, *([OWN] if self.impression.own_generators else [])),
             instances="isolated" if self.spoils_process else "one" if one else "many",
-            remembers=self.memory != "nothing" and not renews and instances != "fresh",
-            renew="always" if instances == "fresh" else "in training" if renews else "never",
+            remembers=self.remembers and instances != "fresh",
+            repeats=self.repeats == "always",
             alone=self.alone,
             cast_observations=not self.impression.as_declared,
         )
@@ -70,10 +68,14 @@ class _Inquiry:
             (first_seed, _), (second_seed, _) = self._plays[:2]
             found = replace(
                 found,
-                memory="nothing" if unchanged else self._kind_of_memory(),
+                remembers=not unchanged,
+                moves_on=not unchanged and self._run(self._probe.starts_differ),
                 varies=not unchanged or self._traces([(second_seed, first_seed)]) != references[:1],
                 drawn_when_built=self._traces(self._plays[:1], variety=1) != references[:1],
             )
+            if unchanged and (carried := self._run(self._probe.carried)):
+                found = replace(found, remembers=True, counters=tuple(carried.names))
+                self._is_spoiled |= carried.is_shared  # a run would begin where the last one of its worker ended
         if "entropy" in self._impression.global_generators:
             self._rule_out_entropy()
         if self._impression.has_masks and ignores_masks:
@@ -96,7 +98,7 @@ class _Inquiry:
     def _new_instances_repeat(self) -> bool:
         """If they do so only in new processes, the experiments go on there."""
         again, error = self._attempt(partial(self._probe.traces, self._plays))
-        if again == self._impression.traces:
+        if again == self._impression.traces and not self._process_counts():
             return True
         if self._given == "many" and not error:
             return False
@@ -111,6 +113,12 @@ class _Inquiry:
             )
         return repeats
 
+    def _process_counts(self) -> bool:
+        """Whether the process counts episodes. After a whole cycle of levels, a new instance looks like the first."""
+        if self._impression.much_later == self._impression.traces[0]:
+            return False
+        return self._traces(self._plays[:1]) != self._traces(self._plays[:1])
+
     def _rule_out_entropy(self) -> None:
         """RandomState(seed) asks the system for a seed too, and then does not use it."""
         probe = replace(self._probe, generators=tuple(name for name in self._probe.generators if name != "entropy"))
@@ -120,26 +128,6 @@ class _Inquiry:
     def _works_as_at_first(self, references: list[Trace] | None) -> bool:
         again, error = self._attempt(partial(self._probe.traces, self._plays[:1]))
         return not error and (references is None or again == references[:1])
-
-    def _kind_of_memory(self) -> Memory:
-        """Leftovers change an episode, but not the task. In doubt it says "episodes", which keeps the instance."""
-        seeds = self._probe.seeds[: 3 if self._impression.slow else None]
-        plays = [(seed, seed) for seed in seeds]
-        a, b, c = plays[:3]
-        after_both, after_one = self._traces([a, b, c])[-1], self._traces([b, c])[-1]
-        follows_actions = self._traces([(b[0], a[1]), c])[-1] != after_one
-        if follows_actions and after_both == after_one:  # such as a last action that reset forgets to clear
-            return "leftovers"
-        # A physics engine's caches leave the start of an episode alone, and change its rounding. That shows as a
-        # tiny difference, or as a late one. It follows the earlier actions, or spares most episodes.
-        pairs = zip(self._traces(plays), self._traces(plays[::-1])[::-1], strict=True)
-        differences = [each for pair in pairs if (each := first_difference(*pair))]
-        starts_alike = all(each.step > 0 or each.size < TINY for each in differences)
-        if follows_actions and any(each.size < TINY for each in differences):
-            return "leftovers" if starts_alike else "episodes"
-        spares_most = len(differences) < len(plays) / 2
-        like_rounding = any(each.size < TINY or each.step > LATE for each in differences)
-        return "leftovers" if starts_alike and spares_most and like_rounding else "episodes"
 
     def _crowding(self, references: list[Trace] | None, apart: bool) -> str | None:
         """With `apart`, the second instance is in another process."""

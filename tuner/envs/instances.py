@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -22,11 +23,11 @@ SIDE_BY_SIDE = 16  # more would not share a forward pass any better, and would c
 Purpose = Literal["training", "native training", "scoring", "testing"]
 
 
-class UnseenDraws(Exception):
-    """The environment has drawn from global generators that it left alone during the check."""
+class MissedHabit(Exception):
+    """A run has met a habit that the check missed. It starts again with the handling that allows for it."""
 
-    def __init__(self, generators: list[str]) -> None:
-        self.generators = generators
+    def __init__(self, handling: Handling) -> None:
+        self.handling = handling
 
 
 class Instances:
@@ -42,6 +43,9 @@ class Instances:
     def first(self) -> gym.Env:
         return self.take(1)[0]
 
+    def opened(self) -> list[gym.Env]:
+        return list(self._open)
+
     def take(self, count: int) -> list[gym.Env]:
         while len(self._open) < count:
             os.chdir(self._folder)  # an earlier instance may have gone elsewhere
@@ -53,8 +57,8 @@ class Instances:
         """For a block in which nothing but the environment could draw from a global generator."""
         with globals_used() as used:
             yield
-        if unseen := [name for name in used if name not in self.handling.generators and not self.handling.format_1]:
-            raise UnseenDraws(unseen)
+        if unseen := self.handling.unwatched(used):
+            raise MissedHabit(replace(self.handling, generators=(*self.handling.generators, *unseen)))
 
     def close(self) -> None:
         with ExitStack() as closing:  # all of them, even if one raises
@@ -73,7 +77,7 @@ class Instances:
 def open_instances(spec: EnvSpec, handling: Handling, purpose: Purpose = "training", seed: int = 0) -> Instances:
     """Each way to handle a real environment is decided here. `seed` is the run's, which only `native` needs."""
     native, folder = purpose == "native training", Path.cwd()
-    renewed = handling.renew == "always" or (handling.renew == "in training" and purpose == "training")
+    is_fresh = spec.instances == "fresh"
 
     def make_env(index: int) -> gym.Env:
         is_remote = handling.instances == "isolated" or (handling.instances == "one" and index > 0)
@@ -83,12 +87,12 @@ def open_instances(spec: EnvSpec, handling: Handling, purpose: Purpose = "traini
             make = partial(new_instance, spec, handling)
         if is_remote:
             make = partial(open_remote, make, handling.generators)
-        return _NewEachEpisode(make, folder) if renewed else make()
+        return NewEachEpisode(make, folder) if is_fresh else make()
 
     # A reported score comes from one instance whatever the check found, so it stays true if that missed something.
-    in_order = handling.remembers or (purpose == "testing" and not handling.format_1)
-    in_order |= purpose == "scoring" and handling.renew == "in training"
-    return Instances(make_env, handling, SIDE_BY_SIDE if handling.instances == "many" and not in_order else 1)
+    in_order = handling.remembers or purpose == "testing"
+    side_by_side = SIDE_BY_SIDE if handling.instances == "many" and not in_order else 1
+    return Instances(make_env, handling, side_by_side)
 
 
 def new_instance(spec: EnvSpec, handling: Handling, variety: int = 0) -> gym.Env:
@@ -110,8 +114,6 @@ def _built(spec: EnvSpec, handling: Handling, variety: int, generators: Collecti
     homes = home_modules(spec)
     for name in homes:
         modules.enter_folder_of(name)
-    if handling.format_1:
-        return build_env(spec)
     with RandomState(generators) as state:
         state.seed(variety)
         if variety == 0:
@@ -121,7 +123,7 @@ def _built(spec: EnvSpec, handling: Handling, variety: int, generators: Collecti
     return AsDeclared(env) if handling.cast_observations else env
 
 
-class _NewEachEpisode(gym.Wrapper):
+class NewEachEpisode(gym.Wrapper):
     """Plays each seeded episode on a new instance."""
 
     def __init__(self, make_env: MakeEnv, folder: Path) -> None:

@@ -28,7 +28,7 @@ Found = Iterator[tuple[str, Any]]
 def own_generators(env: gym.Env) -> dict[str, Any]:
     """By the shortest way to each, such as `sim.rng`. Spaces and inner environments count, since they hold one."""
     *wrappers, innermost = outer = layers(env)
-    packages = {_package(type(layer).__module__) for layer in outer} - _LIBRARIES
+    packages = packages_of(env)
     seen = {id(each): each for each in (*outer, *global_generators().values())}  # kept alive, so no id is reused
     waiting = deque([("", innermost), *((f".{type(each).__name__}", each) for each in reversed(wrappers))])
     found = {}
@@ -46,6 +46,11 @@ def own_generators(env: gym.Env) -> dict[str, Any]:
             if not is_generator(value):
                 waiting.append((way + label, value))
     return found
+
+
+def packages_of(env: gym.Env) -> set[str]:
+    """The packages that define the environment and its wrappers, apart from the common libraries."""
+    return {_package(type(layer).__module__) for layer in layers(env)} - _LIBRARIES
 
 
 def _holds_one(value: Any) -> bool:
@@ -68,10 +73,10 @@ def _parts(owner: Any, packages: set[str]) -> Found:
     elif kind is GeneratorType:
         yield from _named(owner.gi_frame.f_locals if owner.gi_frame else {})
     elif issubclass(kind, ModuleType):
-        yield from _named(vars(owner) if _is_the_users(owner.__name__, packages) else {})
+        yield from _named(vars(owner) if is_the_users(owner.__name__, packages) else {})
     elif issubclass(kind, type):
         for base in owner.__mro__:
-            yield from _named(vars(base) if _is_the_users(base.__module__, packages) else {})
+            yield from _named(vars(base) if is_the_users(base.__module__, packages) else {})
     elif kind.__name__ in ("builtin_function_or_method", "cython_function_or_method"):  # such as rng.normal
         yield "", getattr(owner, "__self__", None)
     elif _package(kind.__module__) not in _OPAQUE:
@@ -102,7 +107,7 @@ def _of_function(function: FunctionType, packages: set[str]) -> Found:
             yield f".{name}", cell.cell_contents
         except ValueError:  # not set yet
             continue
-    if _is_the_users(function.__module__, packages):
+    if is_the_users(function.__module__, packages):
         yield ".defaults", (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
         used = names_in(function.__code__)
         yield from _named({name: function.__globals__[name] for name in used if name in function.__globals__})
@@ -118,7 +123,7 @@ def _named(values: Mapping[str, Any]) -> Found:
     return ((f".{name}", value) for name, value in list(values.items()) if name != "__builtins__")
 
 
-def _is_the_users(module: Any, packages: set[str]) -> bool:
+def is_the_users(module: Any, packages: set[str]) -> bool:
     """Code that is not installed, or whose package defines the environment."""
     package = _package(module)
     if package in packages or package == "__main__":

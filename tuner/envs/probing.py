@@ -15,12 +15,21 @@ import gymnasium as gym
 
 from tuner.envs import old_gym
 from tuner.envs.building import EndlessEpisode, MakeEnv, time_limit
-from tuner.envs.generators import GLOBALS, HELD_IN, is_generator, seed_in_place, snapshot
+from tuner.envs.carried import Carried, moved, places, shaping
+from tuner.envs.generators import (
+    GLOBALS,
+    HELD_IN,
+    global_generators,
+    is_generator,
+    is_just_seeded,
+    seed_in_place,
+    snapshot,
+)
 from tuner.envs.instances import new_instance
 from tuner.envs.metric import metric_of
 from tuner.envs.own_generators import own_generators
 from tuner.envs.seeding import EVERY_GENERATOR, RandomState, globals_used
-from tuner.envs.spaces import is_as_declared, not_from_zero, refuse_unsupported
+from tuner.envs.spaces import is_as_declared, refuse_unsupported
 from tuner.envs.tracing import Step, digest, has_masks, random_steps
 from tuner.errors import BadKey
 from tuner.records import Handling, Trace
@@ -29,6 +38,7 @@ from tuner.study_file.envs import EnvSpec
 SLOW_STEP, SLOW_RESET = 0.002, 1.0  # seconds
 SLOW_EPISODE = 300  # steps of a slow environment that are spent on seeing an episode end
 BARE_RESETS = 211  # a prime, so that no short cycle of levels comes round
+ROUNDING = 1e-3  # what a physics engine's caches may do to a first observation
 Play = tuple[int, int]  # the seed of an episode, and that of its random actions
 
 
@@ -43,8 +53,8 @@ class Impression:
     much_later: Trace  # of the first of them again, after many other episodes
     global_generators: list[str]
     own_generators: list[str]
+    only_held: list[str]  # those of both kinds that it seeded or holds, but was not seen to draw from
     as_declared: bool  # whether the observations have their space's shape and type
-    not_from_zero: str | None
     has_masks: bool
     is_old: bool
     time_limit: int  # the shortest of its wrappers', or 0
@@ -84,8 +94,9 @@ class Probe:
             probe = replace(self, slow=slow)
             traces = [first, *(probe._trace(env, play) for play in probe.plays[1:])]
             bare: gym.Env = env.env  # type: ignore[attr-defined]
-            with RandomState(GLOBALS), globals_used() as drawn_from, _own_used(bare) as own:
+            with RandomState(GLOBALS), globals_used() as used, _own_used(bare) as (own, unused):
                 as_declared = probe._play_unseeded(bare)
+                just_seeded = [name for name, each in global_generators().items() if is_just_seeded(each)]
             _reset_many_times(env, self.seeds[0])
             return Impression(
                 observation_space=env.observation_space,
@@ -93,10 +104,10 @@ class Probe:
                 slow=slow,
                 traces=traces,
                 much_later=probe._trace(env, probe.plays[0]),
-                global_generators=drawn_from,
+                global_generators=used,
                 own_generators=own,
+                only_held=[*just_seeded, *unused],
                 as_declared=as_declared,
-                not_from_zero=not_from_zero(env),
                 has_masks=has_masks(env),
                 time_limit=time_limit(env, shortest=True),
                 is_old=old_gym.is_old(old_gym.layers(env)[-1]),
@@ -106,6 +117,34 @@ class Probe:
         """In turn, on one new instance."""
         with self._opened(variety) as env:
             return [self._trace(env, play) for play in plays]
+
+    def carried(self) -> Carried | None:
+        """What a new instance carries through a few episodes, if that would shape later ones."""
+        with self._opened() as env:
+            self._trace(env, self.plays[0])
+            before = places(env)
+            for play in [*self.plays[1:], self.plays[0]]:
+                self._trace(env, play)
+            return shaping(moved(before, places(env)), partial(self._first_half, env))
+
+    def has_changed(self, used: gym.Env) -> bool:
+        """Whether an instance that has trained now differs from a new one, or is on its way to."""
+        with self._opened() as new:
+            reference = self._trace(new, self.plays[0])
+            before = places(new)
+        if self._trace(used, self.plays[0]) != reference:
+            return True
+        return bool(shaping(moved(before, places(used)), partial(self._first_half, used)))
+
+    def starts_differ(self) -> bool:
+        """Whether one seed gives other first observations as an instance goes on."""
+        starts = []
+        with self._opened() as env:
+            for _, action_seed in self.plays:
+                starts.append(self._trace(env, (self.seeds[0], action_seed))[0])
+            _reset_many_times(env, self.seeds[0])
+            starts.append(self._trace(env, self.plays[0])[0])
+        return any(abs(shown - starts[0][0]) > ROUNDING for shown, _ in starts)
 
     def in_company(self, plays: Sequence[Play], open_second: Callable[[MakeEnv], gym.Env]) -> list[Trace]:
         """Two instances take turns, and the second is closed while the first still plays."""
@@ -161,6 +200,9 @@ class Probe:
     def _trace(self, env: gym.Env, play: Play) -> Trace:
         return list(self._digests(env, play))
 
+    def _first_half(self, env: gym.Env) -> Trace:
+        return list(islice(self._digests(env, self.plays[0]), self.steps // 2))
+
     def _timed_trace(self, env: gym.Env) -> tuple[Trace, bool]:
         """The first trace, and whether the environment is slow."""
         digests, trace, seconds = self._digests(env, self.plays[0]), [], list[float]()
@@ -187,20 +229,27 @@ class Probe:
 
 
 @contextmanager
-def _own_used(env: gym.Env) -> Iterator[list[str]]:
-    """After the block, the list names the environment's own generators, unless its reset replaces them."""
-    innermost, used = old_gym.layers(env)[-1], list[str]()
+def _own_used(env: gym.Env) -> Iterator[tuple[list[str], list[str]]]:
+    """After the block, the lists name the environment's own generators, and those of them that gave no draw.
+
+    A generator that each reset replaces is left out.
+    """
+    innermost = old_gym.layers(env)[-1]
+    used: list[str] = []
+    unused: list[str] = []
     before = own_generators(env)
     for holder in (innermost, *(each for each in before.values() if not is_generator(each))):
         seed_in_place(holder, 0)
     held = vars(innermost)[HELD_IN]
     states = {name: snapshot(each) for name, each in (before | {"np_random": innermost}).items()}
-    yield used
+    yield used, unused
     lasting = set(map(id, own_generators(env).values()))
     for name, each in before.items():
         # Every environment has spaces, so they count only if it draws from them. Other generators may be used rarely.
         if id(each) in lasting and (is_generator(each) or snapshot(each) != states[name]):
             used.append(name)
+        if snapshot(each) == states[name]:
+            unused.append(name)
     if vars(innermost).get(HELD_IN) is held and snapshot(innermost) != states["np_random"]:
         used.append("np_random")
 

@@ -23,14 +23,13 @@ def refuse_unsupported(env: gym.Env) -> None:
                 f"SB3 cannot take {name}, which is a {type(space).__name__}. Drop or flatten it in env.wrappers, "
                 "as gymnasium.wrappers.FilterObservation and FlattenObservation do",
             )
-
-
-def not_from_zero(env: gym.Env) -> str | None:
-    """Says which space does not start at 0. SB3 takes every discrete one to start there."""
     for name, space in [("the action space", env.action_space), *_parts(env.observation_space)]:
         if np.any(_start(space)):
-            return f"{name} starts at {_start(space)}"
-    return None
+            raise BadKey(
+                ("env",),
+                f"{name} starts at {_start(space)}, but SB3 and its saved models count from 0. "
+                "Add the wrapper tuner:StartAtZero to env.wrappers",
+            )
 
 
 class StartAtZero(gym.Wrapper):

@@ -64,6 +64,6 @@ def lost_in_export(setting: Setting, seeds_generators: bool) -> list[str]:
             ["generators of its own" if name in ("own", "entropy") else name for name in handling.generators]
         )
         found.append(f"The environment draws from {names}. The study seeded that for each episode; this cannot.")
-    if handling.renew != "never":
+    if setting.study.env and setting.study.env.instances == "fresh":
         found.append("The study gave each training episode a new instance of the environment; this keeps one.")
     return found

@@ -67,8 +67,8 @@ def migrate(header: dict[str, Any], trials: list[dict[str, Any]]) -> None:
     for arm in study["arms"].values():  # these names meant nothing yet, so they were a class's own
         arm["own_arguments"] = [name for name in arm["params"] if name in _LATER_NAMES and arm["family"] != "function"]
     header["method"] = 1
-    renew = "always" if facts["fresh_instances"] else "never"
-    header["handling"] = {"policy": facts["policy"], "renew": renew, "format_1": True}
+    header["handling"] = {"policy": facts["policy"], "renew": "always" if facts["fresh_instances"] else "never"}
+    header["handling"]["format_1"] = True
     header["warnings"] = facts["warnings"] + header["warnings"]
     header["code"] = header.pop("sources")
     header["budgets"] = _number_budgets(trials)

@@ -3,8 +3,14 @@
 from statistics import fmean
 from typing import Any
 
+_RENEWED = (
+    "The version that made these runs gave each training episode a new instance of the environment. If a normaliser "
+    "or a curriculum lives in it, the agents trained without that. Run the study again with another --out."
+)
+
 
 def migrate(header: dict[str, Any], trials: list[dict[str, Any]]) -> None:
+    _date_handling(header)
     failure_reward = header["study"]["evaluation"]["failure_reward"]
     for look in header["looks"]:
         del look["comparisons"]
@@ -12,6 +18,15 @@ def migrate(header: dict[str, Any], trials: list[dict[str, Any]]) -> None:
             for repeat, winner in enumerate(winners):
                 if winner and failure_reward is None:
                     _measure_again(winner, [each for each in trials if (each["arm"], each["repeat"]) == (arm, repeat)])
+
+
+def _date_handling(header: dict[str, Any]) -> None:
+    """Its runs stay those of an earlier handling of the environment, which decides whether it can grow."""
+    handling = header["handling"]
+    header["trained_by"] = 1 if handling.pop("format_1", False) else 2
+    handling["repeats"] = bool(header.get("recording")) or header["trained_by"] == 1
+    if handling.pop("renew", "never") == "in training":
+        header["warnings"] = [*header["warnings"], _RENEWED]
 
 
 def _measure_again(winner: dict[str, Any], trials: list[dict[str, Any]]) -> None:

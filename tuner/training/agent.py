@@ -17,7 +17,8 @@ from threadpoolctl import ThreadpoolController
 from tuner import modules
 from tuner.algorithms import BUILT_IN
 from tuner.curve import Curve, Diverged, Pruned
-from tuner.envs.instances import Instances, Purpose, UnseenDraws, open_instances
+from tuner.envs.instances import Instances, MissedHabit, Purpose, open_instances
+from tuner.envs.probing import Probe
 from tuner.executors import preload
 from tuner.jobs import Job, Outcome, job_task
 from tuner.records import Run
@@ -36,16 +37,15 @@ _THREADS = ThreadpoolController()
 
 
 def run_agent(job: Job) -> Outcome:
-    return with_rare_draws(_run, job)
+    return with_missed_habits(_run, job)
 
 
-def with_rare_draws(work: Callable[[Job], Result], job: Job) -> Result:
-    """The work starts again if it meets a generator that the check missed, so that this is seeded like any other."""
+def with_missed_habits(work: Callable[[Job], Result], job: Job) -> Result:
+    """The work starts again if it meets a habit that the check missed, so that this is handled like any other."""
     try:
         return work(job)
-    except UnseenDraws as draws:
-        generators = (*job.handling.generators, *draws.generators)
-        return with_rare_draws(work, replace(job, handling=replace(job.handling, generators=generators)))
+    except MissedHabit as missed:
+        return with_missed_habits(work, replace(job, handling=missed.handling))
 
 
 def _run(job: Job) -> Outcome:
@@ -63,10 +63,24 @@ def _run(job: Job) -> Outcome:
             else:
                 with logging_to_tensorboard(job, model):
                     run = train(job, model, instances, curve)
+                if job.definition.plays_candidates and not run.is_lost:
+                    _require_no_memory(job, instances)
         if run.state != "diverged":
             run = with_evaluations(score(run, job, model), job, model, curve)
         files = model_files(model) if job.keep_model and run.returns else {}
     return Outcome(replace(run, curve=curve.points, steps=curve.steps, seconds=time.perf_counter() - start), files)
+
+
+def _require_no_memory(job: Job, instances: Instances) -> None:
+    """Candidates that played side by side may have moved a count that random actions leave alone, such as successes."""
+    assert job.env is not None
+    if len(instances.opened()) < 2 or not job.handling.repeats or job.env.instances == "fresh":
+        return
+    probe = Probe(job.env, "return", [job.seed], generators=job.handling.generators)
+    with instances.watched():
+        has_changed = probe.has_changed(instances.first())
+    if has_changed:
+        raise MissedHabit(replace(job.handling, remembers=True))
 
 
 def warm_up(job: Job) -> None:

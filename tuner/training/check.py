@@ -74,7 +74,7 @@ def check_agents(check: Check) -> CheckReport:
         implied=_implied(_job_at(study, handling, BASELINE, agents[BASELINE].params)) if BASELINE in agents else {},
         findings=[each.text for each in report.findings],
         recording=report.recording,
-        wrong_in_format_1=[each.in_format_1 for each in report.findings if each.in_format_1],
+        mended=[each.mended for each in report.findings if each.mended],
     )
 
 

@@ -21,7 +21,7 @@ def with_dynamics(handling: Handling, jobs: dict[str, list[Job]]) -> tuple[Handl
     from tuner.engine.classic_lanes import differs_from_compiled
     from tuner.engine.kinds import offers_dynamics
     from tuner.engine.own_lanes import CannotCompile
-    from tuner.training.agent import with_rare_draws
+    from tuner.training.agent import with_missed_habits
     from tuner.training.own_dynamics import hold_to_real
 
     usual = [own[0] for own in jobs.values()]
@@ -38,7 +38,7 @@ def with_dynamics(handling: Handling, jobs: dict[str, list[Job]]) -> tuple[Handl
             trained = _distinct(usual, with_algorithm=True)
             others = [job for job in _distinct([*usual, *every]) if job not in trained]
             for job in (*trained, *others):
-                with_rare_draws(partial(hold_to_real, with_policy=job in trained), job)
+                with_missed_habits(partial(hold_to_real, with_policy=job in trained), job)
     except CannotCompile as error:
         if any(job.engine == "fast" for job in usual):
             raise BadKey(("env",), f"its compiled dynamics cannot be used: {error}") from None

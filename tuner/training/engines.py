@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import torch
-from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from tuner.engine.features import why_not_flat
@@ -23,12 +22,6 @@ def why_not_fast(job: Job, model: BaseAlgorithm) -> str | None:
     return reason
 
 
-def _was_fast_in_format_1(model: BaseAlgorithm) -> bool:
-    return isinstance(model.observation_space, spaces.Box) and isinstance(
-        model.action_space, spaces.Box | spaces.Discrete
-    )
-
-
 def _obstacles(job: Job, model: BaseAlgorithm) -> Iterator[str]:
     params = job.params
     if job.definition.fast_learner is None:
@@ -39,8 +32,6 @@ def _obstacles(job: Job, model: BaseAlgorithm) -> Iterator[str]:
         yield reason
     if params["policy"] not in ("MlpPolicy", "LinearPolicy", "MultiInputPolicy"):
         yield f"the policy is {params['policy']}"
-    if job.handling.format_1 and not _was_fast_in_format_1(model):
-        yield "the study began before the fast engine took these spaces"
     if (params.get("frame_stack") or 1) > 1:
         yield "it stacks frames"
     if others := set(params.get("policy_kwargs") or ()) - _POLICY_KWARGS:

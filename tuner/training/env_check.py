@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tuner.envs.habits import Habits, find_habits
 from tuner.envs.metric import reducing
 from tuner.envs.probing import Probe
-from tuner.errors import BadKey, Key, dotted
+from tuner.errors import Key, dotted
 from tuner.jobs import Check
 from tuner.records import Handling, Trace
 from tuner.seeds import derive
@@ -63,7 +63,7 @@ def check_envs(check: Check, typical: dict[str, Envs], ignores_masks: bool) -> E
                 handlings.append(known[name].handling(instances))
                 own = findings(known[name], handlings[-1], instances, has_test_env=bool(study.test.env))
                 own += _shorter_limit(probe.spec, known[name].impression.time_limit)
-                found += _new_among(found, [*own, *_starts(key, known[name].impression.not_from_zero, check)], key)
+                found += _new_among(found, own, key)
             by_arm.setdefault(arm, known[name])
     handling = reduce(Handling.joined, handlings)
     recording = {name: habits.impression.traces for name, habits in known.items() if habits.repeats == "always"}
@@ -86,12 +86,3 @@ def _shorter_limit(spec: EnvSpec, limit: int) -> list[Finding]:
     if not 0 < limit < (spec.max_episode_steps or 0):
         return []
     return [Finding(f"A time limit of {limit:,} steps inside it ends episodes before max_episode_steps does.", True)]
-
-
-def _starts(key: Key, fault: str | None, check: Check) -> list[Finding]:
-    if fault is None:
-        return []
-    text = f"{fault}, but SB3 and its saved models count from 0. Add the wrapper tuner:StartAtZero to env.wrappers"
-    if not check.format_1:
-        raise BadKey(key, text)
-    return [Finding(f"In this environment {text}.", in_format_1=f"{fault}, so it got illegal actions")]

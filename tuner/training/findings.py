@@ -1,13 +1,14 @@
 """What the check found out about an environment, and what runs do about it, in words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
 from tuner.envs.habits import Habits
-from tuner.records import Handling
+from tuner.envs.probing import Impression
+from tuner.records import Handling, Mended
 from tuner.text import joined
 
 _GLOBALS = {
@@ -21,30 +22,30 @@ _GLOBALS = {
 class Finding(NamedTuple):
     text: str
     warns: bool = False
-    in_format_1: str | None = None  # what a study of that format got wrong about it
+    mended: Mended | None = None
 
 
 def findings(habits: Habits, handling: Handling, instances: str, has_test_env: bool) -> list[Finding]:
     """`instances` is the study file's `env.instances`."""
     return [
         *_randomness(habits),
-        *_memory(habits, handling, has_test_env),
+        *_memory(habits, instances, has_test_env),
         *_company(habits, handling, instances),
         *_interface(habits),
     ]
 
 
 def _randomness(habits: Habits) -> Iterator[Finding]:
-    look, own = habits.impression, habits.impression.own_generators
-    sources = [_GLOBALS[name] for name in look.global_generators]
-    if own:
-        names = joined(own if len(own) <= 4 else [*own[:3], f"{len(own) - 3} more"])
-        sources.append(f"its own generator{'s' if len(own) > 1 else ''} {names}")
+    look = habits.impression
+    generators = [*look.global_generators, *look.own_generators]
+    sources = _in_words([name for name in generators if name not in look.only_held], look)
     if sources:
         yield Finding(
-            f"It draws from {joined(sources)}. Each episode gets its own state of these, set from the episode's seed.",
-            in_format_1=f"its seeds never reached {joined(sources)}",
+            f"It draws from {sources}. Each episode gets its own state of these, set from the episode's seed.",
+            mended=Mended(2, f"its seeds never reached {sources}"),
         )
+    if held := _in_words([name for name in generators if name in look.only_held], look):
+        yield Finding(f"It seeds or holds {held}, with no draw in the check. Each episode seeds that all the same.")
     if habits.repeats == "never":
         yield Finding(
             "The environment cannot be seeded: the same seed and actions gave different episodes, also with every "
@@ -69,39 +70,45 @@ def _randomness(habits: Habits) -> Iterator[Finding]:
             "The environment's constructor draws random numbers that shape its episodes. Every instance gets the same "
             "draw, so the scores hold for that one alone. To score on many, draw in reset.",
             warns=True,
-            in_format_1="each instance drew another task when it was built",
+            mended=Mended(2, "each instance drew another task when it was built"),
         )
 
 
-def _memory(habits: Habits, handling: Handling, has_test_env: bool) -> Iterator[Finding]:
-    if handling.renew == "always":
+def _in_words(generators: list[str], look: Impression) -> str:
+    sources = [_GLOBALS[name] for name in generators if name in look.global_generators]
+    if own := [name for name in generators if name in look.own_generators]:
+        sources.append(f"its own generator{'s' if len(own) > 1 else ''} {_some_of(own)}")
+    return joined(sources) if sources else ""
+
+
+def _some_of(names: Sequence[str]) -> str:
+    return joined(names if len(names) <= 4 else [*names[:3], f"{len(names) - 3} more"])
+
+
+def _memory(habits: Habits, instances: str, has_test_env: bool) -> Iterator[Finding]:
+    if instances == "fresh":
         yield Finding("Each episode gets a new instance, as env.instances asks.")
-        if habits.memory == "episodes":
-            text = "The environment moves on from one episode to the next, so with env.instances: fresh it stays at"
-            yield Finding(f"{text} its first level, map or day.", warns=True)
-    elif habits.memory == "leftovers":
-        found = "An episode leaves traces in the next, such as leftover physics, but the task stays the same."
-        if handling.renew == "in training":
-            yield Finding(
-                f"{found} Each training episode gets a new instance, so ARS's shared seeds give its candidates the "
-                "same episode. Scores come from one instance, in order."
-            )
-        else:
-            yield Finding(f"{found} The instance is kept, so ARS's shared seeds give only nearly the same episode.")
-    elif habits.memory == "episodes":
-        coverage = (
-            "Those episodes are not fresh, since training and the search start with them too, and they may not cover "
-            "all the data. To test on other data, set test.env."
-        )
-        if has_test_env:
-            coverage = "Those episodes are not fresh for each seed, and may not cover all the data of test.env."
-        yield Finding(
-            "The environment remembers earlier episodes, as one does that walks through levels or days of data. "
-            "Training keeps its instance, so ARS's shared seeds cannot give its candidates the same episode. Each run "
-            f"is scored in order on a new instance, so all meet the same episodes. {coverage}",
-            warns=True,
-            in_format_1="each episode got a new instance, so it trained and scored on the first level or day alone",
-        )
+        if habits.moves_on:
+            text = "One seed's episodes start in other ways as an instance goes on. With env.instances: fresh"
+            yield Finding(f"{text}, only the first of those is ever met.", warns=True)
+        return
+    if not habits.remembers:
+        return
+    seen = "An episode depends on the earlier ones of its instance."
+    if habits.counters:
+        seen = f"It keeps a count that changes its episodes in the long run: {_some_of(habits.counters)}."
+    handled = (
+        "Training keeps its instance, as in SB3. So ARS plays its candidates in turn, and shared seeds need not give "
+        "them the same episode. Each run is scored in order on a new instance."
+    )
+    mended = Mended(2, "each episode got a new instance, so it carried nothing on")
+    if not habits.moves_on:
+        yield Finding(f"{seen} {handled}", mended=mended)
+        return
+    seen = "One seed's episodes start in other ways as an instance goes on, as with levels or days of data."
+    coverage = "What it walks through is then not fresh for each seed, and the episodes may not cover all of it."
+    remedy = "" if has_test_env else " To test on other data, set test.env."
+    yield Finding(f"{seen} {handled} {coverage}{remedy}", warns=True, mended=mended)
 
 
 def _company(habits: Habits, handling: Handling, instances: str) -> Iterator[Finding]:
@@ -109,9 +116,9 @@ def _company(habits: Habits, handling: Handling, instances: str) -> Iterator[Fin
     in_turn = "Episodes are played one after another, and each of n_envs gets its own process."
     if handling.instances == "isolated":
         text = "Only a process's first instance behaves like the first, so every instance gets a new process."
-        yield Finding(text, in_format_1=wrong)
+        yield Finding(text, mended=Mended(2, wrong))
     elif habits.crowding:
-        yield Finding(f"A process can hold only one instance: {habits.crowding}. {in_turn}", in_format_1=wrong)
+        yield Finding(f"A process can hold only one instance: {habits.crowding}. {in_turn}", mended=Mended(2, wrong))
     elif instances == "one":
         yield Finding(f"A process holds one instance, as env.instances asks. {in_turn}")
     elif handling.instances == "one":
@@ -122,7 +129,7 @@ def _company(habits: Habits, handling: Handling, instances: str) -> Iterator[Fin
             "Two instances also clash when they are in separate processes, as with a fixed port, file or licence. "
             "So one run goes at a time, however many workers there are.",
             warns=True,
-            in_format_1="runs on several workers shared one simulator",
+            mended=Mended(2, "runs on several workers shared one simulator"),
         )
 
 
@@ -133,10 +140,10 @@ def _interface(habits: Habits) -> Iterator[Finding]:
     if not look.as_declared:
         yield Finding(
             "Its observations do not have the shape or type of their space, and are converted to it as in SB3.",
-            in_format_1="its observations were not always converted to the type of their space",
+            mended=Mended(2, "its observations were not always converted to the type of their space"),
         )
     if isinstance(look.action_space, spaces.Box) and np.issubdtype(look.action_space.dtype, np.integer):
         yield Finding(
             "Its actions are a Box of integers. As in SB3, it gets them unrounded.",
-            in_format_1="the fast engine cut its actions to whole numbers",
+            mended=Mended(2, "the fast engine cut its actions to whole numbers"),
         )

@@ -18,6 +18,7 @@ from stable_baselines3.common.logger import HumanOutputFormat, Logger, TensorBoa
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
 from tuner import modules
 from tuner.envs.generators import GLOBALS
@@ -81,11 +82,18 @@ def _build_stack(job: Job, instances: Instances, cls: type) -> VecEnv:
             env = SeededResets(env, scheme, job.seed, n_envs, index)
         return Monitor(env)
 
-    stack: VecEnv = DummyVecEnv([partial(make, index) for index in range(n_envs)])
+    stack: VecEnv = _Instances([partial(make, index) for index in range(n_envs)])
     if (kwargs := normalize_kwargs(job.params, stack.observation_space, cls)) is not None:
         stack = VecNormalize(stack, **kwargs)
     frames = job.params.get("frame_stack") or 1
     return VecFrameStack(stack, frames) if frames > 1 else stack
+
+
+class _Instances(DummyVecEnv):
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        """SB3 sets it on the outermost wrapper, which here is not the user's."""
+        for env in self._get_target_envs(indices):
+            env.set_wrapper_attr(attr_name, value)
 
 
 def normalize_kwargs(params: Params, space: gym.Space, cls: type) -> Params | None:

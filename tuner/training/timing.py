@@ -8,7 +8,7 @@ from tuner.curve import Curve
 from tuner.envs.building import time_limit
 from tuner.envs.instances import open_instances
 from tuner.jobs import Job
-from tuner.training.agent import one_thread, train, warm_up, with_rare_draws
+from tuner.training.agent import one_thread, train, warm_up, with_missed_habits
 from tuner.training.models import build_model
 from tuner.training.playing import score
 
@@ -24,7 +24,7 @@ class _Piece(NamedTuple):
 
 
 def seconds_per_run(job: Job) -> float:
-    return with_rare_draws(_seconds_per_run, job)
+    return with_missed_habits(_seconds_per_run, job)
 
 
 def _seconds_per_run(job: Job) -> float:

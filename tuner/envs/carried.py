@@ -1,0 +1,175 @@
+"""Finding the values that an instance carries from one episode to the next, and whether they shape its episodes.
+
+A counter can take thousands of steps to show in the rewards. So each value that has moved is set far ahead, and an
+episode is played again. A counter that is only for logging leaves that episode as it was.
+"""
+
+import copy
+import io
+import sys
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from functools import partial
+from itertools import cycle, islice
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from tuner.envs.old_gym import layers
+from tuner.envs.own_generators import is_the_users, packages_of
+
+# Each is just below a round number, at which a count that goes in stages moves on.
+FAR_AHEAD = (598, 9_998, 119_998, 99_999_998)
+MOST_VALUES = 20_000
+MOST_ITEMS = 1000  # of a list or an array that counts as one value
+DEEPEST = 4  # attributes below the environment
+
+
+class Place(NamedTuple):
+    name: str  # such as `course.level`
+    value: Any  # a copy
+    put: Callable[[Any], None]
+    is_shared: bool  # whether a class or a module holds it, and so all instances of a process
+
+
+class Carried(NamedTuple):
+    """The names of the values that shape later episodes."""
+
+    names: list[str]
+    is_shared: bool
+
+
+def places(env: gym.Env) -> dict[str, Place]:
+    """The numbers, short lists and small arrays that the environment, its wrappers and their own objects hold."""
+    packages = packages_of(env)
+    seen: dict[int, Any] = {}
+    found: dict[str, Place] = {}
+    *wrappers, innermost = layers(env)
+    waiting = deque([("", innermost, False), *((f"{type(each).__name__}.", each, False) for each in wrappers)])
+    seen |= {id(holder): holder for _, holder, _ in waiting}
+    while waiting and len(found) < MOST_VALUES:
+        way, holder, is_shared = waiting.popleft()
+        is_shared = is_shared or isinstance(holder, type | ModuleType)
+        for name, value, put in _fields(holder, packages):
+            if _is_plain(value):
+                found.setdefault(way + name, Place(way + name, copy.copy(value), put, is_shared))
+            elif id(value) not in seen and way.count(".") < DEEPEST and _may_hold_state(value, packages):
+                seen[id(value)] = value
+                waiting.append((f"{way}{name}.", value, is_shared))
+    return found
+
+
+def moved(before: dict[str, Place], after: dict[str, Place]) -> list[Place]:
+    """The places that differ, between two moments that follow the very same episode."""
+    return [place for name, place in after.items() if name in before and not _is_same(before[name].value, place.value)]
+
+
+def shaping(candidates: list[Place], play: Callable[[], Any]) -> Carried | None:
+    """Those of the candidates that change what `play` gives when they are set far ahead. It spoils the instance."""
+    if not candidates:
+        return None
+    reference = play()
+
+    def changes_play(chosen: list[Place]) -> bool:
+        return any(_changes(chosen, ahead, play, reference) for ahead in (None, *FAR_AHEAD))
+
+    if not changes_play(candidates):
+        return None
+    # A value may have moved another one for good, such as a level. Then they cannot be told apart any more.
+    if len(candidates) <= 4 and play() == reference:
+        candidates = [place for place in candidates if changes_play([place])] or candidates
+    return Carried([place.name for place in candidates], any(place.is_shared for place in candidates))
+
+
+def _changes(chosen: list[Place], ahead: int | None, play: Callable[[], Any], reference: Any) -> bool:
+    """An error shows nothing, since a made-up value need not fit the others."""
+    try:
+        for place in chosen:
+            place.put(_set_ahead(place.value, ahead))
+        with _quiet(), suppress(Exception):
+            return play() != reference or play() != reference  # a new level may begin only at the next reset
+        return False
+    finally:
+        for place in chosen:
+            place.put(copy.copy(place.value))
+
+
+class _Contrary(int):
+    """A count that answers each comparison the other way, so that code which waits for one exact number runs."""
+
+    def __add__(self, other: Any) -> Any:
+        return _Contrary(int(self) + other) if isinstance(other, int) else int(self) + other
+
+    def __mod__(self, other: Any) -> Any:
+        return _Contrary(int(self) % other) if isinstance(other, int) else int(self) % other
+
+    def __eq__(self, other: object) -> bool:
+        return int(self) != other
+
+    def __ne__(self, other: object) -> bool:
+        return int(self) == other
+
+    __hash__ = int.__hash__
+
+
+def _set_ahead(value: Any, ahead: int | None) -> Any:
+    """Without `ahead`, a count becomes contrary."""
+    if ahead is None:
+        return _Contrary(value) if type(value) is int else copy.copy(value)
+    if isinstance(value, list | deque):
+        longer = copy.copy(value)
+        longer.extend(islice(cycle(value), min(ahead, 10 * MOST_ITEMS) - len(value) + MOST_ITEMS))
+        return longer
+    if isinstance(value, bool | np.bool_):
+        return value
+    with suppress(OverflowError), np.errstate(all="ignore"):
+        return np.full_like(value, ahead) if isinstance(value, np.ndarray) else type(value)(ahead)
+    return value
+
+
+def _fields(holder: Any, packages: set[str]) -> Iterator[tuple[str, Any, Callable[[Any], None]]]:
+    if isinstance(holder, dict | list):
+        pairs = holder.items() if isinstance(holder, dict) else enumerate(holder)
+        for key, value in list(islice(pairs, MOST_ITEMS)):
+            yield str(key), value, partial(holder.__setitem__, key)
+        return
+    for name, value in list(getattr(holder, "__dict__", {}).items()):
+        if not name.startswith("__"):
+            yield name, value, partial(setattr, holder, name)
+    if not isinstance(holder, type | ModuleType):
+        for owner in type(holder).__mro__:
+            if is_the_users(owner.__module__, packages):
+                yield owner.__name__, owner, lambda value: None
+                yield owner.__module__, sys.modules.get(owner.__module__), lambda value: None
+
+
+def _may_hold_state(value: Any, packages: set[str]) -> bool:
+    if isinstance(value, ModuleType):
+        return is_the_users(value.__name__, packages)
+    kind = value if isinstance(value, type) else type(value)
+    return isinstance(value, dict | list) or is_the_users(kind.__module__, packages)
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.size <= MOST_ITEMS and value.dtype.kind in "iuf"
+    if isinstance(value, list | deque):
+        return all(isinstance(item, int | float | np.number) for item in islice(value, 10))
+    return isinstance(value, int | float | np.number)
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    with suppress(TypeError, ValueError):  # a list may hold anything after its first items
+        return np.array_equal(a, b, equal_nan=True)
+    return True
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The environment may report on the milestones that it seems to have reached."""
+    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
+        yield
