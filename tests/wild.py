@@ -59,3 +59,13 @@ def few_matter(params, seed, episode_seeds):
     """Only p0 is best at a bound. p1 and p2 are best inside their ranges, and the others do nothing."""
     truth = 10 * params["p0"] - 20 * (params["p1"] - 0.4) ** 2 - 20 * (params["p2"] - 0.7) ** 2
     return luck_of(params, seed).normal(truth)
+
+
+def shared_luck(params, seed, episode_seeds):
+    """All settings share a seed's luck, which is far larger than what they differ by."""
+    return 100 * params["x"] + np.random.default_rng(seed).normal(0, 150) + luck_of(params, seed).normal()
+
+
+def needle(params, seed, episode_seeds):
+    """Few searches find the settings that are worth 200."""
+    return params.get("level", 200 if params["x"] > 0.93 else 50) + luck_of(params, seed).normal()

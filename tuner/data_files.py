@@ -17,6 +17,7 @@ _SYSTEM_FOLDERS = ("/dev", "/etc", "/proc", "/run", "/sys", "/usr/lib", "/usr/sh
 _NOT_DATA = {".cache", "Caches", "__pycache__", "site-packages", "dist-packages"}
 
 _read: dict[str, None] = {}  # the most recent last
+_listed: set[str] = set()
 _written: set[str] = set()
 _watches = 0  # that are open
 
@@ -38,8 +39,13 @@ def watched() -> Iterator[None]:
 
 
 def files_read() -> list[str]:
-    """The files that this process has read while it was watched. One that it also wrote is a log, and no data."""
-    return [path for path in _read if path not in _written]
+    """The files that this process has read while it was watched. One that it also wrote is a log, and no data.
+
+    A folder of such files counts too if it was listed, since a new file there would also be read.
+    """
+    files = [path for path in _read if path not in _written]
+    folders = {os.path.dirname(path) for path in files}  # noqa: PTH120
+    return [*sorted(_listed & folders), *files]
 
 
 @cache
@@ -47,6 +53,9 @@ def _install_hook() -> None:
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         if _watches and event == "open" and isinstance(arguments[0], str | bytes | os.PathLike):
             _note(arguments[0], is_written=bool(arguments[2] & (os.O_WRONLY | os.O_RDWR)))
+        elif _watches and event in ("os.listdir", "os.scandir") and isinstance(arguments[0], str | os.PathLike):
+            is_import = "importlib" in sys._getframe(1).f_code.co_filename
+            _listed.update([] if is_import else [os.path.abspath(arguments[0])])  # noqa: PTH100
 
     _library_folders()  # it may open files itself
     sys.addaudithook(hook)

@@ -37,6 +37,7 @@ class Header(BaseModel):
     versions: dict[str, str] = Field(default_factory=dict)  # of the libraries
     code: dict[str, str] = Field(default_factory=dict)  # a hash for each of the user's source files
     data: dict[str, str] = Field(default_factory=dict)  # and for each other file that its runs have read
+    missed_changes: dict[str, list[str]] = Field(default_factory=dict)  # by removed arm: the files edited meanwhile
     hardware: str = ""
     spent_tests: list[SpentTests] = Field(default_factory=list)  # of the studies that this one was started from
     first_points: dict[str, list[Params]] = Field(default_factory=dict)  # by arm, from search.start_from

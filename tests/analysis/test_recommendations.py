@@ -141,6 +141,41 @@ def test_of_repeated_searches_a_good_winner_is_handed_over_with_its_own_score(se
     assert float(said) == pytest.approx(100 + 10 * arm["params"]["x"], abs=1.5)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_the_luck_of_a_repeats_test_seeds_does_not_decide_which_winner_is_handed_over(seed):
+    keys = {"search": {"runs": 4, "repeats": 5}, "test": {"seeds": 10}, "baseline": {"params": {"x": 0.6}}}
+    summary = summary_of("shared_luck", seed=seed, params={"x": UNIT}, **keys)
+    handed = (summary["arms"] | {"baseline": summary["baseline"]})[summary["recommended"]]["params"]["x"]
+    assert handed >= max(0.6, *(each["params"]["x"] for each in summary["arms"]["main"]["winners"])) - 0.02
+
+
+def test_a_mediocre_arm_does_not_hide_the_one_winner_that_is_far_better():
+    compare = {"tuned": {"params": {"x": UNIT}}, "other": {"params": {"level": 105}}}
+    keys = {"search": {"runs": 3, "repeats": 12}, "test": {"seeds": 8}, "baseline": {"params": {"level": 100}}}
+    summary = summary_of("needle", params={"x": 0}, compare=compare, **keys)
+    assert summary["arms"]["tuned"]["mean_reward"] < 105
+    assert summary["recommended"] == "tuned"
+    assert summary["arms"]["tuned"]["params"]["x"] > 0.93
+
+
+def test_a_setting_that_diverges_on_some_seeds_does_not_ignore_its_seed():
+    scores = {"main": [500.0] * 30, "baseline": [500.0, "diverged"] * 15}
+    assert analysis_of(scores, failure_reward=0).comparisons[0].verdict == "better"
+
+
+def test_a_lead_that_rests_on_a_chance_gap_in_lost_runs_is_a_toss_up():
+    scores = {"main": ["diverged"] * 3 + [1000.0, 1001.0] * 3, "baseline": [10.0, 11.0] * 4 + [10.0]}
+    assert "it is a toss-up with main" in conclusion(analysis_of(scores))
+
+
+def test_a_proof_from_few_seeds_says_which_failures_it_can_have_missed():
+    def said(seeds):
+        return conclusion(analysis_of({"main": [100.0, 101.0] * (seeds // 2), "baseline": [95.0] * seeds}))
+
+    assert "can miss a failure that strikes about one run in" in said(10)
+    assert "can miss" not in said(30)
+
+
 def test_an_arm_far_ahead_is_recommended_with_only_two_repeats():
     summary = summary_of("unstable", **RATES | {"search": {"runs": 8, "repeats": 2}})
     assert summary["recommended"] == "main"

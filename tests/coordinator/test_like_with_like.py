@@ -60,6 +60,53 @@ def test_a_function_that_now_gives_another_result_is_refused_and_nothing_is_lost
     assert fingerprint(run(mine)) == first
 
 
+def arms(**levels):
+    compare = {name: {"params": {"x": x}} for name, x in levels.items()}
+    return {"algorithm": "edited:train", "params": {}, "compare": compare, "test": {"seeds": 8}}
+
+
+def edit(body):
+    luck = "    x, luck = params['x'], np.random.default_rng(seed).random()"
+    Path("edited.py").write_text(
+        f"import glob, numpy as np\ndef train(params, seed, episodes):\n{luck}\n    return {body}"
+    )
+
+
+@pytest.mark.parametrize("faulty", ["np.nan if x == 1 else x + luck", "-99 if luck < 0.2 else x + luck"])
+def test_an_edit_that_mends_the_lost_or_the_worst_runs_is_refused(faulty):
+    edit(faulty)
+    run(arms(a=1, b=0), workers=1)
+    edit("x + luck")
+    with pytest.raises(tuner.InputError, match=r"now scores .*, where it (diverged|scored -99)"):
+        run(arms(a=1, b=0, c=0.5), workers=1)
+
+
+def test_test_runs_that_crashed_are_made_again_after_an_edit():
+    edit("1 / (x - 1) + luck")
+    assert run(arms(a=1, b=0), workers=1).summary()["recommended"] == "b"
+    edit("1 / ((x - 1) or 1) + luck")
+    assert run(arms(a=1, b=0), workers=1).summary()["recommended"] == "a"
+
+
+def test_an_arm_that_was_removed_during_an_edit_is_checked_when_it_comes_back():
+    edit("x + luck")
+    run(arms(a=0, b=5), workers=1)
+    edit("-x + luck")
+    run(arms(a=0), workers=1)
+    with pytest.raises(tuner.InputError, match="the run of b on seed"):
+        run(arms(a=0, b=5), workers=1)
+
+
+def test_a_new_file_in_a_folder_of_data_is_noticed():
+    Path("levels").mkdir()
+    Path("levels/1.txt").write_text("1")
+    edit("luck + sum(float(open(name).read()) for name in glob.glob('levels/*'))")
+    run(arms(a=0), workers=1)
+    Path("levels/2.txt").write_text("100")
+    with pytest.raises(tuner.InputError, match="levels has changed"):
+        run(arms(a=0, twin=0), workers=1)
+
+
 def test_an_edit_that_changes_no_result_is_accepted_and_checked_only_once():
     shutil.copy(Path(__file__).parents[1] / "truths.py", "mine.py")
     content = function_study(params={"x": 0, "log": "calls.log"}) | {"algorithm": "mine:bowl"}
@@ -67,7 +114,7 @@ def test_an_edit_that_changes_no_result_is_accepted_and_checked_only_once():
     Path("mine.py").write_text(Path("mine.py").read_text() + "\n# changed\n")
     for _ in range(2):
         assert run(content, overrides={"test.seeds": 5}).summary()["arms"]["main"]["test_seeds"] == 5
-        assert len(calls()) == 5 + 1
+        assert len(calls()) == 5 + 2  # the latest run and the worst were repeated
 
 
 def test_two_files_of_one_name_with_other_data_do_not_share_a_result():

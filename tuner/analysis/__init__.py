@@ -55,19 +55,40 @@ class Analysis:
     def recommended(self) -> str | None:
         if not self.header.finished or self.pays_to_fail or not self.ranking:
             return None
-        if self.ranking[0] == BASELINE:  # an arm whose searches often go wrong may still have found a better setting
-            for arm in self.ranking[1:]:
-                if (compared := self.winner_against_baseline(arm)) and compared.verdict == "better":
-                    return arm
         # Lost runs can leave three arms each ahead of the next. Then one that is proven worse must not be the answer.
         unbeaten = (arm for arm in self.ranking if all(each.verdict != "worse" for each in self.against_rivals(arm)))
-        return next(unbeaten, self.ranking[0])
+        leader = next(unbeaten, self.ranking[0])
+        for arm in self.ranking:
+            if arm != leader and self._hands_over_better(arm, leader):
+                leader = arm
+        return leader
 
-    def winner_against_baseline(self, arm: str) -> Comparison | None:
-        """For an arm with repeated searches: the comparison of the one setting that it hands over."""
-        if not (self.scores[arm].by_search and self.comparison(arm, BASELINE)):
+    def _hands_over_better(self, arm: str, leader: str) -> bool:
+        """With repeated searches, the one setting that an arm hands over may be unlike the arm as a whole."""
+        if compared := self.winner_against(arm, leader):
+            return compared.verdict == "better"
+        if compared := self.winner_against(leader, arm):
+            return compared.lead < 0
+        if not (self.scores[arm].by_search and self.scores[leader].by_search):
+            return False
+        ours, theirs = (self.arms[name]["winners"][self.arms[name]["repeat"]]["interval"] for name in (arm, leader))
+        merit = self.study.scoring.merit
+        return bool(ours and theirs) and min(map(merit, ours)) > max(map(merit, theirs))
+
+    def winner_against(self, arm: str, rival: str) -> Comparison | None:
+        """For an arm with repeated searches: the setting that it hands over, against a rival that has one setting."""
+        if not self.scores[arm].by_search or self.scores[rival].by_search or not self.comparison(arm, rival):
             return None
-        return compare_winner(self.history, arm, self.arms[arm]["repeat"])
+        return compare_winner(self.history, arm, self.arms[arm]["repeat"], rival)
+
+    def settings_against_rivals(self, arm: str) -> list[Comparison]:
+        """As `against_rivals`, but between the settings that are handed over, wherever those met the same seeds."""
+        found = []
+        for between_arms in self.against_rivals(arm):
+            rival = between_arms.b
+            theirs = self.winner_against(rival, arm) if self.scores[rival].is_measured else None
+            found.append(self.winner_against(arm, rival) or (theirs and theirs.flipped()) or between_arms)
+        return found
 
     @cached_property
     def importances(self) -> dict[str, dict[str, Importance]]:

@@ -11,6 +11,7 @@ from tuner.analysis.scores import Scores, scores_of
 from tuner.history import History
 from tuner.records import Winner, runs_of
 from tuner.scoring import reward_attributes
+from tuner.study_file.model import BASELINE
 
 
 def summarise_arm(history: History, name: str) -> dict[str, Any]:
@@ -51,7 +52,7 @@ def chosen_winner(history: History, arm: str, repeat: int | None = None) -> tupl
     """The repeat and its winner. By default it is the one that the arm hands over."""
     scores = scores_of(history, arm)
     if repeat is None and scores.by_search and history.header.finished:
-        repeat = best_repeat(scores)
+        repeat = best_repeat(scores, scores_of(history, BASELINE) if BASELINE in history.study.arms else None)
     found = [(index, each) for index, each in enumerate(history.winners(arm)) if each and repeat in (None, index)]
     return max(found, key=lambda pair: history.scoring.merit(pair[1].score or 0), default=None)
 

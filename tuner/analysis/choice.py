@@ -61,15 +61,41 @@ def ranked(merits: Mapping[Name, Merits]) -> list[Name]:
     return sorted(merits, key=lambda name: -points[name])
 
 
-def best_repeat(scores: Scores) -> int | None:
+def best_repeat(scores: Scores, baseline: Scores | None) -> int | None:
     """Of an arm's repeated searches, the one whose winner is handed over. None if no winner has a score.
 
     Each winner is marked down by its standard error, since the best of many means is likeliest a wild one's luck.
     """
+    luck = _luck_of_seeds(scores, baseline) if baseline else {}
     cautious = {}
     for repeat in range(len(scores.runs)):
         own = scores.of_repeat(repeat)
-        if own.is_measured:
-            error = float(np.std(own.values)) / len(own.values) ** 0.5
-            cautious[repeat] = {replicate: merit - error for replicate, merit in own.merits().items()}
+        if not own.is_measured:
+            continue
+        merits = {replicate: merit - luck.get(replicate, 0) for replicate, merit in own.merits().items()}
+        finite = [merit for merit in merits.values() if np.isfinite(merit)]
+        error = float(np.std(finite)) / len(finite) ** 0.5
+        cautious[repeat] = {replicate: merit - error for replicate, merit in merits.items()}
     return next(iter(ranked(cautious)), None)
+
+
+def _luck_of_seeds(scores: Scores, baseline: Scores) -> dict[int, float]:
+    """What each test seed adds to a merit. Each winner has other seeds, and the baseline has met them all.
+
+    It is the baseline's luck on that seed, times the share of such luck that the winners have too.
+    """
+    of_winners = scores.merits()
+    of_baseline = {replicate: merit for replicate, merit in baseline.merits().items() if np.isfinite(merit)}
+    covariance = variance = 0.0
+    for row in scores.runs:
+        shared = [replicate for replicate in row if replicate in of_baseline and np.isfinite(of_winners[replicate])]
+        if shared:
+            theirs = np.array([of_baseline[replicate] for replicate in shared])
+            theirs -= theirs.mean()
+            covariance += theirs @ [of_winners[replicate] for replicate in shared]
+            variance += theirs @ theirs
+    if not variance:
+        return {}
+    share = min(max(covariance / variance, 0), 1)
+    typical = np.mean(list(of_baseline.values()))
+    return {replicate: float(share * (merit - typical)) for replicate, merit in of_baseline.items()}

@@ -106,11 +106,12 @@ def compare_arms(history: History) -> list[Comparison]:
     return comparisons
 
 
-def compare_winner(history: History, arm: str, repeat: int) -> Comparison:
-    """The winner of one of an arm's repeated searches against the baseline, allowing for the number of winners."""
-    scores = {name: scores_of(history, name).of_repeat(repeat) for name in (arm, BASELINE)}
-    share, look = _shares(history).against_baseline, len(history.header.looks)
-    return _compare(arm, BASELINE, scores, share, look, picked_from=history.study.search.repeats)
+def compare_winner(history: History, arm: str, repeat: int, rival: str) -> Comparison:
+    """The winner of one of an arm's repeated searches against one setting, allowing for the number of winners."""
+    scores = {name: scores_of(history, name).of_repeat(repeat) for name in (arm, rival)}
+    shares = _shares(history)
+    share = shares.against_baseline if rival == BASELINE else shares.other
+    return _compare(arm, rival, scores, share, len(history.header.looks), picked_from=history.study.search.repeats)
 
 
 def _shares(history: History) -> _Shares:
@@ -162,6 +163,8 @@ def _compare(a: str, b: str, scores: dict[str, Scores], share: float, look: int,
     certainty: Certainty = "toss-up"
     if holds(alpha) and not (is_behind or fails_more):
         certainty = "proven"
+    elif is_behind:  # only lost runs put it ahead
+        certainty = "likely" if stats.chance_of_losses(only_b, only_a) <= FAILS_MORE else "toss-up"
     elif holds(2 * LIKELY / picked_from) or (ahead and not scores[b].is_measured):
         certainty = "likely"
 

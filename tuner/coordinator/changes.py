@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tuner.algorithms import find_algorithm
 from tuner.analysis.scores import pays_to_fail, search_pays_to_fail
+from tuner.coordinator.sources import changed_sources
 from tuner.errors import InputError, Key, dotted
 from tuner.history import History
 from tuner.jobs import CheckReport
@@ -110,7 +111,7 @@ def remarks(history: History | None, new: Study, changes: list[Difference]) -> l
     if history is None:
         return []
     found = []
-    runs = {arm: len(runs_of(trials)) for (arm, _), trials in history.searches.items()}
+    runs = {arm: len(runs_of(trials)) for (arm, _), trials in history.searches.items() if arm in new.arms}
     most = max(runs.values(), default=0)
     if most > new.search.runs and set(new.searches()) - set(history.searches):
         found.append(f"A new search gets the {most:,} runs that the others have had, although search.runs is lower.")
@@ -128,15 +129,16 @@ def has_more_time(old: Study, new: Study) -> bool:
 
 
 def second_chances(history: History, new: Study) -> list[tuple[Trial, int]]:
-    """The failed test runs, if a run's limits have changed or no test run worked.
+    """The failed test runs, if the code, the data or a run's limits have changed, or if no test run worked.
 
     A failed search run has shaped later trials, and stays.
     """
     before, after = (each.limits.model_dump(exclude={"time"}) for each in (history.study, new))
     tests = history.test_trials()
-    if before == after and any(run.state != "failed" for run in runs_of(tests)):
-        return []
-    return [(trial, replicate) for trial in tests for replicate, run in trial.runs.items() if run.state == "failed"]
+    failed = [(trial, replicate) for trial in tests for replicate, run in trial.runs.items() if run.state == "failed"]
+    if failed and (before != after or len(failed) == len(runs_of(tests)) or changed_sources(history, new)):
+        return failed
+    return []
 
 
 def _walk(before: Any, after: Any, key: Key) -> Iterator[Difference]:

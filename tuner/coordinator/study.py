@@ -49,6 +49,7 @@ from tuner.study_file.loading import GivenStudy, StudyFile
 from tuner.study_file.model import Study
 from tuner.study_file.stored import as_found, as_stored, stored_workplace
 from tuner.study_file.yaml_text import to_yaml
+from tuner.workplace import Workplace
 
 TIMED_SETTINGS = 4
 _log = logging.getLogger("tuner")
@@ -119,8 +120,7 @@ def conduct(file: StudyFile, out: str | os.PathLike[str] | None, options: Option
             is_timed = bool(study.limits.time)
             report = run_check(executor, check_before_run(study, history, executor, is_timed), workplace)
             if history:
-                refuse_other_handling(history, report, folder)
-                refuse_other_results(history, study, executor, workplace)
+                _make_comparable(history, study, report, folder, executor, workplace)
             is_new_plan = not history or bool(changes) or study.limits.time != history.study.limits.time
             has_grown = bool(history and has_more_time(history.study, study))
             history = _prepare(
@@ -158,8 +158,7 @@ def finish(given: str, options: Options) -> Analysis:
             check_spaces(study)
         with open_executor(study, options) as executor:
             report = run_check(executor, check_before_run(study, history, executor, is_timed=False), workplace)
-            refuse_other_handling(history, report, folder)
-            refuse_other_results(history, study, executor, workplace)
+            _make_comparable(history, study, report, folder, executor, workplace)
             _prepare(study, history, report, folder, history.header.remarks)
             plan_finish(history, Method())
             store.save(history)
@@ -254,6 +253,17 @@ def _revisit(study: Study, history: History, store: Store, out: Path, options: O
     return _conclude(Publisher(store, history, out))
 
 
+def _make_comparable(
+    history: History, study: Study, report: CheckReport, out: Path, executor: Executor, workplace: Workplace
+) -> None:
+    """Refuse a study whose new runs would not be like its stored ones. Failed runs that may now work are made again."""
+    refuse_other_handling(history, report, out)
+    failed = second_chances(history, study)
+    refuse_other_results(history, study, executor, workplace)
+    for trial, replicate in failed:
+        history.withdraw_run(trial, replicate)
+
+
 def _prepare(study: Study, history: History | None, report: CheckReport, out: Path, notes: list[str]) -> History:
     for engine in dict.fromkeys(report.engines.values()):
         arms = ", ".join(arm for arm, each in report.engines.items() if each == engine)
@@ -265,8 +275,6 @@ def _prepare(study: Study, history: History | None, report: CheckReport, out: Pa
                 _log.info("The environment: %s", finding)
     else:
         _log.info("Going on from %d stored runs.", len(history.runs()))
-        for trial, replicate in second_chances(history, study):
-            history.withdraw_run(trial, replicate)
         headers.go_on(history, study, report, out)
     history.change_header(remarks=notes)
     for warning in (*history.header.warnings, *notes):

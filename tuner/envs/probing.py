@@ -121,10 +121,11 @@ class Probe:
     def carried(self) -> Carried | None:
         """What a new instance carries through a few episodes, if that would shape later ones."""
         with self._opened() as env:
-            self._trace(env, self.plays[0])
+            self._first_half(env)
             before = places(env)
-            for play in [*self.plays[1:], self.plays[0]]:
+            for play in () if self.slow else self.plays[1:]:
                 self._trace(env, play)
+            self._first_half(env)
             return shaping(moved(before, places(env)), partial(self._first_half, env))
 
     def has_changed(self, used: gym.Env) -> bool:

@@ -14,6 +14,7 @@ from tuner.study_file.model import BASELINE, MAIN, Study
 from tuner.text import counted, figure, in_words, joined, rounded, span
 
 MOST_NAMED = 4  # rivals in one sentence
+ENOUGH_SEEDS = 30  # to meet a failure that strikes one run in ten
 AFFORDABLE = 30  # times the present test, beyond which a larger one is not advised
 
 
@@ -29,14 +30,13 @@ def conclusion_parts(analysis: Analysis) -> dict[str, list[str]]:
         return {"choice": ["Nothing can be recommended."], "doubts": [failing_pays(analysis.study)]}
     if chosen is None:
         return {"choice": ["No arm has a test score."], "doubts": [*_failures(analysis)]}
-    compared = analysis.against_rivals(chosen)
-    if own := analysis.winner_against_baseline(chosen):
-        compared = [own if each.b == BASELINE else each for each in compared]
+    compared = [each for each in analysis.settings_against_rivals(chosen) if _is_rival(analysis, each)]
     return {
-        "choice": [_choice(analysis, chosen), *_certainty(compared)],
+        "choice": [_choice(analysis, chosen), *_certainty(compared, analysis.scores[chosen].by_search)],
         "evidence": [*_scores(analysis, chosen), *_margins(analysis, compared), *_old_score(analysis)],
         "doubts": [
             *_to_settle(analysis, compared),
+            *_limit_of_proof(analysis, compared),
             *_failures(analysis),
             *(f"Warning: {each}" for each in mismatches(analysis.history)),
             *_scope(analysis),
@@ -56,6 +56,13 @@ def units_of(study: Study) -> str:
     return "repeated searches" + (", or over seeds where nothing was tuned" if has_untuned else "")
 
 
+def _is_rival(analysis: Analysis, compared: Comparison) -> bool:
+    """An arm whose search found nothing is none, and nor is the old best trial if it has won its recheck."""
+    if analysis.study.recheck and analysis.arms[MAIN]["winners"][0]["trial"] == 0:
+        return False
+    return bool(analysis.scores[compared.b].all_runs)
+
+
 def _choice(analysis: Analysis, chosen: str) -> str:
     study = analysis.study
     if study.recheck:
@@ -72,16 +79,17 @@ def _choice(analysis: Analysis, chosen: str) -> str:
     return f"Use {chosen}." if study.search.repeats > 1 else f"Use {chosen}, the setting that won the search."
 
 
-def _certainty(compared: list[Comparison]) -> Iterator[str]:
+def _certainty(compared: list[Comparison], has_other_winners: bool) -> Iterator[str]:
     """A recommendation is as sure as its weakest lead."""
     unproven = [each for each in compared if each.verdict != "better"]
     close = [each for each in unproven if each.certainty == "toss-up" or each.lead <= 0]
     if not compared:
         return
     if not unproven:
-        yield "It is proven to be the best."
+        yield f"Its lead over {_rivals(compared)} is proven." if has_other_winners else "It is proven to be the best."
     elif all(each.obstacle == "ignored seed" for each in unproven):
-        yield "That is not proven, and there is no verdict."
+        against = f" against {_rivals(unproven)}" if len(unproven) < len(compared) else ""
+        yield f"That is not proven, and there is no verdict{against}."
     elif close:
         yield f"That is not proven: it is a toss-up with {_rivals(close)}."
     else:
@@ -151,6 +159,8 @@ def _margin(analysis: Analysis, compared: Comparison, other: str) -> str:
         return f"It is better than {other} {by}, which is more than luck explains."
     if is_proven:
         return f"It is better than {other.rstrip(',')}, which loses more runs than luck explains."
+    if lead < 0 and compared.lead < 0:
+        return f"Over all their searches, the arm is behind {other} {by}, but its best winner tested better."
     if lead < 0:
         return f"Where both finish, it is behind {other} {by}, but {rival} loses more runs."
     reasons = {
@@ -165,8 +175,8 @@ def _to_settle(analysis: Analysis, compared: list[Comparison]) -> Iterator[str]:
     """What it would take to prove the recommendation."""
     study = analysis.study
     obstacles = {each.obstacle for each in compared if each.lead}
-    if any(each.obstacle == "ignored seed" for each in compared):
-        yield _ignored_seed(study)
+    if constant := [each for each in compared if each.obstacle == "ignored seed"]:
+        yield _ignored_seed(study, "Each setting" if len(constant) == len(compared) else f"It and {_rivals(constant)}")
     if "lost runs" in obstacles:
         yield "Only you can say what a lost run costs. To settle it, start a study with evaluation.failure_reward."
     open_ = [each for each in compared if each.lead and each.obstacle in ("luck", "too few")]
@@ -187,8 +197,15 @@ def _to_settle(analysis: Analysis, compared: list[Comparison]) -> Iterator[str]:
         yield f"To settle it against {called(closest.b)}, you would have to raise {needed}, so either will do."
 
 
-def _ignored_seed(study: Study) -> str:
-    same = "Each setting scored the same on every seed"
+def _limit_of_proof(analysis: Analysis, compared: list[Comparison]) -> Iterator[str]:
+    """No interval allows for a failure that the test never met, which matters most for a proof from few seeds."""
+    seeds = len(analysis.scores[str(analysis.recommended)].all_runs)
+    if seeds < ENOUGH_SEEDS and any(each.verdict == "better" for each in compared):
+        yield str(unseen_failures(analysis))
+
+
+def _ignored_seed(study: Study, who: str) -> str:
+    same = f"{who} scored the same on every seed"
     if study.recheck:
         remedy = "Remove that, or use trial.number as the seed, and recheck with another --out."
         cause = "the objective"

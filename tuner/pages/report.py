@@ -12,7 +12,7 @@ from tuner.analysis import Analysis
 from tuner.files import write_whole
 from tuner.pages import rows
 from tuner.pages.cautions import cautions
-from tuner.pages.conclusion import conclusion_parts, next_steps, unseen_failures
+from tuner.pages.conclusion import conclusion, conclusion_parts, next_steps, unseen_failures
 from tuner.pages.figures.chart import PANEL_HEIGHT, Chart
 from tuner.pages.methods import methods, space_rows
 from tuner.pages.settings import description, tuned_values
@@ -35,7 +35,7 @@ def write_report(analysis: Analysis, charts: dict[str, Chart]) -> Path:
         tuned={name: tuned_values(analysis, name) for name in settled},
         settings={name: to_yaml({"params": params}) for name, params in settled.items()},
         descriptions={name: description(analysis, name) for name in study.arms},
-        unseen=unseen_failures(analysis),
+        unseen=None if str(unseen_failures(analysis)) in conclusion(analysis) else unseen_failures(analysis),
         warnings=cautions(history),
         arms=rows.arm_rows(analysis) if analysis.ranking else [],
         comparisons=rows.comparison_rows(analysis),
