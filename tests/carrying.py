@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 from habits import Boat
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.monitor import Monitor
 
 RULES = {
     "threshold": lambda env: env.total > 5000,
@@ -105,3 +106,49 @@ class Promote(BaseCallback):
             self.training_env.set_attr("level", 1)
         Promote.hard_steps += self.locals["infos"][0]["level"]
         return True
+
+
+CARRIED = ("late", "last action", "NormalizeReward", "NormalizeObservation", "Monitor", "callback")
+DIARIES = []  # one for each instance that was closed
+
+
+class Plot(Levelled):
+    """Episodes of ten steps, whatever the actions are."""
+
+    def __init__(self, habits):
+        self.habits = habits
+        self.total = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.last *= "last action" in self.habits
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.total += 1
+        observation, reward, *rest = super().step(action)
+        return observation, reward - ("late" in self.habits and self.total > 10_000), *rest
+
+
+class Diary(gym.Wrapper):
+    """Writes down what the instance has carried to each of its steps."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.entries = []
+
+    def step(self, action):
+        inner = self.env.unwrapped
+        seen = self.env.get_wrapper_attr("return_rms").count if self.env.has_wrapper_attr("return_rms") else 0
+        self.entries.append((inner.total, inner.level, round(seen)))
+        return self.env.step(action)
+
+    def close(self):
+        DIARIES.append(self.entries)
+
+
+def plot(habits):
+    env = Plot(habits)
+    env = Monitor(env) if "Monitor" in habits else env
+    for name in ("NormalizeObservation", "NormalizeReward"):
+        env = getattr(gym.wrappers, name)(env) if name in habits else env
+    return Diary(env)

@@ -93,3 +93,36 @@ def with_scratch(state, action, constants, rng, observation):
 def wrong_late(state, action, constants, rng, observation):
     reward, terminated, truncated = glide(state, action, constants, rng, observation)
     return reward + (state[2] > 30), terminated, truncated
+
+
+def pump(state, action, constants, rng, observation):
+    """NumPy keeps the product in float32, and numba takes float64."""
+    reward = -abs(state[0] - 4000.0 * action[0])
+    state[0] = rng.uniform(-3000.0, 3000.0)
+    observation[:] = state[0] / 4000.0
+    return reward, False, False
+
+
+def glitch(state, action, constants, rng, observation):
+    observation[:] = state[:2]
+    return -50.0 * (np.random.random() < 0.0001), False, False
+
+
+class Pump(Glider):
+    function = staticmethod(pump)
+
+    def step(self, action):
+        seen = np.empty(2, np.float32)
+        return seen, *self.function(self.state, action, (), self.np_random, seen), {}
+
+
+class Glitch(Pump):
+    function = staticmethod(glitch)
+
+
+class Logging(Glider):
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        return super().step(action)

@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 import tuner
+from tuner.coordinator.checking import suited
 from tuner.jobs import Check, check_task, job_task, make_job
 from tuner.records import Handling
 from tuner.study_file.loading import StudyFile
@@ -62,8 +63,8 @@ def job_of(content, phase="test", replicate=0, **handling):
 
 
 def check(content):
-    study = StudyFile(content).load()
-    return check_task(Check(study), study.workplace()).run_here()
+    file = StudyFile(content)
+    return suited(file, file.load(), lambda study: check_task(Check(study), study.workplace()).run_here())[1]
 
 
 def checked_job(content, phase="test"):
@@ -76,10 +77,9 @@ def outcome_of(job):
 
 def model_of(job):
     """Untrained, with the instances that it plays on."""
-    from tuner.envs.instances import open_instances
-    from tuner.training.models import build_model
+    from tuner.training.models import build_model, open_for_training
 
-    instances = open_instances(job.env, job.handling)
+    instances = open_for_training(job)
     return build_model(job, instances), instances
 
 

@@ -12,15 +12,16 @@ if TYPE_CHECKING:
     from tuner.coordinator.objective import objective
     from tuner.coordinator.study import run_study
     from tuner.envs.seeder import Seeder
-    from tuner.envs.spaces import StartAtZero
+    from tuner.envs.spaces import AsFloats, StartAtZero
+    from tuner.envs.statistics import with_statistics
     from tuner.results import Results, load_results
     from tuner.study_file.arm_space import suggested
     from tuner.training.evaluation import evaluate
     from tuner.training.seeded_ars import SeededARS
 
 __all__ = [
-    "InputError", "Results", "SeededARS", "Seeder", "StartAtZero", "StudyError", "evaluate", "load_results",
-    "objective", "run_study", "suggested",
+    "AsFloats", "InputError", "Results", "SeededARS", "Seeder", "StartAtZero", "StudyError", "evaluate",
+    "load_results", "objective", "run_study", "suggested", "with_statistics",
 ]  # fmt: skip
 
 # Imported on first use, so that --help and reading results do not wait for torch.
@@ -34,6 +35,8 @@ _HOMES = {
     "suggested": "study_file.arm_space",
     "Seeder": "envs.seeder",
     "StartAtZero": "envs.spaces",
+    "AsFloats": "envs.spaces",
+    "with_statistics": "envs.statistics",
 }
 
 

@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Callable
 from contextlib import chdir
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,11 +18,14 @@ from tuner import modules
 from tuner.analysis import Analysis
 from tuner.envs.generators import GLOBALS
 from tuner.envs.instances import open_instances
+from tuner.envs.one_slot import vector_of
 from tuner.envs.seeding import RandomState, SeededGenerators
+from tuner.envs.true_task import NEW_LIFE, for_scoring
 from tuner.errors import InputError, suggest
 from tuner.jobs import Job, make_job
 from tuner.records import Run, Trial
 from tuner.study_file.stored import start_folders, stored_workplace
+from tuner.training.evaluation import statistics_of
 from tuner.workplace import Workplace
 
 
@@ -36,10 +40,12 @@ class Agent:
     """`model` is the SB3 model, which expects observations that are normalised and stacked as in training."""
 
     def __init__(
-        self, model: BaseAlgorithm, normalizer: VecNormalize | None, frames: int, make_env: Callable[..., gym.Env]
+        self, model: BaseAlgorithm, normalizers: list[Callable[[Any], Any]], frames: int, make_env: Callable[..., Any]
     ) -> None:
         self.model = model
-        self._normalizer, self._frames, self._make_env = normalizer, frames, make_env
+        self._normalizers = normalizers  # in the order in which they apply
+        self._frames = frames
+        self._make_env = make_env
         self._state: Any = None  # kept for a caller who passes none
 
     def predict(
@@ -57,7 +63,9 @@ class Agent:
         """
         earlier = self._state if state is None else state
         starts = None if episode_start is None else np.atleast_1d(episode_start).astype(bool)
-        seen = self._normalizer.normalize_obs(observation) if self._normalizer else observation
+        seen = observation
+        for normalize in self._normalizers:
+            seen = normalize(seen)
         if self._frames > 1:
             frames, earlier = earlier or (None, None)
             seen = _stack(seen, frames, self._frames, starts, self.model.observation_space)
@@ -66,9 +74,13 @@ class Agent:
         self._state = new_state if state is None else None
         return action, new_state
 
-    def make_env(self, **kwargs: Any) -> gym.Env:
-        """The test environment, with `kwargs` over its own. A stored episode's seed plays that episode."""
-        return _OnReset(self._make_env(kwargs), partial(setattr, self, "_state", None))
+    def make_env(self, **kwargs: Any) -> Any:
+        """The test environment, with `kwargs` over its own. A stored episode's seed plays that episode.
+
+        If the study's function makes a VecEnv, so does this.
+        """
+        env = self._make_env(kwargs)
+        return vector_of(env) or _OnReset(env, partial(setattr, self, "_state", None))
 
 
 def load_agent(analysis: Analysis, arm: str | None, seed: int | None) -> Agent:
@@ -114,22 +126,37 @@ def agent_of(analysis: Analysis, trial: Trial, run: Run) -> Agent:
             raise InputError(f"{folder / name} is missing. `tuner retrain --replay {run.seed} --to DIR` makes it again")
     with workplace.visited(), RandomState(GLOBALS):  # SB3 seeds the global generators when it loads a model
         model = modules.load(job.definition.code).load(folder / "model.zip", device="cpu")
-        normalizer = pickle.loads((folder / "vecnormalize.pkl").read_bytes()) if is_normalized else None
-    make_env = partial(_test_env, job, workplace, start_folders(study, analysis.folder))
-    return Agent(model, normalizer, trial.params.get("frame_stack") or 1, make_env)
+        saved = folder / "vecnormalize.pkl"
+        normalizer = pickle.loads(saved.read_bytes()) if saved.is_file() else None
+    normalizers = [normalizer.normalize_obs] if normalizer and is_normalized else []
+    assert job.scoring_env
+    statistics = statistics_of(model)
+    if statistics and statistics.is_last:
+        normalizers.insert(0, statistics.normalize)
+        spec = for_scoring(job.scoring_env, raw_observations=True)
+    else:
+        spec = for_scoring(job.scoring_env, statistics)
+    folders = start_folders(study, analysis.folder)
+    make_env = partial(_test_env, replace(job, scoring_env=spec), normalizer, workplace, folders)
+    return Agent(model, normalizers, trial.params.get("frame_stack") or 1, make_env)
 
 
-def _test_env(job: Job, workplace: Workplace, folders: list[str], kwargs: dict[str, Any]) -> gym.Env:
+def _test_env(
+    job: Job, normalizer: VecNormalize | None, workplace: Workplace, folders: list[str], kwargs: dict[str, Any]
+) -> gym.Env:
     """From the first of the folders in which it finds its files."""
     assert job.scoring_env
     try:
         with workplace.visited(), chdir(folders[0]):
             env = open_instances(job.scoring_env.with_kwargs(kwargs), job.handling, "testing").first()
+            slots = vector_of(env)
+            if slots and slots.normalizer and normalizer and normalizer.norm_obs:  # the function made it
+                slots.normalizer.obs_rms = normalizer.obs_rms
             return _InItsFolder(SeededGenerators(env, job.handling.unwatched(GLOBALS)))
     except FileNotFoundError:
         if len(folders) == 1:
             raise
-    return _test_env(job, workplace, folders[1:], kwargs)
+    return _test_env(job, normalizer, workplace, folders[1:], kwargs)
 
 
 def _stack(new: Any, earlier: Any, frames: int, starts: np.ndarray | None, space: Any) -> Any:
@@ -156,6 +183,12 @@ class _OnReset(gym.Wrapper):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         self._call()
         return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> Any:
+        stepped = self.env.step(action)
+        if NEW_LIFE in stepped[-1]:
+            self._call()
+        return stepped
 
 
 class _InItsFolder(gym.Wrapper):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 
 class Diverged(Exception):
@@ -11,6 +11,12 @@ class Diverged(Exception):
 
 class Pruned(Exception):
     """The run fell behind a threshold."""
+
+
+class Snapshot(NamedTuple):
+    checkpoints: list[int]  # that it was taken at
+    policy: Any
+    statistics: Any
 
 
 class Curve:
@@ -22,7 +28,9 @@ class Curve:
         self.points: list[tuple[int, float]] = []
         self.steps = 0
         self.snapshot: Callable[[], Any] = lambda: None  # the engine sets this, to copy what the policy is now
-        self.snapshots: list[tuple[list[int], Any]] = []  # with the checkpoints that each was taken at
+        self.statistics: Callable[[], Any] = lambda: None  # gives those of a normaliser inside the environment
+        self.true_returns: Callable[[], list[float]] | None = None  # set if the learner gets other rewards
+        self.snapshots: list[Snapshot] = []
         self.keeps_snapshots = False
         rounded_up = ((timesteps * k + checkpoints - 1) // checkpoints for k in range(1, checkpoints + 1))
         self._checkpoints = sorted(set(rounded_up))  # those that are still to come
@@ -34,6 +42,10 @@ class Curve:
         self.steps = steps
         if not math.isfinite(total):
             raise Diverged(f"a training return was NaN or infinite, by step {steps:,}")
+        if episodes and self.true_returns:
+            returns = self.true_returns()
+            total = sum(returns)
+            episodes = len(returns)
         self._total += total
         self._episodes += episodes
         if not (self._episodes and self._checkpoints and steps >= self._checkpoints[0]):
@@ -44,7 +56,7 @@ class Curve:
         self.points += [(checkpoint, value) for checkpoint in passed]
         self._total, self._episodes = 0.0, 0
         if self.keeps_snapshots and self._checkpoints:
-            self.snapshots.append((passed, self.snapshot()))
+            self.snapshots.append(Snapshot(passed, self.snapshot(), self.statistics()))
         threshold = self._thresholds.get(str(passed[-1]))
         if threshold is None or steps >= self._timesteps:
             return

@@ -1,16 +1,17 @@
 """What the coordinator asks of workers, and what they answer. It is plain data, so neither imports the other."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Any
 
 from tuner.algorithms import Algorithm, definition_of
 from tuner.data_files import files_read
-from tuner.errors import BadKey
+from tuner.errors import BadKey, InputError
 from tuner.executors import Task
 from tuner.records import Handling, Mended, Phase, Run, Trace
 from tuner.seeds import run_seeds
 from tuner.study_file.envs import EnvSpec
-from tuner.study_file.model import Engine, EvaluationSection, Study
+from tuner.study_file.model import Engine, EvaluationSection, Study, Traits
 from tuner.values import Params
 from tuner.workplace import Workplace
 
@@ -32,6 +33,7 @@ class Job:
     thresholds: dict[str, float] = field(default_factory=dict)
     scoring_env: EnvSpec | None = None  # by default `env`
     variants: dict[str, EnvSpec] = field(default_factory=dict)
+    forms: list[EnvSpec] = field(default_factory=list)  # the study's own, then other settings', to try its actions on
     real_env: bool = False  # score there, even if the dynamics are compiled
     keep_model: bool = False
     own_arguments: tuple[str, ...] = ()  # as in the algorithm's definition
@@ -69,6 +71,7 @@ class Check:
     times_functions: bool = False  # which takes a whole run of each
     recording: dict[str, list[Trace]] = field(default_factory=dict)  # of the stored study that goes on
     workers: int = 1  # that share a machine's memory
+    is_new: bool = True  # whether the study can still take the defaults that suit its environment
     crashed: bool = False  # whether earlier attempts killed their process
 
     @property
@@ -88,6 +91,18 @@ class CheckReport:
     findings: list[str] = field(default_factory=list)  # the environment's habits, and what runs do about them
     recording: dict[str, list[Trace]] = field(default_factory=dict)  # by the JSON of each EnvSpec
     mended: list[Mended] = field(default_factory=list)
+
+
+class PaysItself(InputError):
+    """A run has found that a searched argument changes the score of the very same episode."""
+
+
+class OtherTraits(InputError):
+    """The check has found that the study needs other defaults. It is loaded again with those, and checked again."""
+
+    def __init__(self, traits: Traits) -> None:
+        super().__init__(traits)
+        self.traits = traits
 
 
 @dataclass(frozen=True)
@@ -139,12 +154,24 @@ def make_job(
         handling=handling,
         scoring_env=envs and (envs.test if final else envs.evaluation),
         variants=envs.variants if envs and final else {},
+        forms=_forms(study, handling) if envs and _tries_forms(replicate) else [],
         real_env=final,
         keep_model=final,
         own_arguments=given.own_arguments,
         label=arm if setting is None else f"{arm}_trial{setting}",
         old_study=study.recheck.old if study.recheck else {},
     )
+
+
+def _tries_forms(replicate: int) -> bool:
+    """The first runs, to find a fault early, and then some, since later agents reach other rewards."""
+    return replicate < 8 or replicate % 4 == 0
+
+
+def _forms(study: Study, handling: Handling) -> list[EnvSpec]:
+    if study.env is None or study.evaluation.env is not None or not handling.forms:
+        return []
+    return [study.env, *(EnvSpec(**json.loads(text)) for text in handling.forms)]
 
 
 # Workers are told their entry points by name. A study of training functions then never imports torch.

@@ -30,6 +30,7 @@ class Run:
     curve: list[tuple[int, float]] = field(default_factory=list)  # (checkpoint's steps, training return)
     evaluations: list[tuple[int, float]] = field(default_factory=list)  # (checkpoint's steps, mean of seeded episodes)
     compiled: list[float] = field(default_factory=list)  # a test model's returns on the environment's own dynamics
+    sampled: list[float] = field(default_factory=list)  # its returns with sampled actions, if it trained to far more
     steps: int | None = None
     seconds: float = 0.0
     engine: str | None = None
@@ -141,6 +142,7 @@ class Handling:
     alone: bool = False  # only one instance can be open on a machine, so one run goes at a time
     cast_observations: bool = False  # to the shape and type that their space declares
     compiled: bool = True  # False if compiled dynamics did not match the real environment
+    forms: tuple[str, ...] = ()  # the JSON of some settings' environments, if those differ
     own_dynamics: bool = False  # whether those that the environment offers have matched it
 
     def policy_of(self, arm: str) -> str:
@@ -157,6 +159,7 @@ class Handling:
             alone=self.alone or other.alone,
             cast_observations=self.cast_observations or other.cast_observations,
             compiled=self.compiled and other.compiled,
+            forms=other.forms,
             own_dynamics=other.own_dynamics,
         )
 

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import zipfile
 from dataclasses import replace
 from pathlib import Path
@@ -78,6 +79,17 @@ def test_searched_arguments_reach_it_with_no_new_compiling():
 def test_a_difference_is_refused(name, params, message):
     with pytest.raises(tuner.InputError, match=message):
         check(glider(name, params=params))
+
+
+@pytest.mark.parametrize("name", ["Pump", "Logging"])
+def test_the_rounding_of_large_numbers_and_a_count_for_logging_cost_no_speed(name):
+    assert "own compiled dynamics" in check(glider(name)).engines["main"]
+
+
+def test_a_draw_from_a_global_generator_is_not_compiled_and_its_line_is_named():
+    report = check(glider("Glitch"))
+    assert not report.handling.own_dynamics
+    assert re.search(r"glitch draws from a global generator in .*dynamics.py, line \d+", str(report.warnings))
 
 
 def test_a_difference_that_the_check_does_not_reach_is_in_the_conclusion(monkeypatch):

@@ -5,6 +5,10 @@ import habits
 import numpy as np
 import pytest
 from helpers import EVERY_TRAINER, agent_study, check, checked_job, outcome_of
+from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import strategies as st
+from sb3_contrib import ARS
+from stable_baselines3 import PPO
 
 
 def counting(rule, algorithm="ars", timesteps=300, params=None):
@@ -86,3 +90,25 @@ def test_a_generator_that_is_only_seeded_or_held_is_not_said_to_be_drawn_from(mo
     assert "It seeds or holds the global np.random and its own generator rng" in findings
     assert "It draws from" not in findings
     assert "It draws from the global np.random" in str(check(agent_study(env="habits:SeedsGlobals")).findings)
+
+
+@pytest.mark.slow
+@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.sets(st.sampled_from(carrying.CARRIED)), st.sampled_from(["ars", "ppo"]), st.sampled_from(["auto", "sb3"]))
+def test_training_meets_the_environment_as_in_a_plain_script(chosen, algorithm, engine):
+    habits = sorted(chosen - {"callback"} if algorithm == "ars" else chosen)
+    assume(algorithm == "ppo" or set(habits) - {"Monitor"})  # candidates that carry nothing play side by side
+    callbacks = [{"carrying:Promote": {"how": "env_method"}}] * ("callback" in habits)
+    env = {"id": "carrying:plot", "kwargs": {"habits": habits}}
+    job = checked_job(agent_study(algorithm, env, 160, {"callback": callbacks}, engine=engine))
+    carrying.DIARIES.clear()
+    outcome_of(job)
+    ours = carrying.DIARIES[0]
+
+    plain = carrying.plot(habits)
+    if algorithm == "ars":
+        ARS("MlpPolicy", plain, n_delta=2).learn(160)
+    else:
+        model = PPO("MlpPolicy", plain, n_steps=32, batch_size=16, n_epochs=2)
+        model.learn(160, [carrying.Promote("env_method") for _ in callbacks])
+    assert ours == plain.entries

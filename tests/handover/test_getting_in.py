@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
+from helpers import check
 from hypothesis import given
 from hypothesis import strategies as st
 from stable_baselines3 import HerReplayBuffer
@@ -18,6 +19,7 @@ from tuner.jobs import make_job
 from tuner.records import Handling
 from tuner.references import build
 from tuner.study_file.loading import BUNDLED, StudyFile
+from tuner.study_file.model import Traits
 from tuner.study_file.zoo import read_expression
 from tuner.training.arguments import constructor_arguments
 
@@ -31,7 +33,9 @@ ENTRIES = [
 
 @pytest.mark.parametrize(("algorithm", "env", "entry"), ENTRIES, ids=[f"{name}-{env}" for name, env, _ in ENTRIES])
 def test_each_zoo_entry_becomes_the_baseline_inside_the_default_ranges(algorithm, env, entry):
-    Path("study.yaml").write_text(zoo_starter_file(ZOO / f"{algorithm}.yml", BUILT_IN[algorithm], env, None)[0])
+    Path("study.yaml").write_text(
+        zoo_starter_file(ZOO / f"{algorithm}.yml", BUILT_IN[algorithm], env, None, Traits())[0]
+    )
     study = StudyFile("study.yaml").load()
     baseline = study.arms["baseline"]
     assert (baseline.timesteps, baseline.params["seeding"]) == (entry["n_timesteps"], "independent")
@@ -58,7 +62,9 @@ def test_each_zoo_entry_becomes_the_baseline_inside_the_default_ranges(algorithm
 def test_the_findings_use_the_zoos_settings(path):
     study = StudyFile(path).load()
     ours = study.arms.get("baseline") or study.arms["main"]
-    Path("zoo.yaml").write_text(zoo_starter_file(ZOO / f"{ours.algorithm}.yml", ours.definition, study.env.id, None)[0])
+    Path("zoo.yaml").write_text(
+        zoo_starter_file(ZOO / f"{ours.algorithm}.yml", ours.definition, study.env.id, None, Traits())[0]
+    )
     assert ours == StudyFile("zoo.yaml").load().arms["baseline"]
 
 
@@ -120,3 +126,14 @@ def test_any_literal_reads_as_python_reads_it(value):
 def test_any_other_text_is_read_or_refused(parts):
     with contextlib.suppress(InputError):
         assert json.dumps(read_expression("".join(parts)), allow_nan=False)
+
+
+def test_a_zoo_entry_keeps_its_cost_and_loses_a_policy_that_the_algorithm_lacks(cli):
+    Path("zoo.yml").write_text(
+        "CartPole-v1: {n_timesteps: 100, policy: MlpLstmPolicy, train_freq: 256, gradient_steps: 128}"
+    )
+    printed = cli("init", "--algorithm", "dqn", "--env", "CartPole-v1", "--from-zoo", "zoo.yml", "--to", "study.yaml")
+    assert "DQN has no MlpLstmPolicy" in printed.err
+    frequency = StudyFile("study.yaml").load().arms["main"].params["train_freq"]
+    assert (frequency["low"], frequency["high"]) == (128, 512)
+    assert check("study.yaml").warnings == []

@@ -9,7 +9,7 @@ import pytest
 from helpers import EVERY_TRAINER, agent_study, check, function_study, job_of, optuna_trials, outcome_of, run, write
 from stable_baselines3 import PPO
 
-from tuner import InputError
+from tuner import InputError, StudyError
 from tuner.study_file.loading import StudyFile
 from tuner.study_file.yaml_text import Document
 
@@ -63,11 +63,38 @@ def test_a_wrapper_that_is_listed_by_name_keeps_its_arguments_and_the_baseline_g
     ],
 )
 @pytest.mark.slow
-def test_an_argument_that_pays_for_the_same_actions_is_warned_of_with_a_line_that_mends_it(content):
-    (warning,) = check(content).warnings
-    assert "window" not in warning
-    mended = Document(re.search(r"evaluation.env: (.*)", warning)[1], "the line").content
-    assert check(content | {"evaluation": {"env": mended}}).warnings == []
+def test_an_argument_that_pays_for_the_same_episode_is_refused_with_a_line_that_mends_it(content):
+    with pytest.raises(InputError, match="changes the score of the very same episode") as refused:
+        check(content)
+    assert "window" not in str(refused.value)
+    mended = Document(re.search(r"task. evaluation.env: (.*)", str(refused.value))[1], "the line").content
+    for overlay in (mended, {}):
+        assert check(content | {"evaluation": {"env": overlay}}).warnings == []
+
+
+def test_an_argument_that_changes_the_episodes_too_gets_a_warning():
+    (warning,) = check(agent_study(env="Pendulum-v1", params={"env_kwargs": {"g": {"low": 1, "high": 12}}})).warnings
+    assert "evaluation.env: {kwargs: {g: 10.0}}" in warning
+
+
+@pytest.mark.slow
+def test_a_bonus_that_only_a_trained_agent_reaches_stops_the_study_until_the_user_means_it():
+    params = {"policy": "LinearPolicy", "policy_kwargs": None, "n_delta": 8, "learning_rate": 0.2, "delta_std": 0.2}
+    params["env_kwargs"] = {"bonus": {"choices": [0, 10, 100]}}
+    content = agent_study("ars", {"id": "aided:Harbour", "max_episode_steps": 30}, 10_000, params, search={"runs": 6})
+    assert check(content).warnings == []
+    with pytest.raises(StudyError, match=r"bonus changes the score.*evaluation.env: \{kwargs: \{bonus: 10.0\}\}"):
+        run(content)
+    assert run(content, overrides={"evaluation.env": {}}).summary()["finished"]
+
+
+@pytest.mark.slow
+def test_the_conclusion_says_when_sampled_actions_do_far_better():
+    env = {"id": "aided:Switchback", "max_episode_steps": 100}
+    summary = run(agent_study("ppo", env, 2000, evaluation={"episodes": 10})).summary()
+    assert summary["arms"]["main"]["mean_reward"] == -100
+    assert re.search("sampled actions do far better.*evaluation.deterministic: false", summary["conclusion"])
+    assert "do not vary" not in str(summary)
 
 
 def test_no_warning_if_the_metric_is_not_what_the_argument_changes():

@@ -33,7 +33,14 @@ def definition_of(name: str, family: str) -> Algorithm:
     if name in BUILT_IN:
         return BUILT_IN[name]
     return replace(
-        _FAMILIES[family], name=name, code=name, title=name, ranges=no_ranges, fast_learner=None, zoo_name=_in_zoo(name)
+        _FAMILIES[family],
+        name=name,
+        code=name,
+        title=name,
+        ranges=no_ranges,
+        for_images=dict,
+        fast_learner=None,
+        zoo_name=_in_zoo(name),
     )
 
 

@@ -77,6 +77,7 @@ ARS = Algorithm(
     ceilings={"n_top": "n_delta"},
     ranges=_ranges,
     natural_ends=SHARED_ENDS | {"top_fraction": 1, "n_delta": 1, "n_top": 1, "n_eval_episodes": 1},
+    policies={"CnnPolicy": "MlpPolicy"},  # it has no other
     plays_candidates=True,
     fast_learner="tuner.engine.ars:learn",
     starter_timesteps=1_000_000,

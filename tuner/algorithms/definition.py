@@ -15,6 +15,14 @@ def _always_fits(params: Params, searched: Collection[str]) -> None:
     pass
 
 
+def ranges_for_images(ranges: Params) -> Params:
+    """A CNN scales its pixels itself, has its own layers, and breaks at the learning rates that a small MLP likes."""
+    kept = {name: value for name, value in ranges.items() if name not in ("normalize", "policy_kwargs")}
+    if "gradient_steps" in kept:  # one for each frame would take weeks
+        kept |= {"gradient_steps": 1, "train_freq": {"low": 1, "high": 8, "log": True}}
+    return kept | {"learning_rate": {"low": 2e-5, "high": 1e-3, "log": True}}
+
+
 def _none(params: Params) -> Params:
     return {}
 
@@ -41,6 +49,7 @@ class Algorithm:
 
     # The search
     ranges: Callable[[int], Params] = no_ranges  # by timesteps; searched if a study gives no params
+    for_images: Callable[[Params], Params] = _as_given  # changes those to suit a CNN
     natural_ends: dict[str, float] = field(default_factory=dict)  # there is nothing beyond these to search
 
     # Training

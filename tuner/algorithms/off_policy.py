@@ -1,12 +1,13 @@
 """The algorithms that learn from a replay buffer. Their default ranges hold RL Zoo's tuned values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from tuner.algorithms.definition import Algorithm
+from tuner.algorithms.definition import Algorithm, ranges_for_images
 from tuner.algorithms.parameters import NOISE, SHARED, SHARED_ENDS, Parameter, Parameters, Rate, Share, Size
+from tuner.errors import BadKey
 from tuner.values import Count, Integer, Params, Positive, Real, number, validate
 
 
@@ -92,6 +93,15 @@ _DQN_RANGES = _RANGES | {
 }
 
 
+def _check(params: Params, searched: Collection[str]) -> None:
+    if params.get("normalize") and (params.get("frame_stack") or 1) > 1:
+        reason = "SB3 cannot fill a replay buffer through both this and `normalize`. Stack the frames in env.wrappers"
+        raise BadKey(("frame_stack",), f"{reason}, with gymnasium.wrappers:FrameStackObservation")
+    frequency = params.get("train_freq")
+    if isinstance(frequency, list) and frequency[1] == "episode" and params.get("n_envs", 1) > 1:
+        raise BadKey(("train_freq",), "SB3 counts it in episodes only with one environment. Give steps, or n_envs: 1")
+
+
 def _always(ranges: Params) -> Callable[[int], Params]:
     return lambda timesteps: ranges
 
@@ -105,7 +115,10 @@ def _algorithm(code: str, title: str, parameters: Parameters, ranges: Params) ->
         title=title,
         parameters=parameters,
         ranges=_always(ranges),
+        for_images=ranges_for_images,
         natural_ends=SHARED_ENDS | dict.fromkeys(("exploration_final_eps", "top_quantiles_to_drop_per_net"), 0),
+        check=_check,
+        policies={"CnnPolicy": "MlpPolicy"} if name == "crossq" else {},  # it has no other
         starter_timesteps=50_000,
         comments={"gradient_steps": "-1 means one for each step of the environment"},
         zoo_name=name,

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from tuner.algorithms.definition import Algorithm
+from tuner.algorithms.definition import Algorithm, ranges_for_images
 from tuner.algorithms.parameters import SHARED, SHARED_ENDS, Parameter, Parameters, Rate, Share, Size
 from tuner.algorithms.ppo import PPO
 from tuner.values import Count, Params, Positive, Real
@@ -72,6 +72,7 @@ A2C = Algorithm(
         "normalize_advantage": Parameter(bool, False),
     },
     ranges=_a2c_ranges,
+    for_images=ranges_for_images,
     natural_ends=SHARED_ENDS,
     comments=PPO.comments,
     zoo_name="a2c",
@@ -107,7 +108,7 @@ PPO_LSTM = replace(
     title="recurrent PPO",
     parameters=_ppo_without(*_BUFFER)
     | {"n_steps": Parameter(Size, 128), "batch_size": PPO.parameters["batch_size"]._replace(default=128)},
-    policies={"MlpPolicy": "MlpLstmPolicy", "MultiInputPolicy": "MultiInputLstmPolicy"},
+    policies={"MlpPolicy": "MlpLstmPolicy", "CnnPolicy": "CnnLstmPolicy", "MultiInputPolicy": "MultiInputLstmPolicy"},
     adjust=_without_a_lone_sample,
     ceilings=_NO_LONE_SAMPLE,
     fast_learner=None,

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from tuner.algorithms.definition import Algorithm
+from tuner.algorithms.definition import Algorithm, ranges_for_images
 from tuner.algorithms.parameters import SHARED, SHARED_ENDS, Parameter, Rate, Share, Size
 from tuner.errors import BadKey
 from tuner.values import Integer, Params, Positive, Real
@@ -68,6 +68,7 @@ PPO = Algorithm(
     adjust=_adjust,
     ceilings={"batch_size": "the rollout, n_steps times n_envs"},
     ranges=_ranges,
+    for_images=ranges_for_images,
     natural_ends=SHARED_ENDS,
     fast_learner="tuner.engine.ppo:learn",
     comments={"n_steps": "per environment and rollout"},

@@ -46,16 +46,18 @@ def recheck(args: Namespace) -> None:
 
 def init(args: Namespace) -> None:
     from tuner.algorithms import BUILT_IN
-    from tuner.handover.starter import starter_file, unknown_env, zoo_starter_file
+    from tuner.handover.starter import look_at, starter_file, zoo_starter_file
 
     if args.algorithm not in BUILT_IN:
         raise InputError(f"there is no starter file for '{args.algorithm}'. {suggest(args.algorithm, BUILT_IN)}")
     algorithm, timesteps = BUILT_IN[args.algorithm], _timesteps(args)
+    with _output_to_stderr():
+        traits, warnings = look_at(args.env)
     if args.from_zoo:
-        text, notes = zoo_starter_file(Path(args.from_zoo), algorithm, args.env, timesteps)
+        text, notes = zoo_starter_file(Path(args.from_zoo), algorithm, args.env, timesteps, traits)
     else:
-        text, notes = starter_file(algorithm, args.env, timesteps), []
-    _deliver(text, args.to, notes + unknown_env(args.env))
+        text, notes = starter_file(algorithm, args.env, timesteps, traits), []
+    _deliver(text, args.to, notes + warnings)
 
 
 def check(args: Namespace) -> None:

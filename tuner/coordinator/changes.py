@@ -14,6 +14,7 @@ from tuner.history import History
 from tuner.jobs import CheckReport
 from tuner.records import Trial, runs_of
 from tuner.space import dimension_from, is_searched
+from tuner.study_file.envs import Overlay
 from tuner.study_file.model import Study
 
 _FREE = ("description", "module_paths", "limits.", "search.window")
@@ -39,6 +40,8 @@ class Difference(NamedTuple):
                 return self.after > self.before
             case ("search", "runs") | ("arms", _) | ("test", "variants", *_):
                 return True
+            case ("evaluation", "env"):  # an empty one changes no score
+                return self.before is None and self.after == Overlay().model_dump()
             case ("search", "start_from"):  # its settings are stored, so the folder may move
                 return None not in (self.before, self.after)
         return self.is_wider
@@ -48,7 +51,7 @@ class Difference(NamedTuple):
         """Whether a finished study has something to do about it."""
         if self.key == ("search", "runs"):
             return self.after > self.before
-        return self.key != ("search", "start_from")
+        return self.key not in (("search", "start_from"), ("evaluation", "env"))
 
     def __str__(self) -> str:
         return f"{dotted(self.key)}: {_shown(self.before)} -> {_shown(self.after)}"

@@ -1,15 +1,18 @@
 """Checking a study before anything trains. The part that calls the user's simulator runs on a worker."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from tuner.coordinator.progress import announced
 from tuner.errors import StudyError, below
 from tuner.executors import Executor, Task
 from tuner.executors.wire import Failure
 from tuner.history import Header, History
-from tuner.jobs import Check, CheckReport, Replay, changed_environment, check_task, replay_task
+from tuner.jobs import Check, CheckReport, OtherTraits, Replay, changed_environment, check_task, replay_task
 from tuner.study_file.arm_space import ArmSpace
-from tuner.study_file.model import Study, key_of
+from tuner.study_file.loading import StudyFile
+from tuner.study_file.model import Defaults, Study, key_of
 from tuner.workplace import Workplace
 
 DIFFERS_BY_PROCESS = (
@@ -26,13 +29,24 @@ def check_spaces(study: Study) -> None:
             ArmSpace(arm).check()
 
 
+def suited(file: StudyFile, study: Study, check: Callable[[Study], CheckReport]) -> tuple[Study, CheckReport]:
+    """Check a study. A new one then takes the defaults that suit its environment, if those are others."""
+    try:
+        return study, check(study)
+    except OtherTraits as other:
+        study = file.load(Defaults(traits=other.traits))
+    check_spaces(study)
+    return study, check(study)
+
+
 def check_before_run(study: Study, history: History | None, executor: Executor, is_timed: bool) -> Check:
     check = Check(study, timed=int(is_timed), times_functions=is_timed, workers=executor.slots_per_machine)
     if history is None:
         return check
-    return replace(check, recording=history.header.recording)
+    return replace(check, recording=history.header.recording, is_new=False)
 
 
+@announced("Checking the study and its environment")
 def run_check(executor: Executor, check: Check, workplace: Workplace) -> CheckReport:
     """The check runs on a worker and is retried like a run, because it too calls the user's simulator."""
     limits, avoid = check.study.limits, list[str]()

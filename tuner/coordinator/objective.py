@@ -8,14 +8,15 @@ from typing import Any
 
 import optuna
 
-from tuner.errors import InputError, below, suggest
+from tuner.coordinator.checking import check_spaces, suited
+from tuner.errors import InputError, suggest
 from tuner.jobs import Check, check_task, job_task, make_job
 from tuner.optuna_trial import ask
 from tuner.records import mean_curve
 from tuner.scoring import reward_attributes
 from tuner.study_file.arm_space import ArmSpace
 from tuner.study_file.loading import GivenStudy, StudyFile
-from tuner.study_file.model import LimitsSection, key_of
+from tuner.study_file.model import LimitsSection
 from tuner.values import strict_json
 
 _log = logging.getLogger("tuner")
@@ -39,11 +40,10 @@ def objective(
         raise InputError(f"objective needs an arm with something to search. {suggest(arm, tuned)}")
     name = arm or tuned[0]
     workplace = spec.workplace()
-    space = ArmSpace(spec.arms[name])
     with file.locating():
-        with below(key_of(name)):
-            space.check()
-        report = check_task(Check(spec), workplace).run_here()
+        check_spaces(spec)
+        spec, report = suited(file, spec, lambda each: check_task(Check(each), workplace).run_here())
+    space = ArmSpace(spec.arms[name])
     for warning in (*report.warnings, *file.remarks(spec)):
         _log.warning(warning)
     if spec.search.prune or spec.search.start_from or spec.limits != LimitsSection():

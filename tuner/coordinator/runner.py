@@ -2,11 +2,10 @@
 
 import logging
 import re
-import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import chain, zip_longest
 from statistics import fmean, median
@@ -14,13 +13,14 @@ from typing import Any
 
 from tuner.coordinator.costs import OVERHEAD, wall_seconds
 from tuner.coordinator.outage import PROBES, SUSPECTS, Witnesses, outage
+from tuner.coordinator.progress import repeating
 from tuner.coordinator.sources import data_hashes, data_name
 from tuner.data_files import MOST_FILES
 from tuner.errors import StudyError
 from tuner.executors import Executor
 from tuner.executors.wire import Failure
 from tuner.history import History
-from tuner.jobs import Job, Outcome, job_task, make_job
+from tuner.jobs import Job, Outcome, PaysItself, job_task, make_job
 from tuner.records import Run, Trial
 from tuner.study_file.model import Study
 from tuner.workplace import Workplace
@@ -99,7 +99,7 @@ class Runner:
             self._answered = None
         if not self._ended:
             self._probe_if_needed()
-            with _repeating(meanwhile, patience) if self._executor.is_inline else nullcontext():
+            with repeating(meanwhile, patience) if self._executor.is_inline else nullcontext():
                 received = self._executor.receive(patience)
             if received:
                 self._take(*received)
@@ -145,6 +145,11 @@ class Runner:
             self._go_on_with(suspect)
 
     def _take_failure(self, attempt: _Attempt, failure: Failure) -> None:
+        if isinstance(failure.bad_input, PaysItself):
+            raise StudyError(
+                "the study has stopped, and only a new one with another --out can score in another way. The actions "
+                f"of a trained agent show that {failure.bad_input}"
+            )
         if failure.bad_input and attempt.job.family == "objective":
             raise failure.bad_input
         if attempt.failures and _kind(attempt.failures[-1].cause) != _kind(failure.cause):
@@ -224,21 +229,3 @@ def _kind(cause: str) -> str:
 
 def _is_probe(waiting: tuple[Trial, int] | _Attempt) -> bool:
     return isinstance(waiting, _Attempt) and waiting.is_probe
-
-
-@contextmanager
-def _repeating(call: Callable[[], None], seconds: float) -> Iterator[None]:
-    is_over = threading.Event()
-
-    def repeat() -> None:
-        with suppress(StudyError):  # the coordinator will meet a lost database itself
-            while not is_over.wait(seconds):
-                call()
-
-    thread = threading.Thread(target=repeat, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        is_over.set()
-        thread.join()

@@ -21,7 +21,7 @@ from tuner.coordinator.changes import (
     remarks,
     second_chances,
 )
-from tuner.coordinator.checking import check_before_run, check_spaces, refuse_changed_environment, run_check
+from tuner.coordinator.checking import check_before_run, check_spaces, refuse_changed_environment, run_check, suited
 from tuner.coordinator.clock import Clock, Stopwatch
 from tuner.coordinator.loop import Coordinator
 from tuner.coordinator.progress import progress_display
@@ -118,7 +118,11 @@ def conduct(file: StudyFile, out: str | os.PathLike[str] | None, options: Option
         workplace = study.workplace()
         with open_executor(study, options) as executor:
             is_timed = bool(study.limits.time)
-            report = run_check(executor, check_before_run(study, history, executor, is_timed), workplace)
+            study, report = suited(
+                file,
+                study,
+                lambda each: run_check(executor, check_before_run(each, history, executor, is_timed), workplace),
+            )
             if history:
                 _make_comparable(history, study, report, folder, executor, workplace)
             is_new_plan = not history or bool(changes) or study.limits.time != history.study.limits.time
@@ -170,11 +174,12 @@ def finish(given: str, options: Options) -> Analysis:
 def check_study(file: StudyFile, workers: int, times_functions: bool) -> tuple[Study, CheckReport]:
     """Validate a study and try its environment, as `run_study` does first. Also time a little training."""
     study = file.load()
-    with _explained(file), Processes(1) as executor:
+    with _explained(file), progress_display(True), Processes(1) as executor:
         check_spaces(study)
         first_points(study)
         check = Check(study, TIMED_SETTINGS, times_functions or bool(study.limits.time), workers=workers)
-        report = run_check(executor, check, study.workplace())
+        workplace = study.workplace()
+        study, report = suited(file, study, lambda each: run_check(executor, replace(check, study=each), workplace))
     return study, replace(report, warnings=[*report.warnings, *file.remarks(study)])
 
 

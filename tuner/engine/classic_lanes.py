@@ -18,7 +18,8 @@ from tuner.engine.kernels.network import Network
 from tuner.engine.kernels.vectors import aligned
 from tuner.engine.lanes import Lanes
 from tuner.engine.real_lanes import RealLanes
-from tuner.envs.building import is_stock_wrapper, time_limit
+from tuner.envs.building import time_limit
+from tuner.envs.chain import is_stock_wrapper
 from tuner.envs.generators import GLOBALS
 from tuner.envs.instances import Instances
 from tuner.records import Handling

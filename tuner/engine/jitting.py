@@ -3,9 +3,12 @@
 Each is copied first, so the user's module is left as it is. Nothing is cached on disk, so no edit can be missed.
 """
 
+import dis
 import linecache
+import random
 import re
-from types import CellType, FunctionType, ModuleType
+from collections.abc import Iterator
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numba
@@ -15,6 +18,10 @@ from tuner.envs.own_generators import names_in
 
 _LIBRARIES = ("numpy", "math", "cmath", "random", "operator", "numba", "builtins")  # whose functions numba knows itself
 REMEDY = "Use only numbers, arrays, math and NumPy in it and its helpers, and pass all else in `constants`"
+
+
+class CannotCompile(Exception):
+    pass
 
 
 def jitted(function: Any) -> Any:
@@ -72,6 +79,7 @@ class _Jitter:
             scope, source = vars(self._done[key]), vars(value)
         else:
             names, source, cells = names_in(value.__code__), value.__globals__, value.__closure__ or ()
+            _refuse_unseeded_draws(value)
             scope, closure = dict(source), tuple(CellType() for _ in cells)
             copy = FunctionType(value.__code__, scope, value.__name__, value.__defaults__, closure)
             self._done[key] = numba.njit(boundscheck=True, error_model="numpy")(copy)
@@ -79,6 +87,33 @@ class _Jitter:
                 own.cell_contents = self.converted(cell.cell_contents, names)
         scope |= {name: self.converted(source[name], names) for name in names if name in source}
         return self._done[key]
+
+
+def _refuse_unseeded_draws(function: FunctionType) -> None:
+    """Compiled, np.random and random are numba's own generators, which no episode's seed reaches."""
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    scope = function.__globals__ | {name: cell.cell_contents for name, cell in cells}
+    loaded = None
+    for instruction in _instructions(function.__code__):
+        if instruction.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
+            loaded = scope.get(instruction.argval)
+        elif instruction.opname in ("LOAD_ATTR", "LOAD_METHOD") and isinstance(loaded, ModuleType):
+            loaded = getattr(loaded, instruction.argval, None)
+        else:
+            loaded = None
+        if isinstance(getattr(loaded, "__self__", None), np.random.RandomState | random.Random):
+            line = instruction.positions and instruction.positions.lineno
+            raise CannotCompile(
+                f"{function.__name__} draws from a global generator in {function.__code__.co_filename}, line {line}, "
+                "which no seed reaches once it is compiled. Draw from its `rng`"
+            )
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
 
 
 def _is_users(value: Any) -> bool:

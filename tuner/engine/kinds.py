@@ -6,7 +6,8 @@ from tuner.engine.classic_lanes import ClassicLanes, classic_dynamics
 from tuner.engine.lanes import Lanes
 from tuner.engine.own_lanes import OwnLanes
 from tuner.engine.real_lanes import RealLanes
-from tuner.envs.building import WithoutOptions, is_stock_wrapper
+from tuner.envs.building import WithoutOptions
+from tuner.envs.chain import is_stock_wrapper
 from tuner.envs.instances import Instances, NewEachEpisode
 from tuner.envs.old_gym import layers
 from tuner.envs.seeding import SeededGenerators

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.engine import jitting
+from tuner.engine.jitting import CannotCompile
 from tuner.engine.kernels.board import Board
 from tuner.engine.kernels.dynamics import context_of, own_function
 from tuner.engine.kernels.native import Slots
@@ -20,10 +21,6 @@ SIDE_BY_SIDE = 32
 LARGE = 4096  # numbers. An array of constants above this is taken not to change, which the check makes sure of
 _LAYOUT = 0x403  # the flags of an array that are part of its type: contiguous by rows or by columns, and writable
 _SHAPE = "compiled_dynamics() must return a function, a 1-D array for the state, and a tuple of numbers and arrays"
-
-
-class CannotCompile(Exception):
-    pass
 
 
 class Episode(NamedTuple):

@@ -5,6 +5,7 @@ import inspect
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -14,15 +15,13 @@ import gymnasium as gym
 
 from tuner import modules
 from tuner.envs import old_gym
+from tuner.envs.chain import is_kind
+from tuner.envs.one_slot import OneSlot
 from tuner.references import build
 from tuner.study_file.envs import EnvSpec
 
 MakeEnv = Callable[[], gym.Env]
 EPISODE_CAP = 100_000  # steps, for environments that have no time limit of their own
-_STOCK_WRAPPERS = {
-    *(f"gymnasium.wrappers.common.{name}" for name in ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker")),
-    "rl_zoo3.gym_patches.PatchedTimeLimit",
-}
 
 
 class EndlessEpisode(RuntimeError):
@@ -39,8 +38,10 @@ def build_env(spec: EnvSpec) -> gym.Env:
     if named := class_call(spec):
         _, builder, own_kwargs, limit = named
         env = old_gym.converted(builder(**own_kwargs | kwargs))
+        if is_kind(env, "VecEnv"):
+            return _around_vector(env, spec)
         if not isinstance(env, gym.Env):
-            raise TypeError(f"{spec.id} gave a {type(env).__name__}, which is no gymnasium.Env")
+            raise TypeError(f"{spec.id} gave a {type(env).__name__}, which is no gymnasium.Env and no VecEnv of SB3's")
         env = env if _takes_options(env) else WithoutOptions(env)
         env = gym.wrappers.TimeLimit(env, limit) if limit else env  # looked up now, since RL Zoo replaces it
     elif spec.max_episode_steps and "max_episode_steps" in kwargs:
@@ -54,6 +55,27 @@ def build_env(spec: EnvSpec) -> gym.Env:
     for wrapper in spec.wrappers:
         for wrapper_name, wrapper_kwargs in wrapper.items():
             env = modules.load(wrapper_name)(env, **build(wrapper_kwargs))
+    return env
+
+
+def _around_vector(vector: Any, spec: EnvSpec) -> gym.Env:
+    """The user's wrappers must be those of a VecEnv. Ours come last, and are those of one environment."""
+    from tuner.envs.vector import Slots
+
+    wrappers = [(modules.load(name), kwargs) for each in spec.wrappers for name, kwargs in each.items()]
+    ours = [pair for pair in wrappers if pair[0].__module__ in ("tuner.envs.true_task", "tuner.envs.metric")]
+    with ExitStack() as on_error:
+        on_error.callback(vector.close)
+        if spec.max_episode_steps or spec.instances != "auto":
+            raise TypeError("a VecEnv makes its own slots, so max_episode_steps and instances do not apply to it")
+        for wrapper, kwargs in wrappers[: len(wrappers) - len(ours)]:
+            if inspect.isclass(wrapper) and issubclass(wrapper, gym.Wrapper):
+                raise TypeError(f"{wrapper.__name__} wraps one environment. Add it to each slot, in your function")
+            vector = wrapper(vector, **build(kwargs))
+        env: gym.Env = OneSlot(Slots(vector))
+        for wrapper, kwargs in ours:
+            env = wrapper(env, **kwargs)
+        on_error.pop_all()
     return env
 
 
@@ -112,12 +134,6 @@ def _tidy_mujoco(env_id: str) -> None:
 @cache
 def _warn_once(message: str) -> None:
     print(f"MuJoCo: {message}", file=sys.stderr)
-
-
-def is_stock_wrapper(env: gym.Env) -> bool:
-    """Whether it is one that `gym.make` adds. Importing RL Zoo replaces the time limit, with one that trains alike."""
-    name = f"{type(env).__module__}.{type(env).__name__}"
-    return name in _STOCK_WRAPPERS
 
 
 def time_limit(env: gym.Env, shortest: bool = False) -> int:

@@ -31,7 +31,8 @@ DEEPEST = 4  # attributes below the environment
 
 class Place(NamedTuple):
     name: str  # such as `course.level`
-    value: Any  # a copy
+    held: Any
+    value: Any  # a copy of what was held
     put: Callable[[Any], None]
     is_shared: bool  # whether a class or a module holds it, and so all instances of a process
 
@@ -56,7 +57,7 @@ def places(env: gym.Env) -> dict[str, Place]:
         is_shared = is_shared or isinstance(holder, type | ModuleType)
         for name, value, put in _fields(holder, packages):
             if _is_plain(value):
-                found.setdefault(way + name, Place(way + name, copy.copy(value), put, is_shared))
+                found.setdefault(way + name, Place(way + name, value, copy.copy(value), put, is_shared))
             elif id(value) not in seen and way.count(".") < DEEPEST and _may_hold_state(value, packages):
                 seen[id(value)] = value
                 waiting.append((f"{way}{name}.", value, is_shared))
@@ -68,11 +69,10 @@ def moved(before: dict[str, Place], after: dict[str, Place]) -> list[Place]:
     return [place for name, place in after.items() if name in before and not _is_same(before[name].value, place.value)]
 
 
-def shaping(candidates: list[Place], play: Callable[[], Any]) -> Carried | None:
-    """Those of the candidates that change what `play` gives when they are set far ahead. It spoils the instance."""
+def shaping(candidates: list[Place], play: Callable[[], Any], reference: Any) -> Carried | None:
+    """Those of the candidates that make `play` differ from `reference` when set far ahead. It spoils the instance."""
     if not candidates:
         return None
-    reference = play()
 
     def changes_play(chosen: list[Place]) -> bool:
         return any(_changes(chosen, ahead, play, reference) for ahead in (None, *FAR_AHEAD))
@@ -95,7 +95,7 @@ def _changes(chosen: list[Place], ahead: int | None, play: Callable[[], Any], re
         return False
     finally:
         for place in chosen:
-            place.put(copy.copy(place.value))
+            place.put(place.held)
 
 
 class _Contrary(int):
@@ -122,7 +122,7 @@ def _set_ahead(value: Any, ahead: int | None) -> Any:
         return _Contrary(value) if type(value) is int else copy.copy(value)
     if isinstance(value, list | deque):
         longer = copy.copy(value)
-        longer.extend(islice(cycle(value), min(ahead, 10 * MOST_ITEMS) - len(value) + MOST_ITEMS))
+        longer.extend(islice(cycle(value), min(ahead, 10 * MOST_ITEMS)))
         return longer
     if isinstance(value, bool | np.bool_):
         return value

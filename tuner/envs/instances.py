@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -40,6 +40,10 @@ class Instances:
         self._open: list[gym.Env] = []
         self._folder = Path.cwd()
 
+    def ask(self, method: str) -> list[Any]:
+        """The answer of each open instance that has this method."""
+        return [env.get_wrapper_attr(method)() for env in self._open if env.has_wrapper_attr(method)]
+
     def first(self) -> gym.Env:
         return self.take(1)[0]
 
@@ -61,17 +65,24 @@ class Instances:
             raise MissedHabit(replace(self.handling, generators=(*self.handling.generators, *unseen)))
 
     def close(self) -> None:
-        with ExitStack() as closing:  # all of them, even if one raises
-            closing.callback(os.chdir, self._folder)
-            for env in self._open:
-                closing.callback(env.close)
-            self._open = []
+        while self._open:
+            close_quietly(self._open.pop())
+        os.chdir(self._folder)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def close_quietly(env: gym.Env) -> str | None:
+    """Gives the error, if there is one. It spoils no result, so the check mentions it once, and runs do not."""
+    try:
+        env.close()
+    except Exception as error:  # such as that of cv2.destroyAllWindows with no screen
+        return f"{type(error).__name__}: {error}".strip().splitlines()[0]
+    return None
 
 
 def open_instances(spec: EnvSpec, handling: Handling, purpose: Purpose = "training", seed: int = 0) -> Instances:
@@ -132,7 +143,7 @@ class NewEachEpisode(gym.Wrapper):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         if self._used and seed is not None:
-            self.env.close()
+            close_quietly(self.env)
             os.chdir(self._folder)
             self.env = self._make_env()
         self._used = True

@@ -1,5 +1,6 @@
 """Scoring an episode by a key of its steps' info."""
 
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -24,8 +25,25 @@ def reducing(spec: EnvSpec, evaluation: EvaluationSection) -> EnvSpec:
     """An environment whose last info holds the episode's score."""
     if evaluation.metric == "return" or evaluation.reduce == "last":
         return spec
-    wrapper = {f"{__name__}:Reduced": {"metric": evaluation.metric, "reduce": evaluation.reduce}}
-    return spec.model_copy(update={"wrappers": [*spec.wrappers, wrapper]})
+    return spec.with_wrapper(f"{__name__}:Reduced", metric=evaluation.metric, reduce=evaluation.reduce)
+
+
+class Reducer:
+    """The sum, mean, minimum or maximum of a metric over the steps of one episode."""
+
+    def __init__(self, metric: str, reduce: str) -> None:
+        self._metric = metric
+        self._is_mean = reduce == "mean"
+        self._combine = {"min": np.minimum, "max": np.maximum}.get(reduce, np.add)  # these keep a NaN
+        self._so_far = 0.0
+        self._steps = 0
+
+    def add(self, info: dict[str, Any]) -> dict[str, Any]:
+        """The step's info, with the value so far in place of its own."""
+        self._steps += 1
+        value = metric_of(info, self._metric, "with evaluation.reduce every step needs it, but one's info")
+        self._so_far = value if self._steps == 1 else float(self._combine(self._so_far, value))
+        return {**info, self._metric: self._so_far / self._steps if self._is_mean else self._so_far}
 
 
 class Reduced(gym.Wrapper):
@@ -33,17 +51,12 @@ class Reduced(gym.Wrapper):
 
     def __init__(self, env: gym.Env, metric: str, reduce: str) -> None:
         super().__init__(env)
-        self._metric, self._is_mean = metric, reduce == "mean"
-        self._combine = {"min": np.minimum, "max": np.maximum}.get(reduce, np.add)  # these keep a NaN
-        self._so_far, self._steps = 0.0, 0
+        self._new_reducer = partial(Reducer, metric, reduce)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        self._steps = 0
+        self._reducer = self._new_reducer()
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> Any:
         *rest, info = self.env.step(action)
-        self._steps += 1
-        value = metric_of(info, self._metric, "with evaluation.reduce every step needs it, but one's info")
-        self._so_far = value if self._steps == 1 else float(self._combine(self._so_far, value))
-        return *rest, {**info, self._metric: self._so_far / self._steps if self._is_mean else self._so_far}
+        return *rest, self._reducer.add(info)

@@ -4,10 +4,10 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import chdir, contextmanager
+from contextlib import ExitStack, chdir, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice, zip_longest
+from itertools import islice, pairwise, zip_longest
 from pathlib import Path
 from statistics import median
 
@@ -16,6 +16,7 @@ import gymnasium as gym
 from tuner.envs import old_gym
 from tuner.envs.building import EndlessEpisode, MakeEnv, time_limit
 from tuner.envs.carried import Carried, moved, places, shaping
+from tuner.envs.chain import Chain
 from tuner.envs.generators import (
     GLOBALS,
     HELD_IN,
@@ -25,18 +26,24 @@ from tuner.envs.generators import (
     seed_in_place,
     snapshot,
 )
-from tuner.envs.instances import new_instance
+from tuner.envs.instances import close_quietly, new_instance
 from tuner.envs.metric import metric_of
+from tuner.envs.one_slot import vector_of
 from tuner.envs.own_generators import own_generators
 from tuner.envs.seeding import EVERY_GENERATOR, RandomState, globals_used
 from tuner.envs.spaces import is_as_declared, refuse_unsupported
+from tuner.envs.statistics import Frozen
 from tuner.envs.tracing import Step, digest, has_masks, random_steps
+from tuner.envs.true_task import aids_of
 from tuner.errors import BadKey
 from tuner.records import Handling, Trace
 from tuner.study_file.envs import EnvSpec
 
+STEPS = 200  # of each episode that is traced
+SLOW_STEPS = 20  # likewise, at most, if the environment is slow
 SLOW_STEP, SLOW_RESET = 0.002, 1.0  # seconds
-SLOW_EPISODE = 300  # steps of a slow environment that are spent on seeing an episode end
+SLOW_TRACE = 0.15  # seconds that one trace may take. The check makes about 30
+SLOW_EPISODE = 15  # traces' worth of steps that are spent on seeing an episode of a slow environment end
 BARE_RESETS = 211  # a prime, so that no short cycle of levels comes round
 ROUNDING = 1e-3  # what a physics engine's caches may do to a first observation
 Play = tuple[int, int]  # the seed of an episode, and that of its random actions
@@ -48,7 +55,7 @@ class Impression:
 
     observation_space: gym.Space
     action_space: gym.Space
-    slow: bool
+    steps: int  # of an episode that the experiments can afford
     traces: list[Trace]  # of `Probe.plays`
     much_later: Trace  # of the first of them again, after many other episodes
     global_generators: list[str]
@@ -58,6 +65,9 @@ class Impression:
     has_masks: bool
     is_old: bool
     time_limit: int  # the shortest of its wrappers', or 0
+    slots: int  # if it is a VecEnv, or 0
+    aids: list[str]  # the names of the wrappers that make training see another task than scoring does
+    closing_error: str | None = None
 
 
 @dataclass(frozen=True)
@@ -76,42 +86,51 @@ class Probe:
     spec: EnvSpec
     metric: str
     seeds: Sequence[int]
-    slow: bool = False  # a slow environment gets fewer and shorter episodes
+    steps: int = STEPS  # a slow environment gets fewer and shorter episodes
     generators: tuple[str, ...] = EVERY_GENERATOR  # that each episode seeds
 
     @property
-    def steps(self) -> int:
-        return 20 if self.slow else 200
+    def slow(self) -> bool:
+        return self.steps < STEPS
 
     @property
     def plays(self) -> list[Play]:
         return [(seed, seed) for seed in self.seeds[: 3 if self.slow else 8]]
 
     def first_impression(self) -> Impression:
-        with self._opened() as env:
-            refuse_unsupported(env)
-            first, slow = self._timed_trace(env)
-            probe = replace(self, slow=slow)
-            traces = [first, *(probe._trace(env, play) for play in probe.plays[1:])]
-            bare: gym.Env = env.env  # type: ignore[attr-defined]
-            with RandomState(GLOBALS), globals_used() as used, _own_used(bare) as (own, unused):
-                as_declared = probe._play_unseeded(bare)
-                just_seeded = [name for name, each in global_generators().items() if is_just_seeded(each)]
-            _reset_many_times(env, self.seeds[0])
-            return Impression(
-                observation_space=env.observation_space,
-                action_space=env.action_space,
-                slow=slow,
-                traces=traces,
-                much_later=probe._trace(env, probe.plays[0]),
-                global_generators=used,
-                own_generators=own,
-                only_held=[*just_seeded, *unused],
-                as_declared=as_declared,
-                has_masks=has_masks(env),
-                time_limit=time_limit(env, shortest=True),
-                is_old=old_gym.is_old(old_gym.layers(env)[-1]),
-            )
+        with chdir("."), ExitStack() as closing:
+            env = closing.enter_context(_closing(self._new_instance()))
+            impression = self._impression_of(env)
+            closing.pop_all()
+            return replace(impression, closing_error=close_quietly(env))
+
+    def _impression_of(self, env: gym.Env) -> Impression:
+        refuse_unsupported(env)
+        first, steps = self._timed_trace(env)
+        probe = replace(self, steps=steps)
+        traces = [first, *(probe._trace(env, play) for play in probe.plays[1:])]
+        bare: gym.Env = env.env  # type: ignore[attr-defined]
+        with RandomState(GLOBALS), globals_used() as used, _own_used(bare) as (own, unused):
+            as_declared = probe._play_unseeded(bare)
+            just_seeded = [name for name, each in global_generators().items() if is_just_seeded(each)]
+        _reset_many_times(env, self.seeds[0])
+        vector = vector_of(env)
+        return Impression(
+            observation_space=env.observation_space,
+            action_space=env.action_space,
+            steps=steps,
+            traces=traces,
+            much_later=probe._trace(env, probe.plays[0]),
+            global_generators=used,
+            own_generators=own,
+            only_held=[*just_seeded, *unused],
+            as_declared=as_declared,
+            has_masks=has_masks(env),
+            time_limit=time_limit(env, shortest=True),
+            is_old=old_gym.is_old(old_gym.layers(env)[-1]),
+            slots=vector.num_envs if vector else 0,
+            aids=aids_of(env),
+        )
 
     def traces(self, plays: Sequence[Play], variety: int = 0) -> list[Trace]:
         """In turn, on one new instance."""
@@ -125,8 +144,8 @@ class Probe:
             before = places(env)
             for play in () if self.slow else self.plays[1:]:
                 self._trace(env, play)
-            self._first_half(env)
-            return shaping(moved(before, places(env)), partial(self._first_half, env))
+            reference = self._first_half(env)
+            return shaping(moved(before, places(env)), partial(self._first_half, env), reference)
 
     def has_changed(self, used: gym.Env) -> bool:
         """Whether an instance that has trained now differs from a new one, or is on its way to."""
@@ -135,12 +154,14 @@ class Probe:
             before = places(new)
         if self._trace(used, self.plays[0]) != reference:
             return True
-        return bool(shaping(moved(before, places(used)), partial(self._first_half, used)))
+        return bool(shaping(moved(before, places(used)), partial(self._trace, used, self.plays[0]), reference))
 
     def starts_differ(self) -> bool:
         """Whether one seed gives other first observations as an instance goes on."""
         starts = []
         with self._opened() as env:
+            for normalizer in Chain(env).of_kind("NormalizeObservation"):
+                normalizer.obs_rms = Frozen(0.0, 1.0)
             for _, action_seed in self.plays:
                 starts.append(self._trace(env, (self.seeds[0], action_seed))[0])
             _reset_many_times(env, self.seeds[0])
@@ -154,7 +175,7 @@ class Probe:
             ours = self._digests(one, plays[0])
             start = list(islice(ours, 2))
             os.chdir(folder)
-            with open_second(make) as other:
+            with _closing(open_second(make)) as other:
                 theirs = islice(self._digests(other, plays[1]), self.steps // 2)
                 pairs = list(zip_longest(theirs, islice(ours, self.steps // 2)))
             first = [*start, *(step for _, step in pairs if step), *ours]
@@ -191,8 +212,14 @@ class Probe:
 
     @contextmanager
     def _opened(self, variety: int = 0) -> Iterator[gym.Env]:
-        with chdir("."), new_instance(self.spec, Handling(generators=self.generators), variety) as env:
+        with chdir("."), _closing(self._new_instance(variety)) as env:
             yield env
+
+    def _new_instance(self, variety: int = 0) -> gym.Env:
+        env = new_instance(self.spec, Handling(generators=self.generators), variety)
+        for monitor in Chain(env).of_kind("Monitor"):
+            monitor.allow_early_resets = True  # the experiments leave episodes unfinished
+        return env
 
     def _digests(self, env: gym.Env, play: Play) -> Iterator[tuple[float, float]]:
         for step in islice(random_steps(env, *play), self.steps + 1):
@@ -202,23 +229,29 @@ class Probe:
         return list(self._digests(env, play))
 
     def _first_half(self, env: gym.Env) -> Trace:
-        return list(islice(self._digests(env, self.plays[0]), self.steps // 2))
+        return list(islice(self._digests(env, self.plays[0]), self.steps // 2 + 1))
 
-    def _timed_trace(self, env: gym.Env) -> tuple[Trace, bool]:
-        """The first trace, and whether the environment is slow."""
-        digests, trace, seconds = self._digests(env, self.plays[0]), [], list[float]()
-        start = time.perf_counter()
-        for step in islice(digests, replace(self, slow=True).steps + 1):
+    def _timed_trace(self, env: gym.Env) -> tuple[Trace, int]:
+        """The first trace, and the steps that each trace gets."""
+        digests = self._digests(env, self.plays[0])
+        trace = []
+        times = [time.perf_counter()]
+        for step in islice(digests, SLOW_STEPS + 1):
             trace.append(step)
-            seconds.append(time.perf_counter() - start - sum(seconds))
-        slow = seconds[0] > SLOW_RESET or median(seconds[1:]) > SLOW_STEP
-        return trace if slow else [*trace, *digests], slow
+            times.append(time.perf_counter())
+            if len(trace) > 3 and times[-1] - times[1] > 10 * SLOW_TRACE:
+                break
+        of_reset, *of_steps = (later - earlier for earlier, later in pairwise(times))
+        if of_reset <= SLOW_RESET and median(of_steps) <= SLOW_STEP:
+            return [*trace, *digests], STEPS
+        steps = min(max(int(SLOW_TRACE / median(of_steps)), 2), SLOW_STEPS)
+        return trace[: steps + 1], steps
 
     def _play_unseeded(self, env: gym.Env) -> bool:
         """Whether the observations are as declared. It refuses episodes that do not end."""
         steps = (step for seed, _ in self.plays for step in islice(random_steps(env, seed), self.steps))
         as_declared = all([is_as_declared(step.observation, env.observation_space) for step in steps])  # noqa: C419
-        last = _last(islice(random_steps(env, self.seeds[0]), SLOW_EPISODE if self.slow else None))
+        last = _last(islice(random_steps(env, self.seeds[0]), SLOW_EPISODE * self.steps if self.slow else None))
         if not (last.ended or self.slow):
             raise BadKey(("env",), str(EndlessEpisode()))
         # Random actions reach a goal sooner or later. An untrained policy walks into a wall, and stays there.
@@ -227,6 +260,14 @@ class Probe:
                 raise BadKey(("env",), f"with one action repeated, as an untrained policy may do, {EndlessEpisode()}")
         self._metric_of(last)
         return as_declared
+
+
+@contextmanager
+def _closing(env: gym.Env) -> Iterator[gym.Env]:
+    try:
+        yield env
+    finally:
+        close_quietly(env)
 
 
 @contextmanager

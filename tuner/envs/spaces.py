@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from tuner.errors import BadKey
 
+LEAST_PIXELS = 36  # across, for the layers of SB3's NatureCNN
 _FLAT = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
 
 
@@ -46,6 +47,38 @@ class StartAtZero(gym.Wrapper):
     def step(self, action: Any) -> Any:
         observation, *rest = self.env.step(action + _start(self.env.action_space))
         return _lowered(observation, self.env.observation_space), *rest
+
+
+class AsFloats(gym.Wrapper):
+    """Declares a Box of integers as one of floats, since SB3's buffers cut all that they store to the declared type.
+
+    That would spoil a policy's actions, and with `observations`, normalised ones. Images stay as they are.
+    """
+
+    def __init__(self, env: gym.Env, observations: bool = True) -> None:
+        super().__init__(env)
+        self.action_space = as_floats(env.action_space)
+        if observations:
+            self.observation_space = as_floats(env.observation_space)
+
+
+def as_floats(space: gym.Space) -> gym.Space:
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, as_floats(each)) for key, each in space.items()])
+    if not isinstance(space, spaces.Box) or np.issubdtype(space.dtype, np.floating) or is_image(space):
+        return space
+    return spaces.Box(space.low.astype(np.float32), space.high.astype(np.float32))
+
+
+def is_image(space: gym.Space) -> bool:
+    """As SB3 tells one, which takes torch to import."""
+    is_bytes = isinstance(space, spaces.Box) and space.dtype == np.uint8 and len(space.shape) == 3
+    return is_bytes and bool(np.all(space.low == 0) and np.all(space.high == 255))  # type: ignore[attr-defined]
+
+
+def suits_cnn(space: gym.Space) -> bool:
+    """Whether it is an image that SB3's CNN can take, or a Dict that holds one."""
+    return any(is_image(each) and sorted(each.shape or ())[1] >= LEAST_PIXELS for _, each in _parts(space))
 
 
 class AsDeclared(gym.ObservationWrapper):

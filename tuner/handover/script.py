@@ -1,6 +1,7 @@
 """`tuner export --format script`: a short program that trains a setting."""
 
 import re
+from textwrap import indent
 
 from tuner import modules
 from tuner.errors import InputError
@@ -17,23 +18,30 @@ _SCRIPT = '''\
 {imports}
 
 SEED = 0
+{environment}{stack}model = {algorithm}(
+    {policy},
+    env,
+    seed={seed},
+    {arguments},
+)
+model.learn({timesteps:_}{callback})
+{keep_statistics}model.save("model.zip")
+{save_normalizer}'''
+_INSTANCES = """\
 {wrapper}
 
 def make_env(index):
 {env}
-    return Monitor(env)
+    return {result}
 
 
 env = {vector}([lambda index=index: make_env(index) for index in range({n_envs})]{vector_options})
-{stack}model = {algorithm}(
-    {policy},
-    env,
-    seed=SEED,
-    {arguments},
-)
-model.learn({timesteps:_}{callback})
-model.save("model.zip")
-{save_normalizer}'''
+"""
+_SAVE_NORMALIZER = 'model.get_vec_normalize_env().save("vecnormalize.pkl")\n'
+_KEEP_STATISTICS = """\
+running = env.get_attr("obs_rms")[0]  # of NormalizeObservation. The model acts only on observations scaled by these
+model.observation_statistics = dict(mean=running.mean.tolist(), var=running.var.tolist())
+"""
 _WRAPPER = '''
 
 class SeededResets(gymnasium.Wrapper):
@@ -69,6 +77,8 @@ def training_script(setting: Setting) -> str:
     params, python, shape = job.params, Python(), shape_of(setting)
 
     env_lines = _env_lines(job.env, shape, python)
+    if shape.floats is not None:
+        env_lines.append(f"env = {python.call('tuner:AsFloats', shape.floats, 'env')}")
     scheme = None if job.definition.plays_candidates else _SCHEMES.get(params["seeding"])
     if scheme:
         env_lines.append("env = SeededResets(env, index)")
@@ -94,27 +104,49 @@ def training_script(setting: Setting) -> str:
 
     if "__main__" in python.imports or setting.workplace.definitions.pickled:
         raise InputError("a script cannot import what the study's notebook or script defined; move that to a module")
-    n_envs = params.get("n_envs", 1)
-    in_processes = n_envs > 1 and setting.handling.instances != "many"
-    vector = "SubprocVecEnv" if in_processes else "DummyVecEnv"
-    imports = [f"import {name}" for name in sorted(python.imports)] + [
-        "from stable_baselines3.common.monitor import Monitor",
-        f"from stable_baselines3.common.vec_env import {', '.join([vector, *sorted(stack)])}",
-    ]
+    if shape.is_vector:
+        classes = [] if shape.is_monitored else ["VecMonitor"]
+        environment = "".join(f"{line}\n" for line in (*env_lines, *(f"env = {name}(env)" for name in classes)))
+    else:
+        classes, environment = _instances(setting, shape, env_lines, scheme)
+    imports = [f"import {name}" for name in sorted(python.imports)]
+    if not (shape.is_vector or shape.is_monitored):
+        imports.append("from stable_baselines3.common.monitor import Monitor")
+    if classes or stack:
+        imports.append(f"from stable_baselines3.common.vec_env import {', '.join([*classes, *sorted(stack)])}")
     own = sorted(modules.local_files(python.imports, paths).keys() & {f"{name}.py" for name in python.imports})
-    return _SCRIPT.format(
+    head, guard, rest = _SCRIPT.format(
         **parts,
         about=f" Keep it beside {', '.join(own)}." if own else "",
         imports="\n".join(imports),
+        environment=environment,
+        seed="SEED if hasattr(env.unwrapped, 'seed') else None" if shape.is_vector else "SEED",
+        caveats="".join(f"# {line}\n" for line in caveats(setting)),
+        timesteps=job.timesteps,
+        keep_statistics=_KEEP_STATISTICS if shape.has_normalizer else "",
+        save_normalizer=_SAVE_NORMALIZER if shape.normalize or shape.has_vec_normalize else "",
+    ).partition("SEED = 0\n")
+    if shape.is_vector:  # its slots may be processes, which import this script
+        rest = '\nif __name__ == "__main__":\n' + indent(rest, "    ")
+    return head + guard + rest
+
+
+def _instances(
+    setting: Setting, shape: Shape, env_lines: list[str], scheme: dict[str, str] | None
+) -> tuple[list[str], str]:
+    """The class of the VecEnv, and the code that makes one of single environments."""
+    n_envs = setting.params.get("n_envs", 1)
+    in_processes = n_envs > 1 and setting.handling.instances != "many"
+    vector = "SubprocVecEnv" if in_processes else "DummyVecEnv"
+    code = _INSTANCES.format(
         wrapper=(_WITHOUT_OPTIONS if shape.lacks_options else "") + (_WRAPPER.format(**scheme) if scheme else ""),
         env="\n".join(f"    {line}" for line in env_lines),
+        result="env" if shape.is_monitored else "Monitor(env)",
         n_envs=n_envs,
         vector=vector,
         vector_options=', start_method="fork"' if in_processes else "",
-        caveats="".join(f"# {line}\n" for line in caveats(setting)),
-        timesteps=job.timesteps,
-        save_normalizer='model.get_vec_normalize_env().save("vecnormalize.pkl")\n' if shape.normalize else "",
     )
+    return [vector], code
 
 
 def caveats(setting: Setting) -> list[str]:

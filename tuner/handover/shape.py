@@ -5,19 +5,27 @@ from typing import Any, NamedTuple
 from tuner import modules
 from tuner.envs import old_gym
 from tuner.envs.building import WithoutOptions, class_call
+from tuner.envs.chain import Chain
 from tuner.envs.instances import open_instances
+from tuner.envs.one_slot import vector_of
+from tuner.envs.statistics import has_normalizer
 from tuner.executors import Task
 from tuner.handover.setting import Setting
 from tuner.jobs import Job
 from tuner.records import Handling
 from tuner.text import joined
-from tuner.training.models import algorithm_class, normalize_kwargs
+from tuner.training.models import algorithm_class, floats_kwargs, normalize_kwargs
 from tuner.training.seeded_ars import SeededARS
 from tuner.values import Params
 
 
 class Shape(NamedTuple):
     normalize: Params | None  # VecNormalize's arguments
+    floats: Params | None  # AsFloats's arguments
+    has_normalizer: bool  # whether the environment has a NormalizeObservation
+    has_vec_normalize: bool  # whether the user's VecEnv has one
+    is_monitored: bool
+    is_vector: bool
     action_shape: tuple[int, ...]
     builder: str | None  # module:name, unless Gymnasium makes it from an id
     registered_kwargs: dict[str, Any]
@@ -40,8 +48,14 @@ def _shape(job: Job) -> Shape:
         env = instances.first()
         innermost = old_gym.layers(env)[-1]
         is_old = old_gym.is_old(innermost)
+        vector = vector_of(env)
         return Shape(
             normalize=normalize_kwargs(job.params, env.observation_space, cls),
+            floats=None if vector else floats_kwargs(job.params, env),
+            has_normalizer=bool(vector.slot_statistics()) if vector else has_normalizer(env),
+            is_monitored=vector.is_monitored if vector else bool(Chain(env).of_kind("Monitor")),
+            has_vec_normalize=bool(vector and vector.normalizer),
+            is_vector=bool(vector),
             action_shape=env.action_space.shape or (),
             builder=call and call.name,
             registered_kwargs=call.kwargs if call else {},

@@ -3,9 +3,12 @@
 from pathlib import Path
 from typing import Any
 
+from tuner import modules
 from tuner.algorithms import Algorithm
-from tuner.errors import InputError
+from tuner.records import Handling
 from tuner.study_file.envs import EnvSpec
+from tuner.study_file.model import Traits
+from tuner.study_file.resolving import default_ranges
 from tuner.study_file.yaml_text import to_yaml
 from tuner.study_file.zoo import read_entry
 from tuner.values import Params
@@ -29,24 +32,33 @@ test:
 """
 
 
-def starter_file(algorithm: Algorithm, env_id: str, timesteps: int | None) -> str:
+def starter_file(algorithm: Algorithm, env_id: str, timesteps: int | None, traits: Traits) -> str:
     timesteps = timesteps or algorithm.starter_timesteps
-    params = algorithm.ranges(timesteps) | algorithm.starter_params
+    params = default_ranges(algorithm, timesteps, traits) | algorithm.starter_params
+    if traits.slots:
+        params.pop("seeding", None)
     baseline = "# The baseline is SB3's defaults for what is searched. For your own: baseline: {params: {...}}\n"
     return _render(algorithm, EnvSpec(id=env_id), timesteps, params, baseline)
 
 
-def zoo_starter_file(path: Path, algorithm: Algorithm, env_id: str, timesteps: int | None) -> tuple[str, list[str]]:
+def zoo_starter_file(
+    path: Path, algorithm: Algorithm, env_id: str, timesteps: int | None, traits: Traits
+) -> tuple[str, list[str]]:
     """The entry is the baseline. Its numbers are searched around, and its structure is kept."""
     entry = read_entry(path, algorithm, env_id)
     timesteps = timesteps or entry.timesteps
     ranges = {
         name: _holding(value, entry.params.get(name))
-        for name, value in algorithm.ranges(timesteps).items()
+        for name, value in default_ranges(algorithm, timesteps, traits).items()
         if isinstance(value, dict) and "low" in value
     }
     if not entry.params.get("noise_type"):  # a range for it would turn the noise on
         ranges.pop("noise_std", None)
+    frequency = entry.params.get("train_freq")
+    if "train_freq" in ranges and entry.params.get("gradient_steps", 1) != -1:
+        del ranges["train_freq"]  # with a fixed number of gradient steps it sets the cost of a run
+        if isinstance(frequency, int):
+            ranges["train_freq"] = {"low": max(frequency // 2, 1), "high": 2 * frequency, "log": True}
     tuned = {name: value for name, value in entry.params.items() if name in ranges or name in algorithm.alternatives}
     fixed = {name: value for name, value in entry.params.items() if name not in tuned}
     baseline = "baseline:  # the Zoo's entry, seeded as the Zoo trains it. It has the fixed values above too\n"
@@ -54,20 +66,20 @@ def zoo_starter_file(path: Path, algorithm: Algorithm, env_id: str, timesteps: i
     return _render(algorithm, entry.env, timesteps, fixed | ranges, baseline), entry.notes
 
 
-def unknown_env(env_id: str) -> list[str]:
-    """A warning if the environment is not there. The file may be meant for another machine."""
-    import gymnasium as gym
+def look_at(env_id: str) -> tuple[Traits, list[str]]:
+    """What its default ranges depend on, or else a warning. The file may be meant for another machine."""
+    from tuner.envs.instances import open_instances
+    from tuner.envs.one_slot import vector_of
+    from tuner.envs.spaces import suits_cnn
 
-    from tuner import modules
-
-    module, _, name = env_id.rpartition(":")
     modules.add_paths([str(Path.cwd())])
     try:
-        if not (module and hasattr(modules.import_module(module), name)):
-            gym.spec(name)
-    except (InputError, gym.error.Error) as error:
-        return [f"{env_id} is not available here: {error}"]
-    return []
+        with open_instances(EnvSpec(id=env_id), Handling()) as instances:
+            env = instances.first()
+            vector = vector_of(env)
+            return Traits(images=suits_cnn(env.observation_space), slots=vector.num_envs if vector else 0), []
+    except Exception as error:  # the user's code may raise anything
+        return Traits(), [f"{env_id} is not available here: {error}"]
 
 
 def _holding(given: Params, value: Any) -> Params:

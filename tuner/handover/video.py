@@ -32,6 +32,8 @@ def record(analysis: Analysis, arm: str | None, episodes: int, to: str | None) -
     trial, run = choose_run(analysis, arm, None)
     if not 1 <= episodes <= len(run.episode_seeds):
         raise InputError(f"--episodes must be from 1 to the study's {len(run.episode_seeds):,}, not {episodes}")
+    if analysis.study.defaults.traits.slots:
+        raise InputError("a VecEnv cannot be recorded here. Put SB3's VecVideoRecorder around the agent's make_env()")
     _need_no_screen()
     folder, deterministic = Path(to or analysis.folder / "videos").absolute(), analysis.study.evaluation.deterministic
     agent = agent_of(analysis, trial, run)

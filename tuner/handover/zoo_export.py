@@ -18,6 +18,7 @@ from tuner.study_file.envs import EnvSpec
 from tuner.study_file.yaml_text import to_yaml
 from tuner.text import figure
 from tuner.training.arguments import callbacks, constructor_arguments, noise_of
+from tuner.training.models import saved_statistics
 
 _EXPRESSIONS = ("policy_kwargs", "replay_buffer_class", "replay_buffer_kwargs")  # which the Zoo evaluates
 
@@ -52,6 +53,11 @@ def caveats(setting: Setting) -> list[str]:
         found.append(f"The Zoo replaces normalize.gamma, which is {normalize['gamma']} here, by the algorithm's gamma.")
     if (job.env.id, job.env.wrappers) != (job.scoring_env.id, job.scoring_env.wrappers):
         found.append("The Zoo evaluates with the id and wrappers of training, and not with those of evaluation.env.")
+    if any(isinstance(value, str) and value.startswith("lin_") for value in job.params.values()):
+        found.append(
+            "Here a lin_ schedule stops at 0. The Zoo's goes below 0 in an update that ends after n_timesteps, so "
+            "make that a whole number of rollouts."
+        )
     if job.definition.zoo_name == "maskable_ppo":
         found.append("The Zoo lacks MaskablePPO. Add it to rl_zoo3.ALGOS as maskable_ppo, and evaluate with masks.")
     if setting.handling.instances != "many":
@@ -64,6 +70,8 @@ def write_enjoy_folder(analysis: Analysis, setting: Setting, root: Path) -> str:
     config, name = _entry(setting, shape), env_id.replace("/", "-")
     number = next(n for n in count(1) if not (root / algorithm / f"{name}_{n}").exists())
     files, origin = _model(analysis, setting)
+    if statistics := saved_statistics(files["model.zip"]):
+        config["env_wrapper"] = [*config.get("env_wrapper", []), {"tuner.with_statistics": statistics._asdict()}]
     places = {"model.zip": f"{name}.zip", "vecnormalize.pkl": f"{name}/vecnormalize.pkl"}
     contents = {places[file]: content for file, content in files.items()}
     for place, content in (contents | {f"{name}/config.yml": to_yaml(config).encode()}).items():
@@ -104,13 +112,14 @@ def _entry(setting: Setting, shape: Shape) -> dict[str, Any]:
     job = setting.job("retrain", 0)
     assert job.env is not None
     arguments = constructor_arguments(job)
+    floats = [] if shape.floats is None else [{"tuner:AsFloats": shape.floats}]
     entry = {"n_timesteps": job.timesteps} | job.params
     entry |= dict.fromkeys(NOISE) | noise_of(job)  # both keys, or neither
     entry |= {name: _expression(arguments.get(name)) for name in _EXPRESSIONS}
     entry["policy"] = job.params["policy"].replace(":", ".")
     entry["normalize"] = shape.normalize
     entry["env_kwargs"] = _env_kwargs(job.env) or None
-    entry["env_wrapper"] = _dotted(job.env.wrappers)
+    entry["env_wrapper"] = _dotted([*job.env.wrappers, *floats])
     entry["callback"] = _dotted([{call.name: call.kwargs} for call in callbacks(job)])
     ours = ("seeding", "device", "verbose", "tensorboard_log")  # the Zoo passes the last three itself
     entry = {name: value for name, value in entry.items() if value is not None and name not in ours}

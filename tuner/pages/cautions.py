@@ -32,6 +32,7 @@ def cautions(history: History) -> list[str]:
         *history.header.remarks,
         *by_arm,
         *mismatches(history),
+        *better_sampled(history),
         *(_too_few(history) if finished else ()),
     ]
 
@@ -58,6 +59,28 @@ def mismatches(history: History) -> Iterator[str]:
                 f"{arm}, with a mean of {figure(compiled.mean())} against {figure(real.mean())}. The test scores are "
                 "the real ones, but training and the search may have been misled."
             )
+
+
+def better_sampled(history: History) -> Iterator[str]:
+    """For each arm in which most test runs score beyond their best episode once their actions are sampled."""
+    merit = history.scoring.merit
+    for arm in history.study.arms:
+        runs = [run for run in history.reported_runs(arm) if run.returns]
+        gaining = [
+            run for run in runs if _gains_by_sampling(merit(np.array(run.sampled)), merit(np.array(run.returns)))
+        ]
+        if 2 * len(gaining) >= len(runs) > 0:
+            sampled = float(np.mean([np.mean(run.sampled) for run in gaining]))
+            scored = float(np.mean([np.mean(run.returns) for run in gaining]))
+            yield (
+                f"sampled actions do far better in {len(gaining)} of the {len(runs)} test runs of {arm}, with "
+                f"{figure(sampled)} against {figure(scored)}. To score those, start a study with "
+                "evaluation.deterministic: false."
+            )
+
+
+def _gains_by_sampling(sampled: np.ndarray, scored: np.ndarray) -> bool:
+    return len(sampled) > 1 and sampled.mean() - 2 * sampled.std(ddof=1) / len(sampled) ** 0.5 > scored.max()
 
 
 def _too_few(history: History) -> Iterator[str]:

@@ -8,7 +8,7 @@ from tuner import stats
 from tuner.analysis import Analysis
 from tuner.analysis.arms import episodes_share
 from tuner.analysis.comparisons import Comparison
-from tuner.pages.cautions import failing_pays, mismatches
+from tuner.pages.cautions import better_sampled, failing_pays, mismatches
 from tuner.records import runs_of
 from tuner.study_file.model import BASELINE, MAIN, Study
 from tuner.text import counted, figure, in_words, joined, rounded, span
@@ -38,7 +38,7 @@ def conclusion_parts(analysis: Analysis) -> dict[str, list[str]]:
             *_to_settle(analysis, compared),
             *_limit_of_proof(analysis, compared),
             *_failures(analysis),
-            *(f"Warning: {each}" for each in mismatches(analysis.history)),
+            *(f"Warning: {each}" for each in (*mismatches(analysis.history), *better_sampled(analysis.history))),
             *_scope(analysis),
         ],
     }
@@ -283,7 +283,7 @@ def next_steps(analysis: Analysis) -> list[str]:
 def noise_advice(analysis: Analysis) -> str | None:
     """Whether more episodes or more seeds would sharpen the best arm's score."""
     best = next((name for name in analysis.ranking if name != BASELINE), None)
-    if best is None:
+    if best is None or any(better_sampled(analysis.history)):
         return None
     parts = analysis.arms[best]["variance"]
     if parts["seed"] == parts["episode"] == 0:

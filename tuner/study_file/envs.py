@@ -37,6 +37,10 @@ class EnvSpec(_Env):
         """Each of these replaces the argument of its name."""
         return self.model_copy(update={"kwargs": self.kwargs | kwargs})
 
+    def with_wrapper(self, name: str, **kwargs: Any) -> Self:
+        """With one more wrapper, around all the others."""
+        return self.model_copy(update={"wrappers": [*self.wrappers, {name: kwargs}]})
+
     def with_params(self, params: Params) -> Self:
         """The environment that a setting trains on."""
         wrappers = validate(Named, params.get("env_wrapper") or [], ("env_wrapper",))

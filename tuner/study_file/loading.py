@@ -84,7 +84,10 @@ class StudyFile:
         """An override does not count: it adjusts the default ranges, and does not turn them off."""
         arms = self._original.get("compare")
         named = arms.items() if isinstance(arms, dict) else ()
-        layers = [self._original, *(arm for name, arm in named if earlier is None or name in earlier.arms)]
+        layers = [
+            self._original,
+            *(arm for name, arm in named if not (earlier and earlier.arms) or name in earlier.arms),
+        ]
         gives = (
             layer.get(key) is not None for layer in layers if isinstance(layer, dict) for key in ("params", "suggest")
         )

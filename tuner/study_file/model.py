@@ -118,6 +118,13 @@ class Written(Shared):
     compare: Annotated[dict[Name, Override | None], Field(max_length=100)] = Field(default_factory=dict)
 
 
+class Traits(Section):
+    """What some defaults depend on, and only the check can find out."""
+
+    images: bool = False  # whether the observations are for a CNN
+    slots: int = 0  # of the VecEnv that `env` makes, if it makes one
+
+
 class Defaults(Section):
     """What the keys that a file leaves out stand for. A study keeps those that it began with."""
 
@@ -125,6 +132,7 @@ class Defaults(Section):
     params: dict[str, Params] = Field(default_factory=dict)  # by algorithm
     ranges: dict[str, Params] = Field(default_factory=dict)  # by algorithm and timesteps, as in "ars 100000"
     arms: list[str] = Field(default_factory=list)  # the first ones. A later arm's params do not turn `ranges` off
+    traits: Traits = Traits()
     format_1: bool = False  # its baseline keeps the fixed part of any mapping that is partly searched
 
 

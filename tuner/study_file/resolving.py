@@ -21,6 +21,7 @@ from tuner.study_file.model import (
     Override,
     Shared,
     Study,
+    Traits,
     Written,
 )
 from tuner.study_file.params import check_together, clean
@@ -33,7 +34,7 @@ def todays_keys() -> dict[str, Any]:
     return Written(algorithm="").model_dump(include=_KEYS_WITH_DEFAULTS)
 
 
-def resolve(written: Written, earlier: Defaults, default_ranges: bool) -> Study:
+def resolve(written: Written, earlier: Defaults, uses_default_ranges: bool) -> Study:
     """`earlier` has the defaults that a stored study began with. Today's serve for whatever it lacks."""
     keys = merge(todays_keys(), earlier.keys, in_params=False)
     file = validate(Written, merge(keys, written.model_dump(exclude_unset=True), in_params=False), ())
@@ -42,7 +43,7 @@ def resolve(written: Written, earlier: Defaults, default_ranges: bool) -> Study:
         file = file.model_copy(update={"search": file.search.model_copy(update={"runs": most})})
     first_arms = earlier.arms or list(file.compare) or [MAIN]
     defaults = earlier.model_copy(deep=True, update={"keys": keys, "arms": first_arms})
-    arms = _Arms(file, defaults, default_ranges).all()
+    arms = _Arms(file, defaults, uses_default_ranges).all()
     study = Study(**{key: getattr(file, key) for key in Shared.model_fields}, arms=arms, defaults=defaults)
     _check_budget(study)
     _check_scoring(study.evaluation)
@@ -52,8 +53,8 @@ def resolve(written: Written, earlier: Defaults, default_ranges: bool) -> Study:
 class _Arms:
     """Makes the arms of a file, and adds the defaults that they take to `defaults`."""
 
-    def __init__(self, file: Written, defaults: Defaults, default_ranges: bool) -> None:
-        self._file, self._defaults, self._default_ranges = file, defaults, default_ranges
+    def __init__(self, file: Written, defaults: Defaults, uses_default_ranges: bool) -> None:
+        self._file, self._defaults, self._uses_default_ranges = file, defaults, uses_default_ranges
         self._top = _find(file.algorithm, ("algorithm",))
 
     def all(self) -> dict[str, Arm]:
@@ -83,7 +84,7 @@ class _Arms:
             inherited = _for_the_baseline(inherited, algorithm, self._defaults.format_1)
             for place, _ in searched(own):
                 raise BadKey((*key, "params", *place), "the baseline is not tuned; give it a fixed value")
-        defaults = self._defaults.params.setdefault(algorithm.name, algorithm.defaults())
+        defaults = self._defaults.params.setdefault(algorithm.name, _default_params(algorithm, self._defaults.traits))
         arm = Arm(
             algorithm=algorithm.name,
             family=algorithm.family,
@@ -93,17 +94,48 @@ class _Arms:
             suggest=self._file.suggest if inherits else given.suggest,
             own_arguments=algorithm.own_arguments,
         )
+        if self._defaults.traits.slots and not algorithm.is_function:
+            _check_slots(arm, self._defaults.traits.slots, key)
         (_check_function if algorithm.is_function else _check_agent)(arm, self._file, key)
         return arm
 
     def _inherited(self, algorithm: Algorithm, timesteps: int | None) -> Params:
         params: Params = {}
-        if self._default_ranges:
-            ranges = self._defaults.ranges.setdefault(f"{algorithm.name} {timesteps}", algorithm.ranges(timesteps or 0))
+        if self._uses_default_ranges:
+            todays = default_ranges(algorithm, timesteps or 0, self._defaults.traits)
+            ranges = self._defaults.ranges.setdefault(f"{algorithm.name} {timesteps}", todays)
             params = clean(ranges, algorithm, ())
         if algorithm.name == self._top.name:
             params = merge(params, clean(self._file.params or {}, self._top, ("params",)))
         return params
+
+
+def default_ranges(algorithm: Algorithm, timesteps: int, traits: Traits) -> Params:
+    ranges = algorithm.ranges(timesteps)
+    if traits.images:
+        ranges = algorithm.for_images(ranges)
+    if traits.slots:  # its function decides how many there are, and whether they are normalised
+        ranges = {name: value for name, value in ranges.items() if name not in ("n_envs", "normalize")}
+    return ranges
+
+
+def _default_params(algorithm: Algorithm, traits: Traits) -> Params:
+    defaults = algorithm.defaults()
+    if traits.slots and "seeding" in defaults:
+        defaults["seeding"] = "native"
+    if traits.slots and "n_envs" in defaults:
+        defaults["n_envs"] = traits.slots
+    if traits.images and "buffer_size" in defaults:  # a million frames take 56 GB
+        defaults["buffer_size"] = 100_000
+    return defaults
+
+
+def _check_slots(arm: Arm, slots: int, key: Key) -> None:
+    if arm.params["seeding"] != "native":
+        reason = "a VecEnv resets its own slots, so no scheme can choose their episodes' seeds. Remove this key"
+        raise BadKey((*key, "params", "seeding"), reason)
+    if arm.params.get("n_envs", slots) != slots and not arm.definition.plays_candidates:
+        raise BadKey((*key, "params", "n_envs"), f"the environment is a VecEnv with {slots} slots. Remove this key")
 
 
 def _for_the_baseline(params: Params, algorithm: Algorithm, format_1: bool) -> Params:

@@ -15,6 +15,11 @@ from tuner.study_file.yaml_text import Document
 from tuner.values import Params, validate
 
 MAX_EXPRESSION = 5_000  # characters
+_MONITOR = "stable_baselines3.common.monitor.Monitor"
+_STOCK_POLICIES = {
+    "LinearPolicy",
+    *(f"{kind}{lstm}Policy" for kind in ("Mlp", "Cnn", "MultiInput") for lstm in ("", "Lstm")),
+}
 _REFUSED = {
     "vec_env_wrapper": "tuner seeds each environment by itself; write this as an env_wrapper",
     "monitor_kwargs": "use evaluation.metric to score a key of info",
@@ -73,11 +78,19 @@ def _convert(entry: Params, algorithm: Algorithm, env_id: str, key: Key) -> Entr
     timesteps = validate(Timesteps, entry.pop("n_timesteps"), (*key, "n_timesteps"))
     given = {"id": env_id, "kwargs": entry.pop("env_kwargs", {}), "wrappers": entry.pop("env_wrapper", [])}
     env = validate(EnvSpec, given, key)
-    if env.wrappers:
-        notes.append("Scores here include what wrappers do to the reward; the Zoo's scores leave that out.")
+    if env.wrappers:  # the Zoo puts its Monitor inside them, so its scores leave out what they do to the reward
+        env = env.model_copy(update={"wrappers": [{_MONITOR: {}}, *env.wrappers]})
+    policy = entry.get("policy", "")
+    if policy in _STOCK_POLICIES and policy not in _policies_of(algorithm):
+        notes.append(f"{algorithm.title} has no {entry.pop('policy')}, so the file leaves the policy to its default.")
     if algorithm.plays_candidates and entry.pop("n_envs", 1) != 1:
         notes.append(f"For {algorithm.title} the Zoo's n_envs is a number of processes, which --workers sets here.")
     return Entry(env, timesteps, clean(entry, algorithm, key), notes)
+
+
+def _policies_of(algorithm: Algorithm) -> set[str]:
+    own = {algorithm.policies.get(name, name) for name in ("MlpPolicy", "CnnPolicy", "MultiInputPolicy")}
+    return own | {"LinearPolicy"} if algorithm.plays_candidates else own
 
 
 def read_expression(text: str) -> Any:

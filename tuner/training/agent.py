@@ -5,8 +5,10 @@ The fast engine is imported only where it is used, since numba takes a second to
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from typing import TypeVar
 
 import scipy.linalg  # noqa: F401 - loads the BLAS that kernels call, so that the controller below knows it
@@ -17,8 +19,9 @@ from threadpoolctl import ThreadpoolController
 from tuner import modules
 from tuner.algorithms import BUILT_IN
 from tuner.curve import Curve, Diverged, Pruned
-from tuner.envs.instances import Instances, MissedHabit, Purpose, open_instances
+from tuner.envs.instances import Instances, MissedHabit
 from tuner.envs.probing import Probe
+from tuner.envs.true_task import for_training
 from tuner.executors import preload
 from tuner.jobs import Job, Outcome, job_task
 from tuner.records import Run
@@ -27,9 +30,19 @@ from tuner.study_file.envs import EnvSpec
 from tuner.study_file.model import EvaluationSection
 from tuner.training import sb3_engine
 from tuner.training.arguments import callbacks
+from tuner.training.devices import placed
 from tuner.training.engines import why_not_fast
-from tuner.training.models import build_model, logging_to_tensorboard, model_files, restore
-from tuner.training.playing import score, with_evaluations
+from tuner.training.models import (
+    build_model,
+    keep_statistics,
+    logging_to_tensorboard,
+    model_files,
+    open_for_training,
+    restore,
+    statistics_in,
+)
+from tuner.training.playing import score, with_evaluations, with_sampled
+from tuner.training.self_pay import require_no_self_pay
 from tuner.workplace import Workplace
 
 Result = TypeVar("Result")
@@ -49,24 +62,26 @@ def with_missed_habits(work: Callable[[Job], Result], job: Job) -> Result:
 
 
 def _run(job: Job) -> Outcome:
-    assert job.env is not None
     start = time.perf_counter()
     curve = Curve(job.timesteps, job.evaluation.checkpoints, job.thresholds, job.evaluation.prunes_high_returns)
     curve.keeps_snapshots = job.real_env  # the test runs, whose learning curves are shown
-    with one_thread():
-        purpose: Purpose = "native training" if job.params["seeding"] == "native" else "training"
-        with open_instances(job.env, job.handling, purpose, job.seed) as instances:
-            model = build_model(job, instances)
+    with one_thread(), ExitStack() as held:
+        with open_for_training(job) as instances:
+            device = held.enter_context(placed(job.params, instances.first().observation_space))
+            model = build_model(job, instances, device)
             if job.saved:
                 restore(model, job.saved)
                 run = Run(job.seed, job.episode_seeds, engine="sb3" if why_not_fast(job, model) else "fast")
             else:
                 with logging_to_tensorboard(job, model):
                     run = train(job, model, instances, curve)
-                if job.definition.plays_candidates and not run.is_lost:
+                if job.definition.plays_candidates and run.state == "complete":
                     _require_no_memory(job, instances)
         if run.state != "diverged":
             run = with_evaluations(score(run, job, model), job, model, curve)
+            run = with_sampled(run, job, model, curve)
+        if run.returns:
+            require_no_self_pay(job, model)
         files = model_files(model) if job.keep_model and run.returns else {}
     return Outcome(replace(run, curve=curve.points, steps=curve.steps, seconds=time.perf_counter() - start), files)
 
@@ -76,7 +91,7 @@ def _require_no_memory(job: Job, instances: Instances) -> None:
     assert job.env is not None
     if len(instances.opened()) < 2 or not job.handling.repeats or job.env.instances == "fresh":
         return
-    probe = Probe(job.env, "return", [job.seed], generators=job.handling.generators)
+    probe = Probe(for_training(job.env, whole_episodes=True), "return", [job.seed], generators=job.handling.generators)
     with instances.watched():
         has_changed = probe.has_changed(instances.first())
     if has_changed:
@@ -99,6 +114,9 @@ def train_briefly(algorithm: str) -> None:
 def train(job: Job, model: BaseAlgorithm, instances: Instances, curve: Curve) -> Run:
     learner = None if why_not_fast(job, model) else job.definition.fast_learner
     run = Run(job.seed, job.episode_seeds, engine="fast" if learner else "sb3")
+    curve.statistics = partial(statistics_in, instances)
+    if instances.first().has_wrapper_attr("take_true_returns"):
+        curve.true_returns = lambda: list(chain.from_iterable(instances.ask("take_true_returns")))
     try:
         if learner:
             from tuner.engine.kinds import open_lanes
@@ -110,6 +128,7 @@ def train(job: Job, model: BaseAlgorithm, instances: Instances, curve: Curve) ->
         run = replace(run, state="pruned", cause=str(pruned))
     except Diverged as diverged:
         return replace(run, state="diverged", cause=str(diverged))
+    keep_statistics(model, statistics_in(instances))
     if not all(torch.isfinite(weights).all() for weights in model.policy.parameters()):
         # A discrete policy would still act, and score.
         return replace(run, state="diverged", cause="the weights became NaN or infinite")

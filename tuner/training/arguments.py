@@ -28,7 +28,7 @@ def constructor_arguments(job: Job, action_shape: tuple[int, ...] = ()) -> Param
         sigma = Call("numpy:full", {"shape": action_shape, "fill_value": noise["noise_std"]})
         cls = f"stable_baselines3.common.noise:{_NOISES[noise['noise_type']]}"
         arguments["action_noise"] = Call(cls, {"mean": mean, "sigma": sigma})
-    return arguments | {"device": job.params.get("device", "cpu")}
+    return arguments | {"device": job.params.get("device", "auto" if "Cnn" in job.params["policy"] else "cpu")}
 
 
 def noise_of(job: Job) -> Params:

@@ -13,6 +13,7 @@ import gymnasium as gym
 from tuner import modules
 from tuner.envs.building import class_call
 from tuner.errors import BadKey, InputError, Key, suggest
+from tuner.jobs import OtherTraits
 from tuner.study_file.envs import EnvSpec
 from tuner.study_file.model import Study, key_of
 
@@ -33,11 +34,15 @@ def blaming_env(key: Key, spec: EnvSpec, study: Study) -> Iterator[None]:
     """For the errors that say that the study names its environment wrongly."""
     try:
         yield
+    except OtherTraits:
+        raise
     except BadKey as error:
         raise BadKey(key if error.key == ("env",) else error.key, error.reason) from None
     except gym.error.UnregisteredEnv:
         own = "Name your own as module:id or module:Class."
         hint = suggest(spec.id.rpartition(":")[2], gym.registry, otherwise=own)
+        if re.search(r"^ALE/|NoFrameskip-v", spec.id) and ":" not in spec.id:
+            hint = f"Atari games are registered when ale-py is imported, so write ale_py:{spec.id}"
         raise BadKey(key, f"Gymnasium has no '{spec.id}'. {hint}") from None
     except FileNotFoundError as error:
         if not isinstance(error.filename, str | Path) or Path(error.filename).is_absolute():

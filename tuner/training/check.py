@@ -1,6 +1,7 @@
 """Finding out, before anything trains, whether the environment and the arms will work together."""
 
 import inspect
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from importlib.util import find_spec
@@ -9,6 +10,7 @@ from statistics import fmean
 from typing import Any
 
 import gymnasium as gym
+import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 
@@ -16,15 +18,18 @@ from tuner import modules
 from tuner.envs.building import time_limit
 from tuner.envs.habits import Habits
 from tuner.envs.instances import Instances, open_instances
+from tuner.envs.one_slot import vector_of
+from tuner.envs.spaces import suits_cnn
 from tuner.errors import BadKey, Key, below, suggest
 from tuner.jobs import Check, CheckReport, Job, make_job
-from tuner.records import Handling
+from tuner.records import Handling, Mended
 from tuner.references import build
 from tuner.seeds import run_seeds
 from tuner.study_file.arm_space import ArmSpace
 from tuner.study_file.model import BASELINE, Arm, Study, key_of
 from tuner.training.arguments import callbacks
 from tuner.training.blame import blaming
+from tuner.training.devices import wants_gpu
 from tuner.training.dynamics_check import how_it_steps, with_dynamics
 from tuner.training.engines import why_not_fast
 from tuner.training.env_check import check_envs
@@ -33,13 +38,20 @@ from tuner.training.fairness import Forms
 from tuner.training.function import time_functions
 from tuner.training.implied import implied_params
 from tuner.training.memory import check_memory
-from tuner.training.models import algorithm_class, build_model
+from tuner.training.models import algorithm_class, build_model, floats_kwargs
 from tuner.training.timing import seconds_per_run
 from tuner.values import Params
+
+TIMING_SECONDS = 10  # from the start of the check
+ON_A_GPU = (
+    "Runs train on a GPU, with torch's deterministic operations. They need not repeat exactly on another kind of GPU, "
+    "or if torch warns of an operation that has no such form. For runs that always repeat, set params.device to cpu."
+)
 
 
 def check_agents(check: Check) -> CheckReport:
     study = check.study
+    deadline = time.monotonic() + TIMING_SECONDS
     agents = {name: arm for name, arm in study.arms.items() if not arm.definition.is_function}
     examples = {name: ArmSpace(arm).examples() for name, arm in agents.items()}
     envs = {name: [study.envs(name, params) for params in own] for name, own in examples.items()}
@@ -47,13 +59,14 @@ def check_agents(check: Check) -> CheckReport:
     report = check_envs(check, {name: own[0] for name, own in envs.items()}, ignores_masks=bool(unmasked))
     warnings = [each.text for each in report.findings if each.warns]
     warnings += _mismatches(study, agents, unmasked, report.habits)
-    warnings += Forms(study, report, envs).warnings()
+    forms = Forms(study, report, envs)
+    warnings += forms.warnings()
 
     for name in agents:
         look = report.habits[name].impression
         with below(key_of(name)):
             check_memory(study, name, look.observation_space, look.action_space, check.workers)
-    handling = _with_policies(report.handling, report.habits)
+    handling = _with_policies(replace(report.handling, forms=forms.scored_forms()), report.habits)
     jobs = {name: [_job_at(study, handling, name, params) for params in examples[name]] for name in agents}
     if fast := {name: [job for job in own if job.may_be_fast] for name, own in jobs.items() if own[0].may_be_fast}:
         handling, about_dynamics = with_dynamics(handling, fast)
@@ -64,7 +77,9 @@ def check_agents(check: Check) -> CheckReport:
         engines[name] = "; for some settings, ".join(dict.fromkeys(_check_jobs(own, key_of(name))))
         if check.timed:
             timed = ArmSpace(arm).samples(check.timed) if arm.is_tuned and check.timed > 1 else examples[name][:1]
-            seconds[name], test_seconds[name] = _time_arm(study, handling, name, timed)
+            seconds[name], test_seconds[name] = _time_arm(study, handling, name, timed, deadline)
+    if any(wants_gpu(own[0].params, report.habits[name].impression.observation_space) for name, own in jobs.items()):
+        warnings.append(ON_A_GPU)
     return CheckReport(
         handling=handling,
         engines=engines,
@@ -74,21 +89,44 @@ def check_agents(check: Check) -> CheckReport:
         implied=_implied(_job_at(study, handling, BASELINE, agents[BASELINE].params)) if BASELINE in agents else {},
         findings=[each.text for each in report.findings],
         recording=report.recording,
-        mended=[each.mended for each in report.findings if each.mended],
+        mended=[*(each.mended for each in report.findings if each.mended), *_cut_by_buffers(jobs, report.habits)],
     )
 
 
+def _cut_by_buffers(jobs: dict[str, list[Job]], habits: dict[str, Habits]) -> list[Mended]:
+    for name, own in jobs.items():
+        look: Any = habits[name].impression
+        if any(floats_kwargs(job.params, look) and not job.definition.plays_candidates for job in own):
+            return [Mended(3, "SB3's buffers cut its actions or its normalised observations to whole numbers")]
+    return []
+
+
 def _with_policies(handling: Handling, habits: dict[str, Habits]) -> Handling:
-    is_dict = {arm: isinstance(each.impression.observation_space, gym.spaces.Dict) for arm, each in habits.items()}
-    policies = {arm: "MultiInputPolicy" if flag else "MlpPolicy" for arm, flag in is_dict.items()}
+    policies = {arm: _policy_for(each.impression.observation_space) for arm, each in habits.items()}
     first = next(iter(policies.values()))
     return replace(handling, policy=first, policies={arm: each for arm, each in policies.items() if each != first})
 
 
-def _time_arm(study: Study, handling: Handling, name: str, settings: list[Params]) -> tuple[float, float]:
-    """The mean seconds of a search run and of a test run. The test plays the real environment, and its variants."""
-    searched = [seconds_per_run(_job_at(study, handling, name, params)) for params in settings]
-    tested = seconds_per_run(_job_at(study, handling, name, settings[0], "test"))
+def _policy_for(space: gym.Space) -> str:
+    if isinstance(space, gym.spaces.Dict):
+        return "MultiInputPolicy"
+    return "CnnPolicy" if suits_cnn(space) else "MlpPolicy"
+
+
+def _time_arm(
+    study: Study, handling: Handling, name: str, settings: list[Params], deadline: float
+) -> tuple[float, float]:
+    """The mean seconds of a search run and of a test run. The test plays the real environment, and its variants.
+
+    After the deadline, it makes do with the first setting.
+    """
+    searched = [seconds_per_run(_job_at(study, handling, name, settings[0]))]
+    tested = searched[0]
+    if time.monotonic() < deadline or study.test.engine == "sb3":
+        tested = seconds_per_run(_job_at(study, handling, name, settings[0], "test"))
+    for params in settings[1:]:
+        if time.monotonic() < deadline:
+            searched.append(seconds_per_run(_job_at(study, handling, name, params)))
     if study.test.engine == "sb3":
         return fmean(searched), fmean(searched) * tested / searched[0]
     return fmean(searched), fmean(searched) + max(tested - searched[0], 0)
@@ -102,14 +140,16 @@ def _implied(job: Job) -> Params:
 
 
 def _model_on(env: gym.Env, job: Job) -> BaseAlgorithm:
-    return build_model(job, Instances(lambda index: _StandIn(env), job.handling, side_by_side=1))
+    return build_model(
+        job, Instances(lambda index: env if vector_of(env) else _StandIn(env), job.handling, side_by_side=1)
+    )
 
 
 def _job_at(study: Study, handling: Handling, name: str, params: Params, phase: str = "search") -> Job:
     resolved = study.arms[name].definition.resolve(params, handling.policy_of(name))
     job = make_job(study, handling, name, resolved, phase, 0)
     seed, episode_seeds = run_seeds(study.seed, "search", 0, study.evaluation.episodes)  # no test seed is used early
-    return replace(job, seed=seed, episode_seeds=episode_seeds)
+    return replace(job, seed=seed, episode_seeds=episode_seeds, forms=[])
 
 
 def _mismatches(study: Study, agents: dict[str, Arm], unmasked: list[str], habits: dict[str, Habits]) -> Iterator[str]:
@@ -121,6 +161,8 @@ def _mismatches(study: Study, agents: dict[str, Arm], unmasked: list[str], habit
     ]
     if discrete := [each for each in normalized if not isinstance(each, gym.spaces.Box | gym.spaces.Dict)]:
         yield f"The observations are {discrete[0]}, so `normalize` leaves them as they are."
+    if any(isinstance(each, gym.spaces.Box) and suits_cnn(each) for each in normalized):
+        yield "A CNN scales its images itself, so with one `normalize` applies to the rewards alone."
     if name := next((each for each in unmasked if habits[each].impression.has_masks), None):
         ignored = f"{agents[name].algorithm} ignores the environment's action masks"
         if habits[name].masks_enforced:
@@ -156,18 +198,34 @@ def _check_job(job: Job, env: gym.Env, key: Key) -> str:
     if job.extra("tensorboard_log") and not find_spec("tensorboard"):
         raise BadKey((*key, "params", "tensorboard_log"), "in tuner's checkout, run: pip install '.[tensorboard]'")
     _check_her(job, env, key)
+    _check_slots(env)
+    if isinstance(env.observation_space, gym.spaces.Dict) and not _takes_dicts(job):
+        remedy = "Add gymnasium.wrappers:FlattenObservation to env.wrappers"
+        raise BadKey((*key, "algorithm"), f"{job.algorithm} cannot take Dict observations. {remedy}")
     if job.handling.alone and job.params.get("n_envs", 1) > 1:
         raise BadKey((*key, "params", "n_envs"), "only one instance of this environment can be open at once; use 1")
     unsuited = f"{job.algorithm} does not suit {job.env.id} with these params: "
     with blaming((*key, "algorithm"), unsuited), below((*key, "params")):
         model = _model_on(env, job)
     device = job.params.get("device", "auto").partition(":")[0]
-    if device not in ("auto", model.device.type):
+    if device not in ("auto", "cpu", getattr(torch.accelerator.current_accelerator(check_available=True), "type", "")):
         raise BadKey((*key, "params", "device"), f"torch finds no {device} here; use cpu or auto")
     with below(key):
         if reason := why_not_fast(job, model):
-            return f"sb3, because {reason}"
+            where = ", on a GPU" if wants_gpu(job.params, env.observation_space) else ""
+            return f"sb3{where}, because {reason}"
     return how_it_steps(job, env)
+
+
+def _check_slots(env: gym.Env) -> None:
+    """Refuse a VecEnv whose training aids cannot be left out of its scores."""
+    if slots := vector_of(env):
+        slots.require_true_scores()
+
+
+def _takes_dicts(job: Job) -> bool:
+    is_own_policy = bool(modules.split(job.params["policy"])[0])
+    return is_own_policy or any("MultiInput" in name for name in algorithm_class(job).policy_aliases)
 
 
 def _check_callbacks(job: Job) -> None:

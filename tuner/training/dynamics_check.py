@@ -19,8 +19,8 @@ from tuner.records import Handling
 def with_dynamics(handling: Handling, jobs: dict[str, list[Job]]) -> tuple[Handling, list[str]]:
     """`jobs` has some settings of each arm that may use the fast engine, the usual one first. Also gives warnings."""
     from tuner.engine.classic_lanes import differs_from_compiled
+    from tuner.engine.jitting import CannotCompile
     from tuner.engine.kinds import offers_dynamics
-    from tuner.engine.own_lanes import CannotCompile
     from tuner.training.agent import with_missed_habits
     from tuner.training.own_dynamics import hold_to_real
 

@@ -46,5 +46,5 @@ def _obstacles(job: Job, model: BaseAlgorithm) -> Iterator[str]:
         yield "it has a callback"
     if params.get("verbose"):
         yield "it asks for SB3's log"
-    if model.device.type != "cpu":
+    if params.get("device", "auto") not in ("auto", "cpu"):
         yield "it asks for a device other than the CPU"

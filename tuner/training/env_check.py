@@ -1,18 +1,19 @@
 """The part of the check that finds the environments' habits, and whether they are still the same."""
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 from tuner.envs.habits import Habits, find_habits
 from tuner.envs.metric import reducing
-from tuner.envs.probing import Probe
-from tuner.errors import Key, dotted
-from tuner.jobs import Check
+from tuner.envs.probing import STEPS, Impression, Probe
+from tuner.envs.spaces import suits_cnn
+from tuner.errors import BadKey, Key, dotted
+from tuner.jobs import Check, OtherTraits
 from tuner.records import Handling, Trace
 from tuner.seeds import derive
 from tuner.study_file.envs import EnvSpec
-from tuner.study_file.model import Envs, Study
+from tuner.study_file.model import Envs, Study, Traits
 from tuner.training.blame import blaming_env
 from tuner.training.findings import Finding, findings
 from tuner.training.recording import name_of, refuse_if_changed, replay
@@ -35,16 +36,16 @@ class EnvReport:
     recording: dict[str, list[Trace]]
 
 
-def roles(study: Study, envs: Envs, slow: bool = False) -> list[Role]:
+def roles(study: Study, envs: Envs, steps: int = STEPS) -> list[Role]:
     """The training environment comes first. The metric matters only to those that score."""
     seeds, evaluation = derive(study.seed, "check", range(SEEDS)).tolist(), study.evaluation
 
     def scoring(key: Key, spec: EnvSpec) -> Role:
-        return Role(key, Probe(reducing(spec, evaluation), evaluation.metric, seeds, slow))
+        return Role(key, Probe(reducing(spec, evaluation), evaluation.metric, seeds, steps))
 
     found = [scoring(("evaluation", "env") if evaluation.env else ("env",), envs.evaluation)]
     if envs.training != envs.evaluation:
-        found.insert(0, Role(("env",), Probe(envs.training, "return", seeds, slow)))
+        found.insert(0, Role(("env",), Probe(envs.training, "return", seeds, steps)))
     if envs.test != envs.evaluation:
         found.append(scoring(("test", "env"), envs.test))
     return found + [scoring(("test", "variants", name), spec) for name, spec in envs.variants.items()]
@@ -59,21 +60,31 @@ def check_envs(check: Check, typical: dict[str, Envs], ignores_masks: bool) -> E
             name, instances = name_of(probe), probe.spec.instances
             if name not in known:
                 with blaming_env(key, probe.spec, study):
-                    known[name] = find_habits(probe, check.crashed, ignores_masks)
+                    is_first = check.is_new and not known
+                    review = partial(_require_traits, study.defaults.traits) if is_first else None
+                    known[name] = find_habits(probe, check.crashed, ignores_masks, review)
                 handlings.append(known[name].handling(instances))
                 own = findings(known[name], handlings[-1], instances, has_test_env=bool(study.test.env))
                 own += _shorter_limit(probe.spec, known[name].impression.time_limit)
                 found += _new_among(found, own, key)
             by_arm.setdefault(arm, known[name])
+    if len({habits.impression.slots for habits in by_arm.values()} | {study.defaults.traits.slots}) > 1:
+        raise BadKey(("env",), "it must make one environment for every arm, or always a VecEnv with as many slots")
     handling = reduce(Handling.joined, handlings)
     recording = {name: habits.impression.traces for name, habits in known.items() if habits.repeats == "always"}
     for name, recorded in check.recording.items():
-        if name in known:
+        if name in known and known[name].impression.steps == STEPS:
             replayed = known[name].impression.traces
-        else:  # the study has changed, and no longer begins with this form of the environment
+        else:  # the study no longer begins with this form of the environment, or its traces may be of other lengths
             replayed = replay(name, recorded, study.seed, handling, len(recorded))
         refuse_if_changed(recorded, replayed)
     return EnvReport(by_arm, handling, found, recording)
+
+
+def _require_traits(assumed: Traits, look: Impression) -> None:
+    found = Traits(images=suits_cnn(look.observation_space), slots=look.slots)
+    if found != assumed:
+        raise OtherTraits(found)
 
 
 def _new_among(earlier: list[Finding], found: list[Finding], key: Key) -> list[Finding]:

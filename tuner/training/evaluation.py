@@ -6,7 +6,7 @@ chaotic environment turns that into different returns.
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import chdir, contextmanager
+from contextlib import ExitStack, chdir, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -30,10 +30,14 @@ from stable_baselines3.common.vec_env import (
 
 from tuner.envs import old_gym
 from tuner.envs.building import EndlessEpisode, MakeEnv, episode_cap
+from tuner.envs.chain import Chain, is_kind
 from tuner.envs.generators import GLOBALS
-from tuner.envs.instances import open_instances
+from tuner.envs.instances import close_quietly, open_instances
 from tuner.envs.metric import metric_of
+from tuner.envs.one_slot import vector_of
 from tuner.envs.seeding import EVERY_GENERATOR, RandomState, SeededGenerators
+from tuner.envs.statistics import ATTRIBUTE, Statistics, has_normalizer, pooled, running_statistics
+from tuner.envs.true_task import NEW_LIFE, make_true
 from tuner.records import Handling
 from tuner.study_file.envs import EnvSpec
 
@@ -82,13 +86,13 @@ def play(policy: Any, view: View, env: gym.Env, seed: int, deterministic: bool =
     """One episode's return, length and last info."""
     observation, info = env.reset(seed=seed)
     masked = takes_masks(type(getattr(policy, "model", policy)).predict)
-    total, state = 0.0, None
+    total, state, is_first = 0.0, None, True
     for step in range(episode_cap(env)):
         masks = {"action_masks": env.get_wrapper_attr("action_masks")()} if masked else {}
-        seen, first = view(observation, step == 0), np.array([step == 0])
-        action, state = policy.predict(seen, state, first, deterministic, **masks)
+        action, state = policy.predict(view(observation, is_first), state, np.array([is_first]), deterministic, **masks)
         observation, reward, terminated, truncated, info = env.step(action[0])
         total += float(reward)
+        is_first = NEW_LIFE in info
         if terminated or truncated:
             return total, step + 1, info
     raise EndlessEpisode
@@ -97,7 +101,7 @@ def play(policy: Any, view: View, env: gym.Env, seed: int, deterministic: bool =
 def evaluate(
     model: BaseAlgorithm, env: str | gym.Env | VecEnv | MakeEnv, seeds: Iterable[int], deterministic: bool = True
 ) -> Episodes:
-    """Play one episode from each seed, with frozen normaliser statistics and raw rewards.
+    """Play one episode from each seed, with frozen normaliser statistics and the task's own rewards.
 
     `env` is an id, an environment or a function that makes one; it is seen through the VecNormalize and
     VecFrameStack of the model's own environment. Or it is a DummyVecEnv inside such wrappers, which are then
@@ -106,8 +110,25 @@ def evaluate(
     """
     view = View(env if isinstance(env, VecEnv) else model.get_env())
     with _opened(env) as opened:
-        seeded = SeededGenerators(opened, EVERY_GENERATOR)
-        return play_episodes(model, view, seeded, [int(seed) for seed in seeds], deterministic)
+        if is_kind(opened, "VecEnv") or vector_of(opened):
+            raise ValueError("a VecEnv resets its own slots, so its episodes take no seeds; use SB3's evaluate_policy")
+        chain = Chain(opened)
+        with chain.undo:
+            make_true(chain, statistics_of(model))
+            seeded = SeededGenerators(chain.env, EVERY_GENERATOR)
+            return play_episodes(model, view, seeded, [int(seed) for seed in seeds], deterministic)
+
+
+def statistics_of(model: BaseAlgorithm) -> Statistics | None:
+    """Those of the NormalizeObservation that it trained with: as a study saved them, or from its environment."""
+    if saved := getattr(model, ATTRIBUTE, None):
+        return Statistics(**saved)
+    stack = model.get_env()
+    while isinstance(stack, VecEnvWrapper):
+        stack = stack.venv
+    envs = stack.envs if isinstance(stack, DummyVecEnv) else []
+    parts = [running_statistics(env) for env in envs if has_normalizer(env)]
+    return pooled(parts) if parts else None
 
 
 def play_episodes(model: BaseAlgorithm, view: View, env: gym.Env, seeds: list[int], deterministic: bool) -> Episodes:
@@ -147,7 +168,9 @@ def _opened(env: str | gym.Env | VecEnv | Callable[[], gym.Env]) -> Iterator[gym
         with open_instances(EnvSpec(id=env), Handling()) as instances:
             yield instances.first()
     elif callable(env):
-        with chdir("."), old_gym.converted(env()) as made:
+        with chdir("."), ExitStack() as closing:
+            made = old_gym.converted(env())
+            closing.callback(close_quietly, made)
             yield made
     else:
         yield old_gym.converted(env)

@@ -1,23 +1,26 @@
 """The part of the check that compares the forms of an environment: do they fit, and do they score alike?"""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from tuner.envs.metric import reducing
 from tuner.envs.probing import Glance
+from tuner.envs.true_task import for_scoring
 from tuner.errors import BadKey
-from tuner.study_file.envs import EnvSpec, wrapper_name
+from tuner.study_file.envs import EnvSpec, Overlay, wrapper_name
 from tuner.study_file.model import Envs, Study
-from tuner.study_file.yaml_text import to_yaml
 from tuner.text import joined
-from tuner.training.blame import argument_defaults, blaming_env
+from tuner.training.blame import blaming_env
 from tuner.training.env_check import EnvReport, Role, roles
 from tuner.training.recording import where_it_runs
+from tuner.training.self_pay import ROUNDING, pays_itself, remedy, twins
 
 
 class Forms:
@@ -25,7 +28,7 @@ class Forms:
 
     def __init__(self, study: Study, report: EnvReport, by_arm: dict[str, list[Envs]]) -> None:
         self._study, self._run = study, where_it_runs(report.handling)
-        self._slow = any(habits.impression.slow for habits in report.habits.values())
+        self._steps = min(habits.impression.steps for habits in report.habits.values())
         self._repeats = all(habits.repeats == "always" for habits in report.habits.values())
         self._by_arm, settings = by_arm, [envs for own in by_arm.values() for envs in own]
         self._settings = [envs for index, envs in enumerate(settings) if envs not in settings[:index]]
@@ -48,7 +51,7 @@ class Forms:
         return list(dict.fromkeys([*self._dropped_wrappers(), *self._cheats()]))
 
     def _roles(self, envs: Envs) -> list[Role]:
-        return roles(self._study, envs, self._slow)
+        return roles(self._study, envs, self._steps)
 
     def _glance(self, role: Role) -> Glance:
         name = role.probe.spec.model_dump_json(), role.probe.metric
@@ -59,38 +62,61 @@ class Forms:
 
     def _look_at(self, spec: EnvSpec, scoring: bool) -> Glance:
         role = self._roles(Envs(spec, spec, spec, {}))[0]
-        return self._glance(role if scoring else Role(role.key, replace(role.probe, spec=spec, metric="return")))
+        if scoring:
+            probe = replace(role.probe, spec=reducing(for_scoring(spec), self._study.evaluation))
+        else:
+            probe = replace(role.probe, spec=spec, metric="return")
+        return self._glance(Role(role.key, probe))
 
-    def _moving(self, specs: list[EnvSpec], scoring: bool) -> list[str]:
-        """The arguments, and perhaps "wrappers", whose differences among `specs` change the score of equal actions."""
+    def _moving(self, specs: list[EnvSpec], differ: Callable[[EnvSpec, EnvSpec], bool]) -> list[str]:
+        """The arguments and wrappers whose differences among `specs` make two forms of the environment `differ`."""
         found: list[str] = []
         for spec in specs[1:]:
-            for name, twin in _twins(spec, specs[0]):
+            for name, twin in twins(spec, specs[0]):
                 # Two settings' arguments need not work together, and then they show nothing.
                 with suppress(Exception):
-                    if name not in found and (not self._repeats or self._scores_differ(spec, twin, scoring)):
+                    if name not in found and differ(spec, twin):
                         found.append(name)
         return found
 
-    def _scores_differ(self, a: EnvSpec, b: EnvSpec, scoring: bool) -> bool:
+    def _scores_differ(self, a: EnvSpec, b: EnvSpec, scoring: bool = True, in_same_episode: bool = False) -> bool:
+        """For equal actions. Without seeds that cannot be ruled out, and no two episodes are the same."""
+        if not self._repeats:
+            return not in_same_episode
         by_metric = scoring and self._study.evaluation.metric != "return"
-        glances = self._look_at(a, scoring), self._look_at(b, scoring)
-        scores = [np.array(each.metrics if by_metric else each.returns, float) for each in glances]
-        return not np.allclose(scores[0], scores[1], rtol=1e-6, atol=0, equal_nan=True)
+        of_a, of_b = self._look_at(a, scoring), self._look_at(b, scoring)
+        scores = [np.array(each.metrics if by_metric else each.returns, float) for each in (of_a, of_b)]
+        differ = ~np.isclose(scores[0], scores[1], rtol=ROUNDING, atol=0, equal_nan=True)
+        if in_same_episode:
+            differ &= np.equal(of_a.shown, of_b.shown)
+        return bool(differ.any())
 
     def _rewarding(self) -> list[str]:
         """Only the settings of one search are pruned against each other, so a compared argument does no harm."""
         searches = ([envs.training for envs in own] for own in self._by_arm.values())
-        return list(dict.fromkeys(name for specs in searches for name in self._moving(specs, scoring=False)))
+        rewards_differ = partial(self._scores_differ, scoring=False)
+        return list(dict.fromkeys(name for specs in searches for name in self._moving(specs, rewards_differ)))
+
+    def scored_forms(self) -> tuple[str, ...]:
+        """The JSON of the forms against which runs try their own actions. Random ones may never reach a reward."""
+        specs = dict.fromkeys(envs.evaluation.model_dump_json() for envs in self._settings)
+        return tuple(specs) if len(specs) > 1 and self._repeats else ()
 
     def _cheats(self) -> Iterator[str]:
+        """A written evaluation.env says that the user means what is scored, so then nothing is refused."""
+        assert self._study.env is not None
+        overlay = self._study.evaluation.env
+        if overlay == Overlay():
+            return
         specs = [envs.evaluation for envs in self._settings]
-        if names := self._moving(specs, scoring=True):
+        if overlay is None and (names := self._moving(specs, partial(self._scores_differ, in_same_episode=True))):
+            raise BadKey(("evaluation", "env"), pays_itself(names, specs, self._study.env))
+        if names := self._moving(specs, self._scores_differ):
             changes = "changes" if self._repeats else "may change"
             yield (
                 f"Searching or comparing {joined(names)} {changes} the score of the very same actions, so the winner "
-                "may simply be the setting that pays itself most. To score all settings on one task, add this line "
-                f"with the values of your true task. evaluation.env: {_remedy(names, specs, self._study)}"
+                "may simply be the setting that has the easiest task. To score all settings on one task, add this line "
+                f"with the values of your true task. evaluation.env: {remedy(names, specs, self._study.env, overlay)}"
             )
 
     def _dropped_wrappers(self) -> Iterator[str]:
@@ -101,7 +127,8 @@ class Forms:
             for key, scored in {"evaluation.env": envs.evaluation, "test.env": envs.test}.items():
                 kept = {wrapper_name(each) for each in scored.wrappers}
                 for dropped in (each for each in envs.training.wrappers if wrapper_name(each) not in kept):
-                    if (name := next(iter(dropped))) in tried:
+                    name = next(iter(dropped))
+                    if name in tried or name.endswith("NormalizeObservation"):  # the agent keeps that one
                         continue
                     tried.add(name)
                     others = [each for each in envs.training.wrappers if each is not dropped]
@@ -111,35 +138,6 @@ class Forms:
                             f"{key} drops the wrapper {name}, which changes the observations. The agent is then scored "
                             f"on observations that it never trained on. To keep it, list its name in {key}.wrappers."
                         )
-
-
-def _twins(spec: EnvSpec, other: EnvSpec) -> Iterator[tuple[str, EnvSpec]]:
-    """For each way in which the two differ, its name, and `spec` with that one thing as `other` has it."""
-    for name in spec.kwargs | other.kwargs:
-        if spec.kwargs.get(name, ...) != other.kwargs.get(name, ...):
-            rest = {key: value for key, value in spec.kwargs.items() if key != name}
-            theirs = {name: other.kwargs[name]} if name in other.kwargs else {}
-            yield name, spec.model_copy(update={"kwargs": rest | theirs})
-    ours, others = ({next(iter(each)): each for each in which.wrappers} for which in (spec, other))
-    for name in ours | others:
-        if ours.get(name) != others.get(name):
-            mixed = ours | {name: others.get(name)}
-            yield name, spec.model_copy(update={"wrappers": [each for each in mixed.values() if each]})
-
-
-def _remedy(names: list[str], specs: list[EnvSpec], study: Study) -> str:
-    """An evaluation.env that takes the values of `env.kwargs`, or else the environment's defaults."""
-    assert study.env is not None
-    first, overlay = specs[0], study.evaluation.env.model_dump(exclude_none=True) if study.evaluation.env else {}
-    kwargs = overlay.get("kwargs", {})
-    for name in (name for name in names if any(name in spec.kwargs for spec in specs)):
-        default = argument_defaults(first, first.id).get(name)
-        tried = next(spec.kwargs[name] for spec in specs if name in spec.kwargs)
-        kwargs[name] = study.env.kwargs.get(name, default if isinstance(default, int | float | str) else tried)
-    if any(name not in kwargs for name in names):
-        overlay["wrappers"] = [name for each in first.wrappers for name in each if name not in names]
-    overlay = {key: value for key, value in (overlay | {"kwargs": kwargs}).items() if value != {}}
-    return to_yaml(overlay, flow=True).strip()
 
 
 def _refuse_other_spaces(role: Role, trained: Glance, scored: Glance) -> None:

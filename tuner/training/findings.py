@@ -9,13 +9,21 @@ from gymnasium import spaces
 from tuner.envs.habits import Habits
 from tuner.envs.probing import Impression
 from tuner.records import Handling, Mended
-from tuner.text import joined
+from tuner.text import counted, joined
 
 _GLOBALS = {
     "np.random": "the global np.random",
     "random": "Python's global random",
     "torch": "torch's generator",
     "entropy": "NumPy generators that it makes without a seed",
+}
+_AIDS = {
+    "NormalizeReward": "It trains on the rewards of NormalizeReward, and is scored on those beneath it.",
+    "ClipRewardEnv": "It trains on clipped rewards, and is scored on the whole ones.",
+    "EpisodicLifeEnv": "It trains on episodes of one life, and is scored on whole games.",
+    "AtariPreprocessing": "It trains on episodes of one life, and is scored on whole games.",
+    "NormalizeObservation": "The statistics of its NormalizeObservation are saved with each agent, and then frozen.",
+    "Monitor": "Its own Monitor gives the episodes and the returns, as in SB3's evaluate_policy.",
 }
 
 
@@ -27,11 +35,15 @@ class Finding(NamedTuple):
 
 def findings(habits: Habits, handling: Handling, instances: str, has_test_env: bool) -> list[Finding]:
     """`instances` is the study file's `env.instances`."""
+    if habits.impression.slots:
+        return [*_vector(habits), *_closing(habits)]
     return [
         *_randomness(habits),
         *_memory(habits, instances, has_test_env),
         *_company(habits, handling, instances),
+        *_aids(habits),
         *_interface(habits),
+        *_closing(habits),
     ]
 
 
@@ -131,6 +143,32 @@ def _company(habits: Habits, handling: Handling, instances: str) -> Iterator[Fin
             warns=True,
             mended=Mended(2, "runs on several workers shared one simulator"),
         )
+
+
+def _vector(habits: Habits) -> Iterator[Finding]:
+    yield Finding(
+        f"It is a VecEnv with {counted(habits.impression.slots, 'slot')}, which reset themselves. It is seeded once "
+        "for training and once for scoring, as in SB3, so no seeding scheme applies and single episodes cannot be "
+        "replayed. Each slot plays a fixed share of a run's episodes."
+    )
+    if habits.repeats != "always":
+        yield Finding(
+            "The same seed and actions gave other episodes on a second VecEnv. Its `seed` does not reach all its "
+            "randomness, such as np.random in other processes. Scores and intervals hold, but runs cannot be repeated.",
+            warns=True,
+        )
+    elif not habits.varies:
+        yield Finding("Two seeds gave the same episode, so its `seed` reaches no randomness that it may have.")
+
+
+def _aids(habits: Habits) -> Iterator[Finding]:
+    for name in habits.impression.aids:
+        yield Finding(_AIDS[name], mended=Mended(3, f"its scores did not allow for its {name}"))
+
+
+def _closing(habits: Habits) -> Iterator[Finding]:
+    if error := habits.impression.closing_error:
+        yield Finding(f'Its close() raises "{error}". Runs count all the same.')
 
 
 def _interface(habits: Habits) -> Iterator[Finding]:

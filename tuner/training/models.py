@@ -2,9 +2,11 @@
 
 import inspect
 import io
+import json
 import pickle
 import sys
 import warnings
+import zipfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
@@ -22,8 +24,12 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
 from tuner import modules
 from tuner.envs.generators import GLOBALS
-from tuner.envs.instances import Instances
+from tuner.envs.instances import Instances, open_instances
+from tuner.envs.one_slot import vector_of
 from tuner.envs.seeding import SeededGenerators, SeededResets
+from tuner.envs.spaces import AsFloats, as_floats
+from tuner.envs.statistics import ATTRIBUTE, Statistics, pooled
+from tuner.envs.true_task import for_training
 from tuner.errors import BadKey, suggest
 from tuner.files import file_name
 from tuner.jobs import Job
@@ -33,14 +39,28 @@ from tuner.training.seeded_ars import SeededARS
 from tuner.values import Params
 
 
-def build_model(job: Job, instances: Instances) -> BaseAlgorithm:
+def open_for_training(job: Job) -> Instances:
+    assert job.env is not None
+    is_native = job.params["seeding"] == "native"
+    spec = for_training(job.env, whole_episodes=job.definition.plays_candidates and not is_native)
+    return open_instances(spec, job.handling, "native training" if is_native else "training", job.seed)
+
+
+def statistics_in(instances: Instances) -> Statistics | None:
+    """Those of the environment's NormalizeObservation, over all instances."""
+    vector = vector_of(instances.first())
+    parts = vector.slot_statistics() if vector else instances.ask("running_statistics")
+    return pooled(parts) if parts else None
+
+
+def build_model(job: Job, instances: Instances, device: str = "cpu") -> BaseAlgorithm:
     cls, policy = algorithm_class(job), job.params["policy"]
     if policy not in cls.policy_aliases:
         if not modules.split(policy)[0]:
             raise BadKey(("policy",), f"unknown policy '{policy}'. {suggest(policy, cls.policy_aliases)}")
         policy = modules.load(policy)
     stack = _build_stack(job, instances, cls)
-    kwargs = build(constructor_arguments(job, stack.action_space.shape or ()))
+    kwargs = build(constructor_arguments(job, stack.action_space.shape or ())) | {"device": device}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "You have specified a mini-batch size")  # a short last one is fine
         model = cls(policy, stack, seed=job.seed, **kwargs)
@@ -72,21 +92,38 @@ def algorithm_class(job: Job) -> Any:
 
 def _build_stack(job: Job, instances: Instances, cls: type) -> VecEnv:
     """From the inside: the user's environment, seeding, Monitor, VecNormalize and the frame stack."""
-    n_envs, scheme = job.params.get("n_envs", 1), job.params["seeding"]
-    envs = instances.take(n_envs)
-
-    def make(index: int) -> gym.Env:
-        env = envs[index]
-        if not job.definition.plays_candidates and scheme != "native":
-            env = SeededGenerators(env, job.handling.unwatched(["np.random", "random"]))
-            env = SeededResets(env, scheme, job.seed, n_envs, index)
-        return Monitor(env)
-
-    stack: VecEnv = _Instances([partial(make, index) for index in range(n_envs)])
+    stack: VecEnv
+    if vector := vector_of(instances.first()):
+        if vector.normalizer and job.params["normalize"] is not False:
+            raise BadKey(("normalize",), "the environment's VecEnv has a VecNormalize already; set this to false")
+        stack = vector.monitored()
+    else:
+        envs = instances.take(job.params.get("n_envs", 1))
+        stack = _Instances([partial(_wrapped, job, env, index) for index, env in enumerate(envs)])
     if (kwargs := normalize_kwargs(job.params, stack.observation_space, cls)) is not None:
         stack = VecNormalize(stack, **kwargs)
     frames = job.params.get("frame_stack") or 1
     return VecFrameStack(stack, frames) if frames > 1 else stack
+
+
+def _wrapped(job: Job, env: gym.Env, index: int) -> gym.Env:
+    scheme = job.params["seeding"]
+    if (kwargs := floats_kwargs(job.params, env)) is not None:
+        env = AsFloats(env, **kwargs)
+    if not job.definition.plays_candidates and scheme != "native":
+        env = SeededGenerators(env, job.handling.unwatched(["np.random", "random"]))
+        env = SeededResets(env, scheme, job.seed, job.params.get("n_envs", 1), index)
+    return env if env.has_wrapper_attr("get_episode_rewards") else Monitor(env)
+
+
+def floats_kwargs(params: Params, env: gym.Env) -> Params | None:
+    """The arguments of AsFloats, if SB3's buffers would cut something to whole numbers without it."""
+    given = params.get("normalize", False)
+    normalizes = given is True or (isinstance(given, dict) and given.get("norm_obs", True))
+    observations = bool(normalizes) and as_floats(env.observation_space) != env.observation_space
+    if params["seeding"] == "native" or not (observations or as_floats(env.action_space) != env.action_space):
+        return None
+    return {"observations": observations}
 
 
 class _Instances(DummyVecEnv):
@@ -97,7 +134,7 @@ class _Instances(DummyVecEnv):
 
 
 def normalize_kwargs(params: Params, space: gym.Space, cls: type) -> Params | None:
-    """VecNormalize's arguments. Observations that are discrete stay as they are."""
+    """VecNormalize's arguments. Discrete observations stay as they are, and so do a CNN's images."""
     given = params.get("normalize", False)
     if given is False:
         return None
@@ -107,9 +144,20 @@ def normalize_kwargs(params: Params, space: gym.Space, cls: type) -> Params | No
     if isinstance(space, gym.spaces.Dict) and kwargs.get("norm_obs", True):
         boxes = [key for key, each in space.items() if isinstance(each, gym.spaces.Box)]
         kwargs.setdefault("norm_obs_keys", [key for key in boxes if not is_image_space(space[key])])
-    elif not isinstance(space, gym.spaces.Box):
+    elif not isinstance(space, gym.spaces.Box) or (is_image_space(space) and "Cnn" in params["policy"]):
         kwargs["norm_obs"] = False
     return kwargs
+
+
+def keep_statistics(model: BaseAlgorithm, statistics: Statistics | None) -> None:
+    if statistics:
+        setattr(model, ATTRIBUTE, statistics._asdict())
+
+
+def saved_statistics(model_zip: bytes) -> Statistics | None:
+    with zipfile.ZipFile(io.BytesIO(model_zip)) as archive:
+        saved = json.loads(archive.read("data")).get(ATTRIBUTE)
+    return Statistics(**saved) if saved else None
 
 
 def model_files(model: BaseAlgorithm) -> dict[str, bytes]:
@@ -125,6 +173,7 @@ def model_files(model: BaseAlgorithm) -> dict[str, bytes]:
 def restore(model: BaseAlgorithm, files: dict[str, bytes]) -> None:
     """Give a new model the weights and the normaliser's statistics that `model_files` saved."""
     model.set_parameters(io.BytesIO(files["model.zip"]), device=model.device)  # type: ignore[arg-type]
+    keep_statistics(model, saved_statistics(files["model.zip"]))
     normalizer = model.get_vec_normalize_env()
     if normalizer and normalizer.norm_obs:
         normalizer.obs_rms = pickle.loads(files["vecnormalize.pkl"]).obs_rms

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import chain, islice
 from typing import Any
 
 import gymnasium as gym
@@ -10,11 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.curve import Curve
+from tuner.engine.jitting import CannotCompile
 from tuner.engine.kernels.board import PLAYING, REWARDS, TERMINATED, TRUNCATED
 from tuner.engine.kinds import offers_dynamics, why_not_own
-from tuner.engine.own_lanes import LARGE, CannotCompile, OwnLanes, begin
+from tuner.engine.own_lanes import LARGE, OwnLanes, begin
 from tuner.engine.real_lanes import action_type
 from tuner.envs.instances import Instances, open_instances
+from tuner.envs.tracing import random_steps
 from tuner.errors import BadKey
 from tuner.jobs import Job
 from tuner.seeds import derive
@@ -60,19 +63,27 @@ def _briefly_trained(job: Job, instances: Instances) -> Act | None:
 def _compare(instances: Instances, act: Act, which: str) -> None:
     env, lanes = instances.first(), OwnLanes(instances)
     lanes.open(1)
+    sizes = _typical_sizes(env)
     for episode, seed in enumerate(derive(0, "check", range(EPISODES)).tolist()):
         lanes.reset(0, np.array([seed]))
         constants, before = lanes.slots[0].constants, copy.deepcopy(lanes.slots[0].constants)
         begin(env, seed + 1)
         if any(array.size > LARGE for array in _changed(constants, before)):
             raise CannotCompile("a reset writes to a large array of its constants; give each episode a new array")
-        if difference := next(_differences(env, lanes, seed, act), None):
+        if difference := next(_differences(env, lanes, seed, act, sizes), None):
             raise _refusal(f"differ from its step, with {which}. In episode {episode + 1} (seed {seed}), {difference}")
         if next(_changed(constants, before), None) is not None:
             raise _refusal("write to an array of their constants. All that changes must be in the state")
 
 
-def _differences(env: gym.Env, lanes: OwnLanes, seed: int, act: Act) -> Iterator[str]:
+def _typical_sizes(env: gym.Env) -> NDArray:
+    """Of each feature and of the reward, but at least 1. A small difference of large numbers has their rounding."""
+    steps = islice(chain.from_iterable(random_steps(env, seed) for seed in range(EPISODES)), MOST_STEPS)
+    values = [np.r_[np.ravel(step.observation), step.reward] for step in steps]
+    return np.maximum(np.nan_to_num(np.median(np.abs(values), axis=0), posinf=1), 1)
+
+
+def _differences(env: gym.Env, lanes: OwnLanes, seed: int, act: Act, sizes: NDArray) -> Iterator[str]:
     """Rounding may grow in chaotic physics. So a difference counts if it comes at once, and not if it creeps up."""
     board, (observation, _) = lanes.board, env.reset(seed=seed)
     board.facts[PLAYING, 0], worst = 1, 0.0
@@ -83,7 +94,7 @@ def _differences(env: gym.Env, lanes: OwnLanes, seed: int, act: Act) -> Iterator
         lanes.step_once()
         ours = np.r_[board.raw[:, 0], board.facts[REWARDS, 0]]
         real = np.r_[np.ravel(observation), float(reward)]
-        errors = _relative_errors(ours, real)
+        errors = _relative_errors(ours, real, sizes)
         index = int(errors.argmax())
         is_sudden = errors[index] > max(ROUNDING, 10 * worst)
         is_too_early = errors[index] > DRIFTED and step < 20
@@ -99,11 +110,11 @@ def _differences(env: gym.Env, lanes: OwnLanes, seed: int, act: Act) -> Iterator
             return
 
 
-def _relative_errors(ours: NDArray, real: NDArray) -> NDArray:
+def _relative_errors(ours: NDArray, real: NDArray, sizes: NDArray) -> NDArray:
     """Two NaNs or two equal infinities agree, and one alone is infinitely wrong."""
     is_same = (ours == real) | (np.isnan(ours) & np.isnan(real))
     with np.errstate(invalid="ignore"):
-        errors = np.abs(ours - real) / np.maximum(np.abs(real), 1)
+        errors = np.abs(ours - real) / np.maximum(np.abs(real), sizes)
     return np.where(is_same, 0, np.nan_to_num(errors, nan=np.inf))
 
 

@@ -1,23 +1,29 @@
 """Scoring a trained model: on its scoring environment, on the variants, and as it was at each checkpoint."""
 
 from dataclasses import replace
+from itertools import groupby
 from statistics import fmean
 from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from tuner.curve import Curve
+from tuner.curve import Curve, Snapshot
 from tuner.envs.generators import GLOBALS
 from tuner.envs.instances import Instances, open_instances
 from tuner.envs.metric import reducing
+from tuner.envs.one_slot import vector_of
 from tuner.envs.seeding import SeededGenerators
+from tuner.envs.statistics import Statistics
+from tuner.envs.true_task import for_scoring
 from tuner.jobs import Job
 from tuner.records import Run
-from tuner.scoring import are_finite
+from tuner.scoring import Scoring, are_finite
 from tuner.study_file.envs import EnvSpec
-from tuner.training.evaluation import Episodes, View, episode_scores, play_episodes
+from tuner.training.evaluation import Episodes, View, episode_scores, play_episodes, statistics_of
 from tuner.training.sb3_engine import as_it_was
+from tuner.training.vector_evaluation import play_slots
 
+SAMPLED_EPISODES = 10
 CURVE_SHARE = 0.06  # of a run's steps, for the episodes at its checkpoints
 
 
@@ -36,6 +42,21 @@ def score(run: Run, job: Job, model: BaseAlgorithm) -> Run:
     return run
 
 
+def with_sampled(run: Run, job: Job, model: BaseAlgorithm, curve: Curve) -> Run:
+    """Some policies need sampled actions. A test run tries those if it trained to more than it ever scored."""
+    evaluation = job.evaluation
+    can_sample = evaluation.deterministic and evaluation.metric == "return" and not job.definition.plays_candidates
+    if not (job.real_env and can_sample and run.returns and curve.points and job.scoring_env):
+        return run
+    merit = Scoring(direction=evaluation.direction).merit
+    if merit(curve.points[-1][1]) <= max(map(merit, run.returns)):
+        return run
+    sampling = evaluation.model_copy(update={"deterministic": False})
+    sampler = replace(job, evaluation=sampling, episode_seeds=job.episode_seeds[:SAMPLED_EPISODES])
+    returns = _Player(sampler, model, run.engine == "fast").play(job.scoring_env).returns.tolist()
+    return replace(run, sampled=returns) if are_finite(returns) else run
+
+
 def with_evaluations(run: Run, job: Job, model: BaseAlgorithm, curve: Curve) -> Run:
     """The last point is the run's score. The others are played after training, so they cannot change it."""
     if run.score is None or not curve.points:
@@ -44,12 +65,11 @@ def with_evaluations(run: Run, job: Job, model: BaseAlgorithm, curve: Curve) -> 
     player, points = _Player(job, model, run.engine == "fast"), []
     if curve.snapshots:
         affordable = CURVE_SHARE * (curve.steps + sum(run.lengths)) / fmean(run.lengths) / len(curve.snapshots)
-        snapshots = [each for _, each in curve.snapshots]
-        played = player.at_snapshots(job.scoring_env or job.env, max(int(affordable), 1), snapshots)
-        for (checkpoints, _), episodes in zip(curve.snapshots, played, strict=True):
+        played = player.at_snapshots(job.scoring_env or job.env, max(int(affordable), 1), curve.snapshots)
+        for snapshot, episodes in zip(curve.snapshots, played, strict=True):
             if are_finite(scores := episode_scores(episodes, job.evaluation.metric)):
-                points += [(steps, fmean(scores)) for steps in checkpoints]
-    last_snapshot = max((steps for checkpoints, _ in curve.snapshots for steps in checkpoints), default=0)
+                points += [(steps, fmean(scores)) for steps in snapshot.checkpoints]
+    last_snapshot = max((steps for snapshot in curve.snapshots for steps in snapshot.checkpoints), default=0)
     remaining = [steps for steps, _ in curve.points if steps > last_snapshot]
     if not job.real_env:  # only test runs show a whole curve
         remaining = remaining[-1:]
@@ -78,16 +98,20 @@ class _Player:
             returns = self._episodes(instances, lanes, self._job.episode_seeds).returns
             return returns.tolist() if are_finite(returns) else [1e99] * len(returns)
 
-    def at_snapshots(self, env: EnvSpec, affordable: int, snapshots: list[Any]) -> list[Episodes]:
+    def at_snapshots(self, env: EnvSpec, affordable: int, snapshots: list[Snapshot]) -> list[Episodes]:
         """Compiled dynamics can afford all the run's episodes."""
-        with self._opened(env) as instances:
-            lanes = self._lanes(instances, real=False)
-            seeds = self._job.episode_seeds[: None if lanes and lanes.is_compiled else affordable]
-            return [self._episodes(instances, lanes, seeds, snapshot) for snapshot in snapshots]
+        played = []
+        for statistics, alike in groupby(snapshots, lambda snapshot: snapshot.statistics):
+            with self._opened(env, statistics) as instances:
+                lanes = self._lanes(instances, real=False)
+                seeds = self._job.episode_seeds[: None if lanes and lanes.is_compiled else affordable]
+                played += [self._episodes(instances, lanes, seeds, snapshot.policy) for snapshot in alike]
+        return played
 
-    def _opened(self, env: EnvSpec) -> Instances:
+    def _opened(self, env: EnvSpec, statistics: Statistics | None = None) -> Instances:
         job = self._job
-        return open_instances(reducing(env, job.evaluation), job.handling, "testing" if job.real_env else "scoring")
+        spec = reducing(for_scoring(env, statistics or statistics_of(self._model)), job.evaluation)
+        return open_instances(spec, job.handling, "testing" if job.real_env else "scoring")
 
     def _lanes(self, instances: Instances, real: bool) -> Any:
         if not self.uses_engine:
@@ -104,5 +128,7 @@ class _Player:
             played = play_model(model, lanes, seeds, snapshot)
             return Episodes(seeds, played.returns[0], played.lengths[0].astype(int), played.infos)
         with as_it_was(model, snapshot, self._is_fast):
+            if slots := vector_of(instances.first()):
+                return play_slots(model, slots, seeds, job.evaluation)
             seeded = SeededGenerators(instances.first(), job.handling.unwatched(GLOBALS))
             return play_episodes(model, View(model.get_env()), seeded, seeds, job.evaluation.deterministic)

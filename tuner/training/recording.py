@@ -6,7 +6,7 @@ from functools import partial
 from operator import call
 from typing import Any
 
-from tuner.envs.probing import Probe
+from tuner.envs.probing import STEPS, Probe
 from tuner.envs.remote import in_new_process
 from tuner.envs.tracing import first_difference
 from tuner.jobs import Replay, changed_environment
@@ -26,7 +26,8 @@ def replay(name: str, recorded: list[Trace], study_seed: int, handling: Handling
     """The first of the recorded episodes, played again."""
     spec, metric = name.split("\n", 1)
     seeds = derive(study_seed, "check", range(episodes)).tolist()
-    probe = Probe(EnvSpec(**json.loads(spec)), metric, seeds, slow=len(recorded) <= 3)
+    steps = STEPS if len(recorded) > 3 else max(map(len, recorded)) - 1  # a slow one has 3 short episodes
+    probe = Probe(EnvSpec(**json.loads(spec)), metric, seeds, steps)
     return where_it_runs(handling)(partial(probe.traces, probe.plays))
 
 

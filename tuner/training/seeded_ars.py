@@ -19,6 +19,7 @@ from stable_baselines3.common.utils import get_latest_run_id
 from stable_baselines3.common.vec_env import VecNormalize
 
 from tuner.envs.seeding import EVERY_GENERATOR, RandomState
+from tuner.envs.true_task import as_monitored
 from tuner.errors import suggest
 from tuner.executors import Task
 from tuner.executors.processes import Processes
@@ -125,7 +126,7 @@ class SeededARS(ARS):
 
     def _play(self, weights: NDArray, seeds: NDArray) -> Iterator["_Played"]:
         assert self.env is not None
-        policy, view, env = copy.deepcopy(self.policy), View(self.env), first_env(self.env)
+        policy, view, env = copy.deepcopy(self.policy), View(self.env), as_monitored(first_env(self.env))
         if self._processes is None:
             self._random_state = self._random_state or RandomState(self._generators, env)
             yield from _play_candidates(policy, view, env, self._random_state, weights, seeds)

@@ -1,0 +1,130 @@
+"""A VecEnv that the user's function has made. Its slots reset themselves, so it is seeded once, as in SB3."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TransformReward
+from stable_baselines3.common.atari_wrappers import ClipRewardEnv, EpisodicLifeEnv
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecMonitor, VecNormalize
+
+from tuner.envs.chain import Chain, is_kind
+from tuner.envs.seeding import OWN, RandomState
+from tuner.envs.statistics import Frozen, Statistics
+from tuner.envs.true_task import remove_reward_aids
+from tuner.errors import BadKey
+
+_LEFT_OUT = (AttributeError, NotImplementedError, TypeError)  # what a simulator raises for a method that it lacks
+
+
+class Slots(VecEnvWrapper):
+    """Answers for the methods that a VecEnv has left out. SuperSuit's and many batched simulators do that."""
+
+    def __init__(self, venv: VecEnv) -> None:
+        self._seed: int | None = None
+        super().__init__(venv)
+
+    def seed(self, seed: int | None = None) -> list[int | None]:
+        self._seed = seed
+        return [seed] * self.num_envs
+
+    def reset(self) -> Any:
+        if self._seed is not None:
+            self._seed_inside(self._seed)
+            self._seed = None
+        return self.venv.reset()
+
+    def step_wait(self) -> Any:
+        return self.venv.step_wait()
+
+    def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
+        if attr_name == "render_mode":
+            return [getattr(self.venv, "render_mode", None)] * self.num_envs
+        return self.venv.get_attr(attr_name, indices)
+
+    def has_attr(self, attr_name: str) -> bool:
+        with suppress(*_LEFT_OUT):
+            return self.venv.has_attr(attr_name) and self.venv.get_attr(attr_name)[0] is not None
+        return False
+
+    def env_is_wrapped(self, wrapper_class: Any, indices: Any = None) -> list[bool]:
+        with suppress(*_LEFT_OUT):
+            return [bool(self.venv.env_is_wrapped(wrapper_class)[0])] * self.num_envs
+        return [False] * self.num_envs
+
+    @property
+    def is_monitored(self) -> bool:
+        return self._wraps(Monitor) or any(isinstance(layer, VecMonitor) for layer in self._layers())
+
+    @property
+    def normalizer(self) -> VecNormalize | None:
+        """The function's own."""
+        return next((layer for layer in self._layers() if isinstance(layer, VecNormalize)), None)
+
+    def monitored(self) -> VecEnv:
+        """With the task's returns in its infos, for the learning curve."""
+        if self.is_monitored:
+            return self
+        if normalizer := self.normalizer:
+            normalizer.venv = VecMonitor(normalizer.venv)
+            return self
+        return VecMonitor(self)
+
+    def slot_statistics(self) -> list[tuple[Statistics, float]]:
+        running = self.venv.get_attr("obs_rms") if self._wraps(NormalizeObservation) else []
+        return [(Statistics(each.mean.tolist(), each.var.tolist()), each.count) for each in running]
+
+    def prepare_for_scoring(self, statistics: Statistics | None) -> None:
+        """No normaliser moves from now on, and none changes the rewards."""
+        if normalizer := self.normalizer:
+            normalizer.training = False
+            normalizer.norm_reward = False
+        if statistics and self._wraps(NormalizeObservation):
+            self.env_method("set_wrapper_attr", "obs_rms", Frozen(statistics.mean, statistics.var))
+        *_, innermost = self._layers()
+        if isinstance(innermost, DummyVecEnv):
+            chains = [Chain(env) for env in innermost.envs]
+            for chain in chains:
+                remove_reward_aids(chain)
+            innermost.envs = [chain.env for chain in chains]
+            return
+        if self._wraps(NormalizeReward):  # in other processes it cannot be taken out, but it can divide by 1
+            self.env_method("set_wrapper_attr", "return_rms", Frozen(0.0, np.float64(1 - 1e-8)))
+
+    def require_true_scores(self) -> None:
+        """A slot's own Monitor gives the true scores if it lies inside the aids. Other ways need a look inside."""
+        *_, innermost = self._layers()
+        remedy = "Put SB3's Monitor inside that, as make_atari_env does"
+        if self._wraps(EpisodicLifeEnv) and not self._outlives_a_life():
+            raise BadKey(("env",), f"its slots end an episode with each life. {remedy}")
+        clips = self._wraps(ClipRewardEnv) or (self._wraps(NormalizeReward) and self._wraps(TransformReward))
+        if clips and not (isinstance(innermost, DummyVecEnv) or self._wraps(Monitor)):
+            raise BadKey(("env",), f"its slots clip their rewards for training. {remedy}")
+
+    def _outlives_a_life(self) -> bool:
+        """Whether the slots' Monitor lies inside their EpisodicLifeEnv."""
+        described = self.env_method("__str__", indices=0)[0]  # such as <EpisodicLifeEnv<Monitor<AtariEnv>>>
+        outside, _, inside = described.partition("<EpisodicLifeEnv")
+        has_vec_monitor = any(isinstance(layer, VecMonitor) for layer in self._layers())
+        return "<Monitor" in inside and "<Monitor" not in outside and not has_vec_monitor
+
+    def _wraps(self, wrapper_class: type) -> bool:
+        return self.env_is_wrapped(wrapper_class)[0]
+
+    def _layers(self) -> Iterator[Any]:
+        layer: Any = self.venv
+        yield layer
+        while isinstance(layer, VecEnvWrapper):
+            layer = layer.venv
+            yield layer
+
+    def _seed_inside(self, seed: int) -> None:
+        RandomState([OWN], self).seed(seed)  # type: ignore[arg-type]
+        for layer in self._layers():
+            if is_kind(layer, "SB3VecEnvWrapper"):  # SuperSuit's takes a seed only in Gymnasium's way
+                layer.venv.reset(seed=seed)
+                return
+        with suppress(*_LEFT_OUT):
+            self.venv.seed(seed)
