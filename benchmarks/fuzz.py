@@ -17,7 +17,8 @@ with atheris.instrument_imports(include=["tuner", "ruamel"]):
     from tuner import modules
     from tuner.algorithms import BUILT_IN
     from tuner.errors import InputError
-    from tuner.handover.starter import starter_file, zoo_starter_file
+    from tuner.study_file.model import Traits
+from tuner.handover.starter import starter_file, zoo_starter_file
     from tuner.study_file.loading import BUNDLED, StudyFile
     from tuner.study_file.yaml_text import to_yaml
 
@@ -45,13 +46,13 @@ def zoo(path, data):
     key = ("policy_kwargs", "normalize", "env_kwargs", "learning_rate")[len(data) % 4]
     path.write_text(to_yaml({"Pendulum-v1": {"n_timesteps": 1000, key: data.decode(errors="ignore")}}))
     with contextlib.suppress(InputError):
-        zoo_starter_file(path, BUILT_IN["ppo"], "Pendulum-v1", None)
+        zoo_starter_file(path, BUILT_IN["ppo"], "Pendulum-v1", None, Traits())
 
 
 def main():
     modules.import_module, target = refuse_import, {"study": study, "zoo": zoo}[sys.argv[1]]
     files = [path.read_text() for path in BUNDLED.rglob("*.yaml")]
-    files += [starter_file(algorithm, "Pendulum-v1", None) for algorithm in BUILT_IN.values()]
+    files += [starter_file(algorithm, "Pendulum-v1", None, Traits()) for algorithm in BUILT_IN.values()]
     with tempfile.TemporaryDirectory() as folder:
         (corpus := Path(folder, "corpus")).mkdir()
         for number, text in enumerate(files if target is study else EXPRESSIONS):

@@ -16,13 +16,8 @@ from tuner.study_file.envs import EnvSpec
 
 NEW_LIFE = "tuner.new_life"  # in the info of a step after which SB3 would start its frames and memory anew
 _REWARD_AIDS = ("NormalizeReward", "ClipRewardEnv")
-_PLUMBING = (
-    "WithoutOptions",
-    "SeededGenerators",
-    "AsDeclared",
-    "Reduced",
-    "AsFloats",
-)  # ours, which leave the rewards alone
+# Our own wrappers, which leave the rewards alone.
+_PLUMBING = ("WithoutOptions", "SeededGenerators", "AsDeclared", "AsFloats", "Reduced", "TrueReturns", "WithStatistics")
 _LIVES = "EpisodicLifeEnv"
 
 
