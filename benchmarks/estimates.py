@@ -4,7 +4,7 @@ python benchmarks/estimates.py
 """
 
 from tuner.algorithms import BUILT_IN
-from tuner.jobs import Check, check_task, job_task, make_job
+from tuner.jobs import Check, check_errand, job_errand, make_job
 from tuner.study_file.loading import StudyFile
 
 TIMESTEPS = {"ars": 3_000_000, "ppo": 300_000, "a2c": 20_000, "trpo": 30_000, "maskable_ppo": 15_000, "ppo_lstm": 4000}
@@ -17,10 +17,10 @@ def main():
         params = {"learning_starts": 1000} if "learning_starts" in algorithm.parameters else {}
         timesteps = TIMESTEPS.get(name, 20_000 if "dqn" in name else 3000)
         study = StudyFile({"algorithm": name, "env": env, "timesteps": timesteps, "params": params}).load()
-        report = check_task(Check(study, timed=True), study.workplace()).run_here()
+        report = check_errand(Check(study, timed=True), study.workplace()).run_here()
         params = algorithm.resolve(study.arms["main"].params, report.handling.policy)
         job = make_job(study, report.handling, "main", params, "search", 0)
-        estimated, measured = report.seconds["main"], job_task(job, study.workplace()).run_here().run.seconds
+        estimated, measured = report.seconds["main"], job_errand(job, study.workplace()).run_here().run.seconds
         print(f"| {name} | {estimated:.1f} s | {measured:.1f} s | {estimated / measured:.2f} |", flush=True)
 
 

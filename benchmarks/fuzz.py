@@ -14,13 +14,13 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["tuner", "ruamel"]):
-    from tuner import modules
     from tuner.algorithms import BUILT_IN
     from tuner.errors import InputError
-    from tuner.study_file.model import Traits
-from tuner.handover.starter import starter_file, zoo_starter_file
+    from tuner.handover.starter import starter_file, zoo_starter_file
     from tuner.study_file.loading import BUNDLED, StudyFile
+    from tuner.study_file.model import Traits
     from tuner.study_file.yaml_text import to_yaml
+    from tuner.usercode import modules
 
 EXPRESSIONS = [
     "dict(net_arch=dict(pi=[256, 256], vf=[64]), activation_fn=nn.ReLU, log_std_init=-2, ortho_init=False)",

@@ -16,7 +16,8 @@ import scipy.stats
 
 from tuner.analysis import Analysis
 from tuner.history import Header, History
-from tuner.records import Look, Run, Trial, Winner
+from tuner.records.plans import Look, Winner
+from tuner.records.runs import Run, Trial
 from tuner.search.method import METHOD_VERSION
 from tuner.study_file.loading import StudyFile
 

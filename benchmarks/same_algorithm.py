@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 
 import tuner
-from tuner.text import figure, span
+from tuner.tools.text import figure, span
 
 TASKS = {
     "ARS, CartPole": ("ars", "CartPole-v1", 10_000, {"policy": "LinearPolicy", "n_delta": 2}),
@@ -47,7 +47,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=15)
     parser.add_argument("--out", type=Path, default=Path("results/same_algorithm"))
     args = parser.parse_args()
-    print("| Task | Timesteps | fast | sb3 | Difference | 96.5% interval |\n|---|--:|--:|--:|--:|--:|")
+    print("| Errand | Timesteps | fast | sb3 | Difference | 96.5% interval |\n|---|--:|--:|--:|--:|--:|")
     for name, (algorithm, env, timesteps, params) in TASKS.items():
         study = {"algorithm": algorithm, "env": env, "timesteps": timesteps, "params": params}
         study |= {"compare": {engine: {"engine": engine} for engine in ("fast", "sb3")}}

@@ -15,7 +15,7 @@ import numpy as np
 from search_replay import METHODS
 from verdicts import simulate
 
-from tuner.jobs import job_task, make_job
+from tuner.jobs import job_errand, make_job
 from tuner.study_file.loading import StudyFile
 
 TIMESTEPS = {
@@ -46,7 +46,7 @@ def true_return(task, method, runs, seed):
     jobs = [
         make_job(fixed, history.header.handling, "main", fixed.arms["main"].params, "confirm", k) for k in range(64)
     ]
-    return np.mean([job_task(job, fixed.workplace()).run_here().run.score for job in jobs])
+    return np.mean([job_errand(job, fixed.workplace()).run_here().run.score for job in jobs])
 
 
 def main():
@@ -60,7 +60,7 @@ def main():
     args = parser.parse_args()
     seeds = range(args.first_seed, args.first_seed + args.searches)
     os.environ["OMP_NUM_THREADS"] = "1"
-    print(f"| Task | Runs | Searches | {' | '.join(args.methods)} |")
+    print(f"| Errand | Runs | Searches | {' | '.join(args.methods)} |")
     with ProcessPoolExecutor(args.workers, multiprocessing.get_context("spawn")) as pool:
         for task in args.tasks:
             found = [list(pool.map(partial(true_return, task, method, args.runs), seeds)) for method in args.methods]

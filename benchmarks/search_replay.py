@@ -18,11 +18,11 @@ import optuna
 import pandas as pd
 
 from tuner.history import Header, History
-from tuner.records import Run
+from tuner.records.runs import Run
+from tuner.records.seeds import run_seeds
 from tuner.search.budgets import plan_budgets
 from tuner.search.method import METHOD_VERSION, Method
 from tuner.search.search import Search
-from tuner.seeds import run_seeds
 from tuner.study_file.model import SearchSection, Study
 
 METHODS = {

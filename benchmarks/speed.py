@@ -41,10 +41,10 @@ from tuner.engine.kinds import open_lanes
 from tuner.engine.ppo import Learner
 from tuner.envs.instances import open_instances
 from tuner.jobs import Job
-from tuner.records import Handling
+from tuner.records.handling import Handling
 from tuner.study_file.envs import EnvSpec
 from tuner.study_file.model import EvaluationSection
-from tuner.training import agent
+from tuner.training import run as agent
 from tuner.training.models import build_model
 
 SETTINGS = {"ars": {"policy_kwargs": {"net_arch": [16]}, "zero_policy": False, "n_delta": 4}, "ppo": {"n_steps": 512}}
@@ -219,7 +219,7 @@ def curve_rows(args):
 def start_rows(args):
     print(f"--help: {median(seconds('-m', 'tuner.run', '--help') for _ in range(5)):.2f} s")
     for algorithm in ("ars", "ppo"):
-        code = f"from tuner.training.agent import train_briefly; train_briefly('{algorithm}')"
+        code = f"from tuner.training.run import train_briefly; train_briefly('{algorithm}')"
         with tempfile.TemporaryDirectory() as cache:
             cold, warm = (seconds("-c", code, NUMBA_CACHE_DIR=cache) for _ in range(2))
         print(f"first compiling for {algorithm}: {cold - warm:.0f} s")

@@ -22,10 +22,10 @@ from tuner.engine.classic_lanes import ClassicLanes, classic_dynamics
 from tuner.engine.kernels.board import REWARDS, TERMINATED
 from tuner.engine.kernels.native import call
 from tuner.jobs import make_job
-from tuner.records import Handling
-from tuner.references import build
+from tuner.records.handling import Handling
 from tuner.study_file.loading import StudyFile
 from tuner.training.arguments import constructor_arguments
+from tuner.usercode.references import build
 
 TASKS = ["pendulum", "acrobot", "mountaincar", "mountaincar_continuous"]  # the Zoo gives each an MLP and a normaliser
 HIDDEN = 16
@@ -113,7 +113,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=30)
     args = parser.parse_args()
     torch.set_num_threads(1)
-    print_row("Task", "Mean", "95% interval", "Median", "Seeds that reach it", "Gap to unmodified ARS", head=True)
+    print_row("Errand", "Mean", "95% interval", "Median", "Seeds that reach it", "Gap to unmodified ARS", head=True)
     for task in args.tasks:
         study = StudyFile(f"findings/zoo_ars_{task}").load()
         # Under a seed for which all candidates tie, no weight moves. The statistics then still tell the two apart.

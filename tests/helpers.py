@@ -15,11 +15,11 @@ import psutil
 import pytest
 
 import tuner
-from tuner.coordinator.checking import suited
-from tuner.jobs import Check, check_task, job_task, make_job
-from tuner.records import Handling
+from tuner.check.running import suited
+from tuner.jobs import Check, check_errand, job_errand, make_job
+from tuner.records.handling import Handling
 from tuner.study_file.loading import StudyFile
-from tuner.workplace import Workplace
+from tuner.usercode.workplace import Workplace
 
 TESTS = Path(__file__).resolve().parent
 ROOT = TESTS.parent
@@ -64,7 +64,7 @@ def job_of(content, phase="test", replicate=0, **handling):
 
 def check(content):
     file = StudyFile(content)
-    return suited(file, file.load(), lambda study: check_task(Check(study), study.workplace()).run_here())[1]
+    return suited(file, file.load(), lambda study: check_errand(Check(study), study.workplace()).run_here())[1]
 
 
 def checked_job(content, phase="test"):
@@ -72,7 +72,7 @@ def checked_job(content, phase="test"):
 
 
 def outcome_of(job):
-    return job_task(job, Workplace([str(TESTS)])).run_here()
+    return job_errand(job, Workplace([str(TESTS)])).run_here()
 
 
 def model_of(job):

@@ -19,7 +19,7 @@ from stable_baselines3 import PPO
 import tuner
 from tuner.cli.arguments import parser
 from tuner.history import Header
-from tuner.records import Run, Trial
+from tuner.records.runs import Run, Trial
 from tuner.study_file.merging import merge
 from tuner.study_file.model import Written
 from tuner.study_file.yaml_text import Document

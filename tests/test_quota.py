@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tuner import quota
+from tuner.tools import quota
 
 
 def test_a_container_with_4_cpus_on_a_host_with_96_gets_4_workers(monkeypatch):

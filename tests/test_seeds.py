@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tuner
-from tuner.seeds import STREAM_LENGTH, ars_resets, derive, env_resets, run_seeds
+from tuner.records.seeds import STREAM_LENGTH, ars_resets, derive, env_resets, run_seeds
 
 roots = st.integers(0, 2**80)
 

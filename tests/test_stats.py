@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from tuner import stats
+from tuner.analysis import stats
 
 rng = np.random.default_rng(0)
 A, B = rng.normal(size=20).round(1), rng.normal(0.5, size=30).round(1)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tuner.seeds import derive
+from tuner.records.seeds import derive
 
 
 def bowl(params, seed, episode_seeds):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from tuner.envs.statistics import with_statistics
     from tuner.results import Results, load_results
     from tuner.study_file.arm_space import suggested
-    from tuner.training.evaluation import evaluate
+    from tuner.training.episodes import evaluate
     from tuner.training.seeded_ars import SeededARS
 
 __all__ = [
@@ -31,7 +31,7 @@ _HOMES = {
     "load_results": "results",
     "Results": "results",
     "SeededARS": "training.seeded_ars",
-    "evaluate": "training.evaluation",
+    "evaluate": "training.episodes",
     "suggested": "study_file.arm_space",
     "Seeder": "envs.seeder",
     "StartAtZero": "envs.spaces",

@@ -14,7 +14,6 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
 from stable_baselines3.common.vec_env import VecNormalize
 
-from tuner import modules
 from tuner.analysis import Analysis
 from tuner.envs.generators import GLOBALS
 from tuner.envs.instances import open_instances
@@ -23,10 +22,11 @@ from tuner.envs.seeding import RandomState, SeededGenerators
 from tuner.envs.true_task import NEW_LIFE, for_scoring
 from tuner.errors import InputError, suggest
 from tuner.jobs import Job, make_job
-from tuner.records import Run, Trial
+from tuner.records.runs import Run, Trial
 from tuner.study_file.stored import start_folders, stored_workplace
-from tuner.training.evaluation import statistics_of
-from tuner.workplace import Workplace
+from tuner.training.episodes import statistics_of
+from tuner.usercode import modules
+from tuner.usercode.workplace import Workplace
 
 
 class _Stacked(NamedTuple):

@@ -13,12 +13,14 @@ from typing import Any
 from optuna.distributions import BaseDistribution, json_to_distribution
 from pydantic import BaseModel, ConfigDict, Field
 
-from tuner.files import file_name
-from tuner.records import Budget, Handling, Look, Run, SpentTests, Trace, Trial, Winner, runs_of
-from tuner.scoring import Scoring
-from tuner.space import Choices, Range, Space, dimension_of, widest
+from tuner.records.handling import Handling, Trace
+from tuner.records.plans import Budget, Look, SpentTests, Winner
+from tuner.records.runs import Run, Trial, runs_of
+from tuner.records.scoring import Scoring
 from tuner.study_file.model import Arm, Study
-from tuner.values import Params
+from tuner.study_file.space import Choices, Range, Space, dimension_of, widest
+from tuner.tools.files import file_name
+from tuner.tools.values import Params
 
 SearchKey = tuple[str, int]  # the arm and the repeat
 

@@ -5,15 +5,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tuner.algorithms import Algorithm, definition_of
-from tuner.data_files import files_read
 from tuner.errors import BadKey, InputError
-from tuner.executors import Task
-from tuner.records import Handling, Mended, Phase, Run, Trace
-from tuner.seeds import run_seeds
+from tuner.executors import Errand
+from tuner.records.handling import Handling, Mended, Trace
+from tuner.records.runs import Phase, Run
+from tuner.records.seeds import run_seeds
 from tuner.study_file.envs import EnvSpec
 from tuner.study_file.model import Engine, EvaluationSection, Study, Traits
-from tuner.values import Params
-from tuner.workplace import Workplace
+from tuner.tools.values import Params
+from tuner.usercode.data_files import files_read
+from tuner.usercode.workplace import Workplace
 
 
 @dataclass(frozen=True)
@@ -175,27 +176,27 @@ def _forms(study: Study, handling: Handling) -> list[EnvSpec]:
 
 
 # Workers are told their entry points by name. A study of training functions then never imports torch.
-_FUNCTIONS, _AGENTS = "tuner.training.function", "tuner.training.agent"
+_FUNCTIONS, _AGENTS = "tuner.training.function", "tuner.training.run"
 
 
-def job_task(job: Job, workplace: Workplace) -> Task:
+def job_errand(job: Job, workplace: Workplace) -> Errand:
     if job.definition.is_function:
-        return Task(f"{_FUNCTIONS}:run_{job.family}", job, workplace, preload=((_FUNCTIONS,),))
+        return Errand(f"{_FUNCTIONS}:run_{job.family}", job, workplace, preload=((_FUNCTIONS,),))
     compiling = [(f"{_AGENTS}:train_briefly", job.algorithm)] if job.may_be_fast else []
-    return Task(f"{_AGENTS}:run_agent", job, workplace, preload=((_AGENTS,), *compiling))
+    return Errand(f"{_AGENTS}:run_agent", job, workplace, preload=((_AGENTS,), *compiling))
 
 
-def check_task(check: Check, workplace: Workplace) -> Task:
+def check_errand(check: Check, workplace: Workplace) -> Errand:
     arms = check.study.arms.values()
     if all(arm.definition.is_function for arm in arms):
-        return Task(f"{_FUNCTIONS}:check_functions", check, workplace, preload=((_FUNCTIONS,),))
+        return Errand("tuner.check.functions:check_functions", check, workplace, preload=((_FUNCTIONS,),))
     # A process that lacks a kernel would be replaced for the first run, and the check's time limit would count it.
     fast = [arm for arm in arms if arm.definition.fast_learner and arm.engine != "sb3"]
     compiling = [(f"{_AGENTS}:train_briefly", arm.algorithm) for arm in fast if arm.params["seeding"] != "native"]
-    preload = ((_AGENTS,), ("tuner.training.check",), *dict.fromkeys(compiling))
-    return Task("tuner.training.check:check_agents", check, workplace, preload, is_last=check.names_modules)
+    preload = ((_AGENTS,), ("tuner.check.agents",), *dict.fromkeys(compiling))
+    return Errand("tuner.check.agents:check_agents", check, workplace, preload, is_last=check.names_modules)
 
 
-def replay_task(replay: Replay, workplace: Workplace) -> Task:
+def replay_errand(replay: Replay, workplace: Workplace) -> Errand:
     """It gives the first difference in each recorded environment that has one, by the environment's name."""
-    return Task("tuner.training.recording:changes_here", replay, workplace, ((_AGENTS,),))
+    return Errand("tuner.check.recording:changes_here", replay, workplace, ((_AGENTS,),))

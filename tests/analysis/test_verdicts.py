@@ -10,7 +10,7 @@ import verdicts
 from helpers import X, agent_study, function_study, optuna_trials, run
 from recommendations import analysis_of
 
-from tuner import stats
+from tuner.analysis import stats
 
 STUDIES = 4000  # the rates below are then known to 0.4 points, so a true rate of 6% would show
 

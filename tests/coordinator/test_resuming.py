@@ -182,8 +182,8 @@ def test_trials_have_the_times_that_optuna_would_give_them(monkeypatch):
 def test_changed_versions_are_warned_of(monkeypatch):
     content = function_study()
     run(content)
-    versions = tuner.modules.versions()
-    monkeypatch.setattr(tuner.modules, "versions", lambda: versions | {"torch": "9.9"})
+    versions = tuner.usercode.modules.versions()
+    monkeypatch.setattr(tuner.usercode.modules, "versions", lambda: versions | {"torch": "9.9"})
     warnings = " ".join(run(content, overrides={"test.seeds": 5}).summary()["warnings"])
     assert f"torch {versions['torch']} -> 9.9" in warnings
 

@@ -21,7 +21,7 @@ from tuner.engine.bridge import flat_weights
 from tuner.engine.evaluation import play_model
 from tuner.engine.kinds import open_lanes
 from tuner.envs.instances import Instances
-from tuner.records import Handling
+from tuner.records.handling import Handling
 
 ENGINES = pytest.mark.parametrize("engine", ["fast", "sb3"])
 

@@ -93,7 +93,7 @@ def test_a_draw_from_a_global_generator_is_not_compiled_and_its_line_is_named():
 
 
 def test_a_difference_that_the_check_does_not_reach_is_in_the_conclusion(monkeypatch):
-    monkeypatch.setattr("tuner.training.own_dynamics.MOST_STEPS", 30)
+    monkeypatch.setattr("tuner.check.own_dynamics.MOST_STEPS", 30)
     assert "compiled dynamics differ from the real step in" in run(glider("wrong_late")).summary()["conclusion"]
 
 

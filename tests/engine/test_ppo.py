@@ -19,7 +19,7 @@ from tuner.engine.kernels import bound, ppo_rollout, ppo_update
 from tuner.engine.kinds import open_lanes
 from tuner.engine.ppo import Learner
 from tuner.envs.building import build_env
-from tuner.training.agent import warm_up
+from tuner.training.run import warm_up
 
 PENDULUM, CARTPOLE = ({"id": "Pendulum-v1", "max_episode_steps": 13}, {"id": "CartPole-v1", "max_episode_steps": 17})
 HOPPER = {"id": "Hopper-v5", "max_episode_steps": 20}

@@ -26,12 +26,12 @@ from helpers import (
 )
 
 import tuner
-from tuner.executors import Task
+from tuner.executors import Errand
 from tuner.executors.cluster import Cluster
 from tuner.executors.inline import Inline
 from tuner.executors.processes import Processes
-from tuner.jobs import job_task
-from tuner.workplace import Workplace
+from tuner.jobs import job_errand
+from tuner.usercode.workplace import Workplace
 
 pytestmark = pytest.mark.slow
 
@@ -58,7 +58,7 @@ def executor(request):
 
 
 def job(function="bowl", replicate=0, **params):
-    return job_task(
+    return job_errand(
         job_of(function_study(function, params={"x": 0.0} | params), replicate=replicate), Workplace([str(TESTS)])
     )
 
@@ -105,7 +105,9 @@ def test_the_users_module_reaches_the_cluster_and_models_come_back(client, capfd
 
 def test_other_versions_on_a_worker_are_reported_first(client, caplog, monkeypatch):
     real = tuner.executors.cluster.modules.version_differences
-    monkeypatch.setattr(tuner.modules, "version_differences", lambda here, there: real(here | {"torch": "0.1"}, there))
+    monkeypatch.setattr(
+        tuner.usercode.modules, "version_differences", lambda here, there: real(here | {"torch": "0.1"}, there)
+    )
     with Cluster(client, {}):
         assert "torch 0.1 -> " in caplog.text
 
@@ -136,7 +138,7 @@ def test_without_dask_the_error_gives_the_install_command(monkeypatch):
 
 def test_a_result_arrives_over_a_slow_link(client):
     with slow_link(client.scheduler.address, 1e6) as address, Cluster(address, {}) as executor:
-        executor.submit("model", Task("os:urandom", 3_000_000))
+        executor.submit("model", Errand("os:urandom", 3_000_000))
         assert len(executor.wait()[1]) == 3_000_000
 
 

@@ -16,12 +16,12 @@ from tuner import InputError
 from tuner.algorithms import BUILT_IN
 from tuner.handover.starter import zoo_starter_file
 from tuner.jobs import make_job
-from tuner.records import Handling
-from tuner.references import build
+from tuner.records.handling import Handling
 from tuner.study_file.loading import BUNDLED, StudyFile
 from tuner.study_file.model import Traits
 from tuner.study_file.zoo import read_expression
 from tuner.training.arguments import constructor_arguments
+from tuner.usercode.references import build
 
 ZOO = Path(find_spec("rl_zoo3").origin).parent / "hyperparams"
 ENTRIES = [

@@ -9,7 +9,7 @@ from helpers import X, function_study, run, write
 from tuner.pages.methods import methods
 from tuner.pages.settings import description
 from tuner.results import load_analysis
-from tuner.text import span
+from tuner.tools.text import span
 
 
 def test_an_interval_has_the_digits_to_tell_its_ends_apart():

@@ -9,7 +9,7 @@ from helpers import function_study, optuna_trials, run
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tuner import stats
+from tuner.analysis import stats
 from tuner.search.hazard import Hazard
 
 STUDIES = range(10)

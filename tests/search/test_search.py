@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from scipy.optimize import approx_fprime
 
 import tuner
-from tuner.records import Budget
+from tuner.records.plans import Budget
 from tuner.search import gaussian_process
 from tuner.search.cube import Cube
 from tuner.search.method import Method
 from tuner.search.search import Search
-from tuner.space import Space
+from tuner.study_file.space import Space
 
 MIXED = {
     "n": {"low": 1, "high": 200, "log": True, "type": "int"},

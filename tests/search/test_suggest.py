@@ -10,7 +10,7 @@ import verdicts
 from helpers import TESTS, agent_study, fingerprint, function_study, optuna_trials, python, run
 
 import tuner
-from tuner.optuna_trial import AnsweredTrial
+from tuner.optuna_glue.trials import AnsweredTrial
 
 BRANCHES = function_study(runs=40, params={"noise": 0.02}, suggest="problems:sample_branches")
 

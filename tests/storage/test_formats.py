@@ -86,7 +86,7 @@ def test_a_study_goes_on_to_the_result_that_the_release_gave_as_far_as_the_metho
 def test_a_finished_study_trains_nothing(name, monkeypatch):
     file, expected = unpack(name)
     monkeypatch.delattr("tuner.coordinator.study.Runner")
-    monkeypatch.delattr("tuner.coordinator.sources.job_task")
+    monkeypatch.delattr("tuner.coordinator.sources.job_errand")
     assert_as_released(run(file), expected["read"])
 
 

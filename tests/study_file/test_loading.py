@@ -6,11 +6,12 @@ import pytest
 import torch
 from helpers import X, agent_study, function_study
 
-from tuner import InputError, modules
+from tuner import InputError
 from tuner.algorithms import BUILT_IN, find_algorithm
-from tuner.space import Space
 from tuner.study_file.loading import BUNDLED, StudyFile
+from tuner.study_file.space import Space
 from tuner.study_file.yaml_text import to_yaml
+from tuner.usercode import modules
 
 MINIMAL = {"algorithm": "ars", "env": "Pendulum-v1", "timesteps": 1e5}
 

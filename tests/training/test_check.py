@@ -7,10 +7,10 @@ import pytest
 from helpers import agent_study, check, job_of, outcome_of, run, write
 
 from tuner import InputError, StudyError
-from tuner.jobs import Check, check_task
+from tuner.check import memory
+from tuner.jobs import Check, check_errand
 from tuner.study_file.loading import StudyFile
-from tuner.training import memory
-from tuner.training.agent import warm_up
+from tuner.training.run import warm_up
 
 
 def test_stochastic_evaluation_of_ars_is_warned_of():
@@ -103,8 +103,8 @@ def test_the_command_says_which_engine_and_how_long(cli):
 )
 @pytest.mark.slow
 def test_what_cannot_fit_in_memory_is_refused_with_the_key_to_lower(algorithm, params, key, monkeypatch):
-    monkeypatch.setattr("tuner.training.memory.usable_memory", lambda: 64e9)
-    monkeypatch.delattr("tuner.training.check.build_model")
+    monkeypatch.setattr("tuner.check.memory.usable_memory", lambda: 64e9)
+    monkeypatch.delattr("tuner.check.agents.build_model")
     with pytest.raises(InputError, match=f"({key}): with .* a run needs about .* GB"):
         check(agent_study(algorithm, "Pendulum-v1", 10**11, params))
 
@@ -151,7 +151,7 @@ def test_only_the_part_of_a_replay_buffer_that_a_run_writes_is_counted(monkeypat
 def test_the_timing_ends_though_a_callback_stops_training():
     stop = {"stable_baselines3.common.callbacks:StopTrainingOnMaxEpisodes": {"max_episodes": 2}}
     study = StudyFile(agent_study("ppo", "probes:Walk", 10_000, {"callback": [stop]})).load()
-    assert check_task(Check(study, timed=1), study.workplace()).run_here().seconds["main"] > 0
+    assert check_errand(Check(study, timed=1), study.workplace()).run_here().seconds["main"] > 0
 
 
 @pytest.mark.slow

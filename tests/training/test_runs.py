@@ -15,9 +15,9 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import tuner
-from tuner.curve import Curve
 from tuner.engine.bridge import flat_weights
 from tuner.envs.building import build_env
+from tuner.records.curve import Curve
 from tuner.training.models import algorithm_class
 
 SAC = {

@@ -8,7 +8,6 @@ import inspect
 import re
 from dataclasses import replace
 
-from tuner import modules
 from tuner.algorithms.ars import ARS
 from tuner.algorithms.definition import Algorithm, no_ranges
 from tuner.algorithms.off_policy import OFF_POLICY
@@ -17,6 +16,7 @@ from tuner.algorithms.parameters import SHARED, SHARED_ENDS, Parameter, Rate
 from tuner.algorithms.ppo import PPO
 from tuner.algorithms.signatures import class_parameters, own_arguments
 from tuner.errors import InputError, suggest
+from tuner.usercode import modules
 
 __all__ = ["BUILT_IN", "Algorithm", "definition_of", "find_algorithm"]
 

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 from tuner.algorithms.definition import Algorithm
 from tuner.algorithms.parameters import SHARED, SHARED_ENDS, Parameter, Rate, Seeding
 from tuner.errors import BadKey
-from tuner.values import Count, Params, Positive, Real
+from tuner.tools.values import Count, Params, Positive, Real
 
 
 def _one_env(value: int) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from tuner.algorithms.parameters import NO_DEFAULT, Parameters
-from tuner.values import Params
+from tuner.tools.values import Params
 
 
 def no_ranges(timesteps: int) -> Params:

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 from tuner.algorithms.definition import Algorithm, ranges_for_images
 from tuner.algorithms.parameters import NOISE, SHARED, SHARED_ENDS, Parameter, Parameters, Rate, Share, Size
 from tuner.errors import BadKey
-from tuner.values import Count, Integer, Params, Positive, Real, number, validate
+from tuner.tools.values import Count, Integer, Params, Positive, Real, number, validate
 
 
 def _frequency(value: Any) -> Any:

@@ -9,7 +9,7 @@ from pydantic import Field
 from tuner.algorithms.definition import Algorithm, ranges_for_images
 from tuner.algorithms.parameters import SHARED, SHARED_ENDS, Parameter, Parameters, Rate, Share, Size
 from tuner.algorithms.ppo import PPO
-from tuner.values import Count, Params, Positive, Real
+from tuner.tools.values import Count, Params, Positive, Real
 
 
 def _of_ppo(*names: str) -> Parameters:

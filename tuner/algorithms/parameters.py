@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from tuner.values import Count, Integer, Positive, Real, Section, lowercase, number
+from tuner.tools.values import Count, Integer, Positive, Real, Section, lowercase, number
 
 NO_DEFAULT = object()  # such a parameter stays out of `params` unless it is given
 

@@ -8,7 +8,7 @@ from pydantic import Field
 from tuner.algorithms.definition import Algorithm, ranges_for_images
 from tuner.algorithms.parameters import SHARED, SHARED_ENDS, Parameter, Rate, Share, Size
 from tuner.errors import BadKey
-from tuner.values import Integer, Params, Positive, Real
+from tuner.tools.values import Integer, Params, Positive, Real
 
 
 def _ranges(timesteps: int) -> Params:

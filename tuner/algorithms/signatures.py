@@ -9,7 +9,7 @@ from pydantic import AfterValidator
 
 from tuner.algorithms.definition import Algorithm
 from tuner.algorithms.parameters import EXTRAS, NO_DEFAULT, NOISE, SHARED, Parameter, Parameters
-from tuner.values import Integer, Real
+from tuner.tools.values import Integer, Real
 
 _NOT_FOR_STUDIES = {"self", "env", "seed", "tensorboard_log", "_init_setup_model"}
 

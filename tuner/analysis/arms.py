@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from tuner import stats
+from tuner.analysis import stats
 from tuner.analysis.choice import best_repeat
 from tuner.analysis.scores import Scores, scores_of
 from tuner.history import History
-from tuner.records import Winner, runs_of
-from tuner.scoring import reward_attributes
+from tuner.records.plans import Winner
+from tuner.records.runs import runs_of
+from tuner.records.scoring import reward_attributes
 from tuner.study_file.model import BASELINE
 
 

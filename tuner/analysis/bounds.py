@@ -10,7 +10,7 @@ from scipy.special import stdtr
 
 from tuner.analysis.scores import trial_scores
 from tuner.history import History
-from tuner.space import Range
+from tuner.study_file.space import Range
 
 NEAR = 0.03  # of a range's width, on its own scale
 BY_CHANCE = 0.05  # that any of the parameters without an effect seems to have one

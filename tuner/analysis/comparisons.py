@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tuner import stats
+from tuner.analysis import stats
 from tuner.analysis.choice import lead
 from tuner.analysis.scores import Scores, scores_of, units
 from tuner.history import History

@@ -12,13 +12,13 @@ import optuna
 from numpy.typing import NDArray
 from optuna.importance import PedAnovaImportanceEvaluator
 
-from tuner import stats
+from tuner.analysis import stats
 from tuner.analysis.arms import variance
 from tuner.analysis.scores import scores_of, trial_scores
 from tuner.history import History
-from tuner.quiet import study_in_memory
-from tuner.records import runs_of
-from tuner.space import Space
+from tuner.optuna_glue.quiet import study_in_memory
+from tuner.records.runs import runs_of
+from tuner.study_file.space import Space
 
 LEAST_TRIALS = 10
 HALVES = 40

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tuner.history import History
-from tuner.records import Phase, Run
+from tuner.records.runs import Phase, Run
 
 
 class Leader(NamedTuple):

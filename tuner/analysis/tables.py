@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from tuner.history import History
-from tuner.records import Run, Trial
-from tuner.scoring import REWARD_ATTRIBUTES, evened, reward_attributes
+from tuner.records.runs import Run, Trial
+from tuner.records.scoring import REWARD_ATTRIBUTES, evened, reward_attributes
 
 _PLACE = ["arm", "repeat", "trial", "phase", "replicate", "seed"]
 _RUN = ["state", "mean_reward", "std_reward", "reported", "steps", "seconds", "engine", "attempts", "cause", "model"]

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from tuner.cli.arguments import parser
 from tuner.errors import InputError, StudyError
-from tuner.text import printable
+from tuner.tools.text import printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from tuner.errors import InputError, suggest
-from tuner.files import write_whole
-from tuner.text import counted, duration, printable
+from tuner.tools.files import write_whole
+from tuner.tools.text import counted, duration, printable
 
 
 def run(args: Namespace) -> None:
@@ -35,7 +35,7 @@ def recheck(args: Namespace) -> None:
     from tuner.coordinator.study import conduct
     from tuner.storage.foreign import read_study
     from tuner.study_file.model import Runs
-    from tuner.values import validate
+    from tuner.tools.values import validate
 
     sizes = [validate(Runs, getattr(args, name), (f"--{name}",)) for name in ("top", "runs", "seeds")]
     with _output_to_stderr():
@@ -63,7 +63,7 @@ def init(args: Namespace) -> None:
 def check(args: Namespace) -> None:
     from tuner.coordinator.costs import least_seconds, study_seconds, too_short
     from tuner.coordinator.study import check_study
-    from tuner.quota import usable_cores
+    from tuner.tools.quota import usable_cores
 
     if args.workers is not None and args.workers < 0:
         raise InputError(f"--workers must be 0 or more, not {args.workers}")
@@ -185,7 +185,7 @@ def _study_file(args: Namespace) -> Any:
 
 def _timesteps(args: Namespace) -> int | None:
     from tuner.study_file.model import Timesteps
-    from tuner.values import validate
+    from tuner.tools.values import validate
 
     return None if args.timesteps is None else validate(Timesteps, args.timesteps, ("--timesteps",))
 

@@ -15,8 +15,8 @@ from tuner.pages.settings import listed, other_values, tuned_values
 from tuner.pages.status import standing
 from tuner.pages.summary import summarise
 from tuner.storage.location import Location
-from tuner.text import printable
-from tuner.values import strict_json
+from tuner.tools.text import printable
+from tuner.tools.values import strict_json
 
 
 def print_json(analysis: Analysis) -> None:

@@ -12,10 +12,10 @@ from tuner.coordinator.sources import changed_sources
 from tuner.errors import InputError, Key, dotted
 from tuner.history import History
 from tuner.jobs import CheckReport
-from tuner.records import Trial, runs_of
-from tuner.space import dimension_from, is_searched
+from tuner.records.runs import Trial, runs_of
 from tuner.study_file.envs import Overlay
 from tuner.study_file.model import Study
+from tuner.study_file.space import dimension_from, is_searched
 
 _FREE = ("description", "module_paths", "limits.", "search.window")
 _DERIVED: Any = {"defaults": True, "recheck": {"old"}, "arms": {"__all__": {"family", "own_arguments"}}}

@@ -13,7 +13,7 @@ from statistics import fmean
 from tuner.coordinator.costs import OVERHEAD, Costs, too_short, wall_seconds
 from tuner.history import History, SearchKey
 from tuner.jobs import CheckReport
-from tuner.records import Budget
+from tuner.records.plans import Budget
 from tuner.search.budgets import has_raced, spent
 from tuner.search.method import Method
 from tuner.search.race import field_size, race_runs

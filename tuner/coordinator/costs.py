@@ -7,9 +7,9 @@ from statistics import fmean
 from tuner.errors import BadKey
 from tuner.history import History, SearchKey
 from tuner.jobs import CheckReport
-from tuner.records import runs_of
+from tuner.records.runs import runs_of
 from tuner.study_file.model import Study
-from tuner.text import counted, duration
+from tuner.tools.text import counted, duration
 
 OVERHEAD = 0.02  # seconds in which the coordinator stores a run and decides on the next, until that is measured
 

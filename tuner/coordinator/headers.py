@@ -6,17 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tuner import modules
 from tuner.coordinator.changes import replaced_arms
 from tuner.coordinator.sources import code_hashes
 from tuner.coordinator.warm_start import anchors, first_points, spent_tests
-from tuner.files import file_name, hashed
 from tuner.history import Header, History
 from tuner.jobs import CheckReport
-from tuner.quota import usable_cores
 from tuner.search.method import METHOD_VERSION
 from tuner.study_file.model import Study
 from tuner.study_file.stored import as_stored
+from tuner.tools.files import file_name, hashed
+from tuner.tools.quota import usable_cores
+from tuner.usercode import modules
 
 
 def begin(study: Study, report: CheckReport, out: Path) -> History:

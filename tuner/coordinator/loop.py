@@ -15,17 +15,18 @@ from tuner.coordinator.clock import Clock, Stopwatch
 from tuner.coordinator.runner import Runner
 from tuner.coordinator.variants import score_missing_variants
 from tuner.errors import StudyError
-from tuner.files import write_whole
 from tuner.history import History, SearchKey
 from tuner.pages.cautions import failing_pays
 from tuner.pages.status import Status
-from tuner.records import Trial, Winner, runs_of
+from tuner.records.plans import Winner
+from tuner.records.runs import Trial, runs_of
 from tuner.search.budgets import even_out
 from tuner.search.looks import Winners, missing_trials, next_look, standing_winner
 from tuner.search.method import Method
 from tuner.search.search import Search
-from tuner.signals import uninterrupted
 from tuner.study_file.model import BASELINE
+from tuner.tools.files import write_whole
+from tuner.tools.signals import uninterrupted
 
 HEARTBEAT = 2.5  # seconds between signs of life, while runs take longer
 ENOUGH_SCORES = 20  # of a search that is still running, to show what its settings really score

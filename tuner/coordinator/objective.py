@@ -8,16 +8,16 @@ from typing import Any
 
 import optuna
 
-from tuner.coordinator.checking import check_spaces, suited
+from tuner.check.running import check_spaces, suited
 from tuner.errors import InputError, suggest
-from tuner.jobs import Check, check_task, job_task, make_job
-from tuner.optuna_trial import ask
-from tuner.records import mean_curve
-from tuner.scoring import reward_attributes
+from tuner.jobs import Check, check_errand, job_errand, make_job
+from tuner.optuna_glue.trials import ask
+from tuner.records.runs import mean_curve
+from tuner.records.scoring import reward_attributes
 from tuner.study_file.arm_space import ArmSpace
 from tuner.study_file.loading import GivenStudy, StudyFile
 from tuner.study_file.model import LimitsSection
-from tuner.values import strict_json
+from tuner.tools.values import strict_json
 
 _log = logging.getLogger("tuner")
 _UNUSED = "objective leaves search.prune, search.start_from and limits to your own Optuna study."
@@ -42,7 +42,7 @@ def objective(
     workplace = spec.workplace()
     with file.locating():
         check_spaces(spec)
-        spec, report = suited(file, spec, lambda each: check_task(Check(each), workplace).run_here())
+        spec, report = suited(file, spec, lambda each: check_errand(Check(each), workplace).run_here())
     space = ArmSpace(spec.arms[name])
     for warning in (*report.warnings, *file.remarks(spec)):
         _log.warning(warning)
@@ -64,7 +64,7 @@ def objective(
         replicates = range(trial.number * seeds, (trial.number + 1) * seeds)
         jobs = [make_job(spec, handling, name, params, "search", each, 0, trial.number) for each in replicates]
         with _ONE_AT_A_TIME:
-            runs = [job_task(job, workplace).run_here().run for job in jobs]
+            runs = [job_errand(job, workplace).run_here().run for job in jobs]
         attributes: dict[str, Any] = reward_attributes(scoring.table(runs)) | {"params": strict_json(params)}
         if odd := next((run for run in runs if run.cause), None):
             attributes["cause"] = f"{odd.state}: {odd.cause}"

@@ -6,7 +6,7 @@ is none, a run that once succeeded is repeated, and if that fails too, the study
 
 from tuner.errors import StudyError
 from tuner.history import History
-from tuner.records import Run, Trial
+from tuner.records.runs import Run, Trial
 
 SUSPECTS = 6  # failures that may wait for such a run, before one is repeated. With no success yet, the study stops
 PROBES = 5  # attempts of the repeated run, since a flaky machine may lose some

@@ -1,21 +1,18 @@
 """Progress on standard error: a live bar in a terminal, and otherwise a plain line now and then."""
 
 import logging
-import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
-from tuner.errors import StudyError
 from tuner.pages.status import Status
-from tuner.text import printable
+from tuner.tools.text import printable
 
 LINE_SECONDS = 10
-CHECK_SECONDS = 5
 _log = logging.getLogger("tuner")
 
 
@@ -36,33 +33,6 @@ def progress_display(shown: bool) -> Iterator[Callable[[Status], None]]:
         _log.removeHandler(display)
         _log.setLevel(level)
         _log.propagate = propagate
-
-
-@contextmanager
-def repeating(call: Callable[[], None], seconds: float) -> Iterator[None]:
-    """During the block, another thread makes the call every so many seconds."""
-    is_over = threading.Event()
-
-    def repeat() -> None:
-        with suppress(StudyError):  # the coordinator will meet a lost database itself
-            while not is_over.wait(seconds):
-                call()
-
-    thread = threading.Thread(target=repeat, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        is_over.set()
-        thread.join()
-
-
-@contextmanager
-def announced(work: str) -> Iterator[None]:
-    """Says now and then that the work goes on."""
-    start = time.monotonic()
-    with repeating(lambda: _log.info("%s, %.0f s so far.", work, time.monotonic() - start), CHECK_SECONDS):
-        yield
 
 
 class _Display(logging.Handler):

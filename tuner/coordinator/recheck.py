@@ -6,18 +6,18 @@ from typing import Any
 from optuna.distributions import distribution_to_json
 from optuna.trial import FrozenTrial, TrialState
 
-from tuner import modules
 from tuner.errors import InputError
-from tuner.optuna_copy import frozen
-from tuner.optuna_trial import label_of, labelled
-from tuner.scoring import Scoring, are_finite
+from tuner.optuna_glue.copies import frozen
+from tuner.optuna_glue.trials import label_of, labelled
+from tuner.records.scoring import Scoring, are_finite
 from tuner.storage.foreign import OldStudy
 from tuner.study_file.arm_space import ArmSpace
 from tuner.study_file.loading import StudyFile
 from tuner.study_file.model import BASELINE, MAIN, Arm, Defaults, Entrant, Recheck, Study
 from tuner.study_file.plain import plain
-from tuner.text import joined
-from tuner.values import Params
+from tuner.tools.text import joined
+from tuner.tools.values import Params
+from tuner.usercode import modules
 
 # Resolving wants a training function. The user's objective then takes its place.
 _PLACEHOLDER = {"algorithm": "tuner.coordinator.recheck:_no_training", "evaluation": {"episodes": 1}}

@@ -13,17 +13,17 @@ from typing import Any
 
 from tuner.coordinator.costs import OVERHEAD, wall_seconds
 from tuner.coordinator.outage import PROBES, SUSPECTS, Witnesses, outage
-from tuner.coordinator.progress import repeating
 from tuner.coordinator.sources import data_hashes, data_name
-from tuner.data_files import MOST_FILES
 from tuner.errors import StudyError
 from tuner.executors import Executor
 from tuner.executors.wire import Failure
 from tuner.history import History
-from tuner.jobs import Job, Outcome, PaysItself, job_task, make_job
-from tuner.records import Run, Trial
+from tuner.jobs import Job, Outcome, PaysItself, job_errand, make_job
+from tuner.records.runs import Run, Trial
 from tuner.study_file.model import Study
-from tuner.workplace import Workplace
+from tuner.tools.ticking import repeating
+from tuner.usercode.data_files import MOST_FILES
+from tuner.usercode.workplace import Workplace
 
 MOST_CAUSES = 10  # that are shown while a study runs
 _log = logging.getLogger("tuner")
@@ -209,7 +209,7 @@ class Runner:
                 attempt = _Attempt(*attempt, self.job(*attempt))
             self._tickets += 1
             self._out[self._tickets] = attempt
-            task = job_task(attempt.job, self._workplace)
+            task = job_errand(attempt.job, self._workplace)
             avoid = [each.place for each in attempt.failures if each.place]
             self._executor.submit(self._tickets, task, self._study.limits.seconds_per_run, avoid)
 

@@ -11,17 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tuner import modules
 from tuner.errors import InputError
 from tuner.executors import Executor
 from tuner.executors.processes import Processes
 from tuner.executors.wire import Failure
 from tuner.history import History
-from tuner.jobs import Job, job_task, make_job
-from tuner.records import Run
+from tuner.jobs import Job, job_errand, make_job
+from tuner.records.runs import Run
 from tuner.study_file.model import Study
-from tuner.text import joined
-from tuner.workplace import Workplace, bytecode_of, defined_in_main
+from tuner.tools.text import joined
+from tuner.usercode import modules
+from tuner.usercode.workplace import Workplace, bytecode_of, defined_in_main
 
 ROUNDING = 1e-6  # of a return
 _log = logging.getLogger("tuner")
@@ -111,7 +111,7 @@ def _witnesses(history: History, study: Study) -> Iterator[_Witness]:
 def _first_difference(witnesses: list[_Witness], study: Study, executor: Executor, workplace: Workplace) -> str | None:
     def submit(index: int) -> None:
         attempts[index] += 1
-        executor.submit(index, job_task(witnesses[index].job, workplace), study.limits.seconds_per_run)
+        executor.submit(index, job_errand(witnesses[index].job, workplace), study.limits.seconds_per_run)
 
     attempts = dict.fromkeys(range(len(witnesses)), 0)
     for index in range(len(witnesses)):

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from tuner import modules
 from tuner.analysis import Analysis
+from tuner.check.running import check_before_run, check_spaces, refuse_changed_environment, run_check, suited
 from tuner.coordinator import headers
 from tuner.coordinator.changes import (
     Difference,
@@ -21,7 +21,6 @@ from tuner.coordinator.changes import (
     remarks,
     second_chances,
 )
-from tuner.coordinator.checking import check_before_run, check_spaces, refuse_changed_environment, run_check, suited
 from tuner.coordinator.clock import Clock, Stopwatch
 from tuner.coordinator.loop import Coordinator
 from tuner.coordinator.progress import progress_display
@@ -34,12 +33,10 @@ from tuner.errors import InputError, StudyError
 from tuner.executors import Executor
 from tuner.executors.inline import Inline
 from tuner.executors.processes import Processes
-from tuner.files import DEFINITIONS, file_name, write_whole
 from tuner.history import History
 from tuner.jobs import Check, CheckReport
 from tuner.pages.cautions import failing_pays
 from tuner.pages.status import Status
-from tuner.quota import usable_cores
 from tuner.results import Results
 from tuner.search.budgets import plan_budgets, plan_finish, spent
 from tuner.search.method import Method
@@ -49,7 +46,10 @@ from tuner.study_file.loading import GivenStudy, StudyFile
 from tuner.study_file.model import Study
 from tuner.study_file.stored import as_found, as_stored, stored_workplace
 from tuner.study_file.yaml_text import to_yaml
-from tuner.workplace import Workplace
+from tuner.tools.files import DEFINITIONS, file_name, write_whole
+from tuner.tools.quota import usable_cores
+from tuner.usercode import modules
+from tuner.usercode.workplace import Workplace
 
 TIMED_SETTINGS = 4
 _log = logging.getLogger("tuner")

@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from tuner.errors import BadKey, InputError
-from tuner.records import SpentTests
+from tuner.records.plans import SpentTests
 from tuner.results import load_analysis
 from tuner.search.looks import first_unused_replicate
-from tuner.space import Choices, Space, value_at
 from tuner.study_file.merging import merge
 from tuner.study_file.model import BASELINE, Study
+from tuner.study_file.space import Choices, Space, value_at
 from tuner.study_file.stored import as_found
-from tuner.values import Params
+from tuner.tools.values import Params
 
 MAX_POINTS = 5
 

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from tuner.curve import Curve
 from tuner.engine import bridge
 from tuner.engine.kernels import ars, bound
 from tuner.engine.kernels.scaler import COUNT
 from tuner.engine.lanes import Lanes
 from tuner.engine.tensorboard import Log
 from tuner.jobs import Job
-from tuner.seeds import ars_resets
+from tuner.records.curve import Curve
+from tuner.records.seeds import ars_resets
 
 
 def learn(model: Any, job: Job, lanes: Lanes, curve: Curve) -> None:

@@ -22,7 +22,7 @@ from tuner.envs.building import time_limit
 from tuner.envs.chain import is_stock_wrapper
 from tuner.envs.generators import GLOBALS
 from tuner.envs.instances import Instances
-from tuner.records import Handling
+from tuner.records.handling import Handling
 
 SIDE_BY_SIDE = 32  # so that a small network's weights stay in the first-level cache
 MATCHED_POLICIES, MATCHED_STEPS = 24, 100

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from tuner.curve import Curve, Diverged
 from tuner.engine import bridge
 from tuner.engine.kernels import ppo_rollout, run
 from tuner.engine.kernels.distributions import Policy
@@ -20,7 +19,8 @@ from tuner.engine.kernels.vectors import WIDE, aligned, padded
 from tuner.engine.lanes import Lanes
 from tuner.engine.tensorboard import Log, RecentEpisodes, ppo_values
 from tuner.jobs import Job
-from tuner.seeds import env_resets
+from tuner.records.curve import Curve, Diverged
+from tuner.records.seeds import env_resets
 
 
 def learn(model: Any, job: Job, lanes: Lanes, curve: Curve) -> None:

@@ -1,1 +1,1 @@
-"""Building, probing and seeding the user's environment. Nothing here knows of agents."""
+"""Building, seeding and wrapping the user's environment. Nothing here knows of agents."""

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
-from tuner import modules
 from tuner.envs import old_gym
 from tuner.envs.chain import is_kind
 from tuner.envs.one_slot import OneSlot
-from tuner.references import build
 from tuner.study_file.envs import EnvSpec
+from tuner.usercode import modules
+from tuner.usercode.references import build
 
 MakeEnv = Callable[[], gym.Env]
 EPISODE_CAP = 100_000  # steps, for environments that have no time limit of their own
@@ -112,6 +112,19 @@ def class_call(spec: EnvSpec) -> ClassCall | None:
         entry = f"{builder.__module__}:{builder.__qualname__}"
         return ClassCall(entry, builder, copy.deepcopy(old.kwargs), spec.max_episode_steps or old.max_episode_steps)
     return None
+
+
+def argument_defaults(spec: EnvSpec, owner: str) -> dict[str, Any]:
+    """The named arguments of the environment or of one of its wrappers, with None where there is no default."""
+    if owner != spec.id:
+        builder, skipped = modules.load(owner), 1
+    elif call := class_call(spec):
+        builder, skipped = call.builder, 0
+    else:
+        entry = gym.spec(spec.id.rpartition(":")[2]).entry_point
+        builder, skipped = modules.load(entry) if isinstance(entry, str) else entry, 0
+    named = [each for each in inspect.signature(builder).parameters.values() if "VAR" not in each.kind.name]
+    return {each.name: None if each.default is each.empty else each.default for each in named[skipped:]}
 
 
 def home_modules(spec: EnvSpec) -> list[str]:

@@ -10,14 +10,14 @@ from typing import Any, Literal, Self
 
 import gymnasium as gym
 
-from tuner import modules
 from tuner.envs.building import MakeEnv, build_env, home_modules
 from tuner.envs.generators import GLOBALS
 from tuner.envs.remote import open_remote
 from tuner.envs.seeding import RandomState, SeededGenerators, globals_used
 from tuner.envs.spaces import AsDeclared
-from tuner.records import Handling
+from tuner.records.handling import Handling
 from tuner.study_file.envs import EnvSpec
+from tuner.usercode import modules
 
 SIDE_BY_SIDE = 16  # more would not share a forward pass any better, and would crowd the cache
 Purpose = Literal["training", "native training", "scoring", "testing"]

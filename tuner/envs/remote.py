@@ -8,10 +8,10 @@ import gymnasium as gym
 from gymnasium.wrappers import TimeLimit
 
 from tuner.envs.building import EPISODE_CAP, MakeEnv, time_limit
-from tuner.executors import Task
+from tuner.executors import Errand
 from tuner.executors.wire import Failure
 from tuner.executors.worker import Worker
-from tuner.workplace import current_workplace
+from tuner.usercode.workplace import current_workplace
 
 
 class RemoteError(RuntimeError):
@@ -22,8 +22,8 @@ def in_new_process(work: Callable[[], Any], generators: Collection[str]) -> Any:
     """Here and below, `generators` are those that the environment draws from."""
     worker = Worker()
     try:
-        task = Task("operator:call", work, current_workplace(), _preload(generators))
-        return _answer(worker.call(task, None))
+        errand = Errand("operator:call", work, current_workplace(), _preload(generators))
+        return _answer(worker.call(errand, None))
     finally:
         worker.close()
 
@@ -44,8 +44,8 @@ class _Remote(gym.Env):
     def __init__(self, make_env: MakeEnv, generators: Collection[str]) -> None:
         self._worker: Worker | None = Worker()
         try:
-            task = Task(f"{__name__}:_open", make_env, current_workplace(), _preload(generators), keeps_state=True)
-            opened = _answer(self._worker.call(task, None))
+            errand = Errand(f"{__name__}:_open", make_env, current_workplace(), _preload(generators), keeps_state=True)
+            opened = _answer(self._worker.call(errand, None))
         except BaseException:
             self._worker.close()
             raise
@@ -88,7 +88,7 @@ class _Remote(gym.Env):
 
     def _ask(self, function: str, argument: Any) -> Any:
         assert self._worker
-        result = self._worker.call(Task(f"{__name__}:{function}", argument, keeps_state=True), None)
+        result = self._worker.call(Errand(f"{__name__}:{function}", argument, keeps_state=True), None)
         if isinstance(result, Failure):  # closing must not hide the cause, nor start another process
             self._worker.close()
             self._worker = None

@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from tuner.envs.building import MakeEnv, build_env
-from tuner.seeds import STREAM_LENGTH, derive
+from tuner.records.seeds import STREAM_LENGTH, derive
 from tuner.study_file.envs import EnvSpec
 
 

@@ -11,7 +11,7 @@ import gymnasium as gym
 from tuner.envs.generators import GLOBALS, exchanges, global_generators, seed_in_place, snapshot
 from tuner.envs.old_gym import layers
 from tuner.envs.own_generators import own_generators
-from tuner.seeds import env_resets
+from tuner.records.seeds import env_resets
 
 OWN = "own"  # stands for all the generators that the environment made for itself
 EVERY_GENERATOR = (*GLOBALS, OWN)

@@ -1,4 +1,4 @@
-"""Executors move tasks to where they run, and bring back results. They know nothing of what a task does."""
+"""Executors move errands to where they run, and bring back results. They know nothing of what an errand does."""
 
 import importlib
 from collections.abc import Collection, Hashable, Iterable
@@ -6,9 +6,9 @@ from contextlib import chdir
 from dataclasses import dataclass
 from typing import Any, Self
 
-from tuner import modules
-from tuner.data_files import watched
-from tuner.workplace import Workplace
+from tuner.usercode import modules
+from tuner.usercode.data_files import watched
+from tuner.usercode.workplace import Workplace
 
 _preloaded: set[tuple[str, ...]] = set()
 
@@ -26,15 +26,15 @@ def preload(calls: Iterable[tuple[str, ...]]) -> bool:
 
 
 @dataclass(frozen=True)
-class Task:
+class Errand:
     """A call of a function that the worker imports by name."""
 
     entry: str  # module:function
     argument: Any
-    workplace: Workplace | None = None  # None leaves the process as the last task left it
+    workplace: Workplace | None = None  # None leaves the process as the last errand left it
     preload: tuple[tuple[str, ...], ...] = ()  # imports and compiling of ours, which all a worker's processes share
-    keeps_state: bool = False  # for later tasks, so its process is not replaced for a leak
-    is_last: bool = False  # in its process, so that the next task finds a new one
+    keeps_state: bool = False  # for later errands, so its process is not replaced for a leak
+    is_last: bool = False  # in its process, so that the next errand finds a new one
 
     def prepare(self) -> None:
         """The time limit does not count this."""
@@ -48,32 +48,32 @@ class Task:
             return modules.load(self.entry)(self.argument)
 
     def run_here(self) -> Any:
-        """In the user's own process, which stays in its folder wherever the task goes."""
+        """In the user's own process, which stays in its folder wherever the errand goes."""
         with chdir("."):
             self.prepare()
             return self.run()
 
 
 class Executor:
-    """Every submitted task is received once: as its result, or as a Failure that costs no other task."""
+    """Every submitted errand is received once: as its result, or as a Failure that costs no other errand."""
 
-    slots: int  # how many tasks run at once
-    is_shared = False  # whether a task that waits for a busy slot may keep another from being used
-    is_inline = False  # whether `receive` does the task itself, however long that takes
+    slots: int  # how many errands run at once
+    is_shared = False  # whether an errand that waits for a busy slot may keep another from being used
+    is_inline = False  # whether `receive` does the errand itself, however long that takes
 
     @property
     def slots_per_machine(self) -> int:
         return self.slots
 
-    def submit(self, key: Hashable, task: Task, seconds: float | None = None, avoid: Collection[str] = ()) -> None:
+    def submit(self, key: Hashable, errand: Errand, seconds: float | None = None, avoid: Collection[str] = ()) -> None:
         """`avoid` has the places of earlier failures, to keep away from if there is another."""
         raise NotImplementedError
 
-    def get_ready(self, task: Task) -> None:
-        """Tasks like this one will come, so idle slots may start on their imports."""
+    def get_ready(self, errand: Errand) -> None:
+        """Errands like this one will come, so idle slots may start on their imports."""
 
     def receive(self, patience: float | None) -> tuple[Any, Any] | None:
-        """The key and result of any task that ends within that many seconds."""
+        """The key and result of any errand that ends within that many seconds."""
         raise NotImplementedError
 
     def wait(self) -> tuple[Any, Any]:

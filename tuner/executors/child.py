@@ -1,4 +1,4 @@
-"""The process that runs tasks. It ends after one that fails, and before a leak can fail one."""
+"""The process that runs errands. It ends after one that fails, and before a leak can fail one."""
 
 import contextlib
 import faulthandler
@@ -12,10 +12,10 @@ from typing import Any, NoReturn
 
 import psutil
 
-from tuner.executors import Task, preload
+from tuner.executors import Errand, preload
 from tuner.executors.wire import PREPARED, Answer, Failure, attempt, receive, send
 
-MEMORY_LEAK = 128 * 2**20  # bytes, gained since the first task ended
+MEMORY_LEAK = 128 * 2**20  # bytes, gained since the first errand ended
 _SELECTABLE = 1024  # `select` fails on handles beyond this, whatever the system's limit is
 
 
@@ -30,18 +30,18 @@ def serve(requests: int, answers: int, times_itself: bool = False) -> NoReturn:
     with contextlib.suppress(EOFError, BrokenPipeError, _Ended):
         while not is_last:
             request = receive(requests)
-            if not request.task:  # only without a keeper
+            if not request.errand:  # only without a keeper
                 send(answers, Answer(pickle.dumps(attempt(partial(preload, request.preload))), False))
                 continue
-            result = task = attempt(partial(_prepared, request.task))
-            if isinstance(task, Task):
+            result = errand = attempt(partial(_prepared, request.errand))
+            if isinstance(errand, Errand):
                 send(answers, PREPARED)
                 if times_itself and request.seconds:
                     faulthandler.dump_traceback_later(request.seconds, exit=True)  # it needs no GIL
-                result = attempt(task.run) if task.keeps_state else wear.during(task)
+                result = attempt(errand.run) if errand.keeps_state else wear.during(errand)
                 faulthandler.cancel_dump_traceback_later()
             pickled = attempt(partial(pickle.dumps, result))
-            is_last = isinstance(result, Failure) or isinstance(pickled, Failure) or wear.is_worn or task.is_last
+            is_last = isinstance(result, Failure) or isinstance(pickled, Failure) or wear.is_worn or errand.is_last
             send(answers, Answer(pickle.dumps(pickled) if isinstance(pickled, Failure) else pickled, is_last))
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     gc.freeze()  # or Python's last collections would walk through every library
@@ -53,26 +53,26 @@ def _end(*_: Any) -> NoReturn:
     raise _Ended
 
 
-def _prepared(pickled: bytes) -> Task:
-    task = pickle.loads(pickled)
-    task.prepare()
+def _prepared(pickled: bytes) -> Errand:
+    errand = pickle.loads(pickled)
+    errand.prepare()
     if not gc.isenabled():  # it was off for the imports, of whose time it would take a quarter
         gc.freeze()
         gc.enable()
-    return task
+    return errand
 
 
 class _Wear:
-    """Watches the memory and the file handles that tasks leave behind."""
+    """Watches the memory and the file handles that errands leave behind."""
 
     def __init__(self) -> None:
         self._me = psutil.Process()
-        self._settled: int | None = None  # the memory after the first task, which may have loaded data for good
+        self._settled: int | None = None  # the memory after the first errand, which may have loaded data for good
         self.is_worn = False
 
-    def during(self, task: Task) -> Any:
+    def during(self, errand: Errand) -> Any:
         memory, handles = self._me.memory_info(), self._handles()
-        result = attempt(task.run)
+        result = attempt(errand.run)
         self.is_worn = attempt(lambda: self._is_worn(memory, handles)) is not False  # it fails if no handle is left
         return result
 

@@ -1,4 +1,4 @@
-"""Running tasks on a Dask cluster, as the coordinator sees it. `parcel.py` is the workers' side."""
+"""Running errands on a Dask cluster, as the coordinator sees it. `parcel.py` is the workers' side."""
 
 import contextlib
 import logging
@@ -13,13 +13,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tuner import modules
 from tuner.errors import InputError, StudyError
-from tuner.executors import Executor, Task
+from tuner.executors import Errand, Executor
 from tuner.executors.parcel import Delivery, Parcel, release
 from tuner.executors.wire import Failure
+from tuner.usercode import modules
 
-SHUNNED_SECONDS = 60  # for which a worker that could not even start a task gets none
+SHUNNED_SECONDS = 60  # for which a worker that could not even start an errand gets none
 _log = logging.getLogger("tuner")
 _LOST = "lost the Dask scheduler. Finished runs are stored; run the study again, with or without the cluster"
 
@@ -66,8 +66,8 @@ class Cluster(Executor):
             by_host[address.rpartition(":")[0]] += threads
         return min(by_host.values(), default=1)
 
-    def submit(self, key: Hashable, task: Task, seconds: float | None = None, avoid: Collection[str] = ()) -> None:
-        self._send(key, Parcel(self._id, self._client.id, task, seconds, self._code), avoid)
+    def submit(self, key: Hashable, errand: Errand, seconds: float | None = None, avoid: Collection[str] = ()) -> None:
+        self._send(key, Parcel(self._id, self._client.id, errand, seconds, self._code), avoid)
 
     def receive(self, patience: float | None) -> tuple[Any, Any] | None:
         try:
@@ -118,7 +118,7 @@ class Cluster(Executor):
         future.add_done_callback(self._fetch)
 
     def _resend_stranded(self) -> None:
-        """Dask would keep a task for ever whose allowed workers have all left."""
+        """Dask would keep an errand for ever whose allowed workers have all left."""
         workers = self._workers().keys()
         for future, sent in list(self._sent.items()):
             if sent.allowed and workers.isdisjoint(sent.allowed):

@@ -1,4 +1,4 @@
-"""The process between a parent and the child that runs its tasks, on Linux.
+"""The process between a parent and the child that runs its errands, on Linux.
 
 It imports the libraries once, and forks each child from there, so replacing one takes milliseconds. It never runs
 the user's code, so it is always able to see its child die or its parent go, and to end all that the child started.
@@ -88,7 +88,7 @@ class _Keeper:
         os._exit(0)
 
     def _answer(self, request: Request) -> Answer:
-        if isinstance(failure := attempt(lambda: self._preload(request)), Failure) or not request.task:
+        if isinstance(failure := attempt(lambda: self._preload(request)), Failure) or not request.errand:
             return Answer(pickle.dumps(failure), False)
         if not self._lives():
             self._end_child()
@@ -115,7 +115,7 @@ class _Keeper:
     def _wait_for(self, pipe: int) -> None:
         watched = select.poll()
         watched.register(pipe, select.POLLIN)
-        watched.register(self._requests, select.POLLIN)  # during a task, only its closing can make it ready
+        watched.register(self._requests, select.POLLIN)  # during an errand, only its closing can make it ready
         while True:
             had_child = self._lives()
             ready = dict(watched.poll(1000 * _GLANCE if had_child or not self._is_busy else 0))

@@ -1,7 +1,7 @@
-"""A task on a Dask worker.
+"""An errand on a Dask worker.
 
-Each Dask thread hands its tasks to a worker process, as the local executor does. So threads share no random state,
-and a hang or a segfault ends that process and not the Dask worker. Tasks carry the user's source files.
+Each Dask thread hands its errands to a worker process, as the local executor does. So threads share no random state,
+and a hang or a segfault ends that process and not the Dask worker. Errands carry the user's source files.
 """
 
 import shutil
@@ -13,11 +13,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tuner import modules
-from tuner.executors import Task
+from tuner.executors import Errand
 from tuner.executors.wire import Failure, attempt
 from tuner.executors.worker import Worker, close_all
-from tuner.workplace import Workplace
+from tuner.usercode import modules
+from tuner.usercode.workplace import Workplace
 
 _lock = threading.Lock()
 _workers: dict[str, dict[int, tuple[Worker, str]]] = {}  # by study and thread, with the folder of the user's modules
@@ -27,16 +27,16 @@ _versions = cache(modules.versions)
 
 class Delivery(NamedTuple):
     result: Any
-    started: bool  # False if this Dask worker could not start the task
+    started: bool  # False if this Dask worker could not start the errand
     place: str
     versions: dict[str, str]
 
 
 class Parcel:
-    """A plain class, because Dask would look inside a dataclass for tasks of its own."""
+    """A plain class, because Dask would look inside a dataclass for errands of its own."""
 
-    def __init__(self, study: str, client: str, task: Task, seconds: float | None, code: dict[str, bytes]) -> None:
-        self.study, self.client, self.task, self.seconds, self.code = study, client, task, seconds, code
+    def __init__(self, study: str, client: str, errand: Errand, seconds: float | None, code: dict[str, bytes]) -> None:
+        self.study, self.client, self.errand, self.seconds, self.code = study, client, errand, seconds, code
 
     def run(self) -> Delivery:
         from distributed import get_worker
@@ -45,9 +45,9 @@ class Parcel:
         try:
             worker, folder = self._worker()
             self._unpack(folder)
-            definitions = (self.task.workplace or Workplace()).definitions
+            definitions = (self.errand.workplace or Workplace()).definitions
             result = worker.call(
-                replace(self.task, workplace=Workplace([folder], definitions=definitions)), self.seconds
+                replace(self.errand, workplace=Workplace([folder], definitions=definitions)), self.seconds
             )
         except (OSError, RuntimeError) as error:
             cause = f"the Dask worker {place} could not start it: {type(error).__name__}: {error}"

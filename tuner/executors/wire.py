@@ -12,15 +12,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tuner.errors import InputError
-from tuner.text import encodable
+from tuner.tools.text import encodable
 
 PACKAGE = Path(__file__).parents[1]
-PREPARED = b""  # the worker's first answer to a task. Its time limit starts then
+PREPARED = b""  # the worker's first answer to an errand. Its time limit starts then
 _LENGTH = struct.Struct("Q")
 
 
 class Request(NamedTuple):
-    task: bytes  # pickled, since only the process that runs it may import the user's code
+    errand: bytes  # pickled, since only the process that runs it may import the user's code
     preload: tuple[tuple[str, ...], ...]
     seconds: float | None
 

@@ -1,4 +1,4 @@
-"""A worker, as its parent sees it: a process that runs one task at a time.
+"""A worker, as its parent sees it: a process that runs one errand at a time.
 
 It is a plain subprocess, because multiprocessing would import the user's script again, cannot start inside
 a Dask worker, and leaves a busy child behind when its parent is killed.
@@ -18,7 +18,7 @@ from typing import Any
 import psutil
 from platformdirs import user_cache_path
 
-from tuner.executors import Task
+from tuner.executors import Errand
 from tuner.executors.wire import PACKAGE, PREPARED, Request, died, receive, send, timed_out
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -37,19 +37,19 @@ _PATIENCE = 25  # seconds for which a worker may take to end, which is more than
 
 
 class Worker:
-    """It starts with the first task, and again after it has died. It removes the folder `scratch` when it ends."""
+    """It starts with the first errand, and again after it has died. It removes the folder `scratch` when it ends."""
 
     def __init__(self, scratch: str = "") -> None:
         self._process: subprocess.Popen[bytes] | None = None
         self._lock, self._closed, self._mark, self._scratch = threading.RLock(), False, uuid.uuid4().hex, scratch
         self._reading = threading.Lock()  # held during a call, so that its pipe is not closed under it
 
-    def call(self, task: Task, seconds: float | None) -> Any:
-        return self._ask(Request(pickle.dumps(task), task.preload, seconds))
+    def call(self, errand: Errand, seconds: float | None) -> Any:
+        return self._ask(Request(pickle.dumps(errand), errand.preload, seconds))
 
-    def start(self, task: Task) -> None:
-        """Get ready for tasks like this one."""
-        self._ask(Request(b"", task.preload, None))
+    def start(self, errand: Errand) -> None:
+        """Get ready for errands like this one."""
+        self._ask(Request(b"", errand.preload, None))
 
     def hang_up(self) -> None:
         """Tell it to end. `close` waits for that."""

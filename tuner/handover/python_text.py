@@ -4,8 +4,8 @@ import keyword
 import math
 from typing import Any
 
-from tuner import modules
-from tuner.references import Call, Import, as_reference
+from tuner.usercode import modules
+from tuner.usercode.references import Call, Import, as_reference
 
 
 class Python:

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from tuner.analysis import Analysis
 from tuner.errors import InputError, StudyError
-from tuner.files import write_whole
 from tuner.handover.setting import Setting, choose
 from tuner.jobs import Outcome
-from tuner.records import Trial
-from tuner.text import figure
+from tuner.records.runs import Trial
+from tuner.tools.files import write_whole
+from tuner.tools.text import figure
 
 
 def retrain(analysis: Analysis, setting: Setting, seed: int | None, timesteps: int | None, to: str | None) -> str:

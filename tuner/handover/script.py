@@ -3,7 +3,6 @@
 import re
 from textwrap import indent
 
-from tuner import modules
 from tuner.errors import InputError
 from tuner.handover.python_text import Python
 from tuner.handover.setting import Setting
@@ -11,6 +10,7 @@ from tuner.handover.shape import Shape, lost_in_export, shape_of
 from tuner.jobs import Job
 from tuner.study_file.envs import EnvSpec
 from tuner.training.arguments import callbacks, constructor_arguments
+from tuner.usercode import modules
 
 _SCRIPT = '''\
 """Trains a setting that tuner found.{about}"""

@@ -6,16 +6,16 @@ from typing import Any
 from tuner.analysis import Analysis
 from tuner.analysis.arms import chosen_winner
 from tuner.errors import InputError, StudyError, suggest
-from tuner.executors import Task
+from tuner.executors import Errand
 from tuner.executors.processes import Processes
 from tuner.executors.wire import Failure
-from tuner.jobs import Job, Outcome, job_task, make_job
-from tuner.records import Handling
+from tuner.jobs import Job, Outcome, job_errand, make_job
+from tuner.records.handling import Handling
 from tuner.study_file.model import Study
 from tuner.study_file.stored import start_folders, stored_workplace
-from tuner.text import joined
-from tuner.values import Params
-from tuner.workplace import Workplace
+from tuner.tools.text import joined
+from tuner.tools.values import Params
+from tuner.usercode.workplace import Workplace
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,11 @@ class Setting:
     def job(self, phase: str, replicate: int) -> Job:
         return make_job(self.study, self.handling, self.arm, self.params, phase, replicate, self.repeat, self.number)
 
-    def call(self, task: Task) -> Any:
+    def call(self, errand: Errand) -> Any:
         """In a worker, from the first folder in which the user's code finds its files."""
         for folder in self.folders:
             with Processes(1) as executor:
-                executor.submit("setting", replace(task, workplace=replace(self.workplace, folder=folder)))
+                executor.submit("setting", replace(errand, workplace=replace(self.workplace, folder=folder)))
                 result = executor.wait()[1]
             if not isinstance(result, Failure):
                 return result
@@ -46,7 +46,7 @@ class Setting:
         raise StudyError(f"the run failed:\n{result}\n{looked}")
 
     def train(self, job: Job) -> Outcome:
-        return self.call(job_task(job, self.workplace))
+        return self.call(job_errand(job, self.workplace))
 
     def __str__(self) -> str:
         return self.arm if self.number is None else f"trial {self.number} of {self.arm}"

@@ -2,21 +2,21 @@
 
 from typing import Any, NamedTuple
 
-from tuner import modules
 from tuner.envs import old_gym
 from tuner.envs.building import WithoutOptions, class_call
 from tuner.envs.chain import Chain
 from tuner.envs.instances import open_instances
 from tuner.envs.one_slot import vector_of
 from tuner.envs.statistics import has_normalizer
-from tuner.executors import Task
+from tuner.executors import Errand
 from tuner.handover.setting import Setting
 from tuner.jobs import Job
-from tuner.records import Handling
-from tuner.text import joined
+from tuner.records.handling import Handling
+from tuner.tools.text import joined
+from tuner.tools.values import Params
 from tuner.training.models import algorithm_class, floats_kwargs, normalize_kwargs
 from tuner.training.seeded_ars import SeededARS
-from tuner.values import Params
+from tuner.usercode import modules
 
 
 class Shape(NamedTuple):
@@ -38,7 +38,7 @@ class Shape(NamedTuple):
 
 
 def shape_of(setting: Setting) -> Shape:
-    return setting.call(Task(f"{__name__}:_shape", setting.job("retrain", 0)))
+    return setting.call(Errand(f"{__name__}:_shape", setting.job("retrain", 0)))
 
 
 def _shape(job: Job) -> Shape:

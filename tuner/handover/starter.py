@@ -3,15 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-from tuner import modules
 from tuner.algorithms import Algorithm
-from tuner.records import Handling
+from tuner.records.handling import Handling
 from tuner.study_file.envs import EnvSpec
 from tuner.study_file.model import Traits
 from tuner.study_file.resolving import default_ranges
 from tuner.study_file.yaml_text import to_yaml
 from tuner.study_file.zoo import read_entry
-from tuner.values import Params
+from tuner.tools.values import Params
+from tuner.usercode import modules
 
 _FILE = """\
 # Check this with `tuner check --study FILE`, and run it with `tuner run --study FILE`.

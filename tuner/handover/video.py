@@ -18,9 +18,9 @@ from gymnasium.wrappers import RecordVideo
 from tuner.agent import Agent, agent_of, choose_run
 from tuner.analysis import Analysis
 from tuner.errors import InputError
-from tuner.files import write_whole
-from tuner.text import figure
-from tuner.training.evaluation import View, play, seed_actions
+from tuner.tools.files import write_whole
+from tuner.tools.text import figure
+from tuner.training.episodes import View, play, seed_actions
 
 _REMEDY = 'To be recorded, it must take render_mode="rgb_array", and its render() must return an image'
 

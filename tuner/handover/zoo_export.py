@@ -5,20 +5,20 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from tuner import modules
 from tuner.algorithms.parameters import NOISE
 from tuner.analysis import Analysis
 from tuner.errors import InputError, StudyError
-from tuner.files import write_whole
 from tuner.handover.python_text import Python
 from tuner.handover.setting import Setting
 from tuner.handover.shape import Shape, lost_in_export, shape_of
-from tuner.references import holds_reference
 from tuner.study_file.envs import EnvSpec
 from tuner.study_file.yaml_text import to_yaml
-from tuner.text import figure
+from tuner.tools.files import write_whole
+from tuner.tools.text import figure
 from tuner.training.arguments import callbacks, constructor_arguments, noise_of
 from tuner.training.models import saved_statistics
+from tuner.usercode import modules
+from tuner.usercode.references import holds_reference
 
 _EXPRESSIONS = ("policy_kwargs", "replay_buffer_class", "replay_buffer_kwargs")  # which the Zoo evaluates
 

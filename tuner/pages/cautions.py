@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from tuner import stats
+from tuner.analysis import stats
 from tuner.analysis.bounds import limiting_bounds
 from tuner.analysis.importance import are_trials_alike
 from tuner.analysis.scores import scores_of
 from tuner.history import History
-from tuner.records import Trial
-from tuner.space import Space
+from tuner.records.runs import Trial
 from tuner.study_file.model import Study
-from tuner.text import figure, joined
+from tuner.study_file.space import Space
+from tuner.tools.text import figure, joined
 
 FEW_SEEDS = 10
 HEAVY_SKEW = 1.5

@@ -4,14 +4,13 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from tuner import stats
-from tuner.analysis import Analysis
+from tuner.analysis import Analysis, stats
 from tuner.analysis.arms import episodes_share
 from tuner.analysis.comparisons import Comparison
 from tuner.pages.cautions import better_sampled, failing_pays, mismatches
-from tuner.records import runs_of
+from tuner.records.runs import runs_of
 from tuner.study_file.model import BASELINE, MAIN, Study
-from tuner.text import counted, figure, in_words, joined, rounded, span
+from tuner.tools.text import counted, figure, in_words, joined, rounded, span
 
 MOST_NAMED = 4  # rivals in one sentence
 ENOUGH_SEEDS = 30  # to meet a failure that strikes one run in ten

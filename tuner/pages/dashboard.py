@@ -14,7 +14,7 @@ from tuner.pages.rows import Rows, arm_rows, comparison_rows, race_rows
 from tuner.pages.status import Status, standing
 from tuner.storage.dashboard import Page
 from tuner.storage.reading import search_name
-from tuner.text import figure
+from tuner.tools.text import figure
 
 TEST_FIGURES = ("test_scores", "differences", "variants", "learning_curves", "luck")
 LETTERS = 44  # in a line of a card, which is half as wide as the window

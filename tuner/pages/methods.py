@@ -5,11 +5,11 @@ import json
 from tuner.analysis import Analysis
 from tuner.history import History
 from tuner.pages.conclusion import units_of
-from tuner.space import Choices, Range
 from tuner.study_file.envs import EnvSpec
 from tuner.study_file.model import BASELINE, Study
-from tuner.text import counted, duration
-from tuner.values import Section
+from tuner.study_file.space import Choices, Range
+from tuner.tools.text import counted, duration
+from tuner.tools.values import Section
 
 _SAMPLERS = {
     "auto": "a Gaussian process that models noise, by its upper confidence bound",
@@ -25,7 +25,7 @@ def methods(analysis: Analysis) -> dict[str, str]:
     engines = ", ".join(f"{name} ({count:,} runs)" for name, count in runs.engine.value_counts().items())
     versions = ", ".join(f"{name} {version}" for name, version in header.versions.items())
     paragraphs = {
-        "Task": _task(study),
+        "Errand": _task(study),
         "Environment": " ".join(header.findings),
         "Tuning": _tuning(analysis),
         "Test": _test(analysis),

@@ -9,7 +9,6 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 from tuner.analysis import Analysis
-from tuner.files import write_whole
 from tuner.pages import rows
 from tuner.pages.cautions import cautions
 from tuner.pages.conclusion import conclusion, conclusion_parts, next_steps, unseen_failures
@@ -18,6 +17,7 @@ from tuner.pages.methods import methods, space_rows
 from tuner.pages.settings import description, tuned_values
 from tuner.pages.status import standing
 from tuner.study_file.yaml_text import to_yaml
+from tuner.tools.files import write_whole
 
 
 def write_report(analysis: Analysis, charts: dict[str, Chart]) -> Path:

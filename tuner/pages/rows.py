@@ -7,7 +7,7 @@ from typing import Any
 from tuner.analysis import Analysis
 from tuner.analysis.comparisons import Comparison
 from tuner.analysis.scores import Scores
-from tuner.text import figure, rounded, span
+from tuner.tools.text import figure, rounded, span
 
 Rows = list[list[str]]
 TEXT_COLUMNS = ("arm", "against", "variant", "verdict", "engine", "parameter", "searched over", "in")

@@ -6,10 +6,10 @@ from typing import Any
 
 from tuner.analysis import Analysis
 from tuner.analysis.arms import chosen_winner
-from tuner.space import is_searched, searched
 from tuner.study_file.model import BASELINE
-from tuner.text import joined
-from tuner.values import Params
+from tuner.study_file.space import is_searched, searched
+from tuner.tools.text import joined
+from tuner.tools.values import Params
 
 
 def tuned_values(analysis: Analysis, arm: str) -> dict[str, str]:

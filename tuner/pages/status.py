@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tuner.analysis.leaders import leader
 from tuner.history import History
-from tuner.text import counted, duration, figure
+from tuner.tools.text import counted, duration, figure
 
 
 @dataclass(frozen=True)

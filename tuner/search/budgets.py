@@ -1,7 +1,8 @@
 """How many runs each search gets, when a number sets its end: search.runs, or the order to finish."""
 
 from tuner.history import History, SearchKey
-from tuner.records import Budget, Trial
+from tuner.records.plans import Budget
+from tuner.records.runs import Trial
 from tuner.search.method import Method
 from tuner.search.race import race_runs
 

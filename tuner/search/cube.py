@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from tuner.values import Params
+from tuner.tools.values import Params
 
 
 class Cube:

@@ -4,9 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.history import Header
-from tuner.records import Trial, Winner
+from tuner.records.plans import Winner
+from tuner.records.runs import Trial
 from tuner.search.race import share_out
-from tuner.search.state import Beliefs, SearchState
+from tuner.search.state import Estimates, SearchState
 
 
 class Entrants:
@@ -45,7 +46,7 @@ class Entrants:
     def favourites(self, count: int) -> list[int]:
         return self._state.rank(self._state.settings(), "confirm")[:count]
 
-    def beliefs(self, settings: list[int]) -> Beliefs:
+    def estimates(self, settings: list[int]) -> Estimates:
         return {}
 
 

@@ -97,7 +97,7 @@ def fit_kernel(seen: Observations) -> Kernel:
 
 
 class Posterior:
-    """What is believed of the true scores (equations 2.25 and 2.26).
+    """What is estimate of the true scores (equations 2.25 and 2.26).
 
     Runs at `pending` points have no score. They leave the mean as it is and shrink the deviation, which spreads out
     the trials that are in flight together.
@@ -116,13 +116,13 @@ class Posterior:
         residuals = errors[:n] * solve_triangular(self._factor[:n, :n], self._weights, lower=True, trans="T")
         self.fitted = seen.means - residuals  # the mean at the observed settings
 
-    def at(self, points: NDArray) -> "Belief":
+    def at(self, points: NDArray) -> "PosteriorAt":
         covariance = self.kernel.covariance(self.kernel.likeness(points, self._points)).T
         shared = solve_triangular(self._factor, covariance, lower=True, overwrite_b=True, check_finite=False)
-        return Belief(self.kernel, points, self._weights @ shared[: len(self._weights)], shared)
+        return PosteriorAt(self.kernel, points, self._weights @ shared[: len(self._weights)], shared)
 
 
-class Belief:
+class PosteriorAt:
     """The posterior at some points. `shared` is L⁻¹k, whose squares are the variance that the runs explain."""
 
     def __init__(self, kernel: Kernel, points: NDArray, mean: NDArray, shared: NDArray) -> None:

@@ -3,7 +3,8 @@
 import math
 
 from tuner.history import History
-from tuner.records import Look, Trial, Winner
+from tuner.records.plans import Look, Winner
+from tuner.records.runs import Trial
 
 Winners = dict[str, list[Winner | None]]  # by arm and repeat
 

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from tuner.history import Header
-from tuner.records import Trial, Winner, returns_by_checkpoint, runs_of
+from tuner.records.plans import Winner
+from tuner.records.runs import Trial, returns_by_checkpoint, runs_of
+from tuner.search.asking import Asking
 from tuner.search.hazard import COST
 from tuner.search.method import Method
-from tuner.search.sampling import Sampling
-from tuner.search.state import Beliefs, SearchState
+from tuner.search.state import Estimates, SearchState
 
 
 class Proposals:
@@ -18,9 +19,9 @@ class Proposals:
     That is why the number of workers changes nothing.
     """
 
-    def __init__(self, state: SearchState, header: Header, sampling: Sampling, method: Method) -> None:
+    def __init__(self, state: SearchState, header: Header, asking: Asking, method: Method) -> None:
         study = header.study
-        self._state, self._sampling, self._method, self._keys = state, sampling, method, study.search
+        self._state, self._asking, self._method, self._keys = state, asking, method, study.search
         self._seeds = study.search.runs_per_trial
         self._arm, self._policy = study.arms[state.arm], header.handling.policy_of(state.arm)
         self._prunes_high = study.evaluation.prunes_high_returns
@@ -34,11 +35,11 @@ class Proposals:
     def next_trials(self) -> list[Trial]:
         state = self._state
         number = len(state.trials)
-        visible = self._sampling.visible()
+        visible = self._asking.visible()
         if state.done < visible:
             return []
-        given = self._sampling.space.at(self._first_points[number]) if number < len(self._first_points) else None
-        point, params, distributions = given or self._sampling.ask(state.budget.proposals // self._seeds)
+        given = self._asking.space.at(self._first_points[number]) if number < len(self._first_points) else None
+        point, params, distributions = given or self._asking.ask(state.budget.proposals // self._seeds)
         earlier = state.setting_at(point)
         trial = Trial(
             state.arm,
@@ -62,13 +63,13 @@ class Proposals:
     def favourites(self, count: int) -> list[int]:
         """The most promising settings, best first. For a race, the model chooses them if there is one."""
         ranked = self._state.rank(self._state.settings(), "search")
-        if self._keys.finalists != 0 and (beliefs := self._sampling.beliefs(ranked)):
+        if self._keys.finalists != 0 and (estimates := self._asking.estimates(ranked)):
             risks = self._state.risks()
-            ranked.sort(key=lambda setting: COST * risks.get(setting, 0) - beliefs[setting].promise)
+            ranked.sort(key=lambda setting: COST * risks.get(setting, 0) - estimates[setting].promise)
         return ranked[:count]
 
-    def beliefs(self, settings: list[int]) -> Beliefs:
-        return self._sampling.beliefs(settings)
+    def estimates(self, settings: list[int]) -> Estimates:
+        return self._asking.estimates(settings)
 
     def _thresholds(self, trials: Sequence[Trial]) -> dict[str, float]:
         """For each checkpoint, the training return beyond which a run is hopeless."""

@@ -6,11 +6,12 @@ gets an equal share of the runs.
 
 import math
 
-from tuner.records import Trial, Winner
+from tuner.records.plans import Winner
+from tuner.records.runs import Trial
 from tuner.search.method import Method
 from tuner.search.state import SearchState, Source
 from tuner.study_file.model import SearchSection
-from tuner.values import Params
+from tuner.tools.values import Params
 
 _LEAST_RUNS = 8  # of a search that keeps any back for a race by default
 
@@ -39,7 +40,7 @@ class Race:
         """The best of the last round, or of an earlier one if that has no score."""
         state = self._state
         if last := _settings(self._last_round()):
-            return state.best(last, "confirm", self._source.beliefs(last)) or state.best(
+            return state.best(last, "confirm", self._source.estimates(last)) or state.best(
                 state.runs("confirm"), "confirm"
             )
         field = state.budget.field
@@ -63,7 +64,7 @@ class Race:
 
     def _ranked(self, trials: list[Trial]) -> list[int]:
         settings = _settings(trials)
-        return self._state.rank(settings, "confirm", self._source.beliefs(settings))
+        return self._state.rank(settings, "confirm", self._source.estimates(settings))
 
     def _round(self, number: int, field: list[int], left: int) -> list[Trial]:
         if not field:

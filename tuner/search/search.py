@@ -1,12 +1,13 @@
 """One search of one arm: its stages in order, and the budget that they share."""
 
 from tuner.history import History
-from tuner.records import Trial, Winner
+from tuner.records.plans import Winner
+from tuner.records.runs import Trial
+from tuner.search.asking import Asking
 from tuner.search.entrants import Entrants, apart
 from tuner.search.method import Method
 from tuner.search.proposals import Proposals
 from tuner.search.race import Race
-from tuner.search.sampling import Sampling
 from tuner.search.state import SearchState, Source, Stage
 
 
@@ -20,9 +21,9 @@ class Search:
             self._state = SearchState(history, arm, repeat, apart)
             source = Entrants(self._state, history.header)
         else:
-            sampling = Sampling(study, arm, history.searches[arm, repeat], repeat, method)
-            self._state = SearchState(history, arm, repeat, sampling.place)
-            source = Proposals(self._state, history.header, sampling, method)
+            asking = Asking(study, arm, history.searches[arm, repeat], repeat, method)
+            self._state = SearchState(history, arm, repeat, asking.place)
+            source = Proposals(self._state, history.header, asking, method)
         self._race = Race(self._state, study.search, source, history.header.anchors.get(arm))
         self._stages: list[Stage] = [source, self._race]
 

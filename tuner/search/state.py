@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.history import History
-from tuner.optuna_trial import label_of
-from tuner.records import Budget, Phase, Run, Trial, Winner, runs_of
+from tuner.optuna_glue.trials import label_of
+from tuner.records.plans import Budget, Winner
+from tuner.records.runs import Phase, Run, Trial, runs_of
 from tuner.search.hazard import COST, Hazard
-from tuner.values import Params
+from tuner.tools.values import Params
 
 
-class Believed(NamedTuple):
+class Estimate(NamedTuple):
     """What a model makes of a setting, from its search runs and those of the settings nearby."""
 
     promise: float  # in standard deviations of the scores
@@ -23,7 +24,7 @@ class Believed(NamedTuple):
     shortfall: float  # what rare bad runs take from that
 
 
-Beliefs = dict[int, Believed]  # by setting
+Estimates = dict[int, Estimate]  # by setting
 
 
 class Stage(Protocol):
@@ -45,7 +46,7 @@ class Source(Stage, Protocol):
     def favourites(self, count: int) -> list[int]:
         """The most promising settings, best first."""
 
-    def beliefs(self, settings: list[int]) -> Beliefs:
+    def estimates(self, settings: list[int]) -> Estimates:
         """Empty if there is no model."""
 
 
@@ -92,12 +93,12 @@ class SearchState:
                 runs.setdefault(trial.setting, []).extend(trial.finished_runs())
         return runs
 
-    def rank(self, settings: Iterable[int], phase: Phase, beliefs: Beliefs | None = None) -> list[int]:
+    def rank(self, settings: Iterable[int], phase: Phase, estimates: Estimates | None = None) -> list[int]:
         """Best first. Those whose runs were all pruned come last, and those with no finite score are left out.
 
         In the race, a setting's search runs can count against it but not for it. It was chosen for their luck, so
         good ones say little, while a bad one may be a rare mode that its few runs in the race have missed.
-        So it is with `beliefs`, which bring in the runs of the settings nearby.
+        So it is with `estimates`, which bring in the runs of the settings nearby.
         """
         own, searched = self.runs(phase), self.runs("search")
         scores = [run.score for run in runs_of(self.trials) if run.score is not None]
@@ -110,8 +111,8 @@ class SearchState:
             earlier = [run for run in searched.get(setting, []) if run.state != "pruned"] if phase == "confirm" else []
             merits = (self.scoring.merits_for_search(each, worst) for each in (runs, runs + earlier))
             mean = min(fmean(each) for each in merits if each)
-            if believed := (beliefs or {}).get(setting):
-                mean = min(mean, (mean + believed.merit) / 2) - believed.shortfall
+            if estimate := (estimates or {}).get(setting):
+                mean = min(mean, (mean + estimate.merit) / 2) - estimate.shortfall
             was_completed = any(run.state == "complete" for run in runs + earlier)
             return was_completed, mean - COST * spread * risks.get(setting, 0), -sum(run.is_lost for run in runs)
 
@@ -139,12 +140,12 @@ class SearchState:
         hazard = Hazard(points, np.array([*map(len, lost.values())]), np.array([*map(sum, lost.values())]))
         return dict(zip(lost, hazard.risk(points).tolist(), strict=True))
 
-    def best(self, settings: Iterable[int], phase: Phase, beliefs: Beliefs | None = None) -> Winner | None:
+    def best(self, settings: Iterable[int], phase: Phase, estimates: Estimates | None = None) -> Winner | None:
         runs = self.runs(phase)
         scored = [each for each in settings if any(run.score is not None for run in runs.get(each, []))]
         if not scored:
             return None
-        best = self.rank(scored, phase, beliefs)[0]
+        best = self.rank(scored, phase, estimates)[0]
         return Winner(self.trials[best].params, best, self.scoring.mean(runs[best]), len(self.trials))
 
 

@@ -19,10 +19,10 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from tuner.errors import InputError, StudyError
-from tuner.files import written_whole
-from tuner.signals import uninterrupted
 from tuner.storage.catalog import create_table
 from tuner.storage.location import Location
+from tuner.tools.files import written_whole
+from tuner.tools.signals import uninterrupted
 
 Result = TypeVar("Result")
 RECONNECT_SECONDS = 300

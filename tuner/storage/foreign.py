@@ -15,7 +15,7 @@ from optuna.storages.journal import JournalFileBackend
 from optuna.trial import FrozenTrial
 
 from tuner.errors import InputError, suggest
-from tuner.quiet import quiet_optuna
+from tuner.optuna_glue.quiet import quiet_optuna
 from tuner.storage.database import Database
 from tuner.storage.location import Location, sqlite_uri
 

@@ -8,13 +8,13 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from tuner.errors import InputError, StudyError, suggest
-from tuner.files import file_name, write_whole
 from tuner.history import History
 from tuner.storage.catalog import Catalog
 from tuner.storage.database import Database, create_sqlite
 from tuner.storage.location import POINTER, Location, read_pointer
 from tuner.storage.rebuilding import resolved_file
 from tuner.storage.store import Store
+from tuner.tools.files import file_name, write_whole
 
 _OURS = ("report.html", "resolved.yaml", "models")
 

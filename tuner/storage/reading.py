@@ -8,13 +8,13 @@ from sqlalchemy import Connection
 
 from tuner.errors import InputError
 from tuner.history import Header, History
-from tuner.records import Run, Trial
+from tuner.records.runs import Run, Trial
 from tuner.storage import rebuilding, rows
 from tuner.storage.catalog import HEADER, Catalog
 from tuner.storage.formats import Contents, refuse_newer
 from tuner.storage.location import Location
 from tuner.storage.rows import TrialRow
-from tuner.text import encodable, joined
+from tuner.tools.text import encodable, joined
 
 RUN, SECONDS = "tuner:run:", "tuner:seconds"  # system attributes, which the dashboard's tables leave out
 

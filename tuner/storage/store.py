@@ -28,16 +28,16 @@ from tuner.history import (
     TrialReopened,
     TrialWithdrawn,
 )
-from tuner.quiet import quiet_optuna
-from tuner.records import Trial, mean_curve
-from tuner.scoring import REWARD_ATTRIBUTES, reward_attributes
-from tuner.space import Space
+from tuner.optuna_glue.quiet import quiet_optuna
+from tuner.records.runs import Trial, mean_curve
+from tuner.records.scoring import REWARD_ATTRIBUTES, reward_attributes
 from tuner.storage import dashboard, rows
 from tuner.storage.catalog import HEADER, PART, Catalog, copy_header
 from tuner.storage.database import Database
 from tuner.storage.formats import FORMAT, migrate
 from tuner.storage.reading import RUN, SECONDS, as_history, read_contents, search_name
-from tuner.values import strict_json
+from tuner.study_file.space import Space
+from tuner.tools.values import strict_json
 
 
 class Store:

@@ -9,16 +9,16 @@ import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, distribution_to_json
 
-from tuner import modules
 from tuner.algorithms import find_algorithm
 from tuner.errors import BadKey, InputError, Key
-from tuner.optuna_trial import AnsweredTrial, Choose
-from tuner.space import Choices, Space, searched, widest
+from tuner.optuna_glue.trials import AnsweredTrial, Choose
 from tuner.study_file.merging import merge
 from tuner.study_file.model import Arm
 from tuner.study_file.params import check_setting, clean
 from tuner.study_file.plain import name_of
-from tuner.values import Params
+from tuner.study_file.space import Choices, Space, searched, widest
+from tuner.tools.values import Params
+from tuner.usercode import modules
 
 EXPLORATIONS = 400  # random calls of `suggest`, to find its parameters and its mistakes
 

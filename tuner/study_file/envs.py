@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from tuner.references import can_merge
-from tuner.values import Count, Named, Params, Section, lowercase, validate
+from tuner.tools.values import Count, Named, Params, Section, lowercase, validate
+from tuner.usercode.references import can_merge
 
 Wrappers = list[dict[str, Params]]
 

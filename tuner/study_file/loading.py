@@ -6,15 +6,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tuner import modules
 from tuner.errors import BadKey, InputError, Key, dotted, suggest
-from tuner.space import searched
 from tuner.study_file.merging import overridden
 from tuner.study_file.model import BASELINE, Defaults, Study, Written
 from tuner.study_file.plain import altered_arguments, plain
 from tuner.study_file.resolving import resolve
+from tuner.study_file.space import searched
 from tuner.study_file.yaml_text import Document
-from tuner.values import Text, validate
+from tuner.tools.values import Text, validate
+from tuner.usercode import modules
 
 GivenStudy = str | os.PathLike[str] | Mapping[str, Any]
 

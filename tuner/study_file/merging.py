@@ -3,9 +3,9 @@
 from typing import Any
 
 from tuner.algorithms import BUILT_IN
-from tuner.references import can_merge
-from tuner.space import is_searched
-from tuner.values import Params
+from tuner.study_file.space import is_searched
+from tuner.tools.values import Params
+from tuner.usercode.references import can_merge
 
 
 def merge(base: Params, override: Params, in_params: bool = True) -> Params:

@@ -8,12 +8,12 @@ from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
 from tuner.algorithms import Algorithm, definition_of
 from tuner.errors import Key
-from tuner.scoring import Scoring
-from tuner.space import searched
+from tuner.records.scoring import Scoring
 from tuner.study_file.duration import Duration
 from tuner.study_file.envs import EnvSpec, Overlay
-from tuner.values import Count, Integer, Params, Positive, Real, Section, Text, lowercase
-from tuner.workplace import Definitions, Workplace
+from tuner.study_file.space import searched
+from tuner.tools.values import Count, Integer, Params, Positive, Real, Section, Text, lowercase
+from tuner.usercode.workplace import Definitions, Workplace
 
 MAIN, BASELINE = "main", "baseline"  # the names of a lone arm, and of what tuning has to beat
 MAX_RUNS = 100_000

@@ -6,10 +6,10 @@ from typing import Any
 from tuner.algorithms import Algorithm
 from tuner.algorithms.parameters import EXTRAS, NOISE, POLICY_KWARGS, Normalize, Rate
 from tuner.errors import BadKey, Key, suggest
-from tuner.references import is_reference
-from tuner.space import Choices, Range, Space, is_searched
 from tuner.study_file.model import Arm
-from tuner.values import Named, Params, validate
+from tuner.study_file.space import Choices, Range, Space, is_searched
+from tuner.tools.values import Named, Params, validate
+from tuner.usercode.references import is_reference
 
 
 def clean(params: Params, algorithm: Algorithm, key: Key) -> Params:

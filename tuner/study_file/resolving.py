@@ -3,12 +3,9 @@
 import inspect
 from typing import Any
 
-from tuner import modules
 from tuner.algorithms import Algorithm, find_algorithm
 from tuner.errors import BadKey, InputError, Key
-from tuner.references import Call, as_reference
-from tuner.scoring import are_finite
-from tuner.space import Space, is_searched, searched, without_searched
+from tuner.records.scoring import are_finite
 from tuner.study_file.merging import merge
 from tuner.study_file.model import (
     BASELINE,
@@ -25,7 +22,10 @@ from tuner.study_file.model import (
     Written,
 )
 from tuner.study_file.params import check_together, clean
-from tuner.values import Named, Params, validate
+from tuner.study_file.space import Space, is_searched, searched, without_searched
+from tuner.tools.values import Named, Params, validate
+from tuner.usercode import modules
+from tuner.usercode.references import Call, as_reference
 
 _KEYS_WITH_DEFAULTS = {"seed", "engine", "search", "evaluation", "test", "limits"}
 

@@ -3,10 +3,10 @@
 import os
 from pathlib import Path
 
-from tuner.files import DEFINITIONS
 from tuner.study_file.loading import BUNDLED
 from tuner.study_file.model import Study
-from tuner.workplace import Definitions, Workplace
+from tuner.tools.files import DEFINITIONS
+from tuner.usercode.workplace import Definitions, Workplace
 
 
 def as_stored(study: Study, out: Path) -> Study:

@@ -12,7 +12,7 @@ from tuner.study_file.envs import EnvSpec
 from tuner.study_file.model import Timesteps
 from tuner.study_file.params import clean
 from tuner.study_file.yaml_text import Document
-from tuner.values import Params, validate
+from tuner.tools.values import Params, validate
 
 MAX_EXPRESSION = 5_000  # characters
 _MONITOR = "stable_baselines3.common.monitor.Monitor"

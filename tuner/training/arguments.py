@@ -4,12 +4,12 @@ from typing import Any
 
 import torch
 
-from tuner import modules
 from tuner.algorithms.parameters import EXTRAS, NOISE
 from tuner.errors import InputError, suggest
 from tuner.jobs import Job
-from tuner.references import Call, Import, is_reference
-from tuner.values import Named, Params, validate
+from tuner.tools.values import Named, Params, validate
+from tuner.usercode import modules
+from tuner.usercode.references import Call, Import, is_reference
 
 _SETUP = {"policy", "seeding", "n_envs", "normalize", "frame_stack", *EXTRAS, *NOISE}  # no keyword arguments
 _NOISES = {"normal": "NormalActionNoise", "ornstein-uhlenbeck": "OrnsteinUhlenbeckActionNoise"}

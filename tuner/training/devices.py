@@ -15,7 +15,7 @@ from gymnasium import spaces
 from platformdirs import user_cache_path
 
 from tuner.envs.spaces import suits_cnn
-from tuner.values import Params
+from tuner.tools.values import Params
 
 CONTEXT_BYTES = 0.8e9  # that CUDA takes in each process
 BYTES_PER_INPUT = 60  # of a minibatch's pixels: as floats, with the values and slopes of an actor's and a critic's CNN

@@ -5,21 +5,19 @@ import random
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 import optuna
 
-from tuner import modules
 from tuner.errors import InputError
-from tuner.jobs import Check, CheckReport, Job, Outcome, make_job
-from tuner.optuna_copy import thawed
-from tuner.optuna_trial import AnsweredTrial
-from tuner.records import Handling, Run
-from tuner.scoring import are_finite
-from tuner.study_file.arm_space import ArmSpace
+from tuner.jobs import Job, Outcome
+from tuner.optuna_glue.copies import thawed
+from tuner.optuna_glue.trials import AnsweredTrial
+from tuner.records.runs import Run
+from tuner.records.scoring import are_finite
+from tuner.usercode import modules
 
 
 def run_function(job: Job) -> Outcome:
@@ -78,29 +76,3 @@ def _seed_globals(seed: int) -> None:
     np.random.seed(seed)
     if torch := sys.modules.get("torch"):
         torch.manual_seed(seed)
-
-
-def check_functions(check: Check) -> CheckReport:
-    """For a study that has training functions alone."""
-    study = check.study
-    for arm in study.arms.values():
-        modules.load(arm.algorithm)
-    engine = "the objective" if study.arms[next(iter(study.arms))].family == "objective" else "the training function"
-    if study.env or any(arm.timesteps for arm in study.arms.values()):
-        engine += ", which gets neither env nor timesteps"
-    seconds = time_functions(check)
-    return CheckReport(Handling(), dict.fromkeys(study.arms, engine), seconds=seconds, test_seconds=seconds)
-
-
-def time_functions(check: Check) -> dict[str, float]:
-    """A function cannot be timed in part, so this calls each arm's once, in the middle of its ranges."""
-    seconds = {}
-    for name, arm in check.study.arms.items():
-        if check.times_functions and arm.family == "function":
-            job = make_job(check.study, Handling(), name, ArmSpace(arm).examples()[0], "search", 0)
-            modules.load(arm.algorithm)
-            start = time.perf_counter()
-            with suppress(Exception):  # the study will meet that error too, and deal with it
-                run_function(job)
-            seconds[name] = time.perf_counter() - start
-    return seconds

@@ -22,7 +22,6 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack, VecNormalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
-from tuner import modules
 from tuner.envs.generators import GLOBALS
 from tuner.envs.instances import Instances, open_instances
 from tuner.envs.one_slot import vector_of
@@ -31,12 +30,13 @@ from tuner.envs.spaces import AsFloats, as_floats
 from tuner.envs.statistics import ATTRIBUTE, Statistics, pooled
 from tuner.envs.true_task import for_training
 from tuner.errors import BadKey, suggest
-from tuner.files import file_name
 from tuner.jobs import Job
-from tuner.references import build
+from tuner.tools.files import file_name
+from tuner.tools.values import Params
 from tuner.training.arguments import constructor_arguments
 from tuner.training.seeded_ars import SeededARS
-from tuner.values import Params
+from tuner.usercode import modules
+from tuner.usercode.references import build
 
 
 def open_for_training(job: Job) -> Instances:

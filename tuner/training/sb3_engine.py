@@ -11,7 +11,7 @@ from sb3_contrib import ARS
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 
-from tuner.curve import Curve, Diverged
+from tuner.records.curve import Curve, Diverged
 
 
 def learn(model: BaseAlgorithm, timesteps: int, curve: Curve, callbacks: list[BaseCallback]) -> None:

@@ -21,11 +21,11 @@ from stable_baselines3.common.vec_env import VecNormalize
 from tuner.envs.seeding import EVERY_GENERATOR, RandomState
 from tuner.envs.true_task import as_monitored
 from tuner.errors import suggest
-from tuner.executors import Task
+from tuner.executors import Errand
 from tuner.executors.processes import Processes
 from tuner.executors.wire import Failure
-from tuner.seeds import SCHEMES, ars_resets
-from tuner.training.evaluation import View, first_env, play
+from tuner.records.seeds import SCHEMES, ars_resets
+from tuner.training.episodes import View, first_env, play
 
 Statistics = dict[str | None, RunningMeanStd]  # by key of a Dict observation, or under None
 
@@ -134,8 +134,8 @@ class SeededARS(ARS):
         shares = [share for share in np.array_split(np.arange(len(weights)), self.n_processes) if len(share)]
         pickled = cloudpickle.dumps(env), cloudpickle.dumps((policy, view))
         for index, share in enumerate(shares):
-            task = Task(f"{__name__}:_play_share", _Share(*pickled, weights[share], seeds[share]))
-            self._processes.submit(index, task)
+            errand = Errand(f"{__name__}:_play_share", _Share(*pickled, weights[share], seeds[share]))
+            self._processes.submit(index, errand)
         for _, result in sorted(self._processes.wait() for _ in shares):
             if isinstance(result, Failure):
                 raise RuntimeError(f"a process that played candidates failed: {result}")

@@ -8,19 +8,19 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 
+from tuner.envs.building import argument_defaults
 from tuner.envs.generators import GLOBALS
 from tuner.envs.instances import Instances, open_instances
 from tuner.envs.metric import metric_of, reducing
 from tuner.envs.one_slot import vector_of
 from tuner.envs.seeding import SeededGenerators
-from tuner.envs.tracing import Step, digest
 from tuner.envs.true_task import for_scoring
 from tuner.jobs import Job, PaysItself
+from tuner.probing.tracing import Step, digest
 from tuner.study_file.envs import EnvSpec, Overlay
 from tuner.study_file.yaml_text import to_yaml
-from tuner.text import joined
-from tuner.training.blame import argument_defaults
-from tuner.training.evaluation import View, play_episodes, statistics_of
+from tuner.tools.text import joined
+from tuner.training.episodes import View, play_episodes, statistics_of
 
 ROUNDING = 1e-6  # of a score
 EPISODES = 3

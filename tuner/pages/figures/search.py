@@ -27,7 +27,7 @@ from tuner.pages.figures.chart import (
     short,
     text,
 )
-from tuner.space import Choices, Range
+from tuner.study_file.space import Choices, Range
 
 MOST_DOTS = 30_000  # in one figure, which bounds the report's size
 _STAR = {"symbol": "star", "size": 15, "line": {"width": 1, "color": INK}}

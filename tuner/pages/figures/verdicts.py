@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from tuner import stats
-from tuner.analysis import Analysis
+from tuner.analysis import Analysis, stats
 from tuner.analysis.arms import episodes_share
 from tuner.pages.conclusion import called, noise_advice, units_of
 from tuner.pages.figures.chart import (

@@ -1,0 +1,1 @@
+"""Optuna's trials and studies, for code that expects them."""

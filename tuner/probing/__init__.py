@@ -1,0 +1,1 @@
+"""Experiments that show how an environment behaves. The check makes most of them, and a run makes a few."""

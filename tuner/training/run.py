@@ -1,0 +1,147 @@
+"""One run of an SB3 agent: build it, train it, and score it.
+
+The fast engine is imported only where it is used, since numba takes a second to import.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import TypeVar
+
+import scipy.linalg  # noqa: F401 - loads the BLAS that kernels call, so that the controller below knows it
+import torch
+from stable_baselines3.common.base_class import BaseAlgorithm
+from threadpoolctl import ThreadpoolController
+
+from tuner.algorithms import BUILT_IN
+from tuner.envs.instances import Instances, MissedHabit
+from tuner.envs.true_task import for_training
+from tuner.executors import preload
+from tuner.jobs import Job, Outcome, job_errand
+from tuner.probing.experiments import Probe
+from tuner.records.curve import Curve, Diverged, Pruned
+from tuner.records.runs import Run
+from tuner.study_file.envs import EnvSpec
+from tuner.study_file.model import EvaluationSection
+from tuner.training import sb3_engine
+from tuner.training.arguments import callbacks
+from tuner.training.devices import placed
+from tuner.training.engines import why_not_fast
+from tuner.training.models import (
+    build_model,
+    keep_statistics,
+    logging_to_tensorboard,
+    model_files,
+    open_for_training,
+    restore,
+    statistics_in,
+)
+from tuner.training.run_scores import score, with_evaluations, with_sampled
+from tuner.training.self_pay import require_no_self_pay
+from tuner.usercode import modules
+from tuner.usercode.references import build
+from tuner.usercode.workplace import Workplace
+
+Result = TypeVar("Result")
+_THREADS = ThreadpoolController()
+
+
+def run_agent(job: Job) -> Outcome:
+    return with_missed_habits(_run, job)
+
+
+def with_missed_habits(work: Callable[[Job], Result], job: Job) -> Result:
+    """The work starts again if it meets a habit that the check missed, so that this is handled like any other."""
+    try:
+        return work(job)
+    except MissedHabit as missed:
+        return with_missed_habits(work, replace(job, handling=missed.handling))
+
+
+def _run(job: Job) -> Outcome:
+    start = time.perf_counter()
+    curve = Curve(job.timesteps, job.evaluation.checkpoints, job.thresholds, job.evaluation.prunes_high_returns)
+    curve.keeps_snapshots = job.real_env  # the test runs, whose learning curves are shown
+    with one_thread(), ExitStack() as held:
+        with open_for_training(job) as instances:
+            device = held.enter_context(placed(job.params, instances.first().observation_space))
+            model = build_model(job, instances, device)
+            if job.saved:
+                restore(model, job.saved)
+                run = Run(job.seed, job.episode_seeds, engine="sb3" if why_not_fast(job, model) else "fast")
+            else:
+                with logging_to_tensorboard(job, model):
+                    run = train(job, model, instances, curve)
+                if job.definition.plays_candidates and run.state == "complete":
+                    _require_no_memory(job, instances)
+        if run.state != "diverged":
+            run = with_evaluations(score(run, job, model), job, model, curve)
+            run = with_sampled(run, job, model, curve)
+        if run.returns:
+            require_no_self_pay(job, model)
+        files = model_files(model) if job.keep_model and run.returns else {}
+    return Outcome(replace(run, curve=curve.points, steps=curve.steps, seconds=time.perf_counter() - start), files)
+
+
+def _require_no_memory(job: Job, instances: Instances) -> None:
+    """Candidates that played side by side may have moved a count that random actions leave alone, such as successes."""
+    assert job.env is not None
+    if len(instances.opened()) < 2 or not job.handling.repeats or job.env.instances == "fresh":
+        return
+    probe = Probe(for_training(job.env, whole_episodes=True), "return", [job.seed], generators=job.handling.generators)
+    with instances.watched():
+        has_changed = probe.has_changed(instances.first())
+    if has_changed:
+        raise MissedHabit(replace(job.handling, remembers=True))
+
+
+def warm_up(job: Job) -> None:
+    preload(job_errand(job, Workplace()).preload)
+
+
+def train_briefly(algorithm: str) -> None:
+    """Compile or load the kernels by one update, so that no run's time is spent on that."""
+    params = BUILT_IN[algorithm].defaults() | {"policy": "MlpPolicy"}
+    if "n_steps" in params:
+        params["n_steps"] = 64
+    env = EnvSpec(id="CartPole-v1")
+    run_agent(Job(algorithm, algorithm, params, env, 1, "fast", EvaluationSection(), seed=0, episode_seeds=[0]))
+
+
+def train(job: Job, model: BaseAlgorithm, instances: Instances, curve: Curve) -> Run:
+    learner = None if why_not_fast(job, model) else job.definition.fast_learner
+    run = Run(job.seed, job.episode_seeds, engine="fast" if learner else "sb3")
+    curve.statistics = partial(statistics_in, instances)
+    if instances.first().has_wrapper_attr("take_true_returns"):
+        curve.true_returns = lambda: list(chain.from_iterable(instances.ask("take_true_returns")))
+    try:
+        if learner:
+            from tuner.engine.kinds import open_lanes
+
+            modules.load(learner)(model, job, open_lanes(instances), curve)
+        else:
+            sb3_engine.learn(model, job.timesteps, curve, build(callbacks(job)))
+    except Pruned as pruned:
+        run = replace(run, state="pruned", cause=str(pruned))
+    except Diverged as diverged:
+        return replace(run, state="diverged", cause=str(diverged))
+    keep_statistics(model, statistics_in(instances))
+    if not all(torch.isfinite(weights).all() for weights in model.policy.parameters()):
+        # A discrete policy would still act, and score.
+        return replace(run, state="diverged", cause="the weights became NaN or infinite")
+    return run
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Two threads round differently from one, and a run must not depend on where it trains."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with _THREADS.limit(limits=1, user_api="blas"):
+            yield
+    finally:
+        torch.set_num_threads(before)

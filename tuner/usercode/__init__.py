@@ -1,0 +1,1 @@
+"""Finding, importing and watching the user's own code."""
