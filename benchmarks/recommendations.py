@@ -16,6 +16,7 @@ import scipy.stats
 
 from tuner.analysis import Analysis
 from tuner.history import Header, History
+from tuner.records.phases import Phase
 from tuner.records.plans import Look, Winner
 from tuner.records.runs import Run, Trial
 from tuner.search.method import METHOD_VERSION
@@ -53,7 +54,7 @@ def analysis_of(scores, looks=1, direction="maximize", failure_reward=None):
 
     replicates = list(range(len(next(iter(scores.values())))))
     trials = [
-        Trial(arm, 0, number, "test", None, {}, {}, replicates, runs={k: run(k, own[k]) for k in replicates})
+        Trial(arm, 0, number, Phase.TEST, None, {}, {}, replicates, runs={k: run(k, own[k]) for k in replicates})
         for number, (arm, own) in enumerate(scores.items())
     ]
     look = Look({arm: [Winner({})] for arm in scores}, [replicates])

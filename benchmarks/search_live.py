@@ -16,6 +16,7 @@ from search_replay import METHODS
 from verdicts import simulate
 
 from tuner.jobs import job_errand, make_job
+from tuner.records.phases import Phase
 from tuner.study_file.loading import StudyFile
 
 TIMESTEPS = {
@@ -44,7 +45,8 @@ def true_return(task, method, runs, seed):
     fresh = study | {"seed": 10**6 + seed, "params": summary["arms"]["main"]["params"], "evaluation": {"episodes": 32}}
     fixed = StudyFile(fresh).load()
     jobs = [
-        make_job(fixed, history.header.handling, "main", fixed.arms["main"].params, "confirm", k) for k in range(64)
+        make_job(fixed, history.header.handlings[""], "main", fixed.arms["main"].params, Phase.RACE, k)
+        for k in range(64)
     ]
     return np.mean([job_errand(job, fixed.workplace()).run_here().run.score for job in jobs])
 

@@ -23,6 +23,7 @@ from tuner.engine.kernels.board import REWARDS, TERMINATED
 from tuner.engine.kernels.native import call
 from tuner.jobs import make_job
 from tuner.records.handling import Handling
+from tuner.records.phases import Phase
 from tuner.study_file.loading import StudyFile
 from tuner.training.arguments import constructor_arguments
 from tuner.usercode.references import build
@@ -98,7 +99,7 @@ def start(lanes, env):
 
 def train(cls, study, seed, timesteps):
     params = study.arms["baseline"].params
-    job = make_job(study, Handling(), "baseline", params, "search", 0)
+    job = make_job(study, Handling(), "baseline", params, Phase.SEARCH, 0)
     env = VecNormalize(make_vec_env(study.env.id, seed=seed), **params["normalize"])
     model = cls(params["policy"], env, seed=seed, **build(constructor_arguments(job, ())))
     real = gym.make(study.env.id)

@@ -15,8 +15,9 @@ from pathlib import Path
 import numpy as np
 
 from tuner.analysis import Analysis
-from tuner.coordinator.loop import Coordinator
+from tuner.coordinator.course import Course
 from tuner.coordinator.runner import Runner
+from tuner.coordinator.stages import run_stages
 from tuner.coordinator.warm_start import anchors
 from tuner.executors.inline import Inline
 from tuner.history import Header, History
@@ -53,7 +54,7 @@ def simulate(content, history=None):
     history.change_header(study=study, anchors=anchors(study, {}))
     plan_budgets(history, Method())
     with tempfile.TemporaryDirectory() as models:
-        Coordinator(history, Runner(Inline(), study, history, study.workplace()), Path(models)).run()
+        run_stages(Course(history, Runner(Inline(), study, history, study.workplace()), Path(models)))
     return history, summarise(Analysis(history, Path()))
 
 

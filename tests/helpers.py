@@ -18,6 +18,7 @@ import tuner
 from tuner.check.running import suited
 from tuner.jobs import Check, check_errand, job_errand, make_job
 from tuner.records.handling import Handling
+from tuner.records.phases import Phase
 from tuner.study_file.loading import StudyFile
 from tuner.usercode.workplace import Workplace
 
@@ -59,7 +60,9 @@ def agent_study(algorithm="ars", env="CartPole-v1", timesteps=300, params=None, 
 def job_of(content, phase="test", replicate=0, **handling):
     study, handling = StudyFile(content).load(), Handling(**handling)
     arm = study.arms["main"]
-    return make_job(study, handling, "main", arm.definition.resolve(arm.params, handling.policy), phase, replicate)
+    return make_job(
+        study, handling, "main", arm.definition.resolve(arm.params, handling.policy), Phase(phase), replicate
+    )
 
 
 def check(content):

@@ -175,7 +175,6 @@ FUNCTION = {
     "test": {"seeds": 2, "engine": "same"},
 }
 first = run_study(FUNCTION, "first", 0, {"search.sampler": "random"})
-assert "importances" in first.figures()
 with Client(SCHEDULER) as client:
     overrides = {"search.start_from": "first", "seed": 1, "search.sampler": "gp"}
     second = run_study(

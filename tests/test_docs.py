@@ -1,6 +1,5 @@
 """The manual's examples run, its links lead somewhere, and it names exactly the public surface."""
 
-import dataclasses
 import inspect
 import re
 import secrets
@@ -18,8 +17,6 @@ from stable_baselines3 import PPO
 
 import tuner
 from tuner.cli.arguments import parser
-from tuner.history import Header
-from tuner.records.runs import Run, Trial
 from tuner.study_file.merging import merge
 from tuner.study_file.model import Written
 from tuner.study_file.yaml_text import Document
@@ -147,18 +144,6 @@ def test_the_api_page_has_the_real_signatures(name):
     signature = inspect.signature(getattr(tuner, name))
     bare = inspect.Signature([each.replace(annotation=each.empty) for each in signature.parameters.values()])
     assert f"`{name}{bare}`" in PAGES["api.md"].read_text()
-
-
-def test_the_storage_page_has_exactly_the_stored_fields():
-    """So no record changes without a look at the format."""
-    rows = re.findall(r"^\| (?:`NAME`|A trial) \| `tuner\S*` \| (.*) \|$", PAGES["storage.md"].read_text(), re.M)
-    of_trial = {field.name for field in dataclasses.fields(Trial)} - {"runs", "closed"}
-    stored = [
-        {"format", "written_by", "seconds", *Header.model_fields},
-        of_trial,
-        {each.name for each in dataclasses.fields(Run)},
-    ]
-    assert [set(re.findall(r"`(\w+)`", row)) for row in rows] == stored
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tuner
+from tuner.records.phases import Phase
 from tuner.records.seeds import STREAM_LENGTH, ars_resets, derive, env_resets, run_seeds
 
 roots = st.integers(0, 2**80)
@@ -18,7 +19,7 @@ def test_a_stream_never_repeats_and_fits_31_bits(root, start):
 @given(roots)
 def test_phases_and_roles_share_no_seed(root):
     seeds = []
-    for phase in ("search", "confirm", "test", "retrain"):
+    for phase in Phase:
         for replicate in range(5):
             seed, episodes = run_seeds(root, phase, replicate, 20)
             assert type(seed) is int
@@ -36,7 +37,7 @@ def test_an_iteration_is_found_by_its_address(scheme, iteration):
 
 
 def test_seeds_are_those_that_stored_studies_were_made_with():
-    assert run_seeds(0, "test", 3, 2) == (396564842, [921528322, 929359263])
+    assert run_seeds(0, Phase.TEST, 3, 2) == (396564842, [921528322, 929359263])
 
 
 def test_neighbouring_training_seeds_share_no_environment_stream():

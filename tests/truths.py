@@ -160,3 +160,13 @@ def crashes_often(params, seed, episode_seeds):
     if params["fragile"] and seed not in derive(0, "test", range(2)):
         raise ValueError("it broke")
     return 10 * params["fragile"] + np.random.default_rng(seed).normal()
+
+
+def reporting(params, seed, episode_seeds):
+    """Reports its progress until a file exists."""
+    from tuner.executors.progress import report
+
+    while not Path(params["until"]).exists():
+        report(lambda: {"steps": 7})
+        time.sleep(0.01)
+    return 0.0

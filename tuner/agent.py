@@ -21,7 +21,7 @@ from tuner.envs.one_slot import vector_of
 from tuner.envs.seeding import RandomState, SeededGenerators
 from tuner.envs.true_task import NEW_LIFE, for_scoring
 from tuner.errors import InputError, suggest
-from tuner.jobs import Job, make_job
+from tuner.jobs import Job, job_of
 from tuner.records.runs import Run, Trial
 from tuner.study_file.stored import start_folders, stored_workplace
 from tuner.training.episodes import statistics_of
@@ -118,13 +118,13 @@ def choose_run(analysis: Analysis, arm: str | None, seed: int | None) -> tuple[T
 def agent_of(analysis: Analysis, trial: Trial, run: Run) -> Agent:
     study, header = analysis.study, analysis.header
     folder = header.model_folder(analysis.folder, trial.arm, run.seed).resolve()
-    job = make_job(study, header.handling, trial.arm, trial.params, "test", trial.replicates[0])
     workplace = stored_workplace(study, analysis.folder)
     is_normalized = trial.params.get("normalize", False) is not False
     for name in ["model.zip", *(["vecnormalize.pkl"] if is_normalized else [])]:
         if not (folder / name).is_file():
             raise InputError(f"{folder / name} is missing. `tuner retrain --replay {run.seed} --to DIR` makes it again")
     with workplace.visited(), RandomState(GLOBALS):  # SB3 seeds the global generators when it loads a model
+        job = job_of(study, header.handlings, trial, trial.replicates[0])
         model = modules.load(job.definition.code).load(folder / "model.zip", device="cpu")
         saved = folder / "vecnormalize.pkl"
         normalizer = pickle.loads(saved.read_bytes()) if saved.is_file() else None

@@ -4,9 +4,9 @@ Each change is noted in `History.unsaved`. Storage writes those, and decides not
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,10 @@ from optuna.distributions import BaseDistribution, json_to_distribution
 from pydantic import BaseModel, ConfigDict, Field
 
 from tuner.records.handling import Handling, Trace
+from tuner.records.notices import Notice, added
+from tuner.records.phases import Phase
 from tuner.records.plans import Budget, Look, SpentTests, Winner
-from tuner.records.runs import Run, Trial, runs_of
+from tuner.records.runs import ONLY_TASK, Run, Trial, runs_of
 from tuner.records.scoring import Scoring
 from tuner.study_file.model import Arm, Study
 from tuner.study_file.space import Choices, Range, Space, dimension_of, widest
@@ -33,8 +35,8 @@ class Header(BaseModel):
     study: Study  # its paths are relative to the results folder
     method: int  # the version of the search and of the rules for verdicts
     trained_by: int = 3  # the stored format of the version that made its first runs
-    handling: Handling = Handling()
-    findings: list[str] = Field(default_factory=list)  # about the environment, in words
+    handlings: dict[str, Handling] = Field(default_factory=lambda: {ONLY_TASK: Handling()})  # by task
+    notices: list[Notice] = Field(default_factory=list)
     recording: dict[str, list[Trace]] = Field(default_factory=dict)  # replayed before the study goes on
     versions: dict[str, str] = Field(default_factory=dict)  # of the libraries
     code: dict[str, str] = Field(default_factory=dict)  # a hash for each of the user's source files
@@ -45,13 +47,15 @@ class Header(BaseModel):
     first_points: dict[str, list[Params]] = Field(default_factory=dict)  # by arm, from search.start_from
     anchors: dict[str, Params] = Field(default_factory=dict)  # by arm: the baseline's values of what it searches
     removed: dict[str, Arm] = Field(default_factory=dict)  # arms that the file no longer has. Their runs are kept
-    warnings: list[str] = Field(default_factory=list)
-    remarks: list[str] = Field(default_factory=list)  # warnings about the study file as it now is
     folders: dict[str, str] = Field(default_factory=dict)  # by arm, where its name would not do for its models
     budgets: list[Budget] = Field(default_factory=list)
     looks: list[Look] = Field(default_factory=list)
     finished: bool = False
     published: bool = False  # whether the report and the dashboard's notes show the finished study
+
+    def resolved(self, arm: str, params: Params, task: str = ONLY_TASK) -> Params:
+        """A setting's complete values, with the policy that suits the task."""
+        return self.study.arms[arm].definition.resolve(params, self.handlings[task].policy_of(arm))
 
     def folder_name(self, arm: str) -> str:
         return self.folders.get(arm) or file_name(arm)
@@ -60,72 +64,29 @@ class Header(BaseModel):
         return out / "models" / self.folder_name(arm) / str(seed)
 
 
-@dataclass(frozen=True)
-class HeaderChanged:
-    pass
+@dataclass
+class Unsaved:
+    """What has changed since the history was last saved. Storage writes each of these as it is now."""
 
+    header: bool = False
+    seconds: bool = False
+    trials: dict[int, Trial] = field(default_factory=dict)  # by `id`, in the order of their first change
+    runs: list[tuple[Trial, int]] = field(default_factory=list)  # with their replicates. They may have been withdrawn
+    withdrawn: list[Trial] = field(default_factory=list)
 
-@dataclass(frozen=True)
-class TimePassed:
-    pass
+    def __bool__(self) -> bool:
+        return bool(self.header or self.seconds or self.trials or self.runs or self.withdrawn)
 
-
-@dataclass(frozen=True)
-class TrialAdded:
-    trial: Trial
-
-
-@dataclass(frozen=True)
-class TrialChanged:
-    trial: Trial
-
-
-@dataclass(frozen=True)
-class TrialClosed:
-    trial: Trial
-    runs: list[Run]  # those that its score is over
-
-
-@dataclass(frozen=True)
-class TrialReopened:
-    trial: Trial
-
-
-@dataclass(frozen=True)
-class TrialWithdrawn:
-    trial: Trial
-
-
-@dataclass(frozen=True)
-class RunAdded:
-    trial: Trial
-    replicate: int
-
-
-@dataclass(frozen=True)
-class RunWithdrawn:
-    trial: Trial
-    replicate: int
-
-
-Change = (
-    HeaderChanged
-    | TimePassed
-    | TrialAdded
-    | TrialChanged
-    | TrialClosed
-    | TrialReopened
-    | TrialWithdrawn
-    | RunAdded
-    | RunWithdrawn
-)
+    def note(self, trial: Trial) -> None:
+        self.trials[id(trial)] = trial
 
 
 class History:
     def __init__(self, header: Header, trials: Iterable[Trial] = (), seconds: float = 0.0) -> None:
         self.seconds = seconds  # that the study has run for, over all its starts
-        self.tests: list[Trial] = []  # also those that are dropped, or of a removed arm
-        self.unsaved: list[Change] = []
+        self.unsaved = Unsaved()
+        self._after_searches: dict[Phase, list[Trial]] = defaultdict(list)
+        self.tests = self._after_searches[Phase.TEST]  # also those that are dropped, or of a removed arm
         self._searches: dict[SearchKey, list[Trial]] = defaultdict(list)  # those of removed arms too
         self._take(header)
         for trial in trials:
@@ -134,7 +95,7 @@ class History:
     @classmethod
     def begin(cls, header: Header) -> "History":
         history = cls(header)
-        history.unsaved.append(HeaderChanged())
+        history.unsaved.header = True
         return history
 
     @property
@@ -152,20 +113,22 @@ class History:
         lists = (*searches.values(), self.tests)
         return [trial for trials in lists for trial in trials if trial.arm in arms and not trial.dropped]
 
-    def all_searches(self) -> Iterable[list[Trial]]:
-        return self._searches.values()
-
     def all_trials(self) -> list[Trial]:
-        """Also those that are dropped, or of a removed arm."""
-        return [trial for trials in (*self.all_searches(), self.tests) for trial in trials]
+        """Of every phase, also those that are dropped, or of a removed arm."""
+        lists = (*self._searches.values(), *self._after_searches.values())
+        return [trial for trials in lists for trial in trials]
 
-    def as_changes(self, trials: Iterable[Trial]) -> Iterator[Change]:
-        """Those that would store these trials anew."""
-        for trial in trials:
-            yield TrialAdded(trial)
-            yield from (RunAdded(trial, replicate) for replicate in trial.runs)
-            if trial.closed:
-                yield self._closing(trial)
+    def trials_of(self, phase: Phase) -> list[Trial]:
+        """For a phase that comes after the searches."""
+        return self._after_searches[phase]
+
+    def scored_runs(self, trial: Trial) -> list[Run]:
+        """The runs that a trial's score is over. One that adds test seeds to an earlier one is scored over them all."""
+        if trial.phase == Phase.TEST and not trial.dropped and self.header.looks:
+            reported = self.test_runs(trial.arm)[trial.repeat]
+            if trial.replicates[0] in reported:
+                return [run for replicate, run in reported.items() if replicate <= trial.replicates[-1]]
+        return trial.finished_runs()
 
     def test_trials(self, arm: str | None = None) -> list[Trial]:
         arms = self.study.arms if arm is None else [arm]
@@ -212,32 +175,36 @@ class History:
         changed = self.header.model_copy(update=fields)
         if changed != self.header:
             self._take(changed)
-            self.unsaved.append(HeaderChanged())
+            self.unsaved.header = True
 
     def add_budgets(self, budgets: Iterable[Budget]) -> None:
         self.change_header(budgets=[*self.header.budgets, *budgets])
 
     def set_seconds(self, seconds: float) -> None:
         self.seconds = seconds
-        self.unsaved.append(TimePassed())
+        self.unsaved.seconds = True
 
     def add_trials(self, trials: Iterable[Trial]) -> None:
         for trial in trials:
             self._list_of(trial).append(trial)
-            self.unsaved.append(TrialAdded(trial))
+            self.unsaved.note(trial)
 
     def add_run(self, trial: Trial, replicate: int, run: Run) -> None:
         trial.runs[replicate] = run
-        self.unsaved.append(RunAdded(trial, replicate))
-        if trial.phase != "test" and trial.done:
+        self.unsaved.runs.append((trial, replicate))
+        if trial.phase.rules.tunes and trial.done:
             self._close(trial)
 
-    def restate_scores(self) -> None:
-        """Close the trials that have lost runs anew, after `failure_reward` has changed."""
+    def add_notices(self, notices: Iterable[Notice]) -> None:
+        self.change_header(notices=added(self.header.notices, notices))
+
+    def drop_notices(self, code: str) -> None:
+        self.change_header(notices=[notice for notice in self.header.notices if notice.code != code])
+
+    def restate_trials(self) -> None:
+        """Have all trials shown anew, after a change to what a lost run scores or to a search's space."""
         for trial in self.all_trials():
-            if trial.closed and any(run.is_lost for run in self._closing(trial).runs):
-                self._reopen(trial)
-                self._close(trial)
+            self.unsaved.note(trial)
 
     def close_finished_trials(self) -> None:
         """Formats 1 and 2 closed a search's trials in order, so an interrupted study may have left some open."""
@@ -246,13 +213,9 @@ class History:
                 if trial.done:
                     self._close(trial)
 
-    def restate_spaces(self, arm: str) -> None:
-        """After its space has grown, since Optuna wants all trials of a study to have the same choices."""
-        self.unsaved += map(TrialChanged, self.trials(arm))
-
     def set_variants(self, trial: Trial, replicate: int, variants: dict[str, list[float]]) -> None:
         trial.runs[replicate] = replace(trial.runs[replicate], variants=variants)
-        self.unsaved.append(RunAdded(trial, replicate))
+        self.unsaved.runs.append((trial, replicate))
 
     def drop_arm(self, arm: str) -> None:
         """Forget an arm in which every run failed. Optuna numbers trials without gaps, so its tests are only marked."""
@@ -261,24 +224,28 @@ class History:
                 self.withdraw_trials(list(trials))
         for trial in self.test_trials(arm):
             trial.dropped = True
-            self.unsaved.append(TrialChanged(trial))
+            self.unsaved.note(trial)
         self.change_header(budgets=[budget for budget in self.header.budgets if budget.arm != arm])
 
     def withdraw_run(self, trial: Trial, replicate: int) -> Run:
-        self._reopen(trial)
-        self.unsaved.append(RunWithdrawn(trial, replicate))
+        trial.closed = False
+        self.unsaved.note(trial)
+        self.unsaved.runs.append((trial, replicate))
         return trial.runs.pop(replicate)
 
     def withdraw_trials(self, trials: Iterable[Trial]) -> None:
         """They must be the last of their search, or of the tests."""
         for trial in trials:
             del self._list_of(trial)[trial.number :]
-            self.unsaved.append(TrialWithdrawn(trial))
+            self.unsaved.trials.pop(id(trial), None)
+            self.unsaved.runs = [pair for pair in self.unsaved.runs if pair[0] is not trial]
+            self.unsaved.withdrawn.append(trial)
 
     def finish(self) -> None:
         """Close the test trials. They stay open until now, so that the dashboard shows no half-finished test."""
-        for trial in self.test_trials():
-            self._close(trial)
+        for trial in self.all_trials():
+            if trial.done and not trial.dropped:
+                self._close(trial)
         self.change_header(finished=True)
 
     def _take(self, header: Header) -> None:
@@ -288,22 +255,12 @@ class History:
         for budget in header.budgets:
             self._budgets[budget.arm, budget.repeat].append(budget)
 
-    def _reopen(self, trial: Trial) -> None:
-        trial.closed = False
-        self.unsaved.append(TrialReopened(trial))
-
     def _close(self, trial: Trial) -> None:
         if not trial.closed:
             trial.closed = True
-            self.unsaved.append(self._closing(trial))
-
-    def _closing(self, trial: Trial) -> TrialClosed:
-        runs = trial.finished_runs()
-        if trial.phase == "test":
-            reported = {} if trial.dropped else self.test_runs(trial.arm)[trial.repeat]
-            if trial.replicates[0] in reported:  # one that adds seeds to an earlier one shows the score over them all
-                runs = list(reported.values())
-        return TrialClosed(trial, runs)
+            self.unsaved.note(trial)
 
     def _list_of(self, trial: Trial) -> list[Trial]:
-        return self.tests if trial.phase == "test" else self._searches[trial.arm, trial.repeat]
+        if trial.phase.rules.tunes:
+            return self._searches[trial.arm, trial.repeat]
+        return self._after_searches[trial.phase]

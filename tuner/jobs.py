@@ -1,14 +1,16 @@
 """What the coordinator asks of workers, and what they answer. It is plain data, so neither imports the other."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tuner.algorithms import Algorithm, definition_of
+from tuner.algorithms import Algorithm, definition_of, extras_among
 from tuner.errors import BadKey, InputError
 from tuner.executors import Errand
 from tuner.records.handling import Handling, Mended, Trace
-from tuner.records.runs import Phase, Run
+from tuner.records.notices import Notice, findings_among, warnings_among
+from tuner.records.phases import Phase
+from tuner.records.runs import Run, Trial
 from tuner.records.seeds import run_seeds
 from tuner.study_file.envs import EnvSpec
 from tuner.study_file.model import Engine, EvaluationSection, Study, Traits
@@ -37,14 +39,12 @@ class Job:
     forms: list[EnvSpec] = field(default_factory=list)  # the study's own, then other settings', to try its actions on
     real_env: bool = False  # score there, even if the dynamics are compiled
     keep_model: bool = False
-    own_arguments: tuple[str, ...] = ()  # as in the algorithm's definition
     label: str = "run"  # the arm and the trial, for the name of its log
-    saved: dict[str, bytes] = field(default_factory=dict)  # a model's files, to score without training
     old_study: dict[str, Any] = field(default_factory=dict)  # the Optuna study that is rechecked, as plain values
 
     def extra(self, name: str) -> Any:
         """A param such as `callback`, unless the algorithm's class has an argument of that name."""
-        return None if name in self.own_arguments else self.params.get(name)
+        return extras_among(self.params, self.algorithm).get(name)
 
     @property
     def definition(self) -> Algorithm:
@@ -54,6 +54,14 @@ class Job:
     def may_be_fast(self) -> bool:
         """As far as can be told without building its model."""
         return bool(self.definition.fast_learner) and self.engine != "sb3" and self.params["seeding"] != "native"
+
+
+@dataclass(frozen=True)
+class Rescore:
+    """A job that trains nothing. It scores the model that such a job once saved."""
+
+    job: Job
+    files: dict[str, bytes]
 
 
 @dataclass(frozen=True)
@@ -85,13 +93,20 @@ class Check:
 class CheckReport:
     handling: Handling
     engines: dict[str, str]  # by arm: which engine will run, and why
-    warnings: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)  # by arm: the estimated time of a search run
     test_seconds: dict[str, float] = field(default_factory=dict)  # and of a test run at the same settings
     implied: Params = field(default_factory=dict)  # the values that the baseline gets without naming them
-    findings: list[str] = field(default_factory=list)  # the environment's habits, and what runs do about them
     recording: dict[str, list[Trace]] = field(default_factory=dict)  # by the JSON of each EnvSpec
     mended: list[Mended] = field(default_factory=list)
+
+    @property
+    def warnings(self) -> list[str]:
+        return warnings_among(self.notices)
+
+    @property
+    def findings(self) -> list[str]:
+        return findings_among(self.notices)
 
 
 class PaysItself(InputError):
@@ -130,15 +145,17 @@ def make_job(
     handling: Handling,
     arm: str,
     params: Params,
-    phase: Phase | str,
+    phase: Phase,
     replicate: int,
     repeat: int = 0,
     setting: int | None = None,
 ) -> Job:
     """The job for one replicate of a setting. Test replicates are numbered across all repeats."""
     given = study.arms[arm]
-    final = phase not in ("search", "confirm")
-    seed, episode_seeds = run_seeds(study.seed, phase, replicate, study.evaluation.episodes, 0 if final else repeat)
+    rules = phase.rules
+    seed, episode_seeds = run_seeds(
+        study.seed, phase, replicate, study.evaluation.episodes, repeat if rules.tunes else 0
+    )
     envs = study.envs(arm, params) if study.env and not given.definition.is_function else None
     if envs and "tensorboard_log" in params | given.params:  # it may have changed since the trial was made
         params = params | {"tensorboard_log": given.params.get("tensorboard_log")}
@@ -148,20 +165,27 @@ def make_job(
         params=params,
         env=envs and envs.training,
         timesteps=given.timesteps or 0,
-        engine="sb3" if final and study.test.engine == "sb3" else given.engine,
+        engine="sb3" if rules.on_test_env and study.test.engine == "sb3" else given.engine,
         evaluation=study.evaluation,
         seed=seed,
         episode_seeds=episode_seeds,
         handling=handling,
-        scoring_env=envs and (envs.test if final else envs.evaluation),
-        variants=envs.variants if envs and final else {},
+        scoring_env=envs and (envs.test if rules.on_test_env else envs.evaluation),
+        variants=envs.variants if envs and rules.on_test_env else {},
         forms=_forms(study, handling) if envs and _tries_forms(replicate) else [],
-        real_env=final,
-        keep_model=final,
-        own_arguments=given.own_arguments,
+        real_env=rules.on_test_env,
+        keep_model=rules.keeps_models,
         label=arm if setting is None else f"{arm}_trial{setting}",
         old_study=study.recheck.old if study.recheck else {},
     )
+
+
+def job_of(study: Study, handlings: dict[str, Handling], trial: Trial, replicate: int) -> Job:
+    """The job for one run of a stored trial. `handlings` are by task."""
+    handling = handlings[trial.task]
+    own = study.for_task(trial.task)
+    job = make_job(own, handling, trial.arm, trial.params, trial.phase, replicate, trial.repeat, trial.setting)
+    return replace(job, thresholds=trial.thresholds)
 
 
 def _tries_forms(replicate: int) -> bool:
@@ -179,11 +203,13 @@ def _forms(study: Study, handling: Handling) -> list[EnvSpec]:
 _FUNCTIONS, _AGENTS = "tuner.training.function", "tuner.training.run"
 
 
-def job_errand(job: Job, workplace: Workplace) -> Errand:
+def job_errand(work: Job | Rescore, workplace: Workplace) -> Errand:
+    job = work.job if isinstance(work, Rescore) else work
     if job.definition.is_function:
         return Errand(f"{_FUNCTIONS}:run_{job.family}", job, workplace, preload=((_FUNCTIONS,),))
+    entry = "rescore_agent" if isinstance(work, Rescore) else "run_agent"
     compiling = [(f"{_AGENTS}:train_briefly", job.algorithm)] if job.may_be_fast else []
-    return Errand(f"{_AGENTS}:run_agent", job, workplace, preload=((_AGENTS,), *compiling))
+    return Errand(f"{_AGENTS}:{entry}", work, workplace, preload=((_AGENTS,), *compiling))
 
 
 def check_errand(check: Check, workplace: Workplace) -> Errand:

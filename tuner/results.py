@@ -55,11 +55,9 @@ class Results:
         """The figures that this study has data for, by name."""
         from plotly.graph_objects import Figure
 
-        from tuner.pages.figures import all_charts, search
+        from tuner.pages.figures import all_charts
 
-        charts, history = all_charts(self._analysis), self._analysis.history
-        if any(len(history.dimensions(arm)) > 1 for arm in history.study.arms):
-            charts.setdefault("importances", search.importances(self._analysis))  # so that luck never removes the key
+        charts = all_charts(self._analysis)
         return {name: Figure(chart.captioned(letters=100)) for name, chart in charts.items()}
 
     def load_agent(self, arm: str | None = None, seed: int | None = None) -> "Agent":

@@ -31,6 +31,7 @@ from tuner.executors.cluster import Cluster
 from tuner.executors.inline import Inline
 from tuner.executors.processes import Processes
 from tuner.jobs import job_errand
+from tuner.tools.ticking import repeating
 from tuner.usercode.workplace import Workplace
 
 pytestmark = pytest.mark.slow
@@ -61,6 +62,23 @@ def job(function="bowl", replicate=0, **params):
     return job_errand(
         job_of(function_study(function, params={"x": 0.0} | params), replicate=replicate), Workplace([str(TESTS)])
     )
+
+
+@pytest.mark.parametrize("executor", ["inline", "processes", "cluster"], indirect=True)
+def test_what_an_errand_reports_is_there_while_it_runs_and_no_longer(executor):
+    seen = []
+    executor.submit("key", job("reporting", until=str(Path("seen").absolute())))
+
+    def look():
+        if (report := executor.reports.latest().get("key")) and report.values:
+            seen.append(report)
+            Path("seen").touch()
+
+    with repeating(look, 0.05):
+        executor.wait()
+    assert seen[0].values == {"steps": 7}
+    assert seen[0].started < seen[0].received
+    assert executor.reports.latest() == {}
 
 
 @pytest.mark.parametrize("executor", ["inline", "processes", "cluster"], indirect=True)

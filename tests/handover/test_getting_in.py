@@ -17,6 +17,7 @@ from tuner.algorithms import BUILT_IN
 from tuner.handover.starter import zoo_starter_file
 from tuner.jobs import make_job
 from tuner.records.handling import Handling
+from tuner.records.phases import Phase
 from tuner.study_file.loading import BUNDLED, StudyFile
 from tuner.study_file.model import Traits
 from tuner.study_file.zoo import read_expression
@@ -41,9 +42,11 @@ def test_each_zoo_entry_becomes_the_baseline_inside_the_default_ranges(algorithm
     assert (baseline.timesteps, baseline.params["seeding"]) == (entry["n_timesteps"], "independent")
     assert bool(study.env.wrappers) == ("env_wrapper" in entry)
     built = baseline.params | build(
-        constructor_arguments(make_job(study, Handling(), "baseline", baseline.params, "test", 0))
+        constructor_arguments(make_job(study, Handling(), "baseline", baseline.params, Phase.TEST, 0))
     )
-    for name in entry.keys() - {"n_timesteps", "env_wrapper", "n_envs"}:
+    lacks_policy = (algorithm, entry["policy"]) == ("ppo_lstm", "MlpPolicy")
+    assert ("policy" in baseline.params) != lacks_policy
+    for name in entry.keys() - {"n_timesteps", "env_wrapper", "n_envs"} - ({"policy"} if lacks_policy else set()):
         value = entry[name]
         if str(value).startswith("lin_"):
             value = float(value[4:])

@@ -72,9 +72,7 @@ def test_importance_finds_the_parameter_that_matters_and_is_left_out_where_none_
     assert bars.layout.yaxis.ticktext[0] == "x"
     assert all(width > 0 for width in bars.data[0].error_x.array[1:])
     flat = run(function_study("flat", 100, 30, params), "flat")
-    empty = flat.figures()["importances"]
-    assert not empty.data
-    assert "cannot tell" in empty.layout.title.subtitle.text
+    assert "importances" not in flat.figures()
     assert "sets the best trials apart" not in (flat.folder / "report.html").read_text()
     assert any("cannot be told apart" in warning for warning in flat.summary()["warnings"])
 

@@ -1,5 +1,6 @@
 """What earlier versions stored opens whole, and goes on. tests/stored/make.py wrote the studies."""
 
+import inspect
 import json
 import shutil
 import signal
@@ -19,7 +20,10 @@ import tuner
 from tuner.algorithms import BUILT_IN
 from tuner.algorithms.parameters import Parameter
 from tuner.coordinator import headers
-from tuner.storage.formats import FORMAT
+from tuner.history import Header
+from tuner.records.handling import Handling
+from tuner.records.runs import Run, Trial
+from tuner.storage.record import FORMAT
 from tuner.study_file import resolving
 from tuner.study_file.merging import merge
 from tuner.study_file.yaml_text import Document
@@ -124,13 +128,13 @@ def test_a_kill_during_the_migration_loses_nothing():
     file, expected = unpack("1/function_in_race")
     killed_at_the_fifth_trial = f"""
 import os, tuner
-from tuner.storage import rows
-written, write = [], rows.set_system_attr
+from tuner.storage import record
+written, write = [], record._put
 def dying(*arguments):
     written.append(write(*arguments))
     if len(written) == 5:
         os.kill(os.getpid(), 9)
-rows.set_system_attr = dying
+record._put = dying
 tuner.run_study({file!r}, "out", workers=0)
 """
     python("-c", killed_at_the_fifth_trial, status=-signal.SIGKILL)
@@ -204,3 +208,11 @@ def test_a_study_whose_environment_would_now_be_handled_otherwise_cannot_grow_an
     with pytest.raises(tuner.InputError, match=f"(?s){fault}.*--set search.start_from=out"):
         run(file, overrides=GROWTH)
     assert_as_released(tuner.load_results("out"), expected["read"])
+
+
+def test_no_stored_record_changes_without_a_look_at_the_format():
+    """A change here after a release needs the next format, and a migration."""
+    fields = {
+        record.__name__: sorted(inspect.signature(record).parameters) for record in (Header, Trial, Run, Handling)
+    }
+    assert fields == json.loads((STORED / "fields.json").read_text())

@@ -8,12 +8,14 @@ from contextlib import closing
 from pathlib import Path, PureWindowsPath
 
 import optuna
+import optuna_dashboard
 import pytest
 from helpers import TESTS, X, calls, fingerprint, function_study, optuna_trials, rename, run, write
 from releases import assert_as_released
 
 import tuner
 from tuner.storage.location import sqlite_uri
+from tuner.storage.opening import reading
 
 pytestmark = pytest.mark.slow
 
@@ -63,13 +65,55 @@ def test_a_study_with_more_choices_than_at_first_can_be_renamed():
     assert fingerprint(tuner.load_results("out")) == first
 
 
+def dashboard_page(name):
+    """Its label, the names of its figures, its trials' values, and the notes of the user by trial."""
+    storage = optuna.storages.RDBStorage("sqlite:///out/study.db")
+    study = optuna.load_study(study_name=name, storage=storage)
+    attributes = storage.get_study_system_attrs(study._study_id)
+    notes = {trial.number: optuna_dashboard.get_note(optuna.Trial(study, trial._trial_id)) for trial in study.trials}
+    figures = {key.split(":")[2] for key in attributes if "plot_data" in key}
+    own_note = optuna_dashboard.get_note(study).rpartition("go below)")[2].strip()
+    storage.engine.dispose()
+    return study.metric_names, figures, [trial.value for trial in study.trials], notes, own_note
+
+
+def write_notes(name):
+    study = optuna.load_study(study_name=name, storage="sqlite:///out/study.db")
+    optuna_dashboard.save_note(study, optuna_dashboard.get_note(study) + "of the page")
+    optuna_dashboard.save_note(optuna.Trial(study, study.trials[1]._trial_id), "of a trial")
+
+
 @pytest.mark.parametrize("part", ["study", "study/main/0"])
-def test_a_deleted_part_is_named(part):
+@pytest.mark.parametrize("new", ["mine", None])
+@pytest.mark.parametrize("command", ["run", "report"])
+def test_a_page_that_was_renamed_or_deleted_gets_its_results_figures_and_notes_back(part, new, command, cli):
+    first = fingerprint(run(CONTENT))
+    write_notes(part)
+    before = dashboard_page(part)
+    assert before[1:] != (set(), [], {}, "")
+    with reading(Path("out"), None) as (store, _):
+        store.keep_notes()  # as `tuner dashboard` does before it deletes a page
+    rename(part, new)
+    assert fingerprint(tuner.load_results("out")) == first
+    cli("report", "out") if command == "report" else run(CONTENT)
+    assert dashboard_page(new or part) == before
+
+
+def test_renaming_a_search_that_goes_on_moves_no_note():
     run(CONTENT)
-    rename(part, None)
-    for attempt in (lambda: tuner.load_results("out"), lambda: run(CONTENT)):
-        with pytest.raises(tuner.InputError, match=f"lacks '{part}'.*deleted"):
-            attempt()
+    write_notes("study/main/0")
+    rename("study/main/0", "mine")
+    run(CONTENT, overrides=MORE)
+    *_, notes, own_note = dashboard_page("mine")
+    assert {number: note for number, note in notes.items() if note} == {1: "of a trial"}
+    assert own_note == "of the page"
+
+
+def test_a_deleted_part_of_an_earlier_format_is_named():
+    shutil.copytree(TESTS / "stored/2/function_grown", "out")
+    rename("function_grown", None)
+    with pytest.raises(tuner.InputError, match=r"lacks 'function_grown'.*deleted"):
+        tuner.load_results("out")
 
 
 @pytest.mark.parametrize("name", ["agents", "agents_in_test", "function_grown", "function_in_race"])

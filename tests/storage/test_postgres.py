@@ -64,7 +64,7 @@ def test_one_coordinator_at_a_time_and_a_restart_loses_nothing(server):
     assert fingerprint(tuner.load_results("out", storage=server.url)) == fingerprint(run(content, "local", workers=4))
 
 
-@pytest.mark.parametrize("step", ["create_table", "RDBStorage"])
+@pytest.mark.parametrize("step", ["create_tables", "RDBStorage"])
 def test_a_restart_while_the_study_opens_is_waited_for(server, monkeypatch, caplog, step):
     original = getattr(database, step)
 

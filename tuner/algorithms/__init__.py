@@ -12,13 +12,14 @@ from tuner.algorithms.ars import ARS
 from tuner.algorithms.definition import Algorithm, no_ranges
 from tuner.algorithms.off_policy import OFF_POLICY
 from tuner.algorithms.on_policy import A2C, MASKABLE_PPO, PPO_LSTM, TRPO
-from tuner.algorithms.parameters import SHARED, SHARED_ENDS, Parameter, Rate
+from tuner.algorithms.parameters import EXTRAS, NOISE, SHARED, SHARED_ENDS, Parameter, Rate
 from tuner.algorithms.ppo import PPO
 from tuner.algorithms.signatures import class_parameters, own_arguments
 from tuner.errors import InputError, suggest
+from tuner.tools.values import Params
 from tuner.usercode import modules
 
-__all__ = ["BUILT_IN", "Algorithm", "definition_of", "find_algorithm"]
+__all__ = ["BUILT_IN", "Algorithm", "definition_of", "extras_among", "find_algorithm"]
 
 BUILT_IN = {algorithm.name: algorithm for algorithm in (ARS, PPO, A2C, MASKABLE_PPO, PPO_LSTM, TRPO, *OFF_POLICY)}
 
@@ -54,13 +55,22 @@ def find_algorithm(name: str) -> Algorithm:
     found = modules.load(name)
     if inspect.isclass(found):
         family = _family_of(name, found)
-        parameters, own = class_parameters(found, family), tuple(own_arguments(found))
-        return replace(definition_of(name, family.name), parameters=parameters, own_arguments=own)
+        return replace(definition_of(name, family.name), parameters=class_parameters(found, family))
     try:
         inspect.signature(found).bind("params", "seed", "episode_seeds")
     except (TypeError, ValueError):
         raise InputError(f"{name} must be a function that takes (params, seed, episode_seeds)") from None
     return definition_of(name, "function")
+
+
+def extras_among(params: Params, algorithm: str) -> Params:
+    """The params that are for tuner, such as `callback`. A class that has an argument of such a name keeps it."""
+    extras = {name: value for name, value in params.items() if name in EXTRAS or name in NOISE}
+    if algorithm in BUILT_IN or not extras:
+        return extras
+    found = modules.load(algorithm)
+    own = own_arguments(found) if inspect.isclass(found) else list(extras)
+    return {name: value for name, value in extras.items() if name not in own}
 
 
 def _family_of(name: str, cls: type) -> Algorithm:

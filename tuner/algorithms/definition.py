@@ -40,7 +40,6 @@ class Algorithm:
 
     # Parameters
     parameters: Parameters = field(default_factory=dict)
-    own_arguments: tuple[str, ...] = ()  # of a user's class, with names such as `callback`. They go to it unchanged
     alternatives: tuple[str, ...] = ()  # ways to give one value. An override of one replaces the others
     equivalents: Callable[[Params], Params] = _none  # the value of each of those, for fixed params
     check: Callable[[Params, Collection[str]], None] = _always_fits  # refuses values that are wrong together

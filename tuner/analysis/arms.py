@@ -9,6 +9,7 @@ from tuner.analysis import stats
 from tuner.analysis.choice import best_repeat
 from tuner.analysis.scores import Scores, scores_of
 from tuner.history import History
+from tuner.records.phases import Phase
 from tuner.records.plans import Winner
 from tuner.records.runs import runs_of
 from tuner.records.scoring import reward_attributes
@@ -63,7 +64,7 @@ def variance(history: History, arm: str) -> stats.Variance:
     tests_otherwise = bool(study.test.env) or study.test.engine != "same"  # so its runs may all score more, or less
     for trial in history.trials(arm):
         complete = [run.returns for run in trial.finished_runs() if run.state == "complete"]
-        is_apart = tests_otherwise and trial.phase == "test"
+        is_apart = tests_otherwise and trial.phase == Phase.TEST
         repeat = None if trial.setting is None else trial.repeat  # an untuned arm is one setting in all repeats
         settings.setdefault((repeat, trial.setting, is_apart), []).extend(complete)
     searched = [runs for (_, setting, is_apart), runs in settings.items() if setting is not None and not is_apart]

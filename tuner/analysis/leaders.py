@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from tuner.history import History
-from tuner.records.runs import Phase, Run
+from tuner.records.phases import Phase
+from tuner.records.runs import Run
 
 
 class Leader(NamedTuple):
@@ -18,7 +19,7 @@ def leader(history: History, arm: str, repeat: int | None = None) -> Leader | No
     """Of one search, or else of all the arm's."""
     keys = [key for key in history.searches if key[0] == arm and repeat in (None, key[1])]
     found = filter(None, (_leader(history, *key) for key in keys))
-    return max(found, key=lambda each: (each.phase == "confirm", history.scoring.merit(each.score)), default=None)
+    return max(found, key=lambda each: (each.phase == Phase.RACE, history.scoring.merit(each.score)), default=None)
 
 
 def _leader(history: History, arm: str, repeat: int) -> Leader | None:

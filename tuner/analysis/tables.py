@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from tuner.history import History
+from tuner.records.phases import Phase
 from tuner.records.runs import Run, Trial
 from tuner.records.scoring import REWARD_ATTRIBUTES, evened, reward_attributes
 
 _PLACE = ["arm", "repeat", "trial", "phase", "replicate", "seed"]
 _RUN = ["state", "mean_reward", "std_reward", "reported", "steps", "seconds", "engine", "attempts", "cause", "model"]
-_PHASES = ("search", "confirm", "test")
+_PHASES = (Phase.SEARCH, Phase.RACE, Phase.TEST)
 _TRIAL = [
     "arm", "repeat", "trial", "state", "winner", *REWARD_ATTRIBUTES,
     *(f"{phase}_{what}" for phase in _PHASES for what in ("reward", "runs")), "params",
@@ -30,7 +31,7 @@ class _Row(NamedTuple):
     @property
     def place(self) -> list[Any]:
         trial = self.trial
-        return [trial.arm, trial.repeat, trial.setting, trial.phase, self.replicate, self.run.seed]
+        return [trial.arm, trial.repeat, trial.setting, trial.phase.value, self.replicate, self.run.seed]
 
 
 def runs_table(history: History, out: Path) -> pd.DataFrame:
@@ -38,7 +39,7 @@ def runs_table(history: History, out: Path) -> pd.DataFrame:
     for row in _rows(history):
         run = row.run
         rewards = (np.mean(row.returns), np.std(row.returns)) if row.returns else (np.nan, np.nan)
-        has_model = row.trial.phase == "test" and run.returns and run.engine != "function"
+        has_model = row.trial.phase.rules.keeps_models and run.returns and run.engine != "function"
         model = str(history.header.model_folder(out, row.trial.arm, run.seed)) if has_model else None
         how = run.steps, run.seconds, run.engine, run.attempts, run.cause
         rows.append([*row.place, run.state, *rewards, row.reported, *how, model])
@@ -85,12 +86,14 @@ def _setting(trial: Trial) -> tuple:
 
 
 def _setting_row(first: Trial, runs: list[_Row]) -> dict[str, Any]:
-    counted = [row for row in runs if row.returns and (row.reported or row.trial.phase != "test")]
+    counted = [row for row in runs if row.returns and (row.reported or row.trial.phase != Phase.TEST)]
     returns = {phase: [row.returns for row in counted if row.trial.phase == phase] for phase in _PHASES}
     states = {row.run.state for row in runs}
     state = next((each for each in ("diverged", "complete", "pruned", "failed") if each in states), "running")
     columns = {"arm": first.arm, "repeat": first.repeat, "trial": first.setting, "state": state, "params": first.params}
-    columns |= reward_attributes(returns["test"] if first.setting is None else returns["search"] + returns["confirm"])
+    columns |= reward_attributes(
+        returns[Phase.TEST] if first.setting is None else returns[Phase.SEARCH] + returns[Phase.RACE]
+    )
     for phase, table in returns.items():
         columns |= {f"{phase}_reward": evened(table).mean() if table else np.nan, f"{phase}_runs": len(table)}
     return columns | {f"params_{name}": value for name, value in first.point.items()}
@@ -100,7 +103,7 @@ def _rows(history: History) -> Iterator[_Row]:
     in_last_look = history.reported_replicates()
     for trial in history.trials():
         for replicate, run in sorted(trial.runs.items()):
-            reported = trial.phase == "test" and replicate in in_last_look
+            reported = trial.phase == Phase.TEST and replicate in in_last_look
             yield _Row(trial, replicate, run, history.scoring.returns(run), reported)
 
 

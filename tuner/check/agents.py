@@ -30,6 +30,8 @@ from tuner.errors import BadKey, Key, below, suggest
 from tuner.jobs import Check, CheckReport, Job, make_job
 from tuner.probing.habits import Habits
 from tuner.records.handling import Handling, Mended
+from tuner.records.notices import Notice
+from tuner.records.phases import Phase
 from tuner.records.seeds import run_seeds
 from tuner.study_file.arm_space import ArmSpace
 from tuner.study_file.model import BASELINE, Arm, Study, key_of
@@ -57,8 +59,7 @@ def check_agents(check: Check) -> CheckReport:
     envs = {name: [study.envs(name, params) for params in own] for name, own in examples.items()}
     unmasked = [name for name, arm in agents.items() if not takes_masks(modules.load(arm.definition.code).predict)]
     report = check_envs(check, {name: own[0] for name, own in envs.items()}, ignores_masks=bool(unmasked))
-    warnings = [each.text for each in report.findings if each.warns]
-    warnings += _mismatches(study, agents, unmasked, report.habits)
+    warnings = list(_mismatches(study, agents, unmasked, report.habits))
     forms = Forms(study, report, envs)
     warnings += forms.warnings()
 
@@ -83,11 +84,10 @@ def check_agents(check: Check) -> CheckReport:
     return CheckReport(
         handling=handling,
         engines=engines,
-        warnings=warnings,
+        notices=[*(each.as_notice() for each in report.findings), *(Notice("check", text) for text in warnings)],
         seconds=seconds,
         test_seconds=seconds | test_seconds,
         implied=_implied(_job_at(study, handling, BASELINE, agents[BASELINE].params)) if BASELINE in agents else {},
-        findings=[each.text for each in report.findings],
         recording=report.recording,
         mended=[*(each.mended for each in report.findings if each.mended), *_cut_by_buffers(jobs, report.habits)],
     )
@@ -123,7 +123,7 @@ def _time_arm(
     searched = [seconds_per_run(_job_at(study, handling, name, settings[0]))]
     tested = searched[0]
     if time.monotonic() < deadline or study.test.engine == "sb3":
-        tested = seconds_per_run(_job_at(study, handling, name, settings[0], "test"))
+        tested = seconds_per_run(_job_at(study, handling, name, settings[0], Phase.TEST))
     for params in settings[1:]:
         if time.monotonic() < deadline:
             searched.append(seconds_per_run(_job_at(study, handling, name, params)))
@@ -145,10 +145,12 @@ def _model_on(env: gym.Env, job: Job) -> BaseAlgorithm:
     )
 
 
-def _job_at(study: Study, handling: Handling, name: str, params: Params, phase: str = "search") -> Job:
+def _job_at(study: Study, handling: Handling, name: str, params: Params, phase: Phase = Phase.SEARCH) -> Job:
     resolved = study.arms[name].definition.resolve(params, handling.policy_of(name))
     job = make_job(study, handling, name, resolved, phase, 0)
-    seed, episode_seeds = run_seeds(study.seed, "search", 0, study.evaluation.episodes)  # no test seed is used early
+    seed, episode_seeds = run_seeds(
+        study.seed, Phase.SEARCH, 0, study.evaluation.episodes
+    )  # no test seed is used early
     return replace(job, seed=seed, episode_seeds=episode_seeds, forms=[])
 
 

@@ -88,9 +88,9 @@ def _require_traits(assumed: Traits, look: Impression) -> None:
 
 
 def _new_among(earlier: list[Finding], found: list[Finding], key: Key) -> list[Finding]:
-    prefix = "" if key == ("env",) else f"{dotted(key)}: "
-    new = [each for each in found if not any(other.text.endswith(each.text) for other in earlier)]
-    return [each._replace(text=prefix + each.text) for each in new]
+    subject = "" if key == ("env",) else dotted(key)
+    known = {finding.text for finding in earlier}
+    return [finding._replace(subject=subject) for finding in found if finding.text not in known]
 
 
 def _shorter_limit(spec: EnvSpec, limit: int) -> list[Finding]:

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from tuner.probing.experiments import Impression
 from tuner.probing.habits import Habits
 from tuner.records.handling import Handling, Mended
+from tuner.records.notices import Notice
 from tuner.tools.text import counted, joined
 
 _GLOBALS = {
@@ -31,6 +32,10 @@ class Finding(NamedTuple):
     text: str
     warns: bool = False
     mended: Mended | None = None
+    subject: str = ""  # the key of the study file, unless that is `env`
+
+    def as_notice(self) -> Notice:
+        return Notice("environment", self.text, self.warns, is_finding=True, subject=self.subject)
 
 
 def findings(habits: Habits, handling: Handling, instances: str, has_test_env: bool) -> list[Finding]:

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from tuner.jobs import Check, CheckReport, make_job
 from tuner.records.handling import Handling
+from tuner.records.phases import Phase
 from tuner.study_file.arm_space import ArmSpace
 from tuner.training.function import run_function
 from tuner.usercode import modules
@@ -27,7 +28,7 @@ def time_functions(check: Check) -> dict[str, float]:
     seconds = {}
     for name, arm in check.study.arms.items():
         if check.times_functions and arm.family == "function":
-            job = make_job(check.study, Handling(), name, ArmSpace(arm).examples()[0], "search", 0)
+            job = make_job(check.study, Handling(), name, ArmSpace(arm).examples()[0], Phase.SEARCH, 0)
             modules.load(arm.algorithm)
             start = time.perf_counter()
             with suppress(Exception):  # the study will meet that error too, and deal with it

@@ -9,6 +9,8 @@ from tuner.executors import Errand, Executor
 from tuner.executors.wire import Failure
 from tuner.history import Header, History
 from tuner.jobs import Check, CheckReport, OtherTraits, Replay, changed_environment, check_errand, replay_errand
+from tuner.records.notices import Notice
+from tuner.records.runs import ONLY_TASK
 from tuner.study_file.arm_space import ArmSpace
 from tuner.study_file.loading import StudyFile
 from tuner.study_file.model import Defaults, Study, key_of
@@ -78,7 +80,7 @@ def run_check(executor: Executor, check: Check, workplace: Workplace) -> CheckRe
 def refuse_changed_environment(header: Header, executor: Executor, workplace: Workplace) -> None:
     """For a study that has nothing left to run, and so needs no whole check."""
     episodes = max(map(len, header.recording.values()))
-    replay = Replay(header.study.seed, header.handling, header.recording, episodes)
+    replay = Replay(header.study.seed, header.handlings[ONLY_TASK], header.recording, episodes)
     executor.submit("replay", replay_errand(replay, workplace))
     changes = executor.wait()[1]
     _stop_at_failure(changes)
@@ -95,7 +97,6 @@ def _with_warning(report: CheckReport, changed: dict[str, str]) -> CheckReport:
     """Their recordings are left out, since those would keep the study from going on in any later process."""
     return replace(
         report,
-        warnings=[*report.warnings, DIFFERS_BY_PROCESS],
-        findings=[*report.findings, DIFFERS_BY_PROCESS],
+        notices=[*report.notices, Notice("environment", DIFFERS_BY_PROCESS, is_finding=True)],
         recording={name: traces for name, traces in report.recording.items() if name not in changed},
     )

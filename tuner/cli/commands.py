@@ -97,10 +97,12 @@ def show(args: Namespace) -> None:
 
 
 def report(args: Namespace) -> None:
+    from tuner.coordinator.publisher import restore_pages
     from tuner.pages.figures import all_charts
     from tuner.pages.report import write_report, write_tables
 
     analysis = _analysis(args)
+    restore_pages(analysis.folder, args.storage)
     for path in (write_report(analysis, all_charts(analysis)), *(write_tables(analysis) if args.csv else ())):
         _say(path)
 

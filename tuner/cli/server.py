@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from importlib.resources import files
+from pathlib import Path
 from socketserver import ThreadingMixIn
 from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
@@ -14,6 +15,7 @@ from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
 from optuna.storages import RDBStorage
 from optuna_dashboard import wsgi
 
+from tuner.coordinator.publisher import restore_pages
 from tuner.errors import StudyError
 from tuner.storage.dashboard import HEADLINE
 from tuner.storage.opening import NoStudy, find_folder, is_claimed, reading
@@ -34,8 +36,11 @@ class _Quiet(WSGIRequestHandler):
 def serve_dashboard(folder: str, storage: str | None, port: int) -> None:
     with ExitStack() as cleanup:
         store = _when_started(folder, storage, cleanup)
+        out = find_folder(folder)
+        restore_pages(out, storage)
+        app = _losing_nothing(_app(store.database.optuna, store.name), out, storage)
         try:
-            server = make_server("127.0.0.1", port, _app(store.database.optuna, store.name), _Server, _Quiet)
+            server = make_server("127.0.0.1", port, app, _Server, _Quiet)
         except OSError as error:
             raise StudyError(f"cannot listen on port {port}: {error.strerror}. Choose another --port") from None
         with server:
@@ -58,6 +63,22 @@ def _when_started(folder: str, storage: str | None, cleanup: ExitStack) -> Store
             print(f"The study in {out} is starting. Waiting for it.", file=sys.stderr, flush=True)
             has_said = True
         time.sleep(0.5)
+
+
+def _losing_nothing(app: Any, out: Path, storage: str | None) -> Any:
+    """The dashboard drops a page's figures when it renames it, and its notes when it deletes it."""
+
+    def guarded(environ: dict[str, Any], respond: Any) -> Iterable[bytes]:
+        is_of_a_study = re.fullmatch(r"/api/studies/\d+(/rename)?", environ["PATH_INFO"])
+        if environ["REQUEST_METHOD"] == "GET" or not is_of_a_study:
+            return app(environ, respond)
+        with reading(out, storage) as (store, _):
+            store.keep_notes()
+        answer = list(app(environ, respond))
+        restore_pages(out, storage)
+        return answer
+
+    return guarded
 
 
 def _app(storage: RDBStorage, name: str) -> Any:

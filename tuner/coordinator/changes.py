@@ -12,13 +12,13 @@ from tuner.coordinator.sources import changed_sources
 from tuner.errors import InputError, Key, dotted
 from tuner.history import History
 from tuner.jobs import CheckReport
-from tuner.records.runs import Trial, runs_of
+from tuner.records.runs import ONLY_TASK, Trial, runs_of
 from tuner.study_file.envs import Overlay
 from tuner.study_file.model import Study
 from tuner.study_file.space import dimension_from, is_searched
 
 _FREE = ("description", "module_paths", "limits.", "search.window")
-_DERIVED: Any = {"defaults": True, "recheck": {"old"}, "arms": {"__all__": {"family", "own_arguments"}}}
+_DERIVED: Any = {"defaults": True, "recheck": {"old"}, "arms": {"__all__": {"family"}}}
 _ABSENT = object()
 
 
@@ -85,7 +85,7 @@ def refuse_other_handling(history: History, report: CheckReport, out: Path) -> N
     """A study of an earlier version cannot go on if its environment would now give other results."""
     header = history.header
     faults = [each.fault for each in report.mended if each.since > header.trained_by]
-    if header.trained_by == 2 and report.handling.remembers and not header.handling.remembers:
+    if header.trained_by == 2 and report.handling.remembers and not header.handlings[ONLY_TASK].remembers:
         faults.append("what an instance carries from one episode to the next was lost")
     if faults:
         raise InputError(

@@ -13,6 +13,7 @@ from statistics import fmean
 from tuner.coordinator.costs import OVERHEAD, Costs, too_short, wall_seconds
 from tuner.history import History, SearchKey
 from tuner.jobs import CheckReport
+from tuner.records.notices import Notice
 from tuner.records.plans import Budget
 from tuner.search.budgets import has_raced, spent
 from tuner.search.method import Method
@@ -44,7 +45,7 @@ class Clock:
         """`has_grown` says whether the study had a lower limit until now."""
         self._has_grown = has_grown
         if has_grown:
-            history.change_header(warnings=[each for each in history.header.warnings if not each.endswith(TOO_SLOW)])
+            history.drop_notices("too slow")
         self._history, self._study, self._method = history, history.study, Method()
         self._costs, self._watch, self._workers = Costs(history, report), watch, workers
         self._limit = history.study.limits.time or 0.0
@@ -158,8 +159,7 @@ class Clock:
         quickest, favourite = min(tests.values(), default=0), next(iter(tests.values()), 0)
         ceiling = max(0.9 * room, 1.1 * quickest, 0 if holder is None else tests.get(holder, 0))
         if holder is None and favourite > ceiling:
-            warnings = [*self._history.header.warnings, f"{key[0]}: {TOO_SLOW}"]
-            self._history.change_header(warnings=list(dict.fromkeys(warnings)))
+            self._history.add_notices([Notice("too slow", TOO_SLOW, subject=key[0])])
         fitting = [setting for setting in seconds if tests[setting] <= ceiling]
         return {setting: seconds[setting] for setting in fitting[:size]}
 

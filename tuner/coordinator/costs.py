@@ -7,6 +7,7 @@ from statistics import fmean
 from tuner.errors import BadKey
 from tuner.history import History, SearchKey
 from tuner.jobs import CheckReport
+from tuner.records.phases import Phase
 from tuner.records.runs import runs_of
 from tuner.study_file.model import Study
 from tuner.tools.text import counted, duration
@@ -22,7 +23,7 @@ class Costs:
 
     def of_proposal(self, key: SearchKey) -> float:
         """The later trials are the ones that the next will be like."""
-        trials = [trial for trial in self._history.searches[key] if trial.phase == "search"]
+        trials = [trial for trial in self._history.searches[key] if trial.phase == Phase.SEARCH]
         seconds = [run.seconds for run in runs_of(trials)]
         seconds = seconds[-max(len(seconds) // 3, 10) :]
         return fmean(seconds) if seconds else self._report.seconds.get(key[0], 0.0)

@@ -11,6 +11,8 @@ from tuner.coordinator.sources import code_hashes
 from tuner.coordinator.warm_start import anchors, first_points, spent_tests
 from tuner.history import Header, History
 from tuner.jobs import CheckReport
+from tuner.records.notices import Notice
+from tuner.records.runs import ONLY_TASK
 from tuner.search.method import METHOD_VERSION
 from tuner.study_file.model import Study
 from tuner.study_file.stored import as_stored
@@ -23,8 +25,7 @@ def begin(study: Study, report: CheckReport, out: Path) -> History:
     header = Header(
         study=as_stored(study, out),
         method=METHOD_VERSION,
-        handling=report.handling,
-        findings=report.findings,
+        handlings={ONLY_TASK: report.handling},
         recording=report.recording,
         versions=modules.versions(),
         code=code_hashes(study),
@@ -33,40 +34,39 @@ def begin(study: Study, report: CheckReport, out: Path) -> History:
         spent_tests=spent_tests(study.search.start_from),
         anchors=anchors(study, report.implied),
         folders=_folders(study.arms, [], {}),
-        warnings=report.warnings,
+        notices=report.notices,
     )
     return History.begin(header)
 
 
 def go_on(history: History, study: Study, report: CheckReport, out: Path) -> None:
     """New runs of the stored arms are made like their stored ones."""
-    back = history.header.removed.keys() & set(study.tuned_arms())
-    deleted = [arm for arm in back if all(trial.phase == "test" for trial in history.trials(arm))]  # in the dashboard
-    replaced = [*replaced_arms(history, study), *deleted]
+    replaced = replaced_arms(history, study)
     for arm in replaced:
         history.drop_arm(arm)
     _forget_changed_variants(history, study)
     history.close_finished_trials()
     old = history.header
-    warnings = drift(old)
+    history.add_notices(drift(old))
     if old.method != METHOD_VERSION:
-        warnings.append(
+        text = (
             f"The study began with version {old.method} of the search method. It keeps its "
             f"{len(history.runs()):,} runs from then, and goes on with version {METHOD_VERSION}."
         )
+        history.add_notices([Notice("method", text)])
     known = old.removed | old.study.arms
     new_arms = [name for name in study.arms if name not in known]
     unsearched = [*new_arms, *replaced]
     firsts = first_points(study) if set(unsearched) & set(study.tuned_arms()) else {}
-    handling = old.handling.joined(report.handling)
+    handling = old.handlings[ONLY_TASK].joined(report.handling)
     policies = {name: report.handling.policy_of(name) for name in unsearched}
     policies = {name: policy for name, policy in (handling.policies | policies).items() if policy != handling.policy}
     if unsearched:  # a new arm may bring new things to warn of
-        warnings += report.warnings
+        history.add_notices(notice for notice in report.notices if notice.warns)
     history.change_header(
         study=as_stored(study, out),
         method=METHOD_VERSION,
-        handling=replace(handling, policies=policies),
+        handlings={ONLY_TASK: replace(handling, policies=policies)},
         folders=_folders(new_arms, [*map(old.folder_name, known)], old.folders),
         recording=report.recording | old.recording,
         versions=modules.versions(),
@@ -74,24 +74,19 @@ def go_on(history: History, study: Study, report: CheckReport, out: Path) -> Non
         first_points=_updated(old.first_points, firsts, unsearched),
         anchors=_updated(old.anchors, anchors(study, report.implied), unsearched),
         removed={name: arm for name, arm in known.items() if name not in study.arms},
-        warnings=list(dict.fromkeys(old.warnings + warnings)),
         finished=False,
         published=False,
     )
-    if old.study.scoring != study.scoring:
-        history.restate_scores()
-    for name in study.tuned_arms():
-        if name in known and known[name].params != study.arms[name].params:
-            history.restate_spaces(name)
+    has_wider_space = any(known.get(name, arm).params != arm.params for name, arm in study.arms.items())
+    if has_wider_space or old.study.scoring != study.scoring:  # Optuna wants one set of choices for all trials
+        history.restate_trials()
 
 
-def drift(old: Header) -> list[str]:
+def drift(old: Header) -> list[Notice]:
     """A warning if the libraries are no longer those of the stored runs."""
-    if names := modules.version_differences(old.versions, modules.versions()):
-        return [
-            f"Library versions have changed since the study began ({', '.join(names)}), so old and new runs may differ."
-        ]
-    return []
+    names = ", ".join(modules.version_differences(old.versions, modules.versions()))
+    text = f"Library versions have changed since the study began ({names}), so old and new runs may differ."
+    return [Notice("versions", text)] if names else []
 
 
 def _updated(old: dict[str, Any], new: dict[str, Any], arms: list[str]) -> dict[str, Any]:

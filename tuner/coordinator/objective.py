@@ -12,6 +12,7 @@ from tuner.check.running import check_spaces, suited
 from tuner.errors import InputError, suggest
 from tuner.jobs import Check, check_errand, job_errand, make_job
 from tuner.optuna_glue.trials import ask
+from tuner.records.phases import Phase
 from tuner.records.runs import mean_curve
 from tuner.records.scoring import reward_attributes
 from tuner.study_file.arm_space import ArmSpace
@@ -62,7 +63,7 @@ def objective(
             raise optuna.TrialPruned
         params = given.definition.resolve(drawn.params, handling.policy_of(name))
         replicates = range(trial.number * seeds, (trial.number + 1) * seeds)
-        jobs = [make_job(spec, handling, name, params, "search", each, 0, trial.number) for each in replicates]
+        jobs = [make_job(spec, handling, name, params, Phase.SEARCH, each, 0, trial.number) for each in replicates]
         with _ONE_AT_A_TIME:
             runs = [job_errand(job, workplace).run_here().run for job in jobs]
         attributes: dict[str, Any] = reward_attributes(scoring.table(runs)) | {"params": strict_json(params)}

@@ -6,6 +6,7 @@ is none, a run that once succeeded is repeated, and if that fails too, the study
 
 from tuner.errors import StudyError
 from tuner.history import History
+from tuner.records.phases import Phase
 from tuner.records.runs import Run, Trial
 
 SUSPECTS = 6  # failures that may wait for such a run, before one is repeated. With no success yet, the study stops
@@ -41,7 +42,7 @@ class Witnesses:
 
     def stop_if_nothing_works(self, trial: Trial, replicate: int, run: Run, busy_arms: set[str]) -> None:
         """For a failure before any success. The seeds of one proposal count once, and each arm gets its chance."""
-        self._failed.add((trial.arm, trial.number, trial.repeat if trial.phase == "search" else -1 - replicate))
+        self._failed.add((trial.arm, trial.number, trial.repeat if trial.phase == Phase.SEARCH else -1 - replicate))
         if len(self._failed) >= SUSPECTS and busy_arms <= {arm for arm, *_ in self._failed}:
             raise StudyError(f"stopped early, because its first {len(self._failed)} runs all failed:\n{run.details}")
 

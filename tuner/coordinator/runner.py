@@ -18,7 +18,7 @@ from tuner.errors import StudyError
 from tuner.executors import Executor
 from tuner.executors.wire import Failure
 from tuner.history import History
-from tuner.jobs import Job, Outcome, PaysItself, job_errand, make_job
+from tuner.jobs import Job, Outcome, PaysItself, Rescore, job_errand, job_of
 from tuner.records.runs import Run, Trial
 from tuner.study_file.model import Study
 from tuner.tools.ticking import repeating
@@ -36,6 +36,7 @@ class _Attempt:
     trial: Trial
     replicate: int
     job: Job
+    saved: dict[str, bytes] | None = None  # the files of a model to score, in place of training
     is_probe: bool = False  # a repeat of a run that once worked
     failures: list[Failure] = field(default_factory=list)
     failed_at: int = 0  # the last ticket that had been given out by then
@@ -48,7 +49,9 @@ class Runner:
     def __init__(self, executor: Executor, study: Study, history: History, workplace: Workplace) -> None:
         """`study` has paths that hold from here."""
         self._executor, self._study, self._workplace = executor, study, workplace
-        self._handling, self._witnesses = history.header.handling, Witnesses(history)
+        self._handlings = history.header.handlings
+        self._is_alone = any(handling.alone for handling in self._handlings.values())
+        self._witnesses = Witnesses(history)
         self._waiting: deque[tuple[Trial, int] | _Attempt] = deque()
         self._out: dict[int, _Attempt] = {}  # by ticket
         self._suspects: list[_Attempt] = []  # failures that wait for a witness
@@ -66,7 +69,7 @@ class Runner:
         return bool(self._suspects or self._ended) or not all(map(_is_probe, pending))
 
     def workers(self) -> int:
-        return 1 if self._handling.alone else max(self._executor.slots, 1)
+        return 1 if self._is_alone else max(self._executor.slots, 1)
 
     @property
     def overhead(self) -> float:
@@ -85,8 +88,8 @@ class Runner:
         self._waiting += filter(None, chain.from_iterable(zip_longest(*filter(None, lacking))))
         self._fill()
 
-    def add_job(self, trial: Trial, replicate: int, job: Job) -> None:
-        self._waiting.append(_Attempt(trial, replicate, job))
+    def add_rescore(self, trial: Trial, replicate: int, work: Rescore) -> None:
+        self._waiting.append(_Attempt(trial, replicate, work.job, work.files))
         self._fill()
 
     def next(self, patience: float, meanwhile: Callable[[], None] = lambda: None) -> tuple[Trial, int, Outcome] | None:
@@ -110,10 +113,7 @@ class Runner:
         return self._ended.popleft()
 
     def job(self, trial: Trial, replicate: int) -> Job:
-        job = make_job(
-            self._study, self._handling, trial.arm, trial.params, trial.phase, replicate, trial.repeat, trial.setting
-        )
-        return replace(job, thresholds=trial.thresholds)
+        return job_of(self._study, self._handlings, trial, replicate)
 
     def new_data(self, outcome: Outcome, known: dict[str, str]) -> dict[str, str]:
         """The hashes of the files that a run has read, and that the study does not know yet."""
@@ -209,9 +209,10 @@ class Runner:
                 attempt = _Attempt(*attempt, self.job(*attempt))
             self._tickets += 1
             self._out[self._tickets] = attempt
-            task = job_errand(attempt.job, self._workplace)
+            work = Rescore(attempt.job, attempt.saved) if attempt.saved else attempt.job
+            errand = job_errand(work, self._workplace)
             avoid = [each.place for each in attempt.failures if each.place]
-            self._executor.submit(self._tickets, task, self._study.limits.seconds_per_run, avoid)
+            self._executor.submit(self._tickets, errand, self._study.limits.seconds_per_run, avoid)
 
     def _most_out(self) -> int:
         """Twice the workers, so that none waits while the coordinator stores and decides.
@@ -219,7 +220,7 @@ class Runner:
         On a cluster, a run that waits behind a long one could not go to a worker that joins.
         """
         are_long = not self._seconds or max(self._seconds) > 5
-        return self.workers() * (1 if self._handling.alone or (self._executor.is_shared and are_long) else 2)
+        return self.workers() * (1 if self._is_alone or (self._executor.is_shared and are_long) else 2)
 
 
 def _kind(cause: str) -> str:

@@ -16,7 +16,8 @@ from tuner.executors import Executor
 from tuner.executors.processes import Processes
 from tuner.executors.wire import Failure
 from tuner.history import History
-from tuner.jobs import Job, job_errand, make_job
+from tuner.jobs import Job, job_errand, job_of
+from tuner.records.phases import Phase
 from tuner.records.runs import Run
 from tuner.study_file.model import Study
 from tuner.tools.text import joined
@@ -98,14 +99,14 @@ def _witnesses(history: History, study: Study) -> Iterator[_Witness]:
         if known.get(arm) != study.arms[arm] and all(run.is_lost for run in history.runs(arm)):
             continue  # it is new, or starts anew
         stored = [(trial, *each) for trial in history.trials(arm) for each in sorted(trial.runs.items())]
-        stored = [each for each in stored if each[0].phase == "test"] or stored
+        stored = [each for each in stored if each[0].phase == Phase.TEST] or stored
         complete = [each for each in stored if each[2].state == "complete"]
         by_merit = sorted(complete, key=lambda each: history.scoring.merit(each[2].score))
         diverged = [each for each in stored if each[2].state == "diverged"]
         chosen = {id(each[2]): each for each in (*complete[-1:], *by_merit[:1], *diverged[-1:])}
         for trial, replicate, run in chosen.values():
-            job = make_job(study, history.header.handling, arm, trial.params, trial.phase, replicate, trial.repeat)
-            yield _Witness(arm, replace(job, keep_model=False, variants={}, thresholds=trial.thresholds), run)
+            job = job_of(study, history.header.handlings, trial, replicate)
+            yield _Witness(arm, replace(job, keep_model=False, variants={}), run)
 
 
 def _first_difference(witnesses: list[_Witness], study: Study, executor: Executor, workplace: Workplace) -> str | None:

@@ -22,11 +22,12 @@ from tuner.coordinator.changes import (
     second_chances,
 )
 from tuner.coordinator.clock import Clock, Stopwatch
-from tuner.coordinator.loop import Coordinator
+from tuner.coordinator.course import Course
 from tuner.coordinator.progress import progress_display
 from tuner.coordinator.publisher import Publisher
 from tuner.coordinator.runner import Runner
 from tuner.coordinator.sources import changed_sources, refuse_other_results
+from tuner.coordinator.stages import run_stages
 from tuner.coordinator.variants import refuse_missing_models
 from tuner.coordinator.warm_start import first_points
 from tuner.errors import InputError, StudyError
@@ -37,6 +38,7 @@ from tuner.history import History
 from tuner.jobs import Check, CheckReport
 from tuner.pages.cautions import failing_pays
 from tuner.pages.status import Status
+from tuner.records.notices import ABOUT_THE_FILE, about_the_file, warnings_among
 from tuner.results import Results
 from tuner.search.budgets import plan_budgets, plan_finish, spent
 from tuner.search.method import Method
@@ -163,7 +165,7 @@ def finish(given: str, options: Options) -> Analysis:
         with open_executor(study, options) as executor:
             report = run_check(executor, check_before_run(study, history, executor, is_timed=False), workplace)
             _make_comparable(history, study, report, folder, executor, workplace)
-            _prepare(study, history, report, folder, history.header.remarks)
+            _prepare(study, history, report, folder, remarks=None)
             plan_finish(history, Method())
             store.save(history)
             runner = Runner(executor, study, history, workplace)
@@ -180,7 +182,7 @@ def check_study(file: StudyFile, workers: int, times_functions: bool) -> tuple[S
         check = Check(study, TIMED_SETTINGS, times_functions or bool(study.limits.time), workers=workers)
         workplace = study.workplace()
         study, report = suited(file, study, lambda each: run_check(executor, replace(check, study=each), workplace))
-    return study, replace(report, warnings=[*report.warnings, *file.remarks(study)])
+    return study, replace(report, notices=[*report.notices, *about_the_file(file.remarks(study))])
 
 
 def _coordinate(
@@ -199,7 +201,7 @@ def _coordinate(
         publisher.now_and_then(status)
 
     try:
-        Coordinator(history, runner, out, save=store.save, show=show_and_publish, watch=watch, clock=clock).run()
+        run_stages(Course(history, runner, out, store.save, show_and_publish, watch, clock))
     except KeyboardInterrupt:
         history.set_seconds(watch.seconds())
         store.database.hurry()
@@ -250,7 +252,7 @@ def _revisit(study: Study, history: History, store: Store, out: Path, options: O
             refuse_other_results(history, study, executor, study.workplace())
         store.save(history)
     for warning in headers.drift(header):
-        _log.warning(warning)
+        _log.warning(warning.text)
     wanted = as_stored(study, out)
     if wanted.as_file() != history.study.as_file():
         history.change_header(study=wanted, published=False)
@@ -269,7 +271,10 @@ def _make_comparable(
         history.withdraw_run(trial, replicate)
 
 
-def _prepare(study: Study, history: History | None, report: CheckReport, out: Path, notes: list[str]) -> History:
+def _prepare(
+    study: Study, history: History | None, report: CheckReport, out: Path, remarks: list[str] | None
+) -> History:
+    """Begin the history, or make it ready to go on. Without `remarks`, those on the study file stay as they are."""
     for engine in dict.fromkeys(report.engines.values()):
         arms = ", ".join(arm for arm, each in report.engines.items() if each == engine)
         _log.info("Engine for %s: %s.", arms, engine)
@@ -281,8 +286,10 @@ def _prepare(study: Study, history: History | None, report: CheckReport, out: Pa
     else:
         _log.info("Going on from %d stored runs.", len(history.runs()))
         headers.go_on(history, study, report, out)
-    history.change_header(remarks=notes)
-    for warning in (*history.header.warnings, *notes):
+    if remarks is not None:
+        history.drop_notices(ABOUT_THE_FILE)
+        history.add_notices(about_the_file(remarks))
+    for warning in warnings_among(history.header.notices):
         _log.warning(warning)
     return history
 

@@ -1,12 +1,13 @@
 """A variant that is added to a study is scored with the saved test models, so nothing trains again."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from tuner.coordinator.runner import Runner
+from tuner.coordinator.course import Course
 from tuner.errors import StudyError
 from tuner.history import History
+from tuner.jobs import Rescore
+from tuner.records.runs import Trial
 from tuner.study_file.model import Study
 
 
@@ -25,24 +26,29 @@ def _no_model(folder: Path) -> StudyError:
     return StudyError(f"a new or changed variant needs the saved models, but {folder} has none. Undo that change")
 
 
-def score_missing_variants(history: History, runner: Runner, out: Path, save: Callable[[], None]) -> None:
-    wanted = history.study.test.variants.keys()
+def score_missing_variants(course: Course) -> None:
+    history = course.history
     reported = history.reported_replicates()
-    for trial in history.test_trials():
-        for replicate, run in trial.runs.items():
-            if replicate in reported and run.returns and wanted - run.variants.keys():
-                folder = history.header.model_folder(out, trial.arm, run.seed)
-                if not (folder / "model.zip").is_file():
-                    raise _no_model(folder)
-                job = runner.job(trial, replicate)
-                lacking = {name: env for name, env in job.variants.items() if name not in run.variants}
-                saved = {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
-                runner.add_job(trial, replicate, replace(job, saved=saved, variants=lacking, keep_model=False))
-        while runner:
-            if ended := runner.next(patience=1):
-                _, replicate, outcome = ended
-                if outcome.run.is_lost:
-                    cause = outcome.run.details
-                    raise StudyError(f"a new variant failed with a saved model. Mend it or remove it:\n{cause}")
-                history.set_variants(trial, replicate, trial.runs[replicate].variants | outcome.run.variants)
-                save()
+    for trial in history.test_trials():  # one at a time, since the models are held in memory
+        for replicate in sorted(trial.runs.keys() & reported):
+            _queue_missing(course, trial, replicate)
+        while course.runner:
+            _, replicate, outcome = course.next_outcome(course.test_status)
+            if outcome.run.is_lost:
+                cause = outcome.run.details
+                raise StudyError(f"a new variant failed with a saved model. Mend it or remove it:\n{cause}")
+            history.set_variants(trial, replicate, trial.runs[replicate].variants | outcome.run.variants)
+            course.save()
+
+
+def _queue_missing(course: Course, trial: Trial, replicate: int) -> None:
+    run = trial.runs[replicate]
+    if not run.returns or course.history.study.test.variants.keys() <= run.variants.keys():
+        return
+    folder = course.history.header.model_folder(course.folder, trial.arm, run.seed)
+    if not (folder / "model.zip").is_file():
+        raise _no_model(folder)
+    job = course.runner.job(trial, replicate)
+    missing = {name: env for name, env in job.variants.items() if name not in run.variants}
+    files = {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+    course.runner.add_rescore(trial, replicate, Rescore(replace(job, variants=missing), files))

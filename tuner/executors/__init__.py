@@ -6,6 +6,7 @@ from contextlib import chdir
 from dataclasses import dataclass
 from typing import Any, Self
 
+from tuner.executors.progress import Reports
 from tuner.usercode import modules
 from tuner.usercode.data_files import watched
 from tuner.usercode.workplace import Workplace
@@ -60,6 +61,9 @@ class Executor:
     slots: int  # how many errands run at once
     is_shared = False  # whether an errand that waits for a busy slot may keep another from being used
     is_inline = False  # whether `receive` does the errand itself, however long that takes
+
+    def __init__(self) -> None:
+        self.reports = Reports()
 
     @property
     def slots_per_machine(self) -> int:

@@ -13,7 +13,8 @@ from typing import Any, NoReturn
 import psutil
 
 from tuner.executors import Errand, preload
-from tuner.executors.wire import PREPARED, Answer, Failure, attempt, receive, send
+from tuner.executors.progress import reporting_to
+from tuner.executors.wire import PREPARED, Answer, Failure, Progress, attempt, receive, send
 
 MEMORY_LEAK = 128 * 2**20  # bytes, gained since the first errand ended
 _SELECTABLE = 1024  # `select` fails on handles beyond this, whatever the system's limit is
@@ -38,7 +39,11 @@ def serve(requests: int, answers: int, times_itself: bool = False) -> NoReturn:
                 send(answers, PREPARED)
                 if times_itself and request.seconds:
                     faulthandler.dump_traceback_later(request.seconds, exit=True)  # it needs no GIL
-                result = attempt(errand.run) if errand.keeps_state else wear.during(errand)
+                if errand.keeps_state:  # such as a step of an environment, which has to be quick
+                    result = attempt(errand.run)
+                else:
+                    with reporting_to(lambda values: send(answers, Progress(values))):
+                        result = wear.during(errand)
                 faulthandler.cancel_dump_traceback_later()
             pickled = attempt(partial(pickle.dumps, result))
             is_last = isinstance(result, Failure) or isinstance(pickled, Failure) or wear.is_worn or errand.is_last

@@ -35,6 +35,7 @@ class Cluster(Executor):
 
     def __init__(self, cluster: Any, files: dict[str, Path]) -> None:
         """`files` are the user's modules, by their path from where they are imported."""
+        super().__init__()
         self._own_client = isinstance(cluster, str)
         self._client = _connect(cluster) if self._own_client else cluster
         self._code = {name: path.read_bytes() for name, path in files.items()}
@@ -45,6 +46,7 @@ class Cluster(Executor):
         self._shunned: dict[str, float] = {}  # until when
         self._threads, self._counted = dict[str, int](), 0.0
         try:
+            self._client.subscribe_topic(self._id, self._take_report)
             if not self.slots:
                 _log.warning("The cluster has no workers yet. Waiting for one.")
             for address, versions in self._client.run(modules.versions, on_error="return").items():
@@ -79,6 +81,7 @@ class Cluster(Executor):
         if future not in self._sent:
             return None
         key, parcel, _ = self._sent.pop(future)
+        self.reports.remove(key)
         if not isinstance(delivery, Delivery):  # such as KilledWorker
             return key, Failure(f"Dask could not run it: {type(delivery).__name__}: {delivery}".splitlines()[0])
         self._compare(delivery.versions)
@@ -94,11 +97,19 @@ class Cluster(Executor):
     def close(self) -> None:
         if self._client.status == "running":
             with contextlib.suppress(Exception):  # the scheduler or a worker may be gone, and its runs with it
+                self._client.unsubscribe_topic(self._id)
                 self._client.cancel(list(self._sent))
                 self._client.run(release, self._id, on_error="ignore", callback_timeout=30)
         if self._own_client:
             with contextlib.suppress(Exception):
                 self._client.close(timeout=2)
+
+    def _take_report(self, event: tuple[float, Any]) -> None:
+        """On a thread of Dask's client. A report may come after its errand's result."""
+        name, values = event[1]
+        for future, sent in list(self._sent.items()):
+            if future.key == name:
+                self.reports.add(sent.key, values)
 
     def _workers(self) -> dict[str, int]:
         """The threads of each, by address."""

@@ -4,9 +4,11 @@ import sys
 from collections import deque
 from collections.abc import Collection, Hashable
 from contextlib import redirect_stdout
+from functools import partial
 from typing import Any
 
 from tuner.executors import Errand, Executor
+from tuner.executors.progress import reporting_to
 from tuner.executors.wire import attempt
 
 
@@ -16,6 +18,7 @@ class Inline(Executor):
     slots, is_inline = 1, True
 
     def __init__(self) -> None:
+        super().__init__()
         self._waiting: deque[tuple[Hashable, Errand]] = deque()
 
     def submit(self, key: Hashable, errand: Errand, seconds: float | None = None, avoid: Collection[str] = ()) -> None:
@@ -23,5 +26,8 @@ class Inline(Executor):
 
     def receive(self, patience: float | None) -> tuple[Any, Any]:
         key, errand = self._waiting.popleft()
-        with redirect_stdout(sys.stderr):  # standard output is for the result
-            return key, attempt(errand.run_here)
+        # Standard output is for the result.
+        with redirect_stdout(sys.stderr), reporting_to(partial(self.reports.add, key)):
+            result = attempt(errand.run_here)
+        self.reports.remove(key)
+        return key, result

@@ -97,9 +97,16 @@ class _Keeper:
         self._is_busy, self._deadline, start = True, float("inf"), time.monotonic()
         try:
             send(self._pipes[0], request)
-            while (answer := receive(self._pipes[1], lambda: self._wait_for(self._pipes[1]))) == PREPARED:
-                self._deadline = time.monotonic() + (request.seconds or float("inf"))
-            return answer
+            while True:
+                message = receive(self._pipes[1], lambda: self._wait_for(self._pipes[1]))
+                if isinstance(message, Answer):
+                    return message
+                if message == PREPARED:
+                    self._deadline = time.monotonic() + (request.seconds or float("inf"))
+                elif time.monotonic() > self._deadline:
+                    raise _Late
+                else:
+                    send(self._answers, message)
         except _Late:
             self._end_child()
             return Answer(pickle.dumps(timed_out(request.seconds or 0)), False)

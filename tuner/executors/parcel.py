@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tuner.executors import Errand
+from tuner.executors.progress import Values
 from tuner.executors.wire import Failure, attempt
 from tuner.executors.worker import Worker, close_all
 from tuner.usercode import modules
@@ -33,7 +34,7 @@ class Delivery(NamedTuple):
 
 
 class Parcel:
-    """A plain class, because Dask would look inside a dataclass for errands of its own."""
+    """A plain class, because Dask would look inside a dataclass for tasks of its own."""
 
     def __init__(self, study: str, client: str, errand: Errand, seconds: float | None, code: dict[str, bytes]) -> None:
         self.study, self.client, self.errand, self.seconds, self.code = study, client, errand, seconds, code
@@ -41,13 +42,19 @@ class Parcel:
     def run(self) -> Delivery:
         from distributed import get_worker
 
-        place = get_worker().address
+        dask_worker = get_worker()
+        place = dask_worker.address
+        name = dask_worker.get_current_task()
+
+        def on_report(values: Values) -> None:
+            dask_worker.log_event(self.study, [name, values])
+
         try:
             worker, folder = self._worker()
             self._unpack(folder)
             definitions = (self.errand.workplace or Workplace()).definitions
             result = worker.call(
-                replace(self.errand, workplace=Workplace([folder], definitions=definitions)), self.seconds
+                replace(self.errand, workplace=Workplace([folder], definitions=definitions)), self.seconds, on_report
             )
         except (OSError, RuntimeError) as error:
             cause = f"the Dask worker {place} could not start it: {type(error).__name__}: {error}"

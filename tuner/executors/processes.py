@@ -4,6 +4,7 @@ import contextlib
 import queue
 import threading
 from collections.abc import Collection, Hashable
+from functools import partial
 from typing import Any
 
 from tuner.executors import Errand, Executor
@@ -16,6 +17,7 @@ class Processes(Executor):
     """Each worker has a thread here, which feeds it and waits for it."""
 
     def __init__(self, slots: int) -> None:
+        super().__init__()
         self.slots = slots
         self._errands: queue.SimpleQueue[tuple[Hashable, Errand, float | None] | None] = queue.SimpleQueue()
         self._results: queue.SimpleQueue[tuple[Hashable, Any]] = queue.SimpleQueue()
@@ -53,7 +55,8 @@ class Processes(Executor):
         while submitted := self._errands.get():
             key, errand, seconds = submitted
             try:
-                result = worker.call(errand, seconds)
+                result = worker.call(errand, seconds, partial(self.reports.add, key))
             except Exception as error:  # no process could start; without an answer, the study would hang
                 result = Failure(f"no worker could take it: {error}")
+            self.reports.remove(key)
             self._results.put((key, result))

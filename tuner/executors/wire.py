@@ -30,6 +30,12 @@ class Answer(NamedTuple):
     is_last: bool  # whether its process ends now
 
 
+class Progress(NamedTuple):
+    """It may come any number of times before the answer."""
+
+    values: dict[str, Any]
+
+
 @dataclass(frozen=True)
 class Failure:
     cause: str  # one line

@@ -12,14 +12,15 @@ import sys
 import threading
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import psutil
 from platformdirs import user_cache_path
 
 from tuner.executors import Errand
-from tuner.executors.wire import PACKAGE, PREPARED, Request, died, receive, send, timed_out
+from tuner.executors.progress import Values
+from tuner.executors.wire import PACKAGE, PREPARED, Answer, Request, died, receive, send, timed_out
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _DEFAULTS = {
@@ -44,8 +45,8 @@ class Worker:
         self._lock, self._closed, self._mark, self._scratch = threading.RLock(), False, uuid.uuid4().hex, scratch
         self._reading = threading.Lock()  # held during a call, so that its pipe is not closed under it
 
-    def call(self, errand: Errand, seconds: float | None) -> Any:
-        return self._ask(Request(pickle.dumps(errand), errand.preload, seconds))
+    def call(self, errand: Errand, seconds: float | None, on_report: Callable[[Values], None] | None = None) -> Any:
+        return self._ask(Request(pickle.dumps(errand), errand.preload, seconds), on_report)
 
     def start(self, errand: Errand) -> None:
         """Get ready for errands like this one."""
@@ -65,14 +66,17 @@ class Worker:
         if process:
             self._bury(process)
 
-    def _ask(self, request: Request) -> Any:
+    def _ask(self, request: Request, on_report: Callable[[Values], None] | None = None) -> Any:
         process, start = self._running(), time.monotonic()
         assert process.stdin and process.stdout
         try:
             with self._reading:
                 send(process.stdin.fileno(), request)
-                while (answer := receive(process.stdout.fileno())) == PREPARED:  # only without a keeper
-                    start = time.monotonic()
+                while not isinstance(answer := receive(process.stdout.fileno()), Answer):
+                    if answer == PREPARED:  # only without a keeper
+                        start = time.monotonic()
+                    elif on_report:
+                        on_report(answer.values)
         except (EOFError, OSError, ValueError):
             seconds, status = time.monotonic() - start, self._bury(process)
             return (

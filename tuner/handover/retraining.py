@@ -9,6 +9,7 @@ from tuner.analysis import Analysis
 from tuner.errors import InputError, StudyError
 from tuner.handover.setting import Setting, choose
 from tuner.jobs import Outcome
+from tuner.records.phases import Phase
 from tuner.records.runs import Trial
 from tuner.tools.files import write_whole
 from tuner.tools.text import figure
@@ -22,7 +23,7 @@ def retrain(analysis: Analysis, setting: Setting, seed: int | None, timesteps: i
     parent = analysis.folder / "retrained" / analysis.header.folder_name(setting.arm)
     replicate = next(k for k in count() if not (parent / str(k)).exists())
     folder = _new_folder(to) or parent / str(replicate)
-    job = setting.job("retrain", replicate)
+    job = setting.job(Phase.RETRAIN, replicate)
     job = replace(job, seed=job.seed if seed is None else seed, timesteps=timesteps or job.timesteps)
     outcome = setting.train(job)
     _save(folder, setting, outcome)

@@ -8,6 +8,7 @@ from tuner.handover.python_text import Python
 from tuner.handover.setting import Setting
 from tuner.handover.shape import Shape, lost_in_export, shape_of
 from tuner.jobs import Job
+from tuner.records.phases import Phase
 from tuner.study_file.envs import EnvSpec
 from tuner.training.arguments import callbacks, constructor_arguments
 from tuner.usercode import modules
@@ -71,7 +72,7 @@ _SCHEMES = {
 
 
 def training_script(setting: Setting) -> str:
-    job, paths = setting.job("retrain", 0), setting.workplace.paths
+    job, paths = setting.job(Phase.RETRAIN, 0), setting.workplace.paths
     if job.env is None or job.definition.is_function:
         raise InputError(f"{job.algorithm} is your own training function; `tuner show` prints its settings")
     params, python, shape = job.params, Python(), shape_of(setting)

@@ -11,6 +11,8 @@ from tuner.executors.processes import Processes
 from tuner.executors.wire import Failure
 from tuner.jobs import Job, Outcome, job_errand, make_job
 from tuner.records.handling import Handling
+from tuner.records.phases import Phase
+from tuner.records.runs import ONLY_TASK
 from tuner.study_file.model import Study
 from tuner.study_file.stored import start_folders, stored_workplace
 from tuner.tools.text import joined
@@ -29,8 +31,11 @@ class Setting:
     number: int | None  # of its first trial; None if nothing was searched
     params: Params
 
-    def job(self, phase: str, replicate: int) -> Job:
-        return make_job(self.study, self.handling, self.arm, self.params, phase, replicate, self.repeat, self.number)
+    def job(self, phase: Phase, replicate: int) -> Job:
+        with self.workplace.visited():  # a class of the user's is asked for its arguments
+            return make_job(
+                self.study, self.handling, self.arm, self.params, phase, replicate, self.repeat, self.number
+            )
 
     def call(self, errand: Errand) -> Any:
         """In a worker, from the first folder in which the user's code finds its files."""
@@ -74,7 +79,7 @@ def choose(analysis: Analysis, arm: str | None, trial: int | None, repeat: int |
             raise InputError(f"{arm} has no trial {trial}; {valid}")
         number, params = trials[trial].setting, trials[trial].params
     workplace, folders = stored_workplace(study, analysis.folder), start_folders(study, analysis.folder)
-    return Setting(study, workplace, folders, analysis.header.handling, arm, repeat or 0, number, params)
+    return Setting(study, workplace, folders, analysis.header.handlings[ONLY_TASK], arm, repeat or 0, number, params)
 
 
 def _default_arm(analysis: Analysis, is_of_search: bool) -> str:

@@ -12,6 +12,7 @@ from tuner.executors import Errand
 from tuner.handover.setting import Setting
 from tuner.jobs import Job
 from tuner.records.handling import Handling
+from tuner.records.phases import Phase
 from tuner.tools.text import joined
 from tuner.tools.values import Params
 from tuner.training.models import algorithm_class, floats_kwargs, normalize_kwargs
@@ -38,7 +39,7 @@ class Shape(NamedTuple):
 
 
 def shape_of(setting: Setting) -> Shape:
-    return setting.call(Errand(f"{__name__}:_shape", setting.job("retrain", 0)))
+    return setting.call(Errand(f"{__name__}:_shape", setting.job(Phase.RETRAIN, 0)))
 
 
 def _shape(job: Job) -> Shape:

@@ -11,6 +11,7 @@ from tuner.errors import InputError, StudyError
 from tuner.handover.python_text import Python
 from tuner.handover.setting import Setting
 from tuner.handover.shape import Shape, lost_in_export, shape_of
+from tuner.records.phases import Phase
 from tuner.study_file.envs import EnvSpec
 from tuner.study_file.yaml_text import to_yaml
 from tuner.tools.files import write_whole
@@ -26,7 +27,7 @@ _EXPRESSIONS = ("policy_kwargs", "replay_buffer_class", "replay_buffer_kwargs") 
 def entry_file(setting: Setting) -> str:
     algorithm, env_id, packages, shape = _names(setting)
     usage = f"python -m rl_zoo3.train --algo {algorithm} --env {env_id}{packages} --conf-file THIS_FILE"
-    scored = setting.job("search", 0).scoring_env
+    scored = setting.job(Phase.SEARCH, 0).scoring_env
     if scored and (kwargs := _env_kwargs(scored)):  # or it would evaluate without them
         pairs = (f"{name}:{Python().value(value)}" for name, value in kwargs.items())
         usage += f" --eval-env-kwargs {shlex.join(pairs)}"
@@ -43,7 +44,7 @@ def caveats(setting: Setting) -> list[str]:
         and setting.params["normalize"]
     ):
         found.append("Here the normaliser was frozen during each iteration; in the Zoo it moves at every step.")
-    job, normalize = setting.job("search", 0), setting.params["normalize"]
+    job, normalize = setting.job(Phase.SEARCH, 0), setting.params["normalize"]
     assert job.env and job.scoring_env
     if (
         isinstance(normalize, dict)
@@ -90,7 +91,7 @@ def _model(analysis: Analysis, setting: Setting) -> tuple[dict[str, bytes], str]
         if paths[0].exists():
             origin = f"the best of its {len(runs)} test runs, so its score of {figure(run.mean_reward)} is optimistic"
             return {path.name: path.read_bytes() for path in paths if path.exists()}, origin
-    outcome = setting.train(setting.job("retrain", 0))
+    outcome = setting.train(setting.job(Phase.RETRAIN, 0))
     if not outcome.files:
         raise StudyError(f"{setting} has no kept model, and a new run diverged: {outcome.run.cause}")
     return outcome.files, f"a newly trained model, which scores {figure(outcome.run.score)}"
@@ -109,7 +110,7 @@ def _names(setting: Setting) -> tuple[str, str, str, Shape]:
 
 
 def _entry(setting: Setting, shape: Shape) -> dict[str, Any]:
-    job = setting.job("retrain", 0)
+    job = setting.job(Phase.RETRAIN, 0)
     assert job.env is not None
     arguments = constructor_arguments(job)
     floats = [] if shape.floats is None else [{"tuner:AsFloats": shape.floats}]

@@ -10,6 +10,8 @@ from tuner.analysis.bounds import limiting_bounds
 from tuner.analysis.importance import are_trials_alike
 from tuner.analysis.scores import scores_of
 from tuner.history import History
+from tuner.records.notices import warnings_among
+from tuner.records.phases import Phase
 from tuner.records.runs import Trial
 from tuner.study_file.model import Study
 from tuner.study_file.space import Space
@@ -28,8 +30,7 @@ def cautions(history: History) -> list[str]:
         checks += [_on_bounds, _trials_alike, _skewed]
     by_arm = [f"{arm}: {text}" for arm in history.study.arms for check in checks for text in check(history, arm)]
     return [
-        *history.header.warnings,
-        *history.header.remarks,
+        *warnings_among(history.header.notices),
         *by_arm,
         *mismatches(history),
         *better_sampled(history),
@@ -117,7 +118,7 @@ def _lowered(history: History, arm: str) -> Iterator[str]:
     if history.study.recheck:
         return
     space = Space(given.params)
-    trials = [trial for trial in history.trials(arm) if trial.setting is None or trial.phase == "search"]
+    trials = [trial for trial in history.trials(arm) if trial.setting is None or trial.phase == Phase.SEARCH]
     for name, ceiling in given.definition.ceilings.items():
         asked = [(_asked(space, trial, name, bool(given.suggest)), trial.params.get(name)) for trial in trials]
         if lowered := sum(wanted is not None and wanted != got for wanted, got in asked):

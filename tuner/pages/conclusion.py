@@ -199,7 +199,7 @@ def _to_settle(analysis: Analysis, compared: list[Comparison]) -> Iterator[str]:
 def _limit_of_proof(analysis: Analysis, compared: list[Comparison]) -> Iterator[str]:
     """No interval allows for a failure that the test never met, which matters most for a proof from few seeds."""
     seeds = len(analysis.scores[str(analysis.recommended)].all_runs)
-    if seeds < ENOUGH_SEEDS and any(each.verdict == "better" for each in compared):
+    if seeds < ENOUGH_SEEDS and compared and all(each.verdict == "better" for each in compared):
         yield str(unseen_failures(analysis))
 
 

@@ -13,7 +13,7 @@ from tuner.pages.figures.search import importances
 from tuner.pages.rows import Rows, arm_rows, comparison_rows, race_rows
 from tuner.pages.status import Status, standing
 from tuner.storage.dashboard import Page
-from tuner.storage.reading import search_name
+from tuner.storage.view import search_name
 from tuner.tools.text import figure
 
 TEST_FIGURES = ("test_scores", "differences", "variants", "learning_curves", "luck")

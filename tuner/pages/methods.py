@@ -5,6 +5,8 @@ import json
 from tuner.analysis import Analysis
 from tuner.history import History
 from tuner.pages.conclusion import units_of
+from tuner.records.notices import findings_among
+from tuner.records.phases import Phase
 from tuner.study_file.envs import EnvSpec
 from tuner.study_file.model import BASELINE, Study
 from tuner.study_file.space import Choices, Range
@@ -25,8 +27,8 @@ def methods(analysis: Analysis) -> dict[str, str]:
     engines = ", ".join(f"{name} ({count:,} runs)" for name, count in runs.engine.value_counts().items())
     versions = ", ".join(f"{name} {version}" for name, version in header.versions.items())
     paragraphs = {
-        "Errand": _task(study),
-        "Environment": " ".join(header.findings),
+        "Task": _task(study),
+        "Environment": " ".join(findings_among(header.notices)),
         "Tuning": _tuning(analysis),
         "Test": _test(analysis),
         "Lost runs": _lost_runs(analysis),
@@ -113,7 +115,7 @@ def _lost_runs(analysis: Analysis) -> str:
 
 def _tuning(analysis: Analysis) -> str:
     study, runs = analysis.study, analysis.runs
-    search, proposed, raced = study.search, (runs.phase == "search").sum(), (runs.phase == "confirm").sum()
+    search, proposed, raced = study.search, (runs.phase == Phase.SEARCH).sum(), (runs.phase == Phase.RACE).sum()
     sentences = []
     if study.recheck:
         trials = counted(len(study.recheck.entrants), "best trial")

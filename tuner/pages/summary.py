@@ -5,6 +5,7 @@ from typing import Any
 from tuner.analysis import Analysis
 from tuner.pages.cautions import cautions
 from tuner.pages.conclusion import conclusion, noise_advice
+from tuner.records.notices import findings_among
 from tuner.study_file.model import BASELINE
 
 
@@ -19,6 +20,6 @@ def summarise(analysis: Analysis) -> dict[str, Any]:
         "recommended": analysis.recommended,
         "conclusion": conclusion(analysis),
         "advice": noise_advice(analysis),
-        "environment": analysis.header.findings,
+        "environment": findings_among(analysis.header.notices),
         "warnings": cautions(analysis.history),
     }

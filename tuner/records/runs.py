@@ -10,9 +10,10 @@ from functools import cached_property
 from statistics import fmean
 from typing import Literal
 
+from tuner.records.phases import Phase
 from tuner.tools.values import Params
 
-Phase = Literal["search", "confirm", "test"]
+ONLY_TASK = ""  # the name of the one task of a study that has `env`
 State = Literal["complete", "pruned", "diverged", "failed"]
 
 
@@ -25,6 +26,7 @@ class Run:
     state: State = "complete"
     returns: list[float] = field(default_factory=list)  # by episode; empty if diverged or failed
     lengths: list[int] = field(default_factory=list)
+    metrics: dict[str, list[float]] = field(default_factory=dict)  # other numbers of each episode, by name
     variants: dict[str, list[float]] = field(default_factory=dict)  # returns on each; empty if it diverged there
     curve: list[tuple[int, float]] = field(default_factory=list)  # (checkpoint's steps, training return)
     evaluations: list[tuple[int, float]] = field(default_factory=list)  # (checkpoint's steps, mean of seeded episodes)
@@ -67,6 +69,7 @@ class Trial:
     point: Params  # the searched values, as Optuna sees them
     params: Params  # the complete resolved values
     replicates: list[int]
+    task: str = ONLY_TASK  # that its runs train on
     budget: int = 0  # which of its search's budgets it was made under
     round: int = 0  # of the race
     thresholds: dict[str, float] = field(default_factory=dict)  # at which it is pruned, by checkpoint's steps
@@ -82,7 +85,7 @@ class Trial:
     @property
     def race_round(self) -> tuple[int, int] | None:
         """It is the same for the trials of one round of one race."""
-        return (self.budget, self.round) if self.phase == "confirm" else None
+        return (self.budget, self.round) if self.phase == Phase.RACE else None
 
     def finished_runs(self) -> list[Run]:
         """In the order of the replicates, which does not depend on who finished first."""

@@ -12,6 +12,8 @@ from itertools import count
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tuner.records.phases import Phase
+
 SCHEMES = ("independent", "paired", "common", "fixed", "native")
 
 # Their order is part of the stored format. A new one goes at the end, and 31 bits have room for 16.
@@ -19,9 +21,11 @@ _REGIONS = (
     "search", "confirm", "test", "retrain",
     "search episodes", "confirm episodes", "test episodes", "retrain episodes",
     "resets", "sampler", "check", "seeder", "action spaces",
+    "shared", "shared episodes",
 )  # fmt: skip
 _BITS = 27
 STREAM_LENGTH = 2**_BITS
+_SHARE = STREAM_LENGTH // 8  # the indices that one phase gets in the pair of regions that later phases share
 
 
 @lru_cache(maxsize=256)
@@ -39,10 +43,16 @@ def derive(root: int, purpose: str, index: ArrayLike, branch: int = 0) -> NDArra
     return np.asarray(x | region << _BITS)
 
 
-def run_seeds(root: int, phase: str, replicate: int, episodes: int, repeat: int = 0) -> tuple[int, list[int]]:
+def run_seeds(root: int, phase: Phase, replicate: int, episodes: int, repeat: int = 0) -> tuple[int, list[int]]:
     """The training seed and the evaluation episodes' seeds of one replicate of a phase."""
-    episode_seeds = derive(root, f"{phase} episodes", replicate * episodes + np.arange(episodes), repeat)
-    return int(derive(root, phase, replicate, repeat)), episode_seeds.tolist()
+    region = phase.rules.seeds
+    start = 0
+    if isinstance(region, int):
+        start = region * _SHARE
+        region = "shared"
+    episode_indices = start + replicate * episodes + np.arange(episodes)
+    episode_seeds = derive(root, f"{region} episodes", episode_indices, repeat)
+    return int(derive(root, region, start + replicate, repeat)), episode_seeds.tolist()
 
 
 def ars_resets(scheme: str, seed: int, n_delta: int, episodes: int, start: int = 0) -> Iterator[NDArray]:

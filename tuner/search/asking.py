@@ -16,6 +16,7 @@ from optuna.trial import TrialState, create_trial
 
 from tuner.optuna_glue.quiet import study_in_memory
 from tuner.optuna_glue.trials import ask
+from tuner.records.phases import Phase
 from tuner.records.runs import Trial
 from tuner.records.seeds import derive
 from tuner.search.cube import Cube
@@ -124,7 +125,7 @@ class Asking:
     def _show(self, visible: int) -> int:
         """Take in all proposed trials, and the scores of the visible ones. Gives how many of those there are."""
         first_new = self._proposed[-1].number + 1 if self._proposed else 0
-        if positions := [self._add(trial) for trial in self._trials[first_new:] if trial.phase == "search"]:
+        if positions := [self._add(trial) for trial in self._trials[first_new:] if trial.phase == Phase.SEARCH]:
             self._positions = np.vstack([self._positions, positions])
             # One by one, since a batch may round otherwise, and a resumed search takes in all trials at once.
             self._points = np.vstack([self._points, *(self._cube.features(each[None]) for each in positions)])

@@ -1,6 +1,7 @@
 """How many runs each search gets, when a number sets its end: search.runs, or the order to finish."""
 
 from tuner.history import History, SearchKey
+from tuner.records.phases import Phase
 from tuner.records.plans import Budget
 from tuner.records.runs import Trial
 from tuner.search.method import Method
@@ -80,7 +81,7 @@ def has_raced(history: History, key: SearchKey) -> bool:
     budgets, trials = history.budgets(*key), history.searches[key]
     if budgets and budgets[-1].field is not None:
         return True
-    return bool(trials) and (trials[-1].phase, trials[-1].budget) == ("confirm", len(budgets) - 1)
+    return bool(trials) and (trials[-1].phase, trials[-1].budget) == (Phase.RACE, len(budgets) - 1)
 
 
 def unstarted(trials: list[Trial]) -> list[Trial]:

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.history import Header
+from tuner.records.phases import Phase
 from tuner.records.plans import Winner
 from tuner.records.runs import Trial
 from tuner.search.race import share_out
@@ -16,7 +17,7 @@ class Entrants:
     def __init__(self, state: SearchState, header: Header) -> None:
         assert header.study.recheck
         self._state, self._entrants = state, header.study.recheck.entrants
-        self._definition, self._policy = header.study.arms[state.arm].definition, header.handling.policy_of(state.arm)
+        self._header = header
 
     def is_over(self) -> bool:
         return bool(self._state.trials)
@@ -29,10 +30,10 @@ class Entrants:
                 state.arm,
                 state.repeat,
                 number,
-                phase="confirm",
+                phase=Phase.RACE,
                 setting=number,
                 point=entrant.point,
-                params=self._definition.resolve(entrant.params, self._policy),
+                params=self._header.resolved(state.arm, entrant.params),
                 replicates=list(range(runs)),
                 budget=state.budget_number,
                 distributions=entrant.distributions,
@@ -44,7 +45,7 @@ class Entrants:
         return None
 
     def favourites(self, count: int) -> list[int]:
-        return self._state.rank(self._state.settings(), "confirm")[:count]
+        return self._state.rank(self._state.settings(), Phase.RACE)[:count]
 
     def estimates(self, settings: list[int]) -> Estimates:
         return {}

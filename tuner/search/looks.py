@@ -3,6 +3,7 @@
 import math
 
 from tuner.history import History
+from tuner.records.phases import Phase
 from tuner.records.plans import Look, Winner
 from tuner.records.runs import Trial
 
@@ -61,7 +62,7 @@ def missing_trials(history: History, look: Look) -> list[Trial]:
             replicates = [replicate for replicate in look.replicates[repeat] if replicate not in have]
             if winner and replicates:
                 number = len(history.tests) + len(trials)
-                trial = Trial(arm, repeat, number, "test", winner.setting, {}, winner.params, replicates)
+                trial = Trial(arm, repeat, number, Phase.TEST, winner.setting, {}, winner.params, replicates)
                 if winner.setting is not None:
                     first = history.searches[arm, repeat][winner.setting]
                     trial.point, trial.distributions = first.point, first.distributions

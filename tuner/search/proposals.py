@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tuner.history import Header
+from tuner.records.phases import Phase
 from tuner.records.plans import Winner
 from tuner.records.runs import Trial, returns_by_checkpoint, runs_of
 from tuner.search.asking import Asking
@@ -23,7 +24,7 @@ class Proposals:
         study = header.study
         self._state, self._asking, self._method, self._keys = state, asking, method, study.search
         self._seeds = study.search.runs_per_trial
-        self._arm, self._policy = study.arms[state.arm], header.handling.policy_of(state.arm)
+        self._header = header
         self._prunes_high = study.evaluation.prunes_high_returns
         self._first_points = list(header.first_points.get(state.arm, []))
         if (anchor := header.anchors.get(state.arm)) and anchor not in self._first_points:
@@ -45,10 +46,10 @@ class Proposals:
             state.arm,
             state.repeat,
             number,
-            phase="search",
+            phase=Phase.SEARCH,
             setting=number if earlier is None else earlier,
             point=point,
-            params=self._arm.definition.resolve(params, self._policy),
+            params=self._header.resolved(state.arm, params),
             replicates=list(range(state.spent, state.spent + self._seeds)),
             budget=state.budget_number,
             thresholds=self._thresholds(state.trials[:visible]) if self._keys.prune else {},
@@ -58,11 +59,11 @@ class Proposals:
 
     def winner(self) -> Winner | None:
         field = self._state.budget.field
-        return self._state.best(field[:1] if field else self._state.settings(), "search")
+        return self._state.best(field[:1] if field else self._state.settings(), Phase.SEARCH)
 
     def favourites(self, count: int) -> list[int]:
         """The most promising settings, best first. For a race, the model chooses them if there is one."""
-        ranked = self._state.rank(self._state.settings(), "search")
+        ranked = self._state.rank(self._state.settings(), Phase.SEARCH)
         if self._keys.finalists != 0 and (estimates := self._asking.estimates(ranked)):
             risks = self._state.risks()
             ranked.sort(key=lambda setting: COST * risks.get(setting, 0) - estimates[setting].promise)

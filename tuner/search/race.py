@@ -6,6 +6,7 @@ gets an equal share of the runs.
 
 import math
 
+from tuner.records.phases import Phase
 from tuner.records.plans import Winner
 from tuner.records.runs import Trial
 from tuner.search.method import Method
@@ -40,11 +41,11 @@ class Race:
         """The best of the last round, or of an earlier one if that has no score."""
         state = self._state
         if last := _settings(self._last_round()):
-            return state.best(last, "confirm", self._source.estimates(last)) or state.best(
-                state.runs("confirm"), "confirm"
+            return state.best(last, Phase.RACE, self._source.estimates(last)) or state.best(
+                state.runs(Phase.RACE), Phase.RACE
             )
         field = state.budget.field
-        return state.best(self.holder() if field is None else field[:1], "confirm")
+        return state.best(self.holder() if field is None else field[:1], Phase.RACE)
 
     def finalists(self, size: int) -> list[int]:
         """The best of an earlier race defends its place, and the baseline's values always get one."""
@@ -56,28 +57,28 @@ class Race:
 
     def holder(self) -> list[int]:
         """The winner of the latest race, if there has been one."""
-        raced = [trial for trial in self._state.trials if trial.phase == "confirm"]
+        raced = [trial for trial in self._state.trials if trial.phase == Phase.RACE]
         last = [trial for trial in raced if trial.race_round == raced[-1].race_round]
         if last and self._state.done < len(self._state.trials):  # the clock may ask while the model waits for runs
-            return self._state.rank(_settings(last), "confirm")[:1]
+            return self._state.rank(_settings(last), Phase.RACE)[:1]
         return self._ranked(last)[:1] if last else []
 
     def _ranked(self, trials: list[Trial]) -> list[int]:
         settings = _settings(trials)
-        return self._state.rank(settings, "confirm", self._source.estimates(settings))
+        return self._state.rank(settings, Phase.RACE, self._source.estimates(settings))
 
     def _round(self, number: int, field: list[int], left: int) -> list[Trial]:
         if not field:
             return []
         state, trials = self._state, list[Trial]()
-        earlier = state.runs("confirm")
+        earlier = state.runs(Phase.RACE)
         for setting, runs in zip(field, share_out(left, len(field)), strict=True):
             first, start = state.trials[setting], len(earlier.get(setting, []))
             trial = Trial(
                 state.arm,
                 state.repeat,
                 len(state.trials) + len(trials),
-                phase="confirm",
+                phase=Phase.RACE,
                 setting=setting,
                 point=first.point,
                 params=first.params,
@@ -92,7 +93,7 @@ class Race:
     def _last_round(self) -> list[Trial]:
         """Of the race under the present budget."""
         budget = self._state.budget_number
-        race = [trial for trial in self._state.trials if trial.phase == "confirm" and trial.budget == budget]
+        race = [trial for trial in self._state.trials if trial.phase == Phase.RACE and trial.budget == budget]
         return [trial for trial in race if trial.round == race[-1].round]
 
 

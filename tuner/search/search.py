@@ -1,6 +1,7 @@
 """One search of one arm: its stages in order, and the budget that they share."""
 
 from tuner.history import History
+from tuner.records.phases import Phase
 from tuner.records.plans import Winner
 from tuner.records.runs import Trial
 from tuner.search.asking import Asking
@@ -50,7 +51,7 @@ class Search:
     def leaders(self, count: int) -> list[int]:
         """By their mean scores, which is quick."""
         self._state.catch_up()
-        return self._state.rank(self._state.settings(), "search")[:count]
+        return self._state.rank(self._state.settings(), Phase.SEARCH)[:count]
 
     def holder(self) -> int | None:
         """The winner of the latest race."""

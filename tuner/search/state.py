@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from tuner.history import History
 from tuner.optuna_glue.trials import label_of
+from tuner.records.phases import Phase
 from tuner.records.plans import Budget, Winner
-from tuner.records.runs import Phase, Run, Trial, runs_of
+from tuner.records.runs import Run, Trial, runs_of
 from tuner.search.hazard import COST, Hazard
 from tuner.tools.values import Params
 
@@ -100,7 +101,7 @@ class SearchState:
         good ones say little, while a bad one may be a rare mode that its few runs in the race have missed.
         So it is with `estimates`, which bring in the runs of the settings nearby.
         """
-        own, searched = self.runs(phase), self.runs("search")
+        own, searched = self.runs(phase), self.runs(Phase.SEARCH)
         scores = [run.score for run in runs_of(self.trials) if run.score is not None]
         worst = min(map(self.scoring.merit, scores), default=0.0)
         spread = float(np.std(scores or [0])) or 1.0
@@ -108,7 +109,7 @@ class SearchState:
 
         def standing(setting: int) -> tuple[bool, float, int]:
             runs = own.get(setting, [])
-            earlier = [run for run in searched.get(setting, []) if run.state != "pruned"] if phase == "confirm" else []
+            earlier = [run for run in searched.get(setting, []) if run.state != "pruned"] if phase == Phase.RACE else []
             merits = (self.scoring.merits_for_search(each, worst) for each in (runs, runs + earlier))
             mean = min(fmean(each) for each in merits if each)
             if estimate := (estimates or {}).get(setting):
@@ -126,7 +127,7 @@ class SearchState:
         if not (self.scoring.counts_losses and any(run.is_lost for run in runs_of(self.trials))):
             return {}
         lost_by_seed: dict[int, list[bool]] = defaultdict(list)
-        for trial in filter(lambda trial: trial.phase == "confirm", self.trials):
+        for trial in filter(lambda trial: trial.phase == Phase.RACE, self.trials):
             for replicate, run in trial.runs.items():
                 lost_by_seed[replicate].append(run.is_lost)
         # A seed on which every finalist is lost says nothing about any of them.
@@ -134,7 +135,7 @@ class SearchState:
         lost: dict[int, list[bool]] = {setting: [] for setting in self.settings()}
         for trial in self.trials:
             for replicate, run in trial.runs.items():
-                if trial.phase != "confirm" or replicate not in bad_seeds:
+                if trial.phase != Phase.RACE or replicate not in bad_seeds:
                     lost[trial.setting or 0].append(run.is_lost)
         points = self._place([self.trials[setting] for setting in lost])
         hazard = Hazard(points, np.array([*map(len, lost.values())]), np.array([*map(sum, lost.values())]))

@@ -10,12 +10,14 @@ import zlib
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, delete, insert, select
 
 from tuner.storage import rows
+from tuner.storage.record import NOTES
 
 HEADLINE = "tuner_says"  # the key of a study's user attribute
 _NOTE, _VERSION, _FIGURE = "dashboard:note_str:", "dashboard:note_ver", "dashboard:plot_data:"
+_NOTE_KEY = re.compile(r"dashboard:(?:(?P<trial_id>\d+):)?note(?P<rest>_.*)")
 _LABEL = "study:metric_names"
 _PIECE = 2045  # letters of a text in one attribute
 
@@ -45,15 +47,42 @@ def write_page(connection: Connection, study_id: int, page: Page) -> None:
 
     replace(_LABEL, {_LABEL: [page.label]})
     rows.replace_attributes(connection, "user", study_id, HEADLINE, {HEADLINE: page.headline})
-    pieces = rows.attributes_under(connection, study_id, _NOTE)
+    pieces = rows.attributes_like(connection, study_id, f"{_NOTE}%")
     note = "".join(pieces[f"{_NOTE}{index}"] for index in range(len(pieces)))
     replace(_NOTE, _in_pieces(_NOTE, with_ours(note, page.note)))
-    if not rows.attributes_under(connection, study_id, _VERSION):
+    if not rows.attributes_like(connection, study_id, _VERSION):
         replace(_VERSION, {_VERSION: 1})
     for name, figure in page.figures.items():
         replace(f"{_FIGURE}{name}:", _in_pieces(f"{_FIGURE}{name}:", json.dumps(figure) if figure else ""))
     if page.winners is not None:
         rows.mark_trials(connection, study_id, "winner", page.winners)
+
+
+def has_page(connection: Connection, study_id: int) -> bool:
+    return bool(rows.attributes_like(connection, study_id, _LABEL))
+
+
+def keep_notes(connection: Connection, study: str, page: str, study_id: int) -> None:
+    """Copy the notes of a page and of its trials. The page's own gets the number -1."""
+    notes: dict[str, dict[str, Any]] = {}
+    for key, value in rows.attributes_like(connection, study_id, "dashboard:%note%").items():
+        if found := _NOTE_KEY.fullmatch(key):
+            notes.setdefault(found["trial_id"] or "", {})[found["rest"]] = value
+    numbers = {"": -1}
+    if notes.keys() - {""}:
+        numbers |= {str(trial_id): number for number, (trial_id, _) in rows.trial_states(connection, study_id).items()}
+    connection.execute(delete(NOTES).filter_by(study=study, part=page))
+    for owner in notes.keys() & numbers.keys():
+        row = {"study": study, "part": page, "number": numbers[owner], "json": json.dumps(notes[owner])}
+        connection.execute(insert(NOTES), row)
+
+
+def restore_notes(connection: Connection, study: str, page: str, study_id: int, trial_ids: dict[int, int]) -> None:
+    for row in connection.execute(select(NOTES).filter_by(study=study, part=page)).all():
+        if row.number == -1 or row.number in trial_ids:
+            prefix = "dashboard:note" if row.number == -1 else f"dashboard:{trial_ids[row.number]}:note"
+            values = {prefix + name: value for name, value in json.loads(row.json).items()}
+            rows.replace_attributes(connection, "system", study_id, prefix, values)
 
 
 def with_ours(note: str, ours: str) -> str:

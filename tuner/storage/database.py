@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,11 +17,10 @@ import sqlalchemy
 from optuna.exceptions import StorageInternalError
 from optuna.storages import RDBStorage
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
-from sqlalchemy.orm import Session
 
 from tuner.errors import InputError, StudyError
-from tuner.storage.catalog import create_table
 from tuner.storage.location import Location
+from tuner.storage.record import create_tables
 from tuner.tools.files import written_whole
 from tuner.tools.signals import uninterrupted
 
@@ -47,15 +47,22 @@ class Database:
                 raise self._explain(error) from None
             raise
 
-    def transact(self, work: Callable[[RDBStorage], Result], write: bool = True) -> Result:
+    def transact(
+        self,
+        work: Callable[[sqlalchemy.Connection], Result],
+        write: bool = True,
+        on_failure: Callable[[], None] = lambda: None,
+    ) -> Result:
         """Do all of `work` or none of it. It is repeated if the server restarts, so it must bear that."""
-        return self._through_restarts(lambda connection: self._transact(connection, work, write))
 
-    @property
-    def connection(self) -> sqlalchemy.Connection:
-        """For use inside `transact`."""
-        assert self._connection
-        return self._connection
+        def attempt(connection: sqlalchemy.Connection) -> Result:
+            try:
+                return self._transact(connection, work, write)
+            except BaseException:
+                on_failure()
+                raise
+
+        return self._through_restarts(attempt)
 
     def hurry(self) -> None:
         """The user wants to stop, so from now on a server that does not answer is not waited for."""
@@ -104,17 +111,15 @@ class Database:
                 for timer in timers:
                     timer.cancel()
 
-    def _transact(self, connection: sqlalchemy.Connection, work: Callable[[RDBStorage], Result], write: bool) -> Result:
+    def _transact(
+        self, connection: sqlalchemy.Connection, work: Callable[[sqlalchemy.Connection], Result], write: bool
+    ) -> Result:
         with self._watched(connection, write), connection.begin():
             if self.location.path:
                 connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
             elif not write:
                 connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-            self.optuna.scoped_session.registry.set(_Joined(connection))
-            try:
-                return work(self.optuna)
-            finally:
-                self.optuna.scoped_session.remove()
+            return work(connection)
 
     def _connect(self, patient: bool) -> sqlalchemy.Connection:
         connection = self._engine.connect()
@@ -146,7 +151,7 @@ class Database:
             if self.location.path:
                 _refuse_damaged(connection, self.location.path)
             if creating:
-                create_table(connection)
+                create_tables(connection)
             options = _engine_options(self.location)
             try:
                 return RDBStorage(_dialect(self.location), options, skip_table_creation=not creating)
@@ -165,13 +170,6 @@ class Database:
         return StudyError(f"cannot use {self.location}: {text}\nWhat is stored is unharmed.")
 
 
-class _Joined(Session):
-    """Optuna commits after each attribute, and rolls back when a name is unknown. This leaves both to us."""
-
-    def rollback(self) -> None:
-        pass
-
-
 def _refuse_damaged(connection: sqlalchemy.Connection, path: Path) -> None:
     verdict = str(connection.exec_driver_sql("PRAGMA integrity_check(1)").scalar())
     if verdict != "ok":
@@ -187,14 +185,23 @@ def _shut(handle: int) -> None:
 
 
 def create_sqlite(path: Path) -> None:
-    """An empty Optuna database, which appears whole or not at all."""
+    """An empty database, which appears whole or not at all."""
     with closing(sqlite3.connect(":memory:")) as memory, written_whole(path) as partial:
-        RDBStorage("sqlite://", {"creator": lambda: memory, "poolclass": sqlalchemy.StaticPool})
+        memory.deserialize(_empty_database())
         try:
             with closing(sqlite3.connect(partial)) as file:
                 memory.backup(file)
         except sqlite3.Error as error:
             raise StudyError(f"cannot make {path}: {error}. Is the disk full?") from None
+
+
+@cache
+def _empty_database() -> bytes:
+    with closing(sqlite3.connect(":memory:")) as memory:
+        optuna = RDBStorage("sqlite://", {"creator": lambda: memory, "poolclass": sqlalchemy.StaticPool})
+        with optuna.engine.begin() as connection:
+            create_tables(connection)
+        return memory.serialize()
 
 
 def _dialect(location: Location) -> str:

@@ -6,13 +6,15 @@ from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from sqlalchemy import Connection
 
 from tuner.errors import InputError, StudyError, suggest
 from tuner.history import History
-from tuner.storage.catalog import Catalog
+from tuner.storage import record
 from tuner.storage.database import Database, create_sqlite
+from tuner.storage.earlier.catalog import Catalog
+from tuner.storage.earlier.rebuilding import resolved_file
 from tuner.storage.location import POINTER, Location, read_pointer
-from tuner.storage.rebuilding import resolved_file
 from tuner.storage.store import Store
 from tuner.tools.files import file_name, write_whole
 
@@ -43,10 +45,9 @@ def reading(out: Path, storage: str | None) -> Iterator[tuple[Store, History]]:
     if location.path and not location.path.is_file():
         raise NoStudy(f"no study in {out}: there is no {location.path}")
     with closing(Database(location)) as database:
-        catalog = _catalog(database)
-        names = catalog.names()
-        own = _name_in_own_file(catalog, out) if location.is_in(out) else None
-        name = read_pointer(out)[1] or own or (out.name if out.name in names else catalog.original(out.name))
+        names, originals = database.transact(_names_in, write=False)
+        own = _name_in_own_file(names, out) if location.is_in(out) else None
+        name = read_pointer(out)[1] or own or (out.name if out.name in names else originals.get(out.name, out.name))
         store = Store(database, name, out)
         if (history := store.read()) is None:
             raise NoStudy(f"{location} has no study '{name}' of tuner's. {suggest(name, names)}")
@@ -57,13 +58,16 @@ class NoStudy(InputError):
     """There is none there, or none yet."""
 
 
-def _catalog(database: Database) -> Catalog:
-    return database.transact(lambda optuna: Catalog(database.connection), write=False)
+def _names_in(connection: Connection) -> tuple[list[str], dict[str, str]]:
+    """The names of our studies. Also the first name of every Optuna study, by its present one."""
+    catalog = Catalog(connection)
+    names = list(dict.fromkeys([*record.study_names(connection), *catalog.names()]))
+    return names, {name: catalog.original(name) for name in catalog.ids}
 
 
-def _name_in_own_file(catalog: Catalog, out: Path) -> str | None:
+def _name_in_own_file(names: list[str], out: Path) -> str | None:
     """That of the one study in a folder's study.db. One of format 1 that was renamed has it in resolved.yaml alone."""
-    if names := catalog.names():
+    if names:
         return names[0] if len(names) == 1 else None
     return (resolved_file(out) or {}).get("name")
 
@@ -111,12 +115,13 @@ class Claim:
 
     def _open(self) -> Store:
         database = self._cleanup.enter_context(closing(Database(self._location, lock=self._name)))
-        catalog, self._store = _catalog(database), Store(database, self._name, self._out)
-        if self._own_file and catalog.ids and self._name not in (*catalog.ids, *catalog.names()):
-            other = _name_in_own_file(catalog, self._out)
+        self._store = Store(database, self._name, self._out)
+        names, present = database.transact(_names_in, write=False)
+        if self._own_file and (names or present) and self._name not in (*present, *names):
+            other = _name_in_own_file(names, self._out)
             if other is None:
                 self._store.read()  # it explains a header that a rename has lost
-                other = next(iter(catalog.ids))
+                other = next(iter([*names, *present]))
             if other != self._name:
                 raise InputError(f"{self._out} holds the study '{other}', not '{self._name}'; choose another --out")
         return self._store

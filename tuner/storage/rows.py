@@ -1,20 +1,21 @@
 """Reading and writing Optuna's tables directly. This file alone knows them, and they are private to Optuna.
 
 Optuna's own methods ask the database several questions for each attribute, which costs more than a compiled run takes
-to train. Optuna still checks the schema's version when it opens the database. Each function may be repeated, in case
-the connection was lost during a commit.
+to train. Optuna still checks the schema's version when it opens the database.
 """
 
 import json
 from collections import defaultdict
+from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from optuna.distributions import BaseDistribution, json_to_distribution
 from optuna.distributions import distribution_to_json as to_json
 from optuna.storages._rdb import models
+from optuna.study import StudyDirection
 from optuna.trial import TrialState
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, delete, func, insert, select, update
 
 _TABLES = models.BaseModel.metadata.tables
 _STUDIES, _TRIALS, _PARAMS = (_TABLES[name] for name in ("studies", "trials", "trial_params"))
@@ -32,6 +33,16 @@ class TrialRow(NamedTuple):
     system_attrs: dict[str, Any]
 
 
+class Shown(NamedTuple):
+    """All that Optuna has of one of our trials."""
+
+    state: TrialState
+    params: Points
+    attributes: dict[str, Any]
+    value: float | None = None
+    curve: dict[int, float] | None = None
+
+
 def study_ids(connection: Connection) -> dict[str, int]:
     return {row.study_name: row.study_id for row in connection.execute(select(_STUDIES))}
 
@@ -43,11 +54,11 @@ def study_attributes(connection: Connection, kind: str, key: str) -> dict[int, A
     return {study_id: json.loads(value) for study_id, value in found}
 
 
-def attributes_under(connection: Connection, study_id: int, prefix: str) -> dict[str, Any]:
-    """Those of a study's system attributes whose keys start so."""
+def attributes_like(connection: Connection, study_id: int, pattern: str) -> dict[str, Any]:
+    """The system attributes of a study whose keys match a pattern of SQL's LIKE."""
     table = _TABLES["study_system_attributes"]
     query = select(table.c.key, table.c.value_json).filter_by(study_id=study_id)
-    found = connection.execute(query.where(table.c.key.startswith(prefix, autoescape=True)))
+    found = connection.execute(query.where(table.c.key.like(pattern)))
     return {key: json.loads(value) for key, value in found}
 
 
@@ -87,39 +98,54 @@ def distributions(connection: Connection, study_id: int) -> dict[str, BaseDistri
     }
 
 
-def add_trial(
-    connection: Connection,
-    study_id: int,
-    number: int,
-    params: Points,
-    user_attrs: dict[str, Any],
-    system_attrs: dict[str, Any],
-) -> int:
-    """A running trial. Returns its id."""
-    # Optuna has no index on the number. By the id, a search for a trial that is not there ends at the last one.
-    last = select(_TRIALS.c.number).filter_by(study_id=study_id).order_by(_TRIALS.c.trial_id.desc()).limit(1)
-    if (highest := connection.scalar(last)) is not None and highest >= number:
-        return connection.scalars(select(_TRIALS.c.trial_id).filter_by(study_id=study_id, number=number)).one()
-    row = {"study_id": study_id, "number": number, "state": TrialState.RUNNING, "datetime_start": _now()}
+def trial_states(connection: Connection, study_id: int) -> dict[int, tuple[int, TrialState]]:
+    """The id and the state of each trial, by its number."""
+    found = connection.execute(select(_TRIALS).filter_by(study_id=study_id))
+    return {row.number: (row.trial_id, row.state) for row in found}
+
+
+def add_study(connection: Connection, name: str, direction: str) -> int:
+    """Gives its id. If another study has been given that name, it takes one like it."""
+    taken = study_ids(connection)
+    while name in taken:
+        name += "'"
+    study_id = connection.execute(insert(_STUDIES), {"study_name": name}).inserted_primary_key[0]  # type: ignore[index]
+    row = {"study_id": study_id, "objective": 0, "direction": StudyDirection[direction.upper()]}
+    connection.execute(insert(_TABLES["study_directions"]), row)
+    return study_id
+
+
+def delete_study(connection: Connection, study_id: int) -> None:
+    for trial_id, _ in trial_states(connection, study_id).values():
+        delete_trial(connection, trial_id)
+    for table in ("study_directions", "study_user_attributes", "study_system_attributes", "studies"):
+        connection.execute(delete(_TABLES[table]).filter_by(study_id=study_id))
+
+
+def add_trial(connection: Connection, study_id: int, number: int, shown: Shown) -> int:
+    """Gives its id."""
+    row = {"study_id": study_id, "number": number, "state": shown.state, "datetime_start": _now()}
+    row["datetime_complete"] = _now() if shown.state.is_finished() else None
     trial_id = connection.execute(insert(_TRIALS), row).inserted_primary_key[0]  # type: ignore[index]
-    _insert(connection, _PARAMS, trial_id, _params(params))
-    _insert(connection, _USER, trial_id, _attributes(user_attrs))
-    _insert(connection, _SYSTEM, trial_id, _attributes(system_attrs))
+    _insert_shown(connection, trial_id, shown)
     return trial_id
 
 
-def set_params(connection: Connection, trial_id: int, params: Points) -> None:
-    connection.execute(delete(_PARAMS).filter_by(trial_id=trial_id))
-    _insert(connection, _PARAMS, trial_id, _params(params))
+def change_trial(connection: Connection, trial_id: int, shown: Shown, our_keys: Collection[str]) -> None:
+    """User attributes that are not among `our_keys` stay."""
+    completed = func.coalesce(_TRIALS.c.datetime_complete, _now()) if shown.state.is_finished() else None
+    trial = update(_TRIALS).filter_by(trial_id=trial_id)
+    connection.execute(trial.values(state=shown.state, datetime_complete=completed))
+    connection.execute(delete(_USER).filter_by(trial_id=trial_id).where(_USER.c.key.in_(our_keys)))
+    for table in (_PARAMS, _VALUES, _CURVES):
+        connection.execute(delete(table).filter_by(trial_id=trial_id))
+    _insert_shown(connection, trial_id, shown)
 
 
-def delete_system_attr(connection: Connection, trial_id: int, key: str) -> None:
-    connection.execute(delete(_SYSTEM).filter_by(trial_id=trial_id, key=key))
-
-
-def set_system_attr(connection: Connection, trial_id: int, key: str, value: Any) -> None:
-    delete_system_attr(connection, trial_id, key)
-    _insert(connection, _SYSTEM, trial_id, _attributes({key: value}))
+def delete_trial_attributes(connection: Connection, study_id: int, prefix: str) -> None:
+    """The system attributes of a study's trials whose keys start so."""
+    own = select(_TRIALS.c.trial_id).filter_by(study_id=study_id)
+    connection.execute(delete(_SYSTEM).where(_SYSTEM.c.trial_id.in_(own), _SYSTEM.c.key.startswith(prefix)))
 
 
 def mark_trials(connection: Connection, study_id: int, key: str, values: dict[int, Any]) -> None:
@@ -131,40 +157,22 @@ def mark_trials(connection: Connection, study_id: int, key: str, values: dict[in
             _insert(connection, _USER, trial_id, _attributes({key: value}))
 
 
-def finish_trial(
-    connection: Connection,
-    trial_id: int,
-    state: TrialState,
-    value: float | None,
-    user_attrs: dict[str, Any],
-    curve: dict[int, float],
-) -> None:
-    running = update(_TRIALS).filter_by(trial_id=trial_id, state=TrialState.RUNNING)
-    if connection.execute(running.values(state=state, datetime_complete=_now())).rowcount == 0:
-        return
-    values = [] if value is None else [{"objective": 0, "value": value, "value_type": "FINITE"}]
-    points = [
-        {"step": step, "intermediate_value": height, "intermediate_value_type": "FINITE"}
-        for step, height in curve.items()
-        if step < 2**31  # the column's limit
-    ]
-    _insert(connection, _VALUES, trial_id, values)
-    _insert(connection, _CURVES, trial_id, points)
-    _insert(connection, _USER, trial_id, _attributes(user_attrs))
-
-
-def reopen_trial(connection: Connection, trial_id: int, user_keys: list[str]) -> None:
-    """Undo `finish_trial`, whose attributes are `user_keys`."""
-    running = {"state": TrialState.RUNNING, "datetime_complete": None}
-    connection.execute(update(_TRIALS).filter_by(trial_id=trial_id).values(running))
-    connection.execute(delete(_USER).filter_by(trial_id=trial_id).where(_USER.c.key.in_(user_keys)))
-    for table in (_VALUES, _CURVES):
-        connection.execute(delete(table).filter_by(trial_id=trial_id))
-
-
 def delete_trial(connection: Connection, trial_id: int) -> None:
     for table in (_VALUES, _CURVES, _PARAMS, _USER, _SYSTEM, _TRIALS):
         connection.execute(delete(table).filter_by(trial_id=trial_id))
+
+
+def _insert_shown(connection: Connection, trial_id: int, shown: Shown) -> None:
+    _insert(connection, _PARAMS, trial_id, _params(shown.params))
+    _insert(connection, _USER, trial_id, _attributes(shown.attributes))
+    if shown.value is not None:
+        _insert(connection, _VALUES, trial_id, [{"objective": 0, "value": shown.value, "value_type": "FINITE"}])
+    points = [
+        {"step": step, "intermediate_value": height, "intermediate_value_type": "FINITE"}
+        for step, height in (shown.curve or {}).items()
+        if step < 2**31  # the column's limit
+    ]
+    _insert(connection, _CURVES, trial_id, points)
 
 
 def _now() -> datetime:

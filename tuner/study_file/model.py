@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
-from tuner.algorithms import Algorithm, definition_of
+from tuner.algorithms import Algorithm, definition_of, extras_among
 from tuner.errors import Key
 from tuner.records.scoring import Scoring
 from tuner.study_file.duration import Duration
@@ -145,7 +145,6 @@ class Arm(Section):
     engine: Engine
     params: Params  # may hold ranges and choices
     suggest: str | None = None  # module:function
-    own_arguments: tuple[str, ...] = ()  # like the family, this follows from the algorithm
 
     @property
     def definition(self) -> Algorithm:
@@ -203,10 +202,13 @@ class Study(Shared):
         """The arm and repeat of each search."""
         return [(name, repeat) for name in self.tuned_arms() for repeat in range(self.search.repeats)]
 
+    def for_task(self, task: str) -> "Study":
+        """The study as one of its tasks sees it. Jobs, the check and exports know only such a study of one task."""
+        return self
+
     def envs(self, arm: str, params: Params) -> Envs:
         assert self.env is not None
-        own = self.arms[arm].own_arguments
-        training = self.env.with_params({name: value for name, value in params.items() if name not in own})
+        training = self.env.with_params(extras_among(params, self.arms[arm].algorithm))
         evaluation = training.under(self.evaluation.env, training)
         test = evaluation.under(self.test.env, training)
         return Envs(
@@ -232,7 +234,7 @@ class Study(Shared):
     def as_file(self) -> dict[str, Any]:
         """The contents of a study file that resolves to this study again."""
         shared = self.model_dump(exclude={"arms", "recheck", "defaults"})
-        arms = {name: arm.model_dump(exclude={"family", "own_arguments"}) for name, arm in self.arms.items()}
+        arms = {name: arm.model_dump(exclude={"family"}) for name, arm in self.arms.items()}
         baseline = arms.pop(BASELINE, None)
         algorithm = next(iter(arms.values()))["algorithm"]
         return shared | {"algorithm": algorithm, "params": {}, "compare": arms, BASELINE: baseline}

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from tuner.algorithms import Algorithm
+from tuner.algorithms import Algorithm, extras_among
 from tuner.algorithms.parameters import EXTRAS, NOISE, POLICY_KWARGS, Normalize, Rate
 from tuner.errors import BadKey, Key, suggest
 from tuner.study_file.model import Arm
@@ -32,7 +32,7 @@ def _clean(value: Any, place: Key, algorithm: Algorithm, key: Key) -> Any:
     if place[-1] == "net_arch" and not algorithm.is_function and _is_old_net_arch(value):
         return _clean(value[0], place, algorithm, (*key, 0))
     if is_searched(value) or _is_misspelt_range(value, place, kind):
-        if "schedule" in value and place[0] in EXTRAS.keys() - algorithm.own_arguments and not algorithm.is_function:
+        if "schedule" in value and place[0] in EXTRAS and extras_among({str(place[0]): value}, algorithm.name):
             raise BadKey((*key, "schedule"), "only the algorithm's own parameters take a schedule")
         return _clean_range(value, kind, key)
     if isinstance(value, dict) and _is_nested(place, kind):
@@ -134,8 +134,9 @@ def check_together(arm: Arm) -> None:
 
 def check_setting(arm: Arm, params: Params, searched: Collection[str]) -> None:
     arm.definition.check(params, searched)
-    for name in {"env_wrapper", "callback"} - set(arm.own_arguments):
-        validate(Named, params.get(name) or [], (name,))
+    extras = extras_among(params, arm.algorithm)
+    for name in ("env_wrapper", "callback"):
+        validate(Named, extras.get(name) or [], (name,))
     for name in NOISE:
-        if params.get("action_noise") and params.get(name) and name not in arm.own_arguments:
+        if params.get("action_noise") and extras.get(name):
             raise BadKey((name,), "this makes an action_noise; give one of the two")

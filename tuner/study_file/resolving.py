@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-from tuner.algorithms import Algorithm, find_algorithm
+from tuner.algorithms import Algorithm, extras_among, find_algorithm
 from tuner.errors import BadKey, InputError, Key
 from tuner.records.scoring import are_finite
 from tuner.study_file.merging import merge
@@ -92,7 +92,6 @@ class _Arms:
             engine=given.engine or self._file.engine,
             params=merge(defaults, merge(inherited, own)),
             suggest=self._file.suggest if inherits else given.suggest,
-            own_arguments=algorithm.own_arguments,
         )
         if self._defaults.traits.slots and not algorithm.is_function:
             _check_slots(arm, self._defaults.traits.slots, key)
@@ -143,8 +142,8 @@ def _for_the_baseline(params: Params, algorithm: Algorithm, format_1: bool) -> P
     if algorithm.is_function or format_1:
         return without_searched(params)
     fixed = without_searched(params, _stands_without)
-    for name in {"env_wrapper", "callback"} - set(algorithm.own_arguments):
-        if name not in params or is_searched(params[name]) or not next(searched(params[name], (name,)), None):
+    for name in extras_among(params, algorithm.name).keys() & {"env_wrapper", "callback"}:
+        if is_searched(params[name]) or not next(searched(params[name], (name,)), None):
             continue
         listed = params[name] if isinstance(params[name], list) else [params[name]]
         entries = validate(Named, [entry for entry in listed if not is_searched(entry)], ("params", name))

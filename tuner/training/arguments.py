@@ -4,14 +4,15 @@ from typing import Any
 
 import torch
 
-from tuner.algorithms.parameters import EXTRAS, NOISE
+from tuner.algorithms import extras_among
+from tuner.algorithms.parameters import NOISE
 from tuner.errors import InputError, suggest
 from tuner.jobs import Job
 from tuner.tools.values import Named, Params, validate
 from tuner.usercode import modules
 from tuner.usercode.references import Call, Import, is_reference
 
-_SETUP = {"policy", "seeding", "n_envs", "normalize", "frame_stack", *EXTRAS, *NOISE}  # no keyword arguments
+_SETUP = {"policy", "seeding", "n_envs", "normalize", "frame_stack"}  # no keyword arguments
 _NOISES = {"normal": "NormalActionNoise", "ornstein-uhlenbeck": "OrnsteinUhlenbeckActionNoise"}
 _KNOWN_TO_THE_ZOO = {
     "HerReplayBuffer": "stable_baselines3:HerReplayBuffer",
@@ -21,7 +22,8 @@ _KNOWN_TO_THE_ZOO = {
 
 def constructor_arguments(job: Job, action_shape: tuple[int, ...] = ()) -> Params:
     """With references in place of the schedules, classes and noise that are given as text."""
-    given = {name: value for name, value in job.params.items() if name not in _SETUP or name in job.own_arguments}
+    left_out = _SETUP | extras_among(job.params, job.algorithm).keys()
+    given = {name: value for name, value in job.params.items() if name not in left_out}
     arguments = {name: _argument(name, value) for name, value in given.items()}
     if noise := noise_of(job):
         mean = Call("numpy:zeros", {"shape": action_shape})
@@ -33,7 +35,7 @@ def constructor_arguments(job: Job, action_shape: tuple[int, ...] = ()) -> Param
 
 def noise_of(job: Job) -> Params:
     """Both of RL Zoo's keys, or neither. One that is left out has a default, and null means no noise."""
-    given = {name: job.params[name] for name in NOISE if name in job.params and name not in job.own_arguments}
+    given = {name: value for name, value in extras_among(job.params, job.algorithm).items() if name in NOISE}
     return {"noise_type": "normal", "noise_std": 0.1} | given if given and None not in given.values() else {}
 
 

@@ -6,7 +6,7 @@ chaotic environment turns that into different returns.
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, chdir, contextmanager
+from contextlib import ExitStack, chdir, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -38,6 +38,7 @@ from tuner.envs.one_slot import vector_of
 from tuner.envs.seeding import EVERY_GENERATOR, RandomState, SeededGenerators
 from tuner.envs.statistics import ATTRIBUTE, Statistics, has_normalizer, pooled, running_statistics
 from tuner.envs.true_task import NEW_LIFE, make_true
+from tuner.errors import BadKey
 from tuner.records.handling import Handling
 from tuner.study_file.envs import EnvSpec
 
@@ -145,6 +146,15 @@ def episode_scores(episodes: Episodes, metric: str) -> list[float]:
     if metric == "return":
         return episodes.returns.tolist()
     return [metric_of(info, metric) for info in episodes.infos]
+
+
+def episode_metrics(episodes: Episodes) -> dict[str, list[float]]:
+    """The numbers that are kept for each episode beside its score, by name."""
+    if not episodes.infos or any("is_success" not in info for info in episodes.infos):
+        return {}
+    with suppress(BadKey):  # it may be no number
+        return {"is_success": [metric_of(info, "is_success") for info in episodes.infos]}
+    return {}
 
 
 def first_env(stack: VecEnv) -> gym.Env:

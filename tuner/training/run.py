@@ -20,7 +20,7 @@ from tuner.algorithms import BUILT_IN
 from tuner.envs.instances import Instances, MissedHabit
 from tuner.envs.true_task import for_training
 from tuner.executors import preload
-from tuner.jobs import Job, Outcome, job_errand
+from tuner.jobs import Job, Outcome, Rescore, job_errand
 from tuner.probing.experiments import Probe
 from tuner.records.curve import Curve, Diverged, Pruned
 from tuner.records.runs import Run
@@ -61,6 +61,10 @@ def with_missed_habits(work: Callable[[Job], Result], job: Job) -> Result:
         return with_missed_habits(work, replace(job, handling=missed.handling))
 
 
+def rescore_agent(work: Rescore) -> Outcome:
+    return with_missed_habits(partial(_rescore, work.files), work.job)
+
+
 def _run(job: Job) -> Outcome:
     start = time.perf_counter()
     curve = Curve(job.timesteps, job.evaluation.checkpoints, job.thresholds, job.evaluation.prunes_high_returns)
@@ -69,21 +73,31 @@ def _run(job: Job) -> Outcome:
         with open_for_training(job) as instances:
             device = held.enter_context(placed(job.params, instances.first().observation_space))
             model = build_model(job, instances, device)
-            if job.saved:
-                restore(model, job.saved)
-                run = Run(job.seed, job.episode_seeds, engine="sb3" if why_not_fast(job, model) else "fast")
-            else:
-                with logging_to_tensorboard(job, model):
-                    run = train(job, model, instances, curve)
-                if job.definition.plays_candidates and run.state == "complete":
-                    _require_no_memory(job, instances)
+            with logging_to_tensorboard(job, model):
+                run = train(job, model, instances, curve)
+            if job.definition.plays_candidates and run.state == "complete":
+                _require_no_memory(job, instances)
         if run.state != "diverged":
-            run = with_evaluations(score(run, job, model), job, model, curve)
+            run = score(run, job, model)
+            run = with_evaluations(run, job, model, curve)
             run = with_sampled(run, job, model, curve)
         if run.returns:
             require_no_self_pay(job, model)
         files = model_files(model) if job.keep_model and run.returns else {}
-    return Outcome(replace(run, curve=curve.points, steps=curve.steps, seconds=time.perf_counter() - start), files)
+    seconds = time.perf_counter() - start
+    return Outcome(replace(run, curve=curve.points, steps=curve.steps, seconds=seconds), files)
+
+
+def _rescore(files: dict[str, bytes], job: Job) -> Outcome:
+    start = time.perf_counter()
+    with one_thread(), ExitStack() as held:
+        with open_for_training(job) as instances:
+            device = held.enter_context(placed(job.params, instances.first().observation_space))
+            model = build_model(job, instances, device)
+        restore(model, files)
+        engine = "sb3" if why_not_fast(job, model) else "fast"
+        run = score(Run(job.seed, job.episode_seeds, engine=engine), job, model)
+    return Outcome(replace(run, seconds=time.perf_counter() - start))
 
 
 def _require_no_memory(job: Job, instances: Instances) -> None:

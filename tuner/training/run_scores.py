@@ -19,7 +19,7 @@ from tuner.records.curve import Curve, Snapshot
 from tuner.records.runs import Run
 from tuner.records.scoring import Scoring, are_finite
 from tuner.study_file.envs import EnvSpec
-from tuner.training.episodes import Episodes, View, episode_scores, play_episodes, statistics_of
+from tuner.training.episodes import Episodes, View, episode_metrics, episode_scores, play_episodes, statistics_of
 from tuner.training.sb3_engine import as_it_was
 from tuner.training.vector_episodes import play_slots
 
@@ -37,6 +37,7 @@ def score(run: Run, job: Job, model: BaseAlgorithm) -> Run:
     variants = {name: episode_scores(player.play(spec), metric) for name, spec in job.variants.items()}
     variants = {name: there if are_finite(there) else [] for name, there in variants.items()}
     run = replace(run, returns=returns, lengths=episodes.lengths.tolist(), variants=variants)
+    run = replace(run, metrics=episode_metrics(episodes))
     if job.real_env and job.handling.own_dynamics and player.uses_engine and metric == "return":
         run = replace(run, compiled=player.on_own_dynamics(env))
     return run

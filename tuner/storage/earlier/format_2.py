@@ -11,6 +11,10 @@ _RENEWED = (
 
 def migrate(header: dict[str, Any], trials: list[dict[str, Any]]) -> None:
     _date_handling(header)
+    _join_notices(header)
+    header["handlings"] = {"": header.pop("handling")}
+    for arm in (header["study"]["arms"] | header.get("removed", {})).values():
+        arm.pop("own_arguments", None)
     failure_reward = header["study"]["evaluation"]["failure_reward"]
     for look in header["looks"]:
         del look["comparisons"]
@@ -27,6 +31,18 @@ def _date_handling(header: dict[str, Any]) -> None:
     handling["repeats"] = bool(header.get("recording")) or header["trained_by"] == 1
     if handling.pop("renew", "never") == "in training":
         header["warnings"] = [*header["warnings"], _RENEWED]
+
+
+def _join_notices(header: dict[str, Any]) -> None:
+    findings = header.pop("findings", [])
+    warnings = header.pop("warnings")
+    notices = [
+        {"code": "environment", "text": text, "warns": text in warnings, "is_finding": True} for text in findings
+    ]
+    for text in warnings:
+        if text not in findings:
+            notices.append({"code": "too slow" if "was passed over" in text else "earlier", "text": text})
+    header["notices"] = notices + [{"code": "file", "text": text} for text in header.pop("remarks", [])]
 
 
 def _measure_again(winner: dict[str, Any], trials: list[dict[str, Any]]) -> None:

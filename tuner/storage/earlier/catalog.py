@@ -1,4 +1,4 @@
-"""Finding our studies and their parts in a database, whatever optuna-dashboard has renamed.
+"""Finding a study of format 1 or 2 and its parts, whatever optuna-dashboard has renamed.
 
 The dashboard renames a study by copying its trials and user attributes, and drops its system attributes. So each part
 has its own name as a user attribute, and the header has a copy in a table of ours.
@@ -8,7 +8,7 @@ import json
 from typing import Any
 
 import sqlalchemy
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, delete, select
 
 from tuner.storage import rows
 
@@ -36,7 +36,11 @@ class Catalog:
         if named is not None and self._tags.get(named) == part:
             return named
         tagged = [study_id for study_id, tag in self._tags.items() if tag == part]
-        return min(tagged) if tagged else None if named in self._tags else named  # format 1 has no tags
+        if tagged:
+            return min(tagged)
+        if named in self._tags:  # the name now belongs to another part of the study
+            return None
+        return named  # format 1 has no tags
 
     def header(self, name: str) -> dict[str, Any] | None:
         """None if there is no study of ours with that name, or every part of it has been deleted."""
@@ -61,11 +65,7 @@ class Catalog:
         return {name: each for name, each in self.ids.items() if each not in known and not name.startswith(heads)}
 
 
-def copy_header(connection: Connection, name: str, header: dict[str, Any]) -> None:
-    create_table(connection)
-    connection.execute(delete(_COPIES).filter_by(name=name))
-    connection.execute(insert(_COPIES), {"name": name, "header": json.dumps(header)})
-
-
-def create_table(connection: Connection) -> None:
-    _COPIES.create(connection, checkfirst=True)
+def drop_header_copy(connection: Connection, name: str) -> None:
+    """Once a study has today's format, so that an earlier version cannot go on from what it was."""
+    if sqlalchemy.inspect(connection).has_table(_COPIES.name):
+        connection.execute(delete(_COPIES).filter_by(name=name))

@@ -29,7 +29,6 @@ _PARAMS = {
         "sde_sample_freq": -1, "target_kl": None,
     },
 }  # fmt: skip
-_LATER_NAMES = ("env_kwargs", "env_wrapper", "callback", "noise_type", "noise_std")
 
 
 def _ranges(algorithm: str, timesteps: int) -> dict[str, Any]:
@@ -64,8 +63,6 @@ def migrate(header: dict[str, Any], trials: list[dict[str, Any]]) -> None:
     ranges = {f"{algorithm} {timesteps}": _ranges(algorithm, timesteps or 0) for algorithm, timesteps in trained}
     study["defaults"] = {"keys": _KEYS, "params": _PARAMS, "ranges": ranges, "arms": list(study["arms"])}
     study["defaults"]["format_1"] = True
-    for arm in study["arms"].values():  # these names meant nothing yet, so they were a class's own
-        arm["own_arguments"] = [name for name in arm["params"] if name in _LATER_NAMES and arm["family"] != "function"]
     header["method"] = 1
     header["handling"] = {"policy": facts["policy"], "renew": "always" if facts["fresh_instances"] else "never"}
     header["handling"]["format_1"] = True

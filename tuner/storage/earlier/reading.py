@@ -1,20 +1,20 @@
-"""From a database to what it holds of one study, with a clear word on any part that is missing."""
+"""What a database holds of a study of format 1 or 2, with a clear word on any part that is missing."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
 from tuner.errors import InputError
-from tuner.history import Header, History
-from tuner.records.runs import Run, Trial
-from tuner.storage import rebuilding, rows
-from tuner.storage.catalog import HEADER, Catalog
-from tuner.storage.formats import Contents, refuse_newer
+from tuner.storage import rows
+from tuner.storage.earlier import rebuilding
+from tuner.storage.earlier.catalog import HEADER, Catalog
 from tuner.storage.location import Location
+from tuner.storage.record import Contents, refuse_newer
 from tuner.storage.rows import TrialRow
-from tuner.tools.text import encodable, joined
+from tuner.storage.view import search_name
+from tuner.study_file.space import searched
+from tuner.tools.text import joined
 
 RUN, SECONDS = "tuner:run:", "tuner:seconds"  # system attributes, which the dashboard's tables leave out
 
@@ -24,10 +24,6 @@ class Part(NamedTuple):
 
     id: int
     trials: list[TrialRow]
-
-
-def search_name(study: str, arm: str, repeat: int) -> str:
-    return f"{study}/{arm}/{repeat}"
 
 
 def read_contents(
@@ -57,29 +53,26 @@ def read_contents(
             raise rebuilding.refuse(location)
         tests = parts[name].trials if name in parts else []
         header = rebuilding.rebuilt_header(resolved, trials, tests)
+    _require_parts(header, parts, name, location)
     seconds = rows.study_attributes(connection, "system", SECONDS).get(parts[name].id) if name in parts else None
     return Contents(header, trials, max(seconds or 0.0, header.pop("seconds", 0.0))), parts
 
 
-def as_history(contents: Contents, parts: dict[str, Part], location: Location) -> History:
-    def as_run(stored: dict[str, Any]) -> Run:
-        cause = stored["cause"] and encodable(stored["cause"])
-        curves: Any = {key: [*map(tuple, stored[key])] for key in stored.keys() & {"curve", "evaluations"}}
-        return Run(**stored | curves | {"cause": cause})
-
-    def as_trial(stored: dict[str, Any]) -> Trial:
-        return replace(Trial(**stored), runs={key: as_run(run) for key, run in stored["runs"].items()})
-
-    header = Header.model_validate({k: v for k, v in contents.header.items() if k not in ("format", "written_by")})
-    name = header.study.name
-    expected = [search_name(name, *key) for key in header.study.searches()]
-    is_rebuilt = rebuilding.LOST in header.warnings  # so a head with no trials could not be recognised
-    if missing := [f"'{each}'" for each in [*([] if is_rebuilt else [name]), *expected] if each not in parts]:
+def _require_parts(header: dict[str, Any], parts: dict[str, Part], name: str, location: Location) -> None:
+    """In these formats a deleted part took its runs along. Each search is made when the study begins."""
+    study = header["study"]
+    tuned = [
+        arm for arm, given in study["arms"].items() if given.get("suggest") or next(searched(given["params"]), None)
+    ]
+    arms = ["main"] if study.get("recheck") else tuned
+    expected = [search_name(name, arm, repeat) for arm in arms for repeat in range(study["search"]["repeats"])]
+    if rebuilding.LOST not in header["warnings"]:  # or else a head with no trials could not be recognised
+        expected.insert(0, name)
+    if missing := [f"'{part}'" for part in expected if part not in parts]:
         raise InputError(
             f"{location} lacks {joined(missing)}, which held runs of the study '{name}' and must have been deleted, "
             "perhaps in optuna-dashboard. The rest was left as it is. Restore a copy, or start anew with another --out"
         )
-    return History(header, map(as_trial, contents.trials), contents.seconds)
 
 
 def _strays(connection: Connection, catalog: Catalog, name: str, owns_database: bool) -> dict[str, Part]:

@@ -1,0 +1,34 @@
+"""The stages of a study, in their order. Resuming is this same code from the top: each runs what is missing."""
+
+from tuner.coordinator.course import Course
+from tuner.coordinator.searching import Searching
+from tuner.coordinator.variants import score_missing_variants
+from tuner.search.looks import Winners, missing_trials, next_look
+
+# Each takes the course, and returns when none of its runs is out.
+AFTER_THE_TEST = (score_missing_variants,)
+
+
+def run_stages(course: Course) -> None:
+    winners = Searching(course).find_winners()
+    _test(course, winners)
+    for stage in AFTER_THE_TEST:
+        stage(course)
+    course.history.finish()
+    course.save(least_seconds=0)
+    course.show(course.test_status("done"))
+
+
+def _test(course: Course, winners: Winners) -> None:
+    history = course.history
+    look = next_look(history, winners)
+    trials = missing_trials(history, look)
+    # Without new runs it is the same look, though the winners' search scores may have moved.
+    earlier = history.header.looks if trials else history.header.looks[:-1]
+    history.change_header(looks=[*earlier, look])
+    history.add_trials(trials)
+    course.save()
+    course.runner.add(history.test_trials())
+    while course.runner:
+        course.keep_next_run(course.test_status)
+    course.runner.mention_repeats()

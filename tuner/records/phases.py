@@ -1,0 +1,32 @@
+"""The phases that a run can belong to, and all that differs between them. A new phase is one more row here."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Phase(StrEnum):
+    """The values are those that users see, and that are stored."""
+
+    SEARCH = "search"
+    RACE = "confirm"
+    TEST = "test"
+    RETRAIN = "retrain"
+
+    @property
+    def rules(self) -> "Rules":
+        return _RULES[self]
+
+
+class Rules(NamedTuple):
+    seeds: str | int  # the name of its own pair of seed regions, or its number among the phases that share a pair
+    tunes: bool  # whether its trials belong to a search. The other phases come after all searches
+    on_test_env: bool  # whether it is scored on the real test environment, and not on that of evaluation
+    keeps_models: bool
+
+
+_RULES = {
+    Phase.SEARCH: Rules("search", tunes=True, on_test_env=False, keeps_models=False),
+    Phase.RACE: Rules("confirm", tunes=True, on_test_env=False, keeps_models=False),
+    Phase.TEST: Rules("test", tunes=False, on_test_env=True, keeps_models=True),
+    Phase.RETRAIN: Rules("retrain", tunes=False, on_test_env=True, keeps_models=True),
+}
