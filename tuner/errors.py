@@ -20,29 +20,40 @@ class BadKey(InputError):
 
     def __init__(self, key: Key, reason: str) -> None:
         super().__init__(key, reason)
-        self.key, self.reason = key, reason
+        self.key = key
+        self.reason = reason
 
     def __str__(self) -> str:
-        return f"{dotted(self.key)}: {self.reason}" if self.key else self.reason
+        if not self.key:
+            return self.reason
+        return f"{dotted(self.key)}: {self.reason}"
 
 
 def dotted(key: Key) -> str:
+    """Write a key as users do, such as search.runs."""
     return ".".join(map(str, key))
 
 
 def suggest(name: object, valid: Iterable[str], otherwise: str = "") -> str:
-    """A sentence with the valid name nearest to `name`, or with all of them if none is near."""
-    names = {each.lower(): each for each in valid}
+    """Return a sentence that offers the valid name nearest to `name`.
+
+    If none is near, it returns `otherwise`, or without that a sentence that lists them all.
+    """
+    spellings = {spelling.lower(): spelling for spelling in valid}
     typed = str(name).lower()
-    if near := get_close_matches(typed, names):
-        nearest = min(near, key=lambda each: sorted(each) != sorted(typed))  # swapped letters come first
-        return f"Did you mean '{names[nearest]}'?"
-    return f"Choose from: {', '.join(names.values())}." if names and not otherwise else otherwise
+    matches = get_close_matches(typed, spellings)
+    if matches:
+        with_swapped_letters = [match for match in matches if sorted(match) == sorted(typed)]
+        nearest = (with_swapped_letters or matches)[0]
+        return f"Did you mean '{spellings[nearest]}'?"
+    if otherwise or not spellings:
+        return otherwise
+    return f"Choose from: {', '.join(spellings.values())}."
 
 
 @contextmanager
 def below(key: Key) -> Iterator[None]:
-    """For code that knows only the end of a key."""
+    """Put `key` before the key of any BadKey from the block, whose code knows only the end of it."""
     try:
         yield
     except BadKey as error:

@@ -8,11 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 DEFINITIONS = "definitions.pkl"  # in a study's folder: what its notebook or script defined
+_HASH_DIGITS = 6
 
 
 @contextmanager
 def written_whole(path: Path) -> Iterator[Path]:
-    """Gives another path to write to, which takes the place of `path` at the end."""
+    """Give the block another path to write to, which takes the place of `path` at the end."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     try:
@@ -24,19 +25,26 @@ def written_whole(path: Path) -> Iterator[Path]:
 
 
 def write_whole(path: Path, content: str | bytes) -> None:
+    """Write a file in one step, and flush it to the disk."""
+    if isinstance(content, str):
+        content = content.encode(errors="backslashreplace")
     with written_whole(path) as partial, partial.open("wb") as file:
-        file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+        file.write(content)
         file.flush()
         os.fsync(file.fileno())
 
 
 def file_name(text: str, most_bytes: int = 255) -> str:
-    """`text` as one part of a path. A text that has to change gets a hash, so that two stay apart."""
+    """Make a text safe as one part of a path. One that has to change gets a hash, so that two stay apart."""
     safe = re.sub(r"[^\w .,=+%-]", "_", text).strip(". ")
     if safe == text and len(safe.encode()) <= most_bytes:
         return text
-    return hashed(safe.encode()[: most_bytes - 7].decode(errors="ignore"), text)
+    room = most_bytes - len("-") - _HASH_DIGITS
+    shortened = safe.encode()[:room].decode(errors="ignore")
+    return hashed(shortened, text)
 
 
 def hashed(name: str, text: str) -> str:
-    return f"{name}-{hashlib.sha256(text.encode(errors='backslashreplace')).hexdigest()[:6]}"
+    """Add a short hash of `text` to `name`."""
+    digest = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
+    return f"{name}-{digest[:_HASH_DIGITS]}"

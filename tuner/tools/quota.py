@@ -16,25 +16,40 @@ def usable_cores() -> int:
 
 
 def usable_memory() -> float:
-    """In bytes. Libraries read only the limit of the topmost control group, and Slurm sets it on one far below."""
-    texts = (path.read_text().strip() for path in _limit_files() if path.is_file())
-    return min([psutil.virtual_memory().total, *(int(text) for text in texts if text.isdigit())])
+    """The bytes of memory that this process may use.
+
+    Libraries read only the limit of the topmost control group, and Slurm sets it on one far below.
+    """
+    limits = [psutil.virtual_memory().total]
+    for path in _limit_files():
+        if not path.is_file():
+            continue
+        text = path.read_text().strip()
+        if text.isdigit():  # it reads "max" where there is no limit
+            limits.append(int(text))
+    return min(limits)
 
 
 def address_space_left() -> float:
-    """In bytes, under a limit such as that of `ulimit -v`."""
-    me = psutil.Process()
-    soft = me.rlimit(psutil.RLIMIT_AS)[0] if hasattr(psutil, "RLIMIT_AS") else -1
-    return soft - me.memory_info().vms if soft > 0 else math.inf
+    """The bytes of address space that are left under a limit such as that of `ulimit -v`."""
+    if not hasattr(psutil, "RLIMIT_AS"):
+        return math.inf
+    process = psutil.Process()
+    soft_limit, _ = process.rlimit(psutil.RLIMIT_AS)
+    if soft_limit <= 0:
+        return math.inf
+    return soft_limit - process.memory_info().vms
 
 
 def _limit_files() -> Iterator[Path]:
-    """Those of the process's own control group and of all above it, in both versions of cgroups."""
+    """Yield the files that may limit the memory of the process's control group, or of one above it."""
     memberships = ROOT / "proc/self/cgroup"
-    for line in memberships.read_text().splitlines() if memberships.is_file() else ():
-        _, controllers, group = line.split(":", 2)
-        for each in (Path(group), *Path(group).parents):
-            if not controllers:
-                yield ROOT / f"sys/fs/cgroup{each}/memory.max"
-            elif "memory" in controllers.split(","):
-                yield ROOT / f"sys/fs/cgroup/memory{each}/memory.limit_in_bytes"
+    if not memberships.is_file():
+        return
+    for line in memberships.read_text().splitlines():
+        _, controllers, own_group = line.split(":", 2)
+        for group in (Path(own_group), *Path(own_group).parents):
+            if not controllers:  # version 2 of cgroups
+                yield ROOT / f"sys/fs/cgroup{group}/memory.max"
+            elif "memory" in controllers.split(","):  # version 1
+                yield ROOT / f"sys/fs/cgroup/memory{group}/memory.limit_in_bytes"

@@ -10,7 +10,7 @@ _STOPPING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") i
 
 @contextmanager
 def uninterrupted(on_signal: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Signals that would stop the program take effect after the block. `on_signal` is called at once."""
+    """Put off the signals that would stop the program until the block ends. `on_signal` is called at once."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -20,12 +20,14 @@ def uninterrupted(on_signal: Callable[[], None] = lambda: None) -> Iterator[None
         caught.append(number)
         on_signal()
 
-    numbers = [number for number in _STOPPING if signal.getsignal(number) not in (None, signal.SIG_IGN)]
-    before = {number: signal.signal(number, put_off) for number in numbers}
+    earlier_handlers = {}
+    for number in _STOPPING:
+        if signal.getsignal(number) not in (None, signal.SIG_IGN):
+            earlier_handlers[number] = signal.signal(number, put_off)
     try:
         yield
     finally:
-        for number, handler in before.items():
+        for number, handler in earlier_handlers.items():
             signal.signal(number, handler)
         if caught:
             signal.raise_signal(caught[0])

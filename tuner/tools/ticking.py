@@ -14,7 +14,7 @@ _log = logging.getLogger("tuner")
 
 @contextmanager
 def repeating(call: Callable[[], None], seconds: float) -> Iterator[None]:
-    """During the block, another thread makes the call every so many seconds."""
+    """Have another thread make the call every so many seconds, until the block ends."""
     is_over = threading.Event()
 
     def repeat() -> None:
@@ -33,7 +33,11 @@ def repeating(call: Callable[[], None], seconds: float) -> Iterator[None]:
 
 @contextmanager
 def announced(work: str) -> Iterator[None]:
-    """Says now and then that the work goes on."""
+    """Log now and then that the work in the block goes on."""
     start = time.monotonic()
-    with repeating(lambda: _log.info("%s, %.0f s so far.", work, time.monotonic() - start), ANNOUNCE_SECONDS):
+
+    def announce() -> None:
+        _log.info("%s, %.0f s so far.", work, time.monotonic() - start)
+
+    with repeating(announce, ANNOUNCE_SECONDS):
         yield
