@@ -5,25 +5,35 @@ from datetime import datetime
 from typing import Any, Literal
 
 import optuna
-from optuna.distributions import distribution_to_json, json_to_distribution
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from tuner.optuna_glue.quiet import quiet_optuna
+from tuner.optuna_glue.trials import distributions_as_json, distributions_from_json
 
 
 def frozen(name: str, trials: list[FrozenTrial], user_attrs: dict[str, Any]) -> dict[str, Any]:
-    return {"name": name, "user_attrs": user_attrs, "trials": [_frozen_trial(trial) for trial in trials]}
+    """Copy an Optuna study into plain values."""
+    return {
+        "name": name,
+        "user_attrs": user_attrs,
+        "trials": [_frozen_trial(trial) for trial in trials],
+    }
 
 
 def thawed(copy: dict[str, Any], direction: Literal["maximize", "minimize"]) -> optuna.Study:
-    """A study in memory, so whatever an objective writes to it reaches neither the old study nor another run."""
+    """Make an Optuna study from a frozen copy.
+
+    It lives in memory, so whatever an objective writes to it reaches neither the old study nor another run.
+    """
     with quiet_optuna():
         study = optuna.create_study(study_name=copy.get("name"), direction=direction)
     for key, value in copy.get("user_attrs", {}).items():
         study.set_user_attr(key, value)
-    with warnings.catch_warnings(action="ignore"):  # about choices that are lists, of which the user was warned before
+    # Optuna warns of choices that are lists, and the user has seen that warning before.
+    with warnings.catch_warnings(action="ignore"):
         study.add_trials(map(_thawed_trial, copy.get("trials", [])))
-    study.stop = lambda: None  # type: ignore[method-assign]  # it would raise, since no `optimize` is running
+    # Optuna's own `stop` would raise, since no `optimize` is running.
+    study.stop = lambda: None  # type: ignore[method-assign]
     return study
 
 
@@ -32,11 +42,11 @@ def _frozen_trial(trial: FrozenTrial) -> dict[str, Any]:
         "state": trial.state.name,
         "value": trial.value,
         "params": trial.params,
-        "distributions": {name: distribution_to_json(each) for name, each in trial.distributions.items()},
+        "distributions": distributions_as_json(trial.distributions),
         "user_attrs": trial.user_attrs,
         "constraints": trial.constraints,
         "reports": list(trial.intermediate_values.items()),
-        "times": [time and time.isoformat() for time in (trial.datetime_start, trial.datetime_complete)],
+        "times": [_frozen_time(trial.datetime_start), _frozen_time(trial.datetime_complete)],
     }
 
 
@@ -45,10 +55,20 @@ def _thawed_trial(copy: dict[str, Any]) -> FrozenTrial:
         state=TrialState[copy["state"]],
         value=copy["value"],
         params=copy["params"],
-        distributions={name: json_to_distribution(text) for name, text in copy["distributions"].items()},
+        distributions=distributions_from_json(copy["distributions"]),
         user_attrs=copy["user_attrs"],
         intermediate_values=dict(map(tuple, copy["reports"])),
         constraints=copy["constraints"],
     )
-    trial.datetime_start, trial.datetime_complete = (time and datetime.fromisoformat(time) for time in copy["times"])
+    started, completed = copy["times"]
+    trial.datetime_start = _thawed_time(started)
+    trial.datetime_complete = _thawed_time(completed)
     return trial
+
+
+def _frozen_time(time: datetime | None) -> str | None:
+    return time.isoformat() if time else None
+
+
+def _thawed_time(text: str | None) -> datetime | None:
+    return datetime.fromisoformat(text) if text else None

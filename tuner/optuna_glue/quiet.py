@@ -9,7 +9,7 @@ import optuna
 
 @contextmanager
 def quiet_optuna() -> Iterator[None]:
-    """Optuna logs each study that it creates, and those are no news to the user."""
+    """Silence all but Optuna's warnings. It logs each study that it creates, which is no news to the user."""
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:
@@ -19,5 +19,6 @@ def quiet_optuna() -> Iterator[None]:
 
 
 def study_in_memory(direction: Any = "maximize") -> optuna.Study:
+    """Create an empty Optuna study that is stored nowhere."""
     with quiet_optuna():
         return optuna.create_study(direction=direction)

@@ -7,7 +7,13 @@ from typing import Any
 
 import numpy as np
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    IntDistribution,
+    distribution_to_json,
+    json_to_distribution,
+)
 from optuna.trial import FixedTrial
 
 from tuner.optuna_glue.quiet import study_in_memory
@@ -16,7 +22,10 @@ Choose = Callable[[str, BaseDistribution], Any]  # a parameter's value, from its
 
 
 class AnsweredTrial(FixedTrial):
-    """Afterwards, `params` and `distributions` say what was asked for and answered."""
+    """A trial that asks `choose` for the value of each parameter.
+
+    Afterwards, `distributions` says what was asked for, and `params` what was answered.
+    """
 
     def __init__(self, choose: Choose, number: int = 0, study: Callable[[], optuna.Study] = study_in_memory) -> None:
         super().__init__({}, number)
@@ -28,50 +37,69 @@ class AnsweredTrial(FixedTrial):
         return self._make_study()
 
     def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any:
-        """Optuna stores only plain choices, so it sees a label for a list, a class or any other object."""
+        """Return one of the choices.
+
+        Optuna stores only plain choices, so it sees a label for a list, a class or any other object.
+        """
         labels = labels_of(choices)
         answer = self._suggest(name, CategoricalDistribution(labels))
-        # An old trial may have a choice that the objective no longer offers, or a list where this has its label.
-        if label_of(answer) not in labels:
+        label = label_of(answer)  # an old trial may have a list where this has its label
+        if label not in labels:  # or a choice that the objective no longer offers
             return answer
-        return list(choices)[labels.index(label_of(answer))]
+        return list(choices)[labels.index(label)]
 
     def _suggest(self, name: str, distribution: BaseDistribution) -> Any:
         if name not in self._suggested_params:
-            self._suggested_params[name], self._distributions[name] = self._choose(name, distribution), distribution
+            self._suggested_params[name] = self._choose(name, distribution)
+            self._distributions[name] = distribution
         return self._suggested_params[name]
 
 
 def ask(trial: Any, name: str, distribution: Any) -> Any:
-    """What a real trial suggests from a distribution."""
+    """Ask a real Optuna trial for a value from a distribution."""
     if isinstance(distribution, CategoricalDistribution):
         return trial.suggest_categorical(name, distribution.choices)
     suggest = trial.suggest_int if isinstance(distribution, IntDistribution) else trial.suggest_float
     return suggest(name, distribution.low, distribution.high, step=distribution.step, log=distribution.log)
 
 
+def distributions_as_json(distributions: dict[str, BaseDistribution]) -> dict[str, str]:
+    return {name: distribution_to_json(distributions[name]) for name in distributions}
+
+
+def distributions_from_json(texts: dict[str, str]) -> dict[str, BaseDistribution]:
+    return {name: json_to_distribution(text) for name, text in texts.items()}
+
+
 def labelled(distribution: BaseDistribution) -> BaseDistribution:
+    """Return a distribution with labels in place of any choices that Optuna cannot store."""
     if isinstance(distribution, CategoricalDistribution):
         return CategoricalDistribution(labels_of(distribution.choices))
     return distribution
 
 
 def labels_of(choices: Iterable[Any]) -> list[Any]:
-    """Objects that would share a label, such as two lambdas, are told apart by their place among the choices."""
+    """Return a label for each choice.
+
+    Objects that would share a label, such as two lambdas, are told apart by their place among the choices.
+    """
     labels: list[Any] = []
-    for place, choice in enumerate(choices):
+    for place, choice in enumerate(choices, start=1):
         label = label_of(choice)
-        is_taken = label in labels and not _is_plain(choice)
-        labels.append(f"{label} #{place + 1}" if is_taken else label)
+        if label in labels and not _is_plain(choice):
+            label = f"{label} #{place}"
+        labels.append(label)
     return labels
 
 
 def label_of(choice: Any) -> Any:
+    """The plain value that stands for a choice: the choice itself, its name, or its JSON."""
     if isinstance(choice, np.generic):
         return choice.item()
     if _is_plain(choice):
         return choice
-    if name := getattr(choice, "__name__", None):
+    name = getattr(choice, "__name__", None)
+    if name:
         return name
     return json.dumps(choice, skipkeys=True, default=lambda inner: type(inner).__name__)
 

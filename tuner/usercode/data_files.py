@@ -16,26 +16,27 @@ MOST_FILES = 200
 _SYSTEM_FOLDERS = ("/dev", "/etc", "/proc", "/run", "/sys", "/usr/lib", "/usr/share")
 _NOT_DATA = {".cache", "Caches", "__pycache__", "site-packages", "dist-packages"}
 
-_read: dict[str, None] = {}  # the most recent last
+_read: dict[str, None] = {}  # an ordered set of paths, with the most recent last
 _listed: set[str] = set()
 _written: set[str] = set()
-_watches = 0  # that are open
+_open_watches = 0
 
 
 @contextmanager
 def watched() -> Iterator[None]:
     """Note the files that are opened inside this block, and the source of the modules that it imports."""
-    global _watches
+    global _open_watches
     _install_hook()
-    known = set(sys.modules)
-    _watches += 1
+    known_modules = set(sys.modules)
+    _open_watches += 1
     try:
         yield
     finally:
-        _watches -= 1
-        for name in sorted(set(sys.modules) - known):
-            if source := getattr(sys.modules.get(name), "__dict__", {}).get("__file__"):
-                _note(source, is_written=False)
+        _open_watches -= 1
+        for name in sorted(set(sys.modules) - known_modules):
+            source = source_of(sys.modules.get(name))
+            if source:
+                _note_file(source, is_written=False)
 
 
 def files_read() -> list[str]:
@@ -48,33 +49,53 @@ def files_read() -> list[str]:
     return [*sorted(_listed & folders), *files]
 
 
+def source_of(module: object) -> str:
+    """The file that a module was loaded from, or an empty text if it has none."""
+    attributes = getattr(module, "__dict__", {})  # asking the module itself could load a lazy one
+    return attributes.get("__file__") or ""
+
+
 @cache
 def _install_hook() -> None:
-    def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if _watches and event == "open" and isinstance(arguments[0], str | bytes | os.PathLike):
-            _note(arguments[0], is_written=bool(arguments[2] & (os.O_WRONLY | os.O_RDWR)))
-        elif _watches and event in ("os.listdir", "os.scandir") and isinstance(arguments[0], str | os.PathLike):
-            is_import = "importlib" in sys._getframe(1).f_code.co_filename
-            _listed.update([] if is_import else [os.path.abspath(arguments[0])])  # noqa: PTH100
-
+    """Install the audit hook, once in each process."""
     _library_folders()  # it may open files itself
-    sys.addaudithook(hook)
+    sys.addaudithook(_audit)
 
 
-def _note(name: Any, is_written: bool) -> None:
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if not _open_watches:
+        return
+    if event == "open" and isinstance(arguments[0], str | bytes | os.PathLike):
+        flags = arguments[2]
+        _note_file(arguments[0], is_written=bool(flags & (os.O_WRONLY | os.O_RDWR)))
+    elif event in ("os.listdir", "os.scandir") and isinstance(arguments[0], str | os.PathLike):
+        is_import = "importlib" in sys._getframe(1).f_code.co_filename
+        if not is_import:
+            _listed.add(os.path.abspath(arguments[0]))  # noqa: PTH100
+
+
+def _note_file(name: Any, is_written: bool) -> None:
     path = os.path.abspath(os.fsdecode(name))  # noqa: PTH100 - resolving links would ask the disk at every open
-    if path.startswith(_library_folders()) or not _NOT_DATA.isdisjoint(path.split(os.sep)):  # noqa: PTH206
+    if not _may_be_data(path):
         return
     if is_written:
         _written.add(path)
     elif os.path.isfile(path):  # noqa: PTH113 - Path.is_file can raise, and that would fail the user's open
-        _read.pop(path, None)
+        _read.pop(path, None)  # so that it moves to the end
         _read[path] = None
         if len(_read) > MOST_FILES:
-            del _read[next(iter(_read))]
+            oldest = next(iter(_read))
+            del _read[oldest]
+
+
+def _may_be_data(path: str) -> bool:
+    if path.startswith(_library_folders()):
+        return False
+    return _NOT_DATA.isdisjoint(path.split(os.sep))  # noqa: PTH206
 
 
 @cache
 def _library_folders() -> tuple[str, ...]:
+    """The folders of the system, of Python's standard library and of tuner."""
     folders = [*_SYSTEM_FOLDERS, sysconfig.get_path("stdlib"), str(Path(__file__).parents[1])]
     return tuple(folder + os.sep for folder in folders)

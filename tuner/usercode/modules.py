@@ -15,10 +15,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tuner.errors import InputError, suggest
-from tuner.usercode.data_files import watched
+from tuner.usercode.data_files import source_of, watched
 
-_LIBRARIES = ("tuner", "stable-baselines3", "sb3-contrib", "gymnasium", "torch", "numpy", "numba", "optuna", "mujoco")
-_added: set[str] = set()
+_LIBRARIES = (
+    "tuner",
+    "stable-baselines3",
+    "sb3-contrib",
+    "gymnasium",
+    "torch",
+    "numpy",
+    "numba",
+    "optuna",
+    "mujoco",
+)
 _OLD_GYM = "It needs the old gym API. In tuner's checkout, run: pip install '.[gym]'"
 
 
@@ -26,27 +35,37 @@ class _Effects(NamedTuple):
     """What importing a module left behind in the process. A script would go on from there."""
 
     folder: str | None  # if it changed the current one
-    generators: Callable[[], None]  # puts the global ones in that state again
+    restore_generators: Callable[[], None]  # puts the global ones in that state again
 
 
-_effects: dict[str, _Effects] = {}
+_effects: dict[str, _Effects] = {}  # by the module's name
+_added_paths: set[str] = set()
 
 
 def add_paths(paths: Sequence[str]) -> None:
-    """Look there first. A module of the same name from another study's folder is forgotten."""
+    """Look for modules in these folders first.
+
+    A module of the same name that was imported from another study's folder is forgotten.
+    """
     if sys.path[: len(paths)] == list(paths):
         return
-    sys.path[:] = [*paths, *(path for path in sys.path if path not in paths)]
-    others = _added - set(paths)
-    _added.update(paths)
+    later_paths = [path for path in sys.path if path not in paths]
+    sys.path[:] = [*paths, *later_paths]
+    _added_paths.update(paths)
+    _forget_shadowed_modules(paths)
+
+
+def _forget_shadowed_modules(paths: Sequence[str]) -> None:
+    other_studies_paths = _added_paths - set(paths)
     for name, module in list(sys.modules.items()):
-        file = getattr(module, "__dict__", {}).get("__file__") or ""
-        found_in = file.rpartition(os.sep + name.replace(".", os.sep))[0]
-        if found_in in others and PathFinder.find_spec(name.partition(".")[0], list(paths)):
+        relative_path = os.sep + name.replace(".", os.sep)
+        found_in = source_of(module).rpartition(relative_path)[0]
+        if found_in in other_studies_paths and PathFinder.find_spec(_top_level(name), list(paths)):
             del sys.modules[name]
 
 
 def import_module(name: str) -> Any:
+    """Import a user's module, without letting it change the current folder or the global generators."""
     if name.endswith(".py") or "/" in name:
         module = name.removesuffix(".py").strip("./").replace("/", ".")
         raise InputError(f"'{name}' is a path; name the module, as in {module}, and see module_paths")
@@ -57,41 +76,59 @@ def import_module(name: str) -> Any:
         with _effects_held_back(name), watched():
             return importlib.import_module(name)
     except Exception as error:
-        absent = isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}.")
-        reason = (
-            "it is not beside the study file, in the current folder, or installed"
-            if absent
-            else f"{type(error).__name__}: {error}"
-        )
-        hint = f". {_OLD_GYM}" if isinstance(error, ModuleNotFoundError) and error.name == "gym" else ""
-        raise InputError(f"cannot import '{name}': {reason}{hint}") from error
+        raise InputError(f"cannot import '{name}': {_why_not_imported(name, error)}") from error
+
+
+def _why_not_imported(name: str, error: Exception) -> str:
+    reason = f"{type(error).__name__}: {error}"
+    if not isinstance(error, ModuleNotFoundError):
+        return reason
+    if f"{name}.".startswith(f"{error.name}."):  # it is missing itself, and not something that it imports
+        reason = "it is not beside the study file, in the current folder, or installed"
+    if error.name == "gym":
+        reason += f". {_OLD_GYM}"
+    return reason
 
 
 @contextmanager
 def _effects_held_back(name: str) -> Iterator[None]:
-    """The global generators start from seed 0, so data that a module draws is the same in every worker."""
-    import numpy as np
+    """Record what the block does to the current folder and the global generators, and then undo it.
 
-    folder, restore_generators = str(Path.cwd()), _saved_generators()
-    np.random.seed(0)
-    random.seed(0)
-    if torch := sys.modules.get("torch"):  # as it is in every worker that trains agents
-        torch.default_generator.manual_seed(0)
+    The generators start from seed 0, so data that a module draws is the same in every worker.
+    """
+    folder_before = str(Path.cwd())
+    restore_generators = _saved_generators()
+    _seed_generators()
     try:
         yield
-        left_in = str(Path.cwd())
-        _effects[name] = _Effects(None if left_in == folder else left_in, _saved_generators())
+        folder_after = str(Path.cwd())
+        new_folder = folder_after if folder_after != folder_before else None
+        _effects[name] = _Effects(new_folder, _saved_generators())
     finally:
-        os.chdir(folder)
+        os.chdir(folder_before)
         restore_generators()
 
 
-def _saved_generators() -> Callable[[], None]:
-    """A function that puts the global generators back in their present state."""
+def _seed_generators() -> None:
     import numpy as np
 
-    saved: list[tuple[Any, Any]] = [(np.random.set_state, np.random.get_state()), (random.setstate, random.getstate())]
-    if torch := sys.modules.get("torch"):
+    np.random.seed(0)
+    random.seed(0)
+    torch = sys.modules.get("torch")  # it is imported in every worker that trains agents
+    if torch:
+        torch.default_generator.manual_seed(0)
+
+
+def _saved_generators() -> Callable[[], None]:
+    """Return a function that puts the global generators back in their present state."""
+    import numpy as np
+
+    saved: list[tuple[Any, Any]] = [
+        (np.random.set_state, np.random.get_state()),
+        (random.setstate, random.getstate()),
+    ]
+    torch = sys.modules.get("torch")
+    if torch:
         saved.append((torch.set_rng_state, torch.get_rng_state()))
 
     def restore() -> None:
@@ -103,18 +140,19 @@ def _saved_generators() -> Callable[[], None]:
 
 def enter_folder_of(name: str) -> None:
     """Go to the folder that importing the module went to, if it did."""
-    if name in _effects and (folder := _effects[name].folder):
-        os.chdir(folder)
+    effects = _effects.get(name)
+    if effects and effects.folder:
+        os.chdir(effects.folder)
 
 
 def resume_generators_of(name: str) -> None:
     """Put the global generators in the state that importing the module left them in."""
     if name in _effects:
-        _effects[name].generators()
+        _effects[name].restore_generators()
 
 
 def load(name: str) -> Any:
-    """The object called `module:name` or `module.name`."""
+    """Import and return the object called `module:name` or `module.name`."""
     module_name, attribute = split(name)
     if not module_name:
         raise InputError(f"'{name}' needs its module, as in my_module:{name}")
@@ -123,58 +161,83 @@ def load(name: str) -> Any:
         return reduce(getattr, attribute.split("."), module)
     except AttributeError:
         if module_name == "__main__":
-            raise InputError(f"'{attribute}' is not defined in the notebook or script that is running") from None
-        public = [each for each in vars(module) if not each.startswith("_")]
-        raise InputError(f"'{module_name}' has no '{attribute}'. {suggest(attribute, public)}") from None
+            message = f"'{attribute}' is not defined in the notebook or script that is running"
+            raise InputError(message) from None
+        public = [member for member in vars(module) if not member.startswith("_")]
+        hint = suggest(attribute, public)
+        raise InputError(f"'{module_name}' has no '{attribute}'. {hint}") from None
 
 
 def split(name: str) -> tuple[str, str]:
-    module, _, attribute = name.rpartition(":" if ":" in name else ".")
+    """Split `module:name` or `module.name` into the module and the name."""
+    separator = ":" if ":" in name else "."
+    module, _, attribute = name.rpartition(separator)
     return module, attribute
 
 
 def local_files(modules: Iterable[str], paths: Sequence[str]) -> dict[str, Path]:
-    """The source of those `modules` that lie in `paths`, and of all that they import from there.
+    """Find the source files of the `modules` that lie in `paths`, and of all that they import from there.
 
     The keys are relative to the folder that the module was found in. Nothing is imported.
     """
     files: dict[str, Path] = {}
-    waiting, seen = {name.partition(".")[0] for name in modules}, {"", "tuner"}
-    while waiting - seen:
-        name = min(waiting - seen)
+    wanted = {_top_level(name) for name in modules}
+    seen = {"", "tuner"}
+    while wanted - seen:
+        name = min(wanted - seen)
         seen.add(name)
-        spec = PathFinder.find_spec(name, list(paths))
-        if spec is None or (spec.origin is None and name in sys.stdlib_module_names):
+        source = _find_source(name, paths)
+        if source is None:
             continue
-        top = Path(next(iter(spec.submodule_search_locations or [spec.origin or ""])))
-        for file in sorted(top.rglob("*.py")) if top.is_dir() else [top]:
-            files[file.relative_to(top.parent).as_posix()] = file
-            waiting.update(_imports(file))
+        module_files = sorted(source.rglob("*.py")) if source.is_dir() else [source]
+        for file in module_files:
+            files[file.relative_to(source.parent).as_posix()] = file
+            wanted.update(_imports(file))
     return files
 
 
+def _find_source(name: str, paths: Sequence[str]) -> Path | None:
+    """The file of a module, or the folder of a package, if it lies in `paths`."""
+    spec = PathFinder.find_spec(name, list(paths))
+    if spec is None:
+        return None
+    if spec.origin is None and name in sys.stdlib_module_names:  # a plain folder that shares the name
+        return None
+    if spec.submodule_search_locations:
+        return Path(next(iter(spec.submodule_search_locations)))
+    return Path(spec.origin or "")
+
+
 def _imports(file: Path) -> Iterator[str]:
+    """Yield the top-level modules that a source file imports."""
     try:
         tree = ast.parse(file.read_bytes())
     except (SyntaxError, ValueError):
         return  # importing it gives the better error
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            yield from (alias.name.partition(".")[0] for alias in node.names)
+            yield from (_top_level(alias.name) for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            yield node.module.partition(".")[0]
+            yield _top_level(node.module)
         elif isinstance(node, ast.keyword) and node.arg == "entry_point":  # Gymnasium imports these later
-            yield str(getattr(node.value, "value", "")).partition(":")[0].partition(".")[0]
+            entry_point = str(getattr(node.value, "value", ""))
+            yield _top_level(entry_point.partition(":")[0])
+
+
+def _top_level(module_name: str) -> str:
+    return module_name.partition(".")[0]
 
 
 def versions() -> dict[str, str]:
-    """Of what can change a run's result."""
-    found = {"python": platform.python_version()}
+    """The versions of Python, and of the installed libraries that can change a run's result."""
+    installed = {"python": platform.python_version()}
     for name in _LIBRARIES:
         with suppress(metadata.PackageNotFoundError):
-            found[name] = metadata.version(name)
-    return found
+            installed[name] = metadata.version(name)
+    return installed
 
 
 def version_differences(old: dict[str, str], new: dict[str, str]) -> list[str]:
-    return [f"{name} {old[name]} -> {new[name]}" for name in old if new.get(name, old[name]) != old[name]]
+    """Describe each version that has changed, as in "torch 2.5 -> 2.6"."""
+    changed = [name for name in old if name in new and new[name] != old[name]]
+    return [f"{name} {old[name]} -> {new[name]}" for name in changed]

@@ -12,12 +12,14 @@ from tuner.usercode import modules
 
 @dataclass(frozen=True)
 class Import:
+    """An object that is imported by its name."""
+
     name: str  # module:name
 
 
 @dataclass(frozen=True)
 class Call:
-    """What a call returns, made anew for each use."""
+    """An object that a call returns. It is made anew for each use."""
 
     name: str
     kwargs: dict[str, Any] = field(default_factory=dict)
@@ -27,12 +29,15 @@ def as_reference(value: Any) -> Any:
     """The Import or Call that a mapping stands for. Any other value, such as {import: 0.3}, stays as it is."""
     if not isinstance(value, dict):
         return value
-    name, kwargs = value.get("import", value.get("call")), value.get("kwargs") or {}
+    name = value.get("import", value.get("call"))
     if not (isinstance(name, str) and re.fullmatch(r"[\w.]+:[\w.]+", name)):
         return value
     if value.keys() == {"import"}:
         return Import(name)
-    return Call(name, kwargs) if value.keys() <= {"call", "kwargs"} and isinstance(kwargs, dict) else value
+    kwargs = value.get("kwargs") or {}
+    if value.keys() <= {"call", "kwargs"} and isinstance(kwargs, dict):
+        return Call(name, kwargs)
+    return value
 
 
 def is_reference(value: Any) -> bool:
@@ -40,20 +45,32 @@ def is_reference(value: Any) -> bool:
 
 
 def can_merge(old: Any, new: Any) -> TypeGuard[dict[str, Any]]:
-    """Two mappings can, unless the new one names another object. The old one's arguments are not for that."""
+    """Whether `new` can be merged into `old`, and need not replace it.
+
+    Two mappings can, unless the new one names another object, which the old arguments are not meant for.
+    """
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return False
-    before, after = as_reference(old), as_reference(new)
-    return not is_reference(new) or (type(before) is type(after) and before.name == after.name)
+    if not is_reference(new):
+        return True
+    old_reference = as_reference(old)
+    new_reference = as_reference(new)
+    return type(old_reference) is type(new_reference) and old_reference.name == new_reference.name
 
 
 def holds_reference(value: Any) -> bool:
-    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return is_reference(value) or any(map(holds_reference, inner))
+    """Whether a value is a reference, or has one anywhere inside it."""
+    if is_reference(value):
+        return True
+    if isinstance(value, dict):
+        return any(holds_reference(inner) for inner in value.values())
+    if isinstance(value, list):
+        return any(holds_reference(inner) for inner in value)
+    return False
 
 
 def build(value: Any) -> Any:
-    """A copy of `value`, with each reference replaced by its object."""
+    """Return a copy of `value`, with each reference replaced by its object."""
     match as_reference(value):
         case Import(name):
             return modules.load(name)

@@ -18,23 +18,48 @@ from tuner.errors import InputError
 from tuner.usercode import modules
 
 _THIS_PROCESS = uuid.uuid4().hex
+_entered: dict[str, Any] = {}  # the paths and definitions of the workplace that this process is in
 
 
 def defined_in_main(names: Iterable[str]) -> dict[str, Any]:
-    """The objects that those among `names` which are `__main__:name` stand for."""
-    wanted = {found[1] for name in names if (found := re.match(r"__main__[:.](\w+)", name))}
+    """Return the objects of the running notebook or script that `names` refer to as `__main__:name`."""
+    matches = [re.match(r"__main__[:.](\w+)", name) for name in names]
+    wanted = {match[1] for match in matches if match}
     return {name: value for name, value in vars(sys.modules["__main__"]).items() if name in wanted}
 
 
 def bytecode_of(value: Any) -> bytes:
-    """It changes when a function, or a method of a class, is defined in another way. A cell has no file to hash."""
+    """Return bytes that change when a function, or a method of a class, is defined in another way.
+
+    They stand in for the source, since a notebook's cell has no file to hash.
+    """
     if isinstance(value, type):
-        bases = [base for base in value.__mro__ if base.__module__ == "__main__"]
-        return b"".join(bytecode_of(member) for base in bases for member in vars(base).values())
+        members: list[Any] = []
+        for base in value.__mro__:
+            if base.__module__ == "__main__":
+                members.extend(vars(base).values())
+        return b"".join(map(bytecode_of, members))
     code = getattr(value, "__code__", value)
     if isinstance(code, CodeType):
-        return code.co_code + b"".join(map(bytecode_of, (*code.co_consts, *code.co_names)))
-    return repr(value).encode() if isinstance(value, int | float | str) else b""
+        constants_and_names = (*code.co_consts, *code.co_names)
+        return code.co_code + b"".join(map(bytecode_of, constants_and_names))
+    if isinstance(value, int | float | str):
+        return repr(value).encode()
+    return b""
+
+
+def _registered_envs(names: set[str]) -> dict[tuple[str, str], Any]:
+    """The specs of the environments among `names` that this process registered, by package and id."""
+    env_ids = {name.removeprefix("__main__:") for name in names}
+    registered = {}
+    for package in {"gym", "gymnasium"} & sys.modules.keys():
+        registry = sys.modules[package].envs.registry
+        for env_id in env_ids & registry.keys():
+            spec = registry[env_id]
+            is_built_in = str(spec.entry_point).startswith(f"{package}.")
+            if not is_built_in:
+                registered[package, env_id] = spec
+    return registered
 
 
 @dataclass(frozen=True)
@@ -43,30 +68,27 @@ class Definitions:
 
     pickled: bytes = b""
     problem: str = ""  # why it cannot be sent. That matters only once another process needs it
-    origin: str = ""
+    origin: str = ""  # the process that has the originals
 
     @classmethod
     def of(cls, names: Iterable[str]) -> "Definitions":
-        """Of those among `names` that are `__main__:name`, or ids that this process registered."""
-        names, registered = set(names), {}
-        for package in {"gym", "gymnasium"} & sys.modules.keys():
-            registry = sys.modules[package].envs.registry
-            for env_id in {name.removeprefix("__main__:") for name in names} & registry.keys():
-                entry = registry[env_id].entry_point
-                if not str(entry).startswith(f"{package}."):
-                    registered[package, env_id] = registry[env_id]
-                    names.add(str(entry))
-        defined = defined_in_main(names)
+        """Collect what `names` refer to: objects called `__main__:name`, and ids that this process registered."""
+        names = set(names)
+        registered = _registered_envs(names)
+        entry_points = {str(spec.entry_point) for spec in registered.values()}
+        defined = defined_in_main(names | entry_points)
         if not (defined or registered):
             return cls()
         try:
             return cls(cloudpickle.dumps((defined, registered)), origin=_THIS_PROCESS)
         except Exception as error:  # pickling runs the user's code, which may raise anything
-            what = ", ".join(sorted([*defined, *(env_id for _, env_id in registered)]))
+            env_ids = [env_id for _, env_id in registered]
+            what = ", ".join(sorted([*defined, *env_ids]))
             problem = f"cannot send {what} to a worker ({error}). Move it to a module, or use 0 workers"
             return cls(problem=problem, origin=_THIS_PROCESS)
 
     def install(self) -> None:
+        """Define and register them in this process, unless they came from it."""
         if self.origin == _THIS_PROCESS:
             return
         if self.problem:
@@ -80,12 +102,17 @@ class Definitions:
 
 @dataclass(frozen=True)
 class Workplace:
+    """The folders and definitions that the user's code needs in order to run."""
+
     paths: list[str] = field(default_factory=list)  # where the user's modules are
     folder: str = field(default_factory=lambda: str(Path.cwd()))  # where relative paths start
     definitions: Definitions = Definitions()
 
     def enter(self) -> None:
-        """Whoever runs a task in the user's own process goes back to the earlier folder afterwards."""
+        """Set this process up to run the user's code.
+
+        This changes the current folder. In the user's own process, the caller has to go back afterwards.
+        """
         modules.add_paths(self.paths)
         os.chdir(self.folder)
         if self.definitions != _entered.get("definitions"):
@@ -94,21 +121,18 @@ class Workplace:
 
     @contextmanager
     def visited(self) -> Iterator[None]:
-        """Afterwards the user's process is in its own folder again, and has its own definitions."""
-        main = vars(sys.modules["__main__"])
-        own = dict(main)
+        """Enter the workplace for one block. Afterwards the process has its own folder and definitions again."""
+        main_globals = vars(sys.modules["__main__"])
+        own_globals = dict(main_globals)
         try:
-            with chdir("."):
+            with chdir("."):  # it comes back here, wherever the block goes
                 self.enter()
                 yield
         finally:
-            main.update(own)
+            main_globals.update(own_globals)
             _entered.pop("definitions", None)
 
 
-_entered: dict[str, Any] = {}
-
-
 def current_workplace() -> Workplace:
-    """For a process that a task starts."""
+    """The workplace that this process is in, to hand to a process that it starts."""
     return Workplace(**_entered)
