@@ -14,37 +14,53 @@ def merge(base: Params, override: Params, in_params: bool = True) -> Params:
     merged = {name: value for name, value in base.items() if name not in replaced}
     for name, new in override.items():
         old = merged.get(name)
-        if can_merge(old, new) and not (in_params and (is_searched(old) or is_searched(new))):
-            new = merge(old, new, in_params or name == "params")
-        merged[name] = new
+        replaces_whole = in_params and (is_searched(old) or is_searched(new))
+        if can_merge(old, new) and not replaces_whole:
+            merged[name] = merge(old, new, in_params or name == "params")
+        else:
+            merged[name] = new
     return merged
 
 
 def overridden(content: dict[str, Any], dotted_key: str, value: Any) -> dict[str, Any]:
-    """A file's contents with one key set. Setting an arm to null removes it."""
-    section, _, arm = dotted_key.partition(".")
+    """Return a file's contents with one key set. Setting an arm to null removes it."""
+    section, _, arm_name = dotted_key.partition(".")
     arms = content.get("compare")
-    if section == "compare" and value is None and isinstance(arms, dict) and arm in arms:
-        return content | {"compare": {name: each for name, each in arms.items() if name != arm}}
-    return _set(content, dotted_key.split("."), value, in_params=False)
+    if section == "compare" and value is None and isinstance(arms, dict) and arm_name in arms:
+        other_arms = {name: arm for name, arm in arms.items() if name != arm_name}
+        return content | {"compare": other_arms}
+    return _with_value(content, dotted_key.split("."), value, in_params=False)
 
 
-def _alternatives_to(names: Params) -> set[str]:
-    groups = (algorithm.alternatives for algorithm in BUILT_IN.values())
-    return {name for group in groups if not names.keys().isdisjoint(group) for name in group}
+def _alternatives_to(params: Params) -> set[str]:
+    """The parameters that `params` replaces because it gives the same thing under another name."""
+    replaced: set[str] = set()
+    for algorithm in BUILT_IN.values():
+        if any(name in params for name in algorithm.alternatives):
+            replaced.update(algorithm.alternatives)
+    return replaced
 
 
-def _set(content: Any, way: list[str], value: Any, in_params: bool) -> Any:
-    name, *rest = way
-    if isinstance(content, list) and name.isdigit() and (index := int(name)) < len(content):
-        new = _set(content[index], rest, value, in_params) if rest else value
-        return [*content[:index], new, *content[index + 1 :]]
-    content = content if isinstance(content, dict) else {}
+def _with_value(content: Any, key: list[str], value: Any, in_params: bool) -> Any:
+    """Return a copy of `content` that has `value` at `key`."""
+    name, *rest = key
+    if isinstance(content, list) and name.isdigit() and int(name) < len(content):
+        index = int(name)
+        items = list(content)
+        items[index] = _with_value(items[index], rest, value, in_params) if rest else value
+        return items
+
+    if not isinstance(content, dict):
+        content = {}
     if not rest:
         return merge(content, {name: value}, in_params)
+
     inner: Any = content.get(name)
     if name == "env" and isinstance(inner, str):
         inner = {"id": inner}
-    if in_params and is_searched(inner) and (rest[0] == "choices") != ("choices" in inner):
-        inner = {}  # a range becomes a choice, or the other way round
-    return content | {name: _set(inner, rest, value, in_params or name == "params")}
+    if in_params and is_searched(inner):
+        was_choice = "choices" in inner
+        becomes_choice = rest[0] == "choices"
+        if was_choice != becomes_choice:  # a range and a choice share no keys
+            inner = {}
+    return content | {name: _with_value(inner, rest, value, in_params or name == "params")}

@@ -1,6 +1,7 @@
 """The paths of a study that lies in its results folder, and the way back to the user's code from there."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from tuner.study_file.loading import BUNDLED
@@ -10,33 +11,33 @@ from tuner.usercode.workplace import Definitions, Workplace
 
 
 def as_stored(study: Study, out: Path) -> Study:
-    """With paths that are relative to its folder, so that the two can move together."""
-
-    def relative(path: str) -> str:
-        return os.path.relpath(path, out.resolve())
-
-    start_from = study.search.start_from and relative(study.search.start_from)
-    return study.with_paths([relative(path) for path in study.module_paths], start_from)
+    """Make a study's paths relative to its results folder, so that the two can move together."""
+    return _with_converted_paths(study, lambda path: os.path.relpath(path, out.resolve()))
 
 
 def as_found(study: Study, out: Path) -> Study:
-    """A stored study, with paths that hold from here."""
-
-    def absolute(path: str) -> str:
-        return str((out.resolve() / path).resolve())
-
-    start_from = study.search.start_from and absolute(study.search.start_from)
-    return study.with_paths([absolute(path) for path in study.module_paths], start_from)
+    """Make a stored study's paths absolute, from where its results folder is now."""
+    return _with_converted_paths(study, lambda path: str((out.resolve() / path).resolve()))
 
 
 def start_folders(study: Study, out: Path) -> list[str]:
-    """Those that a stored study may have been started from, the likeliest first."""
-    paths = as_found(study, out).module_paths  # the last is where it was started, unless that came earlier too
-    return [path for path in dict.fromkeys([*paths[::-1], str(Path.cwd())]) if Path(path).is_dir()]
+    """The folders that a stored study may have been started from, the likeliest first."""
+    # The last of its paths is where it was started, unless that folder came earlier too.
+    paths = as_found(study, out).module_paths
+    candidates = dict.fromkeys([*reversed(paths), str(Path.cwd())])
+    return [path for path in candidates if Path(path).is_dir()]
 
 
 def stored_workplace(study: Study, out: Path) -> Workplace:
-    pickled = out / DEFINITIONS
-    definitions = Definitions(pickled.read_bytes() if pickled.exists() else b"")
+    """The workplace in which the user's code of a stored study can run again."""
+    definitions_file = out / DEFINITIONS
+    pickled = definitions_file.read_bytes() if definitions_file.exists() else b""
     paths = [*as_found(study, out).module_paths, str(Path.cwd()), str(BUNDLED)]
-    return Workplace(paths, start_folders(study, out)[0], definitions)
+    return Workplace(paths, start_folders(study, out)[0], Definitions(pickled))
+
+
+def _with_converted_paths(study: Study, convert: Callable[[str], str]) -> Study:
+    start_from = study.search.start_from
+    if start_from:
+        start_from = convert(start_from)
+    return study.with_paths([convert(path) for path in study.module_paths], start_from)

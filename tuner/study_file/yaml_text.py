@@ -4,6 +4,7 @@ import io
 import json
 import math
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,7 @@ class Document:
     def __init__(self, text: str, name: str) -> None:
         self.name = name
         self._lines: dict[Key, int] = {}
-        self._values = 0
+        self._value_count = 0
         try:
             self.content = self._read(self._compose(text), ())
         except BadKey as error:
@@ -40,6 +41,7 @@ class Document:
 
     @classmethod
     def open(cls, path: Path) -> "Document":
+        """Read a YAML file."""
         try:
             with path.open("rb") as file:
                 data = file.read(MAX_BYTES + 1)
@@ -50,115 +52,162 @@ class Document:
         return cls(_decode(data), str(path))
 
     def locate(self, error: BadKey) -> InputError:
-        """The error with the file's name, and the line of its key or of the nearest one above it."""
-        places = (error.key[:end] for end in range(len(error.key), -1, -1))
-        line = next((self._lines[place] for place in places if place in self._lines), 1)
-        return InputError(f"{self.name}, line {line}: {error}")
+        """Add to an error the file's name, and the line of its key or of the nearest one above it."""
+        key = error.key
+        while key and key not in self._lines:
+            key = key[:-1]
+        return self._error_at(self._lines.get(key, 1), str(error))
+
+    def _error_at(self, line: int, reason: str) -> InputError:
+        return InputError(f"{self.name}, line {line}: {reason}")
 
     def _compose(self, text: str) -> Node | None:
+        """Parse the text into YAML's nodes. An empty text has none."""
         try:
             if re.search(r"([\[{]\s*){100}", text):  # the parser would take seconds to give up on this
                 raise RecursionError
             return YAML(typ="safe", pure=True).compose(text)
         except RecursionError:
-            raise InputError(f"{self.name}, line 1: nested above the limit of {MAX_DEPTH} levels") from None
+            raise self._error_at(1, f"nested above the limit of {MAX_DEPTH} levels") from None
         except MarkedYAMLError as error:
-            line, reason = error.problem_mark.line + 1, ", ".join(filter(None, (error.context, error.problem)))
-            if "\t" in "".join(text.split("\n")[line - 1 : line]):
+            line = error.problem_mark.line + 1
+            reason = ", ".join(part for part in (error.context, error.problem) if part)
+            if "\t" in _line_of(text, line):
                 reason = "YAML does not allow a tab here; use spaces"
-            raise InputError(f"{self.name}, line {line}: {reason}") from None
+            raise self._error_at(line, reason) from None
         except (YAMLError, ValueError, AssertionError) as error:
             line = text.count("\n", 0, getattr(error, "position", 0)) + 1
-            raise InputError(f"{self.name}, line {line}: {str(error).splitlines()[0]}") from None
+            raise self._error_at(line, str(error).splitlines()[0]) from None
 
     def _read(self, node: Node | None, key: Key) -> Any:
+        """Turn a node into plain values, and note the line of each."""
         if node is None:
             return None
         self._lines.setdefault(key, node.start_mark.line + 1)
-        self._values += 1
-        if self._values > MAX_VALUES:
-            raise BadKey(key[:1], f"above the limit of {MAX_VALUES:,} values, counting what aliases repeat")
-        if len(key) > MAX_DEPTH:
-            raise BadKey(key[:3], f"nested above the limit of {MAX_DEPTH} levels")
-        if str(node.tag).removeprefix(_CORE) not in _TAGS:
-            raise BadKey(key, f"the tag {str(node.tag).replace(_CORE, '!!')} is not allowed; write a plain value")
+        self._value_count += 1
+        self._check_limits(key)
+        _check_tag(node, key)
         if isinstance(node, ScalarNode):
             return _scalar(node, key)
         if isinstance(node, MappingNode):
-            return {name: self._read(value, (*key, name)) for name, value in self._entries(node, key).items()}
+            entries = self._entries(node, key)
+            return {name: self._read(value, (*key, name)) for name, value in entries.items()}
         return [self._read(item, (*key, index)) for index, item in enumerate(node.value)]
+
+    def _check_limits(self, key: Key) -> None:
+        if self._value_count > MAX_VALUES:
+            reason = f"above the limit of {MAX_VALUES:,} values, counting what aliases repeat"
+            raise BadKey(key[:1], reason)
+        if len(key) > MAX_DEPTH:
+            raise BadKey(key[:3], f"nested above the limit of {MAX_DEPTH} levels")
 
     def _entries(self, node: MappingNode, key: Key, depth: int = 0) -> dict[str, Node]:
         """A mapping's values by name, with those that `<<` brings in."""
         inherited: dict[str, Node] = {}
         own: dict[str, Node] = {}
         if depth:  # what `<<` repeats counts towards the limit
-            self._values += len(node.value)
+            self._value_count += len(node.value)
         for name, value in node.value:
             if not isinstance(name, ScalarNode):
                 raise BadKey(key, "a key must be a plain name")
             if str(name.tag) == f"{_CORE}merge":
-                for source in [value] if isinstance(value, MappingNode | ScalarNode) else value.value:
-                    if not isinstance(source, MappingNode) or depth > MAX_DEPTH or self._values > MAX_VALUES:
-                        raise BadKey(key, "<< takes a few aliases of other mappings")
-                    inherited = self._entries(source, key, depth + 1) | inherited
+                inherited = self._inherited_entries(value, key, depth) | inherited
                 continue
             self._lines[*key, name.value] = name.start_mark.line + 1
             if name.value in own:
                 raise BadKey((*key, name.value), "duplicate key; keep one of them")
+            # YAML reads {low: 0,02} as two keys, of which the second is 02 and has no value.
             if node.flow_style and name.value[:1].isdigit() and value.value == "":
                 raise BadKey(key, _DECIMAL_COMMA)
             own[name.value] = value
         return inherited | own
 
+    def _inherited_entries(self, node: Node, key: Key, depth: int) -> dict[str, Node]:
+        """The entries that one `<<` brings in. Among several mappings, the earlier ones win."""
+        sources = [node] if isinstance(node, MappingNode | ScalarNode) else node.value
+        entries: dict[str, Node] = {}
+        for source in sources:
+            is_over_limit = depth > MAX_DEPTH or self._value_count > MAX_VALUES
+            if not isinstance(source, MappingNode) or is_over_limit:
+                raise BadKey(key, "<< takes a few aliases of other mappings")
+            entries = self._entries(source, key, depth + 1) | entries
+        return entries
+
+
+def _line_of(text: str, number: int) -> str:
+    """The line with this number, counted from 1. It is empty beyond the end of the text."""
+    lines = text.split("\n")
+    return lines[number - 1] if number <= len(lines) else ""
+
+
+def _check_tag(node: Node, key: Key) -> None:
+    tag = str(node.tag)
+    if tag.removeprefix(_CORE) not in _TAGS:
+        raise BadKey(key, f"the tag {tag.replace(_CORE, '!!')} is not allowed; write a plain value")
+
 
 def _scalar(node: ScalarNode, key: Key) -> Any:
-    text, tag = node.value, str(node.tag).removeprefix(_CORE)
+    text = node.value
+    tag = str(node.tag).removeprefix(_CORE)
     if tag == "null":
         return None
     if tag in ("int", "float"):
-        if re.fullmatch(r"[-+]?0\d+(e-?\d+)?", text):  # the second half of [0,02], or an octal of old
-            raise BadKey(key, f"{text} has a leading zero; {_DECIMAL_COMMA}")
-        if text.lower().lstrip("+-") == ".inf":
-            return float(text.replace(".", ""))
-        try:
-            value = int(text, 0) if tag == "int" else float(text)
-            if math.isfinite(value):
-                return value
-        except (ValueError, OverflowError):
-            pass
-        raise BadKey(key, f"{text:.40} is not a finite number")
-    if node.style:  # quoted
+        return _number(text, tag, key)
+    if node.style:  # it is quoted
         return text
     if _COMMA_NUMBER.fullmatch(text):
         raise BadKey(key, f"{text} has a comma; {_DECIMAL_COMMA}")
     return _FLAGS.get(text.lower(), text)
 
 
+def _number(text: str, tag: str, key: Key) -> int | float:
+    if re.fullmatch(r"[-+]?0\d+(e-?\d+)?", text):  # the second half of [0,02], or an octal of old
+        raise BadKey(key, f"{text} has a leading zero; {_DECIMAL_COMMA}")
+    if text.lower().lstrip("+-") == ".inf":
+        return float(text.replace(".", ""))
+    with suppress(ValueError, OverflowError):
+        value = int(text, 0) if tag == "int" else float(text)
+        if math.isfinite(value):
+            return value
+    raise BadKey(key, f"{text:.40} is not a finite number")
+
+
 def _decode(data: bytes) -> str:
-    """UTF-8 or UTF-16, or else Windows-1252, which Notepad calls ANSI."""
-    text = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252"]).unicode_markup or ""
+    """Decode a file as UTF-8 or UTF-16, or else as Windows-1252, which Notepad calls ANSI."""
+    encodings = [json.detect_encoding(data), "cp1252"]
+    text = UnicodeDammit(data, user_encodings=encodings).unicode_markup or ""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     # Text from a web page has no-break spaces where YAML needs plain ones.
-    return re.sub(r"(?m)(^|[:,])[ \xa0]+", lambda found: found[0].replace("\xa0", " "), text)
+    return re.sub(r"(?m)(^|[:,])[ \xa0]+", lambda match: match[0].replace("\xa0", " "), text)
 
 
 class _Representer(SafeRepresenter):
+    """Writes no aliases, and quotes any text that could be read as something else."""
+
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
     def represent_scalar(self, tag: Any, value: Any, style: Any = None, anchor: Any = None) -> ScalarNode:
-        ambiguous = str(tag) == f"{_CORE}str" and (
-            _COMMA_NUMBER.fullmatch(value) or value.lower() in _FLAGS or re.fullmatch(r"[-+]?[\d.][\w.+-]*", value)
-        )
-        return super().represent_scalar(tag, value, "'" if ambiguous else style, anchor)
+        if str(tag) == f"{_CORE}str" and _is_ambiguous(value):
+            style = "'"
+        return super().represent_scalar(tag, value, style, anchor)
+
+
+def _is_ambiguous(text: str) -> bool:
+    """Whether a text looks like a flag or a number."""
+    if text.lower() in _FLAGS or _COMMA_NUMBER.fullmatch(text):
+        return True
+    return re.fullmatch(r"[-+]?[\d.][\w.+-]*", text) is not None
 
 
 def to_yaml(content: Any, flow: bool | None = False) -> str:
-    """YAML that reads the same here and in PyYAML, which needs a point in a float and quotes around yes."""
+    """Write YAML that reads the same here and in PyYAML, which needs a point in a float and quotes around yes."""
     yaml = YAML(typ="safe", pure=True)
-    yaml.Representer, yaml.version, yaml.width = _Representer, (1, 1), 1000
-    yaml.default_flow_style, yaml.sort_base_mapping_type_on_output = flow, False  # type: ignore[assignment]
+    yaml.Representer = _Representer
+    yaml.version = (1, 1)
+    yaml.width = 1000
+    yaml.default_flow_style = flow
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     text = io.StringIO()
     yaml.dump(content, text)
     return re.sub(r"\A%YAML 1\.1\n---\s", "", text.getvalue())
