@@ -21,62 +21,93 @@ from tuner.records.runs import runs_of
 from tuner.study_file.space import Space
 
 LEAST_TRIALS = 10
-HALVES = 40
+HALVES = 40  # random halves of the trials, from which the intervals come
 
 
 class Importance(NamedTuple):
+    """How much one parameter matters. The shares of all parameters sum to 1."""
+
     share: float
     interval: tuple[float, float]  # 90%
 
 
 def importances(history: History, arm: str) -> dict[str, Importance]:
-    """In the arm's first search, the largest first. Empty if the data cannot tell."""
+    """The importance of each parameter in the arm's first search, the largest first.
+
+    The result is empty if the data cannot tell.
+    """
     study, merits = _as_optuna_study(history, arm)
     if len(merits) < LEAST_TRIALS or len(history.dimensions(arm)) < 2 or np.ptp(merits) == 0:
         return {}
     if are_trials_alike(history, arm):
         return {}
-    shares, rng = _shares(study, merits), np.random.default_rng(0)
-    # A statistic varies among random halves of a sample about as much as it does among new samples.
-    halves = [_shares(study, np.where(rng.permutation(len(merits)) % 2, merits, np.nan)) for _ in range(HALVES)]
-    found = {}
+    shares = _shares(study, merits)
+    halves = _shares_in_halves(study, merits)
+    by_name = {}
     for name, share in shares.items():
         low, high = np.quantile([half[name] for half in halves], [0.05, 0.95]).tolist()
-        found[name] = Importance(share, (min(low, share), max(high, share)))
-    return found
+        interval = (min(low, share), max(high, share))
+        by_name[name] = Importance(share, interval)
+    return by_name
 
 
 def are_trials_alike(history: History, arm: str) -> bool:
-    """Whether they differ no more than the seeds of one setting do."""
-    if (variance(history, arm).p_alike or 0) <= 0.05:
+    """Whether the arm's trials differ no more than the seeds of one setting do."""
+    p_alike = variance(history, arm).p_alike or 0
+    if p_alike <= 0.05:
         return False
     if history.study.test.env:  # its scores say nothing about those of the search
         return True
-    # That test assumes the noise of the good settings, which may be the noisiest. A clear winner overrules it.
+    # That F-test assumes the noise of the good settings, which may be the noisiest. A clear winner overrules it.
+    return not _has_clear_winner(history, arm)
+
+
+def _has_clear_winner(history: History, arm: str) -> bool:
+    """Whether the interval of the winner's mean lies wholly above that of the proposed trials."""
     merit = history.scoring.merit
     proposed = runs_of(trial for trial in history.trials(arm) if trial.phase == "search")
     rest = stats.interval([merit(run.score) for run in proposed if run.score is not None])
     winner = stats.interval([merit(score) for score in scores_of(history, arm).values])
-    return not (rest and winner and winner[0] > rest[1])
+    if rest is None or winner is None:
+        return False
+    return winner[0] > rest[1]
 
 
 def _as_optuna_study(history: History, arm: str) -> tuple[optuna.Study, NDArray]:
-    """The completed trials as they are stored, and their merits."""
-    study, merits = study_in_memory(), []
+    """Return an Optuna study of the first search's completed trials as they are stored, and their merits."""
+    study = study_in_memory()
+    merits = []
     space = Space(history.study.arms[arm].params)
     for trial, score in trial_scores(history, arm, repeat=0):
         distributions = space.distributions_of(trial.point, trial.distributions)
         point = {name: trial.point[name] for name in distributions}
-        study.add_trial(optuna.trial.create_trial(params=point, distributions=distributions, value=score))
+        completed = optuna.trial.create_trial(params=point, distributions=distributions, value=score)
+        study.add_trial(completed)
         merits.append(history.scoring.merit(score))
     return study, np.array(merits)
 
 
+def _shares_in_halves(study: optuna.Study, merits: NDArray) -> list[dict[str, float]]:
+    """The shares in each of some random halves of the trials.
+
+    A statistic varies among random halves of a sample about as much as it does among new samples.
+    """
+    rng = np.random.default_rng(0)
+    halves = []
+    for _ in range(HALVES):
+        is_kept = rng.permutation(len(merits)) % 2 == 1
+        halves.append(_shares(study, np.where(is_kept, merits, np.nan)))
+    return halves
+
+
 def _shares(study: optuna.Study, merits: NDArray) -> dict[str, float]:
-    """Trials with a merit of NaN are left out."""
+    """Each parameter's share of the importance. Trials with a merit of NaN are left out."""
     losses = (-merits).tolist()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that the target is minimised, and that some parameters never varied
-        found = PedAnovaImportanceEvaluator().evaluate(study, target=lambda trial: losses[trial.number])
-    total = sum(found.values())
-    return {name: value / total if total else 1 / len(found) for name, value in found.items()}
+        evaluator = PedAnovaImportanceEvaluator()
+        measured = evaluator.evaluate(study, target=lambda trial: losses[trial.number])
+    total = sum(measured.values())
+    if not total:
+        return {name: 1 / len(measured) for name in measured}
+    return {name: value / total for name, value in measured.items()}

@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import bdtrc, fdtrc, ndtri, stdtrit
 
 FALSE_VERDICTS = 0.05  # the chance of any, over all comparisons and all looks of a study
-FIRST_LOOK = 0.035  # its share of that
-_LEAST_UNCAPPED, _MOST_CAPS = 5, 64
+FIRST_LOOK = 0.035  # the part of that chance which the first look may spend
+_LEAST_UNCAPPED = 5
+_MOST_CAPS = 64
 
 
 def interval(values: ArrayLike, alpha: float = 0.05) -> tuple[float, float] | None:
@@ -18,10 +19,12 @@ def interval(values: ArrayLike, alpha: float = 0.05) -> tuple[float, float] | No
 
     SciPy's bootstrap intervals cover less at these sizes, and fail on constants.
     """
-    x = np.sort(np.asarray(values, float))
-    if len(x) < 2:
+    ordered = np.sort(np.asarray(values, float))
+    if len(ordered) < 2:
         return None
-    return _lower_bound(x, alpha), -_lower_bound(-x[::-1], alpha)
+    lower = _lower_bound(ordered, alpha)
+    upper = -_lower_bound(-ordered[::-1], alpha)
+    return lower, upper
 
 
 def _lower_bound(ordered: NDArray, alpha: float) -> float:
@@ -36,16 +39,23 @@ def _lower_bound(ordered: NDArray, alpha: float) -> float:
     constants of that stretch give 94% coverage on 30 lognormal values, and widen intervals on normal ones by under 7%.
     """
     n = len(ordered)
-    least = min(max(n // 2 + 1, _LEAST_UNCAPPED), n)
-    uncapped = np.arange(n, least - 1, -math.ceil(n / _MOST_CAPS))
-    capped = np.minimum(ordered, ordered[uncapped - 1, None])  # [cap, value]
+    least_uncapped = min(max(n // 2 + 1, _LEAST_UNCAPPED), n)
+    stride = math.ceil(n / _MOST_CAPS)
+    uncapped = np.arange(n, least_uncapped - 1, -stride)  # how many values each cap leaves alone
+    caps = ordered[uncapped - 1, None]
+    capped = np.minimum(ordered, caps)  # [cap, value]
+
     means = capped.mean(axis=1)
     centred = capped - means[:, None]
     deviations = np.sqrt((centred**2).mean(axis=1))
-    skews = ((centred / deviations.clip(min=1e-300)[:, None]) ** 3).mean(axis=1)
-    errors = deviations * np.sqrt(n / (uncapped - 1) / uncapped)
+    standardised = centred / deviations.clip(min=1e-300)[:, None]
+    skews = (standardised**3).mean(axis=1)
+
+    freedom = uncapped - 1
+    errors = deviations * np.sqrt(n / freedom / uncapped)
     stretches = 1 + 2.2 * (-skews).clip(min=0) * math.sqrt(n) / (n + 15)
-    return float((means + stdtrit(uncapped - 1, alpha / 2) * errors * stretches).max())
+    bounds = means + stdtrit(freedom, alpha / 2) * errors * stretches
+    return float(bounds.max())
 
 
 def alpha_of_look(look: int) -> float:
@@ -73,12 +83,16 @@ def more_needed(differences: ArrayLike, alpha: float) -> int | None:
     A t-test with a power of 0.8 needs n = ((z + z₀.₈) × std / mean)² + z²/2 units, where z is the normal quantile
     of 1 − alpha/2. The last term is Guenther's (1981) correction for not knowing the std.
     """
-    x = np.asarray(differences, float)
-    if len(x) < 2 or abs(x.mean()) < 1e-9 * x.std() or x.mean() == 0:
+    sample = np.asarray(differences, float)
+    if len(sample) < 2:
+        return None
+    mean = sample.mean()
+    if mean == 0 or abs(mean) < 1e-9 * sample.std():
         return None
     z = -ndtri(alpha / 2)
-    total = ((z + ndtri(0.8)) * x.std(ddof=1) / x.mean()) ** 2 + z * z / 2
-    return max(1, math.ceil(total) - len(x), least_units(alpha) - len(x))
+    for_power = ((z + ndtri(0.8)) * sample.std(ddof=1) / mean) ** 2 + z * z / 2
+    needed = max(math.ceil(for_power), least_units(alpha))
+    return max(1, needed - len(sample))
 
 
 def chance_of_losses(only_a: int, only_b: int) -> float:
@@ -105,34 +119,37 @@ def probability_of_improvement(a: ArrayLike, b: ArrayLike) -> float:
 
 
 def interquartile_mean(values: ArrayLike) -> float:
-    x = np.sort(np.asarray(values, float))
-    return float(x[len(x) // 4 : len(x) - len(x) // 4].mean())
+    """The mean of the middle half of the values."""
+    ordered = np.sort(np.asarray(values, float))
+    quarter = len(ordered) // 4
+    return float(ordered[quarter : len(ordered) - quarter].mean())
 
 
 def skewness(values: ArrayLike) -> float:
-    x = np.asarray(values, float)
-    if is_constant(x):
+    sample = np.asarray(values, float)
+    if is_constant(sample):
         return 0.0
-    return float((((x - x.mean()) / x.std()) ** 3).mean())
+    standardised = (sample - sample.mean()) / sample.std()
+    return float((standardised**3).mean())
 
 
 def is_constant(values: ArrayLike) -> bool:
     """Whether the values differ by rounding alone."""
-    x = np.asarray(values, float)
-    return bool(np.ptp(x) <= 1e-12 * np.abs(x).max())
+    sample = np.asarray(values, float)
+    return bool(np.ptp(sample) <= 1e-12 * np.abs(sample).max())
 
 
 class Variance(NamedTuple):
-    """Of one episode's return, by source. None where the runs cannot tell."""
+    """The variance of one episode's return, split by its source. A part is None where the runs cannot tell."""
 
     hyperparameters: float | None
     seed: float | None
     episode: float | None
-    p_alike: float | None  # of settings that differ this much by luck alone
+    p_alike: float | None  # the chance that equal settings differ this much by luck alone
 
 
 def split_variance(first_runs: Sequence[float], settings: Sequence[Sequence[Sequence[float]]]) -> Variance:
-    """By the method of moments, from returns[setting][run][episode].
+    """Split the variance of the returns in settings[setting][run][episode], by the method of moments.
 
     A run's score varies within a setting by seed + episode / episodes, and between settings by that plus
     hyperparameters. The ratio of those two variances gives an F-test of whether the settings differ.
@@ -140,19 +157,42 @@ def split_variance(first_runs: Sequence[float], settings: Sequence[Sequence[Sequ
     `first_runs` has one score for each setting that was tried. Later runs go to the good settings, so they
     would understate how much the settings differ.
     """
-    episodes = min((len(run) for runs in settings for run in runs), default=0)  # a function may give one number
-    evened = ([run if len(run) == episodes else [np.mean(run)] for run in runs] for runs in settings)
-    tables = [np.array(runs, float) for runs in evened if runs]
+    episodes = _fewest_episodes(settings)
+    tables = [_returns_table(runs, episodes) for runs in settings if len(runs) > 0]
     if not tables:
         return Variance(None, None, None, None)
-    episode = float(np.vstack(tables).var(axis=1, ddof=1).mean()) if episodes > 1 else None
+
+    episode = None
+    if episodes > 1:
+        episode = float(np.vstack(tables).var(axis=1, ddof=1).mean())
+
     freedom = sum(len(table) - 1 for table in tables)
     if freedom == 0:
         return Variance(None, None, episode, None)
-    within = float(sum(len(table) * table.mean(axis=1).var() for table in tables) / freedom)
+    squares = sum(len(table) * table.mean(axis=1).var() for table in tables)
+    within = float(squares / freedom)
     seed = max(within - (episode or 0) / episodes, 0.0)
+
     if len(first_runs) < 2:
         return Variance(None, seed, episode, None)
     between = float(np.var(first_runs, ddof=1))
-    p = fdtrc(len(first_runs) - 1, freedom, between / within) if within > 0 else between == 0
-    return Variance(max(between - within, 0.0), seed, episode, float(p))
+    hyperparameters = max(between - within, 0.0)
+    if within > 0:
+        p_alike = fdtrc(len(first_runs) - 1, freedom, between / within)
+        return Variance(hyperparameters, seed, episode, float(p_alike))
+    # Without noise, any difference is real.
+    return Variance(hyperparameters, seed, episode, float(between == 0))
+
+
+def _fewest_episodes(settings: Sequence[Sequence[Sequence[float]]]) -> int:
+    """The number of returns in the shortest run. A training function may give just one number."""
+    lengths: list[int] = []
+    for runs in settings:
+        lengths.extend(len(run) for run in runs)
+    return min(lengths, default=0)
+
+
+def _returns_table(runs: Sequence[Sequence[float]], episodes: int) -> NDArray:
+    """One setting's returns as [run, episode]. A run with another number of episodes counts as its mean."""
+    rows = [run if len(run) == episodes else [np.mean(run)] for run in runs]
+    return np.array(rows, float)
