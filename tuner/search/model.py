@@ -1,4 +1,4 @@
-"""What the search believes of every setting, from the scores so far."""
+"""The model by which a search estimates the score of every setting, from the scores so far."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -11,7 +11,9 @@ from scipy.stats import rankdata
 from tuner.search.gaussian_process import Kernel, Observations, Posterior, fit_kernel
 from tuner.search.hazard import BAD_SCORES, COST, CRASHES, Hazard
 
-_MOST_PENDING, _MOST_FITTED, _LEAST_BAD_RUNS = 100, 250, 3
+_MOST_PENDING = 100  # trials without a score that the posterior accounts for
+_MOST_FITTED = 250  # settings that a kernel is fitted to
+_LEAST_BAD_RUNS = 3  # that make a bad mode
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,14 @@ class Evidence:
     counts_losses: bool  # whether those are held against a setting by their number, since no score stands for them
 
     def first(self, count: int) -> "Evidence":
-        return replace(self, **{name: getattr(self, name)[:count] for name in ("points", "merits", "runs", "lost")})
+        """The evidence of the first `count` trials."""
+        return replace(
+            self,
+            points=self.points[:count],
+            merits=self.merits[:count],
+            runs=self.runs[:count],
+            lost=self.lost[:count],
+        )
 
     @property
     def scored(self) -> NDArray:
@@ -37,7 +46,7 @@ class View(NamedTuple):
     """How a model sees the scores."""
 
     design_size: int  # the first trials, whose mean is expected of a setting about which nothing is known
-    rank_weight: float
+    rank_weight: float  # how much the scores' ranks count beside the scores
     most_settings: int
 
 
@@ -48,93 +57,138 @@ class Model:
         scored = evidence.scored
         merits = _bounded(evidence.merits[scored])
         seen, self.firsts = _observe(evidence, view)
-        self._scale = np.sort(_values(evidence, view)), np.sort(merits)
+        self._sorted_values = np.sort(_values(evidence, view))
+        self._sorted_merits = np.sort(merits)
         unscored = np.delete(evidence.points, scored, axis=0)
         self.posterior = Posterior(kernel, seen, pending=unscored[-_MOST_PENDING:])
+
         lost = evidence.lost * evidence.counts_losses
         self._hazard = Hazard(evidence.points[: len(lost)], evidence.runs, lost)
 
-        # Scores far below the usual ones are a bad mode if good settings have them too, or if they stand for losses.
-        is_good = np.maximum(self.posterior.fitted, self.posterior.left_out) >= np.median(self.posterior.fitted)
-        good_points, points = {point.tobytes() for point in seen.points[is_good]}, evidence.points[scored]
-        was_lost, is_bad = evidence.lost[scored] > 0, merits < _above_bad_mode(merits)
-        is_surprise = was_lost | [point.tobytes() in good_points for point in points]
-        is_bad &= (is_bad & is_surprise).sum() >= _LEAST_BAD_RUNS
+        points = evidence.points[scored]
+        was_lost = evidence.lost[scored] > 0
+        is_good = _is_good_setting(points, seen, self.posterior)
+        is_bad = _in_bad_mode(merits, is_surprise=was_lost | is_good)
         prior = CRASHES if was_lost[is_bad].all() else BAD_SCORES
-        self._bad_modes = Hazard(points, np.ones(len(points)), 1.0 * is_bad, prior)
+        self._bad_modes = Hazard(points, np.ones(len(points)), is_bad.astype(float), prior)
+
         median = np.median(merits)
-        self._depth = float(median - np.median(merits[is_bad])) if is_bad.any() else 0.0
-        self._unit = (merits.max() - median) / 2 or merits.std() or 1  # the merit that counts as one deviation
+        self._bad_mode_depth = float(median - np.median(merits[is_bad])) if is_bad.any() else 0.0
+        self._merit_per_deviation = (merits.max() - median) / 2 or merits.std() or 1
 
     def as_merits(self, values: NDArray) -> NDArray:
-        """From the posterior's units."""
-        return np.interp(values, *self._scale)
+        """Convert values from the posterior's units to merits."""
+        return np.interp(values, self._sorted_values, self._sorted_merits)
 
     def shortfall(self, points: NDArray) -> NDArray:
         """The merit that a bad mode is expected to take from the mean, which taming hides from the Gaussian process.
 
         It counts double, since the region's edge is uncertain, and the search would otherwise settle right on it.
         """
-        return 2 * self._depth * self._bad_modes.risk(points)
+        return 2 * self._bad_mode_depth * self._bad_modes.risk(points)
 
     def penalty(self, points: NDArray, hazard: bool = True) -> NDArray:
-        """In the posterior's units."""
-        return self.shortfall(points) / self._unit + (COST * self._hazard.risk(points) if hazard else 0)
+        """What bad modes cost at each point, in the posterior's units. With `hazard`, lost runs count too."""
+        for_bad_modes = self.shortfall(points) / self._merit_per_deviation
+        for_losses = COST * self._hazard.risk(points) if hazard else 0
+        return for_bad_modes + for_losses
 
 
 def kernel_for(evidence: Evidence, view: View) -> Kernel:
-    return fit_kernel(_observe(evidence, view._replace(most_settings=_MOST_FITTED))[0])
+    """Fit a kernel to the scores so far."""
+    seen, _ = _observe(evidence, view._replace(most_settings=_MOST_FITTED))
+    return fit_kernel(seen)
 
 
 def _observe(evidence: Evidence, view: View) -> tuple[Observations, NDArray]:
-    """Trials pooled by setting, and the first trial of each of those settings."""
+    """Pool the scored trials by setting. Also return the index of the first trial of each of those settings."""
     scored = evidence.scored
     values = _values(evidence, view)
     points = np.ascontiguousarray(evidence.points[scored])
     rows = points.view(f"V{points.shape[1] * 8}").ravel()  # as bytes, for speed
-    _, firsts, setting, counts = np.unique(rows, return_index=True, return_inverse=True, return_counts=True)
-    means = np.bincount(setting, values) / counts
-    scatter = np.bincount(setting, (values - means[setting]) ** 2)
-    keep = _subset(firsts, counts, view.most_settings)
-    return Observations(points[firsts[keep]], means[keep], counts[keep], scatter[keep]), scored[firsts[keep]]
+    _, firsts, setting_of_trial, counts = np.unique(
+        rows,
+        return_index=True,
+        return_inverse=True,
+        return_counts=True,
+    )
+    means = np.bincount(setting_of_trial, values) / counts
+    scatter = np.bincount(setting_of_trial, (values - means[setting_of_trial]) ** 2)
+
+    kept = _subset(firsts, counts, view.most_settings)
+    seen = Observations(points[firsts[kept]], means[kept], counts[kept], scatter[kept])
+    return seen, scored[firsts[kept]]
 
 
 def _values(evidence: Evidence, view: View) -> NDArray:
+    """The scored trials' merits in the posterior's units, in which the first trials have a mean of 0."""
     values = _tamed(evidence.merits[evidence.scored], view.rank_weight)
     return values - values[: view.design_size].mean()
 
 
 def _tamed(merits: NDArray, rank_weight: float) -> NDArray:
-    """The scores with their lowest tail drawn in, and some of their ranks. So no disaster hides the good region."""
+    """Compress very low merits, and mix in some of their ranks.
 
-    def unit(values: NDArray) -> NDArray:
-        return (values - values.mean()) / (values.std() or 1)
-
+    That way one disaster does not hide the differences among good settings.
+    """
     bounded = _bounded(merits)
     low = np.quantile(bounded, 0.15)
-    scaled = (bounded - low) / (bounded.max() - low or bounded.std() or 1)
+    spread = bounded.max() - low or bounded.std() or 1
+    scaled = (bounded - low) / spread
+    compressed = np.where(scaled < 0, np.tanh(scaled), scaled)
     normal_ranks = ndtri((rankdata(merits) - 0.5) / len(merits))
-    return unit(unit(np.where(scaled < 0, np.tanh(scaled), scaled)) + rank_weight * unit(normal_ranks))
+    return _standardised(_standardised(compressed) + rank_weight * _standardised(normal_ranks))
 
 
-def _above_bad_mode(merits: NDArray) -> float:
-    """The worst score of the usual ones. A bad mode lies below a gap that is twice as wide as their whole range."""
+def _standardised(values: NDArray) -> NDArray:
+    return (values - values.mean()) / (values.std() or 1)
+
+
+def _is_good_setting(points: NDArray, seen: Observations, posterior: Posterior) -> NDArray:
+    """Whether each point is a setting in the better half, judged with its own runs or without them."""
+    is_good = np.maximum(posterior.fitted, posterior.left_out) >= np.median(posterior.fitted)
+    good_points = {point.tobytes() for point in seen.points[is_good]}
+    return np.array([point.tobytes() in good_points for point in points])
+
+
+def _in_bad_mode(merits: NDArray, is_surprise: NDArray) -> NDArray:
+    """Whether each merit belongs to a bad mode.
+
+    Scores far below the usual ones are a bad mode if enough of them are a surprise: good settings have them too,
+    or they stand for losses.
+    """
+    is_far_below = merits < _worst_usual_merit(merits)
+    if (is_far_below & is_surprise).sum() >= _LEAST_BAD_RUNS:
+        return is_far_below
+    return np.zeros(len(merits), bool)
+
+
+def _worst_usual_merit(merits: NDArray) -> float:
+    """The worst of the usual merits. A bad mode lies below a gap that is twice as wide as their whole range."""
     ordered = np.sort(merits)
-    gaps = np.flatnonzero(np.diff(ordered) > 2 * (ordered[-1] - ordered[1:]))
+    range_above = ordered[-1] - ordered[1:]
+    gaps = np.flatnonzero(np.diff(ordered) > 2 * range_above)
     gaps = gaps[gaps < len(ordered) / 3]  # or it would not be rare
-    return float(ordered[gaps[-1] + 1] if len(gaps) else ordered[0])
+    if len(gaps) == 0:
+        return float(ordered[0])
+    return float(ordered[gaps[-1] + 1])
 
 
 def _bounded(merits: NDArray) -> NDArray:
+    """Raise the -inf of diverged runs to the worst finite merit."""
     finite = merits[np.isfinite(merits)]
-    return merits.clip(min=finite.min()) if len(finite) else np.zeros(len(merits))
+    if len(finite) == 0:
+        return np.zeros(len(merits))
+    return merits.clip(min=finite.min())
 
 
 def _subset(firsts: NDArray, counts: NDArray, most: int) -> NDArray:
-    """At most that many settings: those with the most runs, and the others evenly through time."""
+    """Choose at most that many settings: those with the most runs, and the others evenly through time."""
     by_time = np.argsort(firsts)
     if len(firsts) <= most:
         return by_time
-    kept = by_time[np.argsort(-counts[by_time], kind="stable")[: most // 4]]
-    others = by_time[~np.isin(by_time, kept)]
-    return np.r_[kept, others[np.linspace(0, len(others) - 1, most - len(kept)).astype(int)]]
+    by_runs = by_time[np.argsort(-counts[by_time], kind="stable")]
+    most_run = by_runs[: most // 4]
+    others = by_time[~np.isin(by_time, most_run)]
+    evenly = np.linspace(0, len(others) - 1, most - len(most_run)).astype(int)
+    return np.r_[most_run, others[evenly]]
