@@ -5,7 +5,7 @@ import re
 import sys
 import time
 from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from importlib.resources import files
 from socketserver import ThreadingMixIn
 from typing import Any
@@ -26,26 +26,33 @@ class _Server(ThreadingMixIn, WSGIServer):
     daemon_threads = True
 
 
-class _Quiet(WSGIRequestHandler):
+class _QuietHandler(WSGIRequestHandler):
     def log_message(self, *args: Any) -> None:
         pass
 
 
 def serve_dashboard(folder: str, storage: str | None, port: int) -> None:
+    """Serve the dashboard of the study in a folder, until the user presses Ctrl-C."""
     with ExitStack() as cleanup:
         store = _when_started(folder, storage, cleanup)
         try:
-            server = make_server("127.0.0.1", port, _app(store.database.optuna, store.name), _Server, _Quiet)
+            app = _app(store.database.optuna, store.name)
+            server = make_server("127.0.0.1", port, app, _Server, _QuietHandler)
         except OSError as error:
-            raise StudyError(f"cannot listen on port {port}: {error.strerror}. Choose another --port") from None
+            message = f"cannot listen on port {port}: {error.strerror}. Choose another --port"
+            raise StudyError(message) from None
         with server:
             print(f"The dashboard is at http://127.0.0.1:{port}/ until you press Ctrl-C.", flush=True)
             server.serve_forever()
 
 
 def _when_started(folder: str, storage: str | None, cleanup: ExitStack) -> Store:
-    """A study is stored only once its check has passed, which may take a while."""
-    deadline, has_said = time.monotonic() + GRACE, False
+    """Open the study, and wait for it if it is starting.
+
+    A study is stored only once its check has passed, which may take a while.
+    """
+    deadline = time.monotonic() + GRACE
+    has_announced = False
     while True:
         out = find_folder(folder)
         is_starting = is_claimed(out)
@@ -54,35 +61,52 @@ def _when_started(folder: str, storage: str | None, cleanup: ExitStack) -> Store
         except NoStudy:
             if not is_starting and time.monotonic() > deadline:
                 raise
-        if is_starting and not has_said:
+        if is_starting and not has_announced:
             print(f"The study in {out} is starting. Waiting for it.", file=sys.stderr, flush=True)
-            has_said = True
+            has_announced = True
         time.sleep(0.5)
 
 
 def _app(storage: RDBStorage, name: str) -> Any:
-    """The plain dashboard, with the study's headline above each page."""
+    """Make the WSGI app: the plain dashboard, with the study's headline above each page."""
     dashboard = wsgi(storage)
-    style, script = (files(__package__).joinpath(f"additions.{kind}").read_bytes() for kind in ("css", "js"))
-    additions = b'<style>%s</style><script src="/additions.js"></script>' % style  # it allows no inline script
+    style = files(__package__).joinpath("additions.css").read_bytes()
+    script = files(__package__).joinpath("additions.js").read_bytes()
+    # The script has an address of its own, since the dashboard allows no inline script.
+    additions = b'<style>%s</style><script src="/additions.js"></script>' % style
 
     def app(environ: dict[str, Any], respond: Any) -> Iterable[bytes]:
-        if asked := re.fullmatch(r"/headline/(\d{0,9})", environ["PATH_INFO"]):
-            headline = None
-            with suppress(KeyError):  # it was renamed or deleted
-                study_id = int(asked[1]) if asked[1] else storage.get_study_id_from_name(name)
-                headline = storage.get_study_user_attrs(study_id).get(HEADLINE)
+        path = environ["PATH_INFO"]
+        headline_request = re.fullmatch(r"/headline/(\d{0,9})", path)
+        if headline_request:
+            headline = _headline(storage, headline_request[1], name)
             respond("200 OK", [("Content-Type", "application/json")])
             return [json.dumps(headline).encode()]
-        if environ["PATH_INFO"] == "/additions.js":
+        if path == "/additions.js":
             respond("200 OK", [("Content-Type", "text/javascript")])
             return [script]
-        if not environ["PATH_INFO"].startswith("/dashboard"):
-            return dashboard(environ, respond)
-
-        def without_length(status: str, headers: list[tuple[str, str]], *_: Any) -> Any:
-            return respond(status, [header for header in headers if header[0].lower() != "content-length"])
-
-        return [b"".join(dashboard(environ, without_length)).replace(b"</head>", additions + b"</head>")]
+        if path.startswith("/dashboard"):
+            page = b"".join(dashboard(environ, _without_length(respond)))
+            return [page.replace(b"</head>", additions + b"</head>")]
+        return dashboard(environ, respond)
 
     return app
+
+
+def _headline(storage: RDBStorage, asked_id: str, name: str) -> Any:
+    """The headline of the Optuna study with that id or, if the id is empty, with that name."""
+    try:
+        study_id = int(asked_id) if asked_id else storage.get_study_id_from_name(name)
+        return storage.get_study_user_attrs(study_id).get(HEADLINE)
+    except KeyError:  # it was renamed or deleted
+        return None
+
+
+def _without_length(respond: Any) -> Any:
+    """Wrap WSGI's `start_response` to drop the Content-Length, which the additions make wrong."""
+
+    def respond_without_length(status: str, headers: list[tuple[str, str]], *_: Any) -> Any:
+        kept = [header for header in headers if header[0].lower() != "content-length"]
+        return respond(status, kept)
+
+    return respond_without_length
