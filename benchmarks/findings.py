@@ -65,7 +65,7 @@ def zoo_studies(study, algorithm, task):
 
 
 def published(study):
-    print_row("Errand", "Published", "Mean", "95% interval", "Median", "Seeds that reach it", head=True)
+    print_row("Task", "Published", "Mean", "95% interval", "Median", "Seeds that reach it", head=True)
     for algorithm, scores in PUBLISHED.items():
         for task, score in scores.items():
             arm = "baseline" if task in TUNED[algorithm] else "main"
@@ -76,7 +76,7 @@ def published(study):
 
 def tuning(study):
     """The tuned setting's lead over the Zoo's in each search. It is bold if that is a verdict."""
-    print_row("Errand", "Zoo's settings", *(f"Search {k + 1}" for k in range(SEARCHES)), head=True)
+    print_row("Task", "Zoo's settings", *(f"Search {k + 1}" for k in range(SEARCHES)), head=True)
     for algorithm, tasks in TUNED.items():
         for task in tasks:
             summaries = [results.summary() for results in zoo_studies(study, algorithm, task)]
@@ -86,7 +86,7 @@ def tuning(study):
 
 
 def schemes(study):
-    print_row("Errand", "Searches", "`common`", *(f"`{scheme}` − `common`" for scheme in SCHEMES[1:]), head=True)
+    print_row("Task", "Searches", "`common`", *(f"`{scheme}` − `common`" for scheme in SCHEMES[1:]), head=True)
     for task in SCHEME_TASKS:
         summary = study(f"seeding_{task}").summary()
         gaps = (difference(summary, scheme, "common") for scheme in SCHEMES[1:])
@@ -101,7 +101,7 @@ def schemes(study):
 
 
 def untuned(study):
-    print_row("Errand", "`independent`", "`common`", "Difference", head=True)
+    print_row("Task", "`independent`", "`common`", "Difference", head=True)
     for task in ("lunar_lander", "swimmer"):
         summary = study(f"seeding_{task}").summary()
         means = (figure(summary["arms"][scheme]["mean_reward"]) for scheme in ("independent", "common"))

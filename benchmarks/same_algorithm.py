@@ -47,7 +47,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=15)
     parser.add_argument("--out", type=Path, default=Path("results/same_algorithm"))
     args = parser.parse_args()
-    print("| Errand | Timesteps | fast | sb3 | Difference | 96.5% interval |\n|---|--:|--:|--:|--:|--:|")
+    print("| Task | Timesteps | fast | sb3 | Difference | 96.5% interval |\n|---|--:|--:|--:|--:|--:|")
     for name, (algorithm, env, timesteps, params) in TASKS.items():
         study = {"algorithm": algorithm, "env": env, "timesteps": timesteps, "params": params}
         study |= {"compare": {engine: {"engine": engine} for engine in ("fast", "sb3")}}

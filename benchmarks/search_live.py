@@ -62,7 +62,7 @@ def main():
     args = parser.parse_args()
     seeds = range(args.first_seed, args.first_seed + args.searches)
     os.environ["OMP_NUM_THREADS"] = "1"
-    print(f"| Errand | Runs | Searches | {' | '.join(args.methods)} |")
+    print(f"| Task | Runs | Searches | {' | '.join(args.methods)} |")
     with ProcessPoolExecutor(args.workers, multiprocessing.get_context("spawn")) as pool:
         for task in args.tasks:
             found = [list(pool.map(partial(true_return, task, method, args.runs), seeds)) for method in args.methods]

@@ -114,7 +114,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=30)
     args = parser.parse_args()
     torch.set_num_threads(1)
-    print_row("Errand", "Mean", "95% interval", "Median", "Seeds that reach it", "Gap to unmodified ARS", head=True)
+    print_row("Task", "Mean", "95% interval", "Median", "Seeds that reach it", "Gap to unmodified ARS", head=True)
     for task in args.tasks:
         study = StudyFile(f"findings/zoo_ars_{task}").load()
         # Under a seed for which all candidates tie, no weight moves. The statistics then still tell the two apart.
