@@ -44,6 +44,8 @@ STACKS = {  # each with the true return of an episode
     "normalised and clipped": (lambda: clipped(wrappers.NormalizeReward(Wages())), 600),
     "normalised and doubled": (lambda: doubled(wrappers.NormalizeReward(doubled(Wages()))), 2400),
     "normalised inside a Monitor": (lambda: Monitor(wrappers.NormalizeReward(Wages())), 600),
+    "clipped inside a Monitor": (lambda: Monitor(ClipRewardEnv(Wages())), 600),
+    "normalised and clipped later": (lambda: clipped(gym.Wrapper(wrappers.NormalizeReward(Wages()))), 600),
     "clipped by the user": (lambda: clipped(Wages()), 120),
     "doubled outside a Monitor": (lambda: doubled(Monitor(Wages(), allow_early_resets=False)), 600),
     "lives": (lambda: ClipRewardEnv(EpisodicLifeEnv(Arcade())), 60),
@@ -198,6 +200,22 @@ class Batched(VecEnv):
 
 
 def vector(slot="Boat", processes=False, normalized=False):
-    make = STACKS[slot][0] if slot in STACKS else oven if slot == "oven" else getattr(habits, slot)
+    make = STACKS[slot][0] if slot in STACKS else globals().get(slot) or getattr(habits, slot)
     slots = SubprocVecEnv([make] * 2, "fork") if processes else DummyVecEnv([make] * 2)
     return VecNormalize(slots) if normalized else slots
+
+
+def harbours(bonus=10.0):
+    return DummyVecEnv([lambda: wrappers.TimeLimit(Harbour(bonus), 30)])
+
+
+def ovens(normalized):
+    slots = DummyVecEnv([Oven] * 2)
+    return VecNormalize(slots, norm_reward=False) if normalized else slots
+
+
+class NormalizeObservation(gym.ObservationWrapper):
+    """It shares only its name with Gymnasium's."""
+
+    def observation(self, observation):
+        return observation / 100

@@ -128,7 +128,7 @@ def agent_of(analysis: Analysis, trial: Trial, run: Run) -> Agent:
         model = modules.load(job.definition.code).load(folder / "model.zip", device="cpu")
         saved = folder / "vecnormalize.pkl"
         normalizer = pickle.loads(saved.read_bytes()) if saved.is_file() else None
-    normalizers = [normalizer.normalize_obs] if normalizer and is_normalized else []
+    normalizers = [normalizer.normalize_obs] if normalizer and (is_normalized or _is_outermost(normalizer)) else []
     assert job.scoring_env
     statistics = statistics_of(model)
     if statistics and statistics.is_last:
@@ -139,6 +139,11 @@ def agent_of(analysis: Analysis, trial: Trial, run: Run) -> Agent:
     folders = start_folders(study, analysis.folder)
     make_env = partial(_test_env, replace(job, scoring_env=spec), normalizer, workplace, folders)
     return Agent(model, normalizers, trial.params.get("frame_stack") or 1, make_env)
+
+
+def _is_outermost(normalizer: VecNormalize) -> bool:
+    """Whether nothing but a monitor lay around the VecNormalize that the user's function made."""
+    return vars(normalizer).get("is_outermost", False)
 
 
 def _test_env(
@@ -152,6 +157,7 @@ def _test_env(
             slots = vector_of(env)
             if slots and slots.normalizer and normalizer and normalizer.norm_obs:  # the function made it
                 slots.normalizer.obs_rms = normalizer.obs_rms
+                slots.normalizer.norm_obs = not _is_outermost(normalizer)
             return _InItsFolder(SeededGenerators(env, job.handling.unwatched(GLOBALS)))
     except FileNotFoundError:
         if len(folders) == 1:

@@ -117,3 +117,8 @@ def test_a_cnn_can_have_its_rewards_normalised():
     content = agent_study("ppo", "aided:Screen", 32, {"normalize": True})
     assert "applies to the rewards alone" in str(check(content).warnings)
     assert outcome_of(job_of(content, policy="CnnPolicy")).run.returns == [12] * 3
+
+
+def test_a_wrapper_that_only_has_the_normalisers_name_is_an_ordinary_one():
+    job = checked_job(agent_study(env={"id": "habits:Clock", "wrappers": ["aided:NormalizeObservation"]}))
+    assert outcome_of(job).run.returns == [12] * 3

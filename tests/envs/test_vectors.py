@@ -88,6 +88,7 @@ def test_it_says_what_cannot_be_seeded():
         (vector(params={"env_wrapper": ["gymnasium.wrappers:NormalizeReward"]}), "wraps one environment"),
         (vector(slot="lives inside a Monitor"), "end an episode with each life"),
         (vector(slot="normalised and clipped", processes=True), "clip their rewards"),
+        (vector(slot="clipped inside a Monitor", processes=True), "clip their rewards"),
     ],
 )
 def test_what_would_give_a_wrong_score_is_refused(content, message):
@@ -102,3 +103,21 @@ def test_the_default_ranges_and_the_exported_script_suit_it(cli):
     cli("export", "out", "--format", "script", "--to", "train.py")
     python("train.py", env=os.environ | {"PYTHONPATH": str(TESTS)})
     assert Path("vecnormalize.pkl").exists()
+
+
+def test_statistics_reach_slots_that_lack_the_wrapper_and_a_loaded_agent_takes_raw_observations():
+    wrapped = run(vector(slot="oven")).episodes.reward.tolist()
+    bare = {"episodes": 4, "env": {"kwargs": {"slot": "Oven"}}}
+    assert run(vector(slot="oven") | {"evaluation": bare}, "bare").episodes.reward.tolist() == pytest.approx(wrapped)
+
+    results = run(vector() | {"env": {"id": "aided:ovens", "kwargs": {"normalized": True}}}, "own")
+    raw = aided.ovens(normalized=False)
+    raw.seed(int(results.episodes.episode_seed[0]))
+    assert evaluate_policy(results.load_agent(), raw, 4)[0] == pytest.approx(results.episodes.reward.mean(), rel=1e-5)
+
+
+def test_a_bonus_that_only_a_trained_agent_reaches_stops_the_study():
+    params = {"policy": "LinearPolicy", "policy_kwargs": None, "n_delta": 8, "learning_rate": 0.2, "delta_std": 0.2}
+    arms = {"rich": {"params": {"env_kwargs": {"bonus": 100}}}, "poor": {}}
+    with pytest.raises(tuner.StudyError, match="bonus changes the score"):
+        run(agent_study("ars", "aided:harbours", 10_000, params, compare=arms, test={"seeds": 4}))

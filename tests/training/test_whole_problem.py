@@ -15,6 +15,7 @@ from tuner.study_file.yaml_text import Document
 
 BONUS = {"env_kwargs": {"bonus": {"low": 0, "high": 9}}}
 TIP = {"env_wrapper": [{"problems:Tip": {"size": {"low": 0, "high": 9}}}]}
+ONLY_ZOOM = {"env": {"wrappers": ["problems:Zoom"]}}
 SMALL = {"search": {"runs": 4}, "timesteps": 40}
 
 
@@ -164,6 +165,10 @@ def test_pruning_follows_the_direction_only_for_the_return(metric, side):
         (
             shop({"env_kwargs": {"window": {"choices": [2, 3]}}}, evaluation={"env": {"kwargs": {"window": 3}}}),
             "evaluation.env: its observation space",
+        ),
+        (
+            shop({"env_wrapper": ["gymnasium.wrappers:NormalizeObservation", "problems:Zoom"]}, evaluation=ONLY_ZOOM),
+            "evaluation.env.wrappers: it keeps problems.Zoom but drops the NormalizeObservation",
         ),
         (shop(test={"env": "Pendulum-v1"}), "test.env: its observation space"),
         (shop(evaluation={"metric": "final", "reduce": "sum"}), "evaluation.metric: .*every step needs it"),

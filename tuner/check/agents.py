@@ -28,6 +28,7 @@ from tuner.envs.one_slot import vector_of
 from tuner.envs.spaces import suits_cnn
 from tuner.errors import BadKey, Key, below, suggest
 from tuner.jobs import Check, CheckReport, Job, make_job
+from tuner.probing.experiments import SLOW_STEPS
 from tuner.probing.habits import Habits
 from tuner.records.handling import Handling, Mended
 from tuner.records.notices import Notice
@@ -78,7 +79,8 @@ def check_agents(check: Check) -> CheckReport:
         engines[name] = "; for some settings, ".join(dict.fromkeys(_check_jobs(own, key_of(name))))
         if check.timed:
             timed = ArmSpace(arm).samples(check.timed) if arm.is_tuned and check.timed > 1 else examples[name][:1]
-            seconds[name], test_seconds[name] = _time_arm(study, handling, name, timed, deadline)
+            is_slow = report.habits[name].impression.steps < SLOW_STEPS
+            seconds[name], test_seconds[name] = _time_arm(study, handling, name, timed, deadline, is_slow)
     if any(wants_gpu(own[0].params, report.habits[name].impression.observation_space) for name, own in jobs.items()):
         warnings.append(ON_A_GPU)
     return CheckReport(
@@ -114,19 +116,19 @@ def _policy_for(space: gym.Space) -> str:
 
 
 def _time_arm(
-    study: Study, handling: Handling, name: str, settings: list[Params], deadline: float
+    study: Study, handling: Handling, name: str, settings: list[Params], deadline: float, is_slow: bool
 ) -> tuple[float, float]:
     """The mean seconds of a search run and of a test run. The test plays the real environment, and its variants.
 
     After the deadline, it makes do with the first setting.
     """
-    searched = [seconds_per_run(_job_at(study, handling, name, settings[0]))]
+    searched = [seconds_per_run(_job_at(study, handling, name, settings[0]), is_slow)]
     tested = searched[0]
     if time.monotonic() < deadline or study.test.engine == "sb3":
-        tested = seconds_per_run(_job_at(study, handling, name, settings[0], Phase.TEST))
+        tested = seconds_per_run(_job_at(study, handling, name, settings[0], Phase.TEST), is_slow)
     for params in settings[1:]:
         if time.monotonic() < deadline:
-            searched.append(seconds_per_run(_job_at(study, handling, name, params)))
+            searched.append(seconds_per_run(_job_at(study, handling, name, params), is_slow))
     if study.test.engine == "sb3":
         return fmean(searched), fmean(searched) * tested / searched[0]
     return fmean(searched), fmean(searched) + max(tested - searched[0], 0)

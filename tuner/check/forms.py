@@ -128,7 +128,9 @@ class Forms:
                 kept = {wrapper_name(each) for each in scored.wrappers}
                 for dropped in (each for each in envs.training.wrappers if wrapper_name(each) not in kept):
                     name = next(iter(dropped))
-                    if name in tried or name.endswith("NormalizeObservation"):  # the agent keeps that one
+                    if name.endswith("NormalizeObservation"):
+                        _refuse_if_not_last(dropped, envs.training, scored, key)
+                    if name in tried or name.endswith("NormalizeObservation"):
                         continue
                     tried.add(name)
                     others = [each for each in envs.training.wrappers if each is not dropped]
@@ -138,6 +140,14 @@ class Forms:
                             f"{key} drops the wrapper {name}, which changes the observations. The agent is then scored "
                             f"on observations that it never trained on. To keep it, list its name in {key}.wrappers."
                         )
+
+
+def _refuse_if_not_last(normalizer: dict[str, Any], training: EnvSpec, scored: EnvSpec, key: str) -> None:
+    """The agent keeps its NormalizeObservation. Where an environment lacks it, it goes around all the wrappers."""
+    later = training.wrappers[training.wrappers.index(normalizer) + 1 :]
+    if kept := {wrapper_name(wrapper) for wrapper in later} & {wrapper_name(wrapper) for wrapper in scored.wrappers}:
+        reason = f"it keeps {min(kept)} but drops the NormalizeObservation inside that. List both, in that order"
+        raise BadKey((*key.split("."), "wrappers"), reason)
 
 
 def _refuse_other_spaces(role: Role, trained: Glance, scored: Glance) -> None:

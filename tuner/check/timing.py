@@ -20,6 +20,8 @@ from tuner.training.run import one_thread, train, warm_up, with_missed_habits
 from tuner.training.run_scores import score
 
 PASSES = 8  # gradient steps that are timed in one update
+FEW_STEPS = 8
+USUAL_EPISODE = 100  # steps, where none has been seen to end
 ENOUGH = 0.5  # seconds of learning
 
 
@@ -33,8 +35,21 @@ class _Piece(NamedTuple):
     time_limit: int = 0
 
 
-def seconds_per_run(job: Job) -> float:
-    return with_missed_habits(_seconds_per_run, job)
+def seconds_per_run(job: Job, has_slow_steps: bool = False) -> float:
+    return with_missed_habits(_seconds_on_slow_steps if has_slow_steps else _seconds_per_run, job)
+
+
+def _seconds_on_slow_steps(job: Job) -> float:
+    """The environment sets the pace, so a few steps of training tell enough. Scoring is taken to have that pace."""
+    _load_optimizer()
+    job = replace(job, params=job.params | {"tensorboard_log": None})
+    if job.definition.plays_candidates or _steps_for_her(job):  # neither can train on less than whole episodes
+        return _seconds_per_run(job)
+    few = _with_rollouts_of(job, FEW_STEPS) if "n_steps" in job.params and "buffer_size" not in job.params else job
+    piece = _piece(few, FEW_STEPS, 0)
+    scored_steps = len(job.episode_seeds) * (piece.time_limit or USUAL_EPISODE)
+    learning = (piece.training + piece.spared) * job.timesteps
+    return piece.building + (learning + piece.training * scored_steps) / piece.steps
 
 
 def _seconds_per_run(job: Job) -> float:

@@ -56,14 +56,19 @@ def with_statistics(env: gym.Env, **statistics: Any) -> gym.Env:
     return chain.env
 
 
+def normalizers_in(chain: Chain) -> list[Any]:
+    """Gymnasium's wrapper, and copies of it. A class that only shares its name is an ordinary wrapper."""
+    return [layer for layer in chain.of_kind("NormalizeObservation") if {"obs_rms", "epsilon"} <= vars(layer).keys()]
+
+
 def has_normalizer(env: gym.Env) -> bool:
-    return bool(Chain(env).of_kind("NormalizeObservation"))
+    return bool(normalizers_in(Chain(env)))
 
 
 def running_statistics(env: gym.Env) -> tuple[Statistics, float]:
     """Those of an environment that has the wrapper, and the number of observations behind them."""
     chain = Chain(env)
-    layer = chain.of_kind("NormalizeObservation")[0]
+    layer = normalizers_in(chain)[0]
     outside = chain.outside(layer)
     clip = _clip_of(outside[0]) if outside else None
     others = outside[1:] if clip else outside
@@ -85,7 +90,7 @@ def pooled(parts: Sequence[tuple[Statistics, float]]) -> Statistics:
 
 def freeze(chain: Chain, statistics: Statistics | None) -> None:
     """Without statistics, a wrapper that has seen observations keeps its own."""
-    layer = next(iter(chain.of_kind("NormalizeObservation")), None)
+    layer = next(iter(normalizers_in(chain)), None)
     if layer and statistics:
         chain.set(layer, "obs_rms", Frozen(statistics.mean, statistics.var))
     elif layer and layer.obs_rms.count > 1:
@@ -96,7 +101,7 @@ def freeze(chain: Chain, statistics: Statistics | None) -> None:
 
 def remove_normalizer(chain: Chain) -> None:
     """Also the clipping right outside it."""
-    for layer in chain.of_kind("NormalizeObservation")[:1]:
+    for layer in normalizers_in(chain)[:1]:
         for outer in chain.outside(layer)[:1]:
             if _clip_of(outer):
                 chain.remove(outer)

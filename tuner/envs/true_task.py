@@ -33,7 +33,11 @@ def for_training(spec: EnvSpec, whole_episodes: bool) -> EnvSpec:
 def aids_of(env: gym.Env) -> list[str]:
     """The names of the wrappers that scoring allows for. A Monitor is one if other wrappers may hide its rewards."""
     chain = Chain(env)
-    names = [name for name in (*_REWARD_AIDS, _LIVES, "NormalizeObservation") if chain.of_kind(name)]
+    names = [name for name in _REWARD_AIDS if any(is_kind(aid, name) for aid in _reward_aids(chain))]
+    if chain.of_kind(_LIVES):
+        names.append(_LIVES)
+    if has_normalizer(env):
+        names.append("NormalizeObservation")
     names += ["AtariPreprocessing" for each in chain.of_kind("AtariPreprocessing") if each.terminal_on_life_loss]
     monitor = _own_monitor(chain, beneath=[])
     if monitor and not _is_outermost(chain, monitor):
@@ -69,10 +73,16 @@ def make_true(chain: Chain, statistics: Statistics | None) -> None:
     freeze(chain, statistics)
 
 
+def _reward_aids(chain: Chain) -> list[Any]:
+    """A class that is only called NormalizeReward, and keeps no running statistics, is the user's own reward."""
+    aids = chain.of_kind(*_REWARD_AIDS)
+    return [aid for aid in aids if is_kind(aid, "ClipRewardEnv") or "return_rms" in vars(aid)]
+
+
 def remove_reward_aids(chain: Chain) -> None:
     """A wrapper that clips normalised rewards goes with the normaliser."""
-    for aid in chain.of_kind(*_REWARD_AIDS):
-        for outer in chain.outside(aid)[:1]:
+    for aid in _reward_aids(chain):
+        for outer in chain.outside(aid):
             if is_kind(aid, "NormalizeReward") and _only_clips(outer):
                 chain.remove(outer)
         chain.remove(aid)
@@ -81,7 +91,7 @@ def remove_reward_aids(chain: Chain) -> None:
 def measured(env: gym.Env, whole_episodes: bool) -> gym.Env:
     """It trains as it is. With `whole_episodes`, as for ARS, its episodes are those of `evaluate_policy`."""
     chain = Chain(env)
-    aids = chain.of_kind(*_REWARD_AIDS, _LIVES)
+    aids = [layer for layer in chain.wrappers if layer in _reward_aids(chain) or is_kind(layer, _LIVES)]
     meter = _own_monitor(chain, beneath=aids)
     if aids and not meter:
         meter = _meter_beneath(chain, aids[-1])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ class Slots(VecEnvWrapper):
 
     def __init__(self, venv: VecEnv) -> None:
         self._seed: int | None = None
+        self._statistics: Statistics | None = None  # of a normaliser that the agent trained with, and the slots lack
         super().__init__(venv)
 
     def seed(self, seed: int | None = None) -> list[int | None]:
@@ -34,10 +36,11 @@ class Slots(VecEnvWrapper):
         if self._seed is not None:
             self._seed_inside(self._seed)
             self._seed = None
-        return self.venv.reset()
+        return self._normalized(self.venv.reset())
 
     def step_wait(self) -> Any:
-        return self.venv.step_wait()
+        observations, *rest = self.venv.step_wait()
+        return self._normalized(observations), *rest
 
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
         if attr_name == "render_mode":
@@ -65,6 +68,9 @@ class Slots(VecEnvWrapper):
 
     def monitored(self) -> VecEnv:
         """With the task's returns in its infos, for the learning curve."""
+        if self.normalizer:  # a loaded agent can then stand in for it, and take raw observations
+            outer = takewhile(lambda layer: layer is not self.normalizer, self._layers())
+            vars(self.normalizer)["is_outermost"] = all(isinstance(layer, VecMonitor) for layer in outer)
         if self.is_monitored:
             return self
         if normalizer := self.normalizer:
@@ -83,6 +89,8 @@ class Slots(VecEnvWrapper):
             normalizer.norm_reward = False
         if statistics and self._wraps(NormalizeObservation):
             self.env_method("set_wrapper_attr", "obs_rms", Frozen(statistics.mean, statistics.var))
+        else:
+            self._statistics = statistics
         *_, innermost = self._layers()
         if isinstance(innermost, DummyVecEnv):
             chains = [Chain(env) for env in innermost.envs]
@@ -94,21 +102,28 @@ class Slots(VecEnvWrapper):
             self.env_method("set_wrapper_attr", "return_rms", Frozen(0.0, np.float64(1 - 1e-8)))
 
     def require_true_scores(self) -> None:
-        """A slot's own Monitor gives the true scores if it lies inside the aids. Other ways need a look inside."""
+        """Refuse slots whose training aids can neither be taken out nor be seen through by a Monitor inside them."""
         *_, innermost = self._layers()
-        remedy = "Put SB3's Monitor inside that, as make_atari_env does"
-        if self._wraps(EpisodicLifeEnv) and not self._outlives_a_life():
+        remedy = "Put SB3's Monitor inside that, and none outside it, as make_atari_env does"
+        if self._wraps(EpisodicLifeEnv) and not self._is_monitored_inside("EpisodicLifeEnv"):
             raise BadKey(("env",), f"its slots end an episode with each life. {remedy}")
-        clips = self._wraps(ClipRewardEnv) or (self._wraps(NormalizeReward) and self._wraps(TransformReward))
-        if clips and not (isinstance(innermost, DummyVecEnv) or self._wraps(Monitor)):
+        if isinstance(innermost, DummyVecEnv):
+            return
+        if self._wraps(ClipRewardEnv) and not self._is_monitored_inside("ClipRewardEnv"):
             raise BadKey(("env",), f"its slots clip their rewards for training. {remedy}")
+        may_clip = self._wraps(NormalizeReward) and self._wraps(TransformReward)
+        if may_clip and not self._is_monitored_inside("NormalizeReward"):
+            raise BadKey(("env",), f"its slots normalise and then may clip their rewards for training. {remedy}")
 
-    def _outlives_a_life(self) -> bool:
-        """Whether the slots' Monitor lies inside their EpisodicLifeEnv."""
+    def _is_monitored_inside(self, wrapper: str) -> bool:
+        """Whether the Monitor that has the last word lies inside that wrapper of the slots."""
         described = self.env_method("__str__", indices=0)[0]  # such as <EpisodicLifeEnv<Monitor<AtariEnv>>>
-        outside, _, inside = described.partition("<EpisodicLifeEnv")
+        outside, _, inside = described.partition(f"<{wrapper}")
         has_vec_monitor = any(isinstance(layer, VecMonitor) for layer in self._layers())
         return "<Monitor" in inside and "<Monitor" not in outside and not has_vec_monitor
+
+    def _normalized(self, observations: Any) -> Any:
+        return self._statistics.normalize(observations) if self._statistics else observations
 
     def _wraps(self, wrapper_class: type) -> bool:
         return self.env_is_wrapped(wrapper_class)[0]

@@ -31,7 +31,7 @@ from tuner.envs.one_slot import vector_of
 from tuner.envs.own_generators import own_generators
 from tuner.envs.seeding import EVERY_GENERATOR, RandomState, globals_used
 from tuner.envs.spaces import is_as_declared, refuse_unsupported
-from tuner.envs.statistics import Frozen
+from tuner.envs.statistics import Frozen, normalizers_in
 from tuner.envs.true_task import aids_of
 from tuner.errors import BadKey
 from tuner.probing.carried import Carried, moved, places, shaping
@@ -160,7 +160,7 @@ class Probe:
         """Whether one seed gives other first observations as an instance goes on."""
         starts = []
         with self._opened() as env:
-            for normalizer in Chain(env).of_kind("NormalizeObservation"):
+            for normalizer in normalizers_in(Chain(env)):
                 normalizer.obs_rms = Frozen(0.0, 1.0)
             for _, action_seed in self.plays:
                 starts.append(self._trace(env, (self.seeds[0], action_seed))[0])
@@ -176,7 +176,7 @@ class Probe:
             start = list(islice(ours, 2))
             os.chdir(folder)
             with _closing(open_second(make)) as other:
-                theirs = islice(self._digests(other, plays[1]), self.steps // 2)
+                theirs = islice(self._digests(other, plays[1]), self.steps // 2 + 1)
                 pairs = list(zip_longest(theirs, islice(ours, self.steps // 2)))
             first = [*start, *(step for _, step in pairs if step), *ours]
             one.reset(seed=plays[0][0])  # it must still work, also if its episode was short
@@ -239,12 +239,12 @@ class Probe:
         for step in islice(digests, SLOW_STEPS + 1):
             trace.append(step)
             times.append(time.perf_counter())
-            if len(trace) > 3 and times[-1] - times[1] > 10 * SLOW_TRACE:
+            if len(trace) > 3 and times[-1] - times[1] > 4 * SLOW_TRACE:
                 break
         of_reset, *of_steps = (later - earlier for earlier, later in pairwise(times))
         if of_reset <= SLOW_RESET and median(of_steps) <= SLOW_STEP:
             return [*trace, *digests], STEPS
-        steps = min(max(int(SLOW_TRACE / median(of_steps)), 2), SLOW_STEPS)
+        steps = min(max(int(SLOW_TRACE / median(of_steps)), 1), SLOW_STEPS)
         return trace[: steps + 1], steps
 
     def _play_unseeded(self, env: gym.Env) -> bool:

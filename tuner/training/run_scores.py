@@ -129,7 +129,13 @@ class _Player:
             played = play_model(model, lanes, seeds, snapshot)
             return Episodes(seeds, played.returns[0], played.lengths[0].astype(int), played.infos)
         with as_it_was(model, snapshot, self._is_fast):
-            if slots := vector_of(instances.first()):
-                return play_slots(model, slots, seeds, job.evaluation)
-            seeded = SeededGenerators(instances.first(), job.handling.unwatched(GLOBALS))
-            return play_episodes(model, View(model.get_env()), seeded, seeds, job.evaluation.deterministic)
+            return play_on(instances, model, seeds, job)
+
+
+def play_on(instances: Instances, model: BaseAlgorithm, seeds: list[int], job: Job) -> Episodes:
+    """Episodes with the model's own `predict`."""
+    env = instances.first()
+    if slots := vector_of(env):
+        return play_slots(model, slots, seeds, job.evaluation)
+    seeded = SeededGenerators(env, job.handling.unwatched(GLOBALS))
+    return play_episodes(model, View(model.get_env()), seeded, seeds, job.evaluation.deterministic)

@@ -1,49 +1,46 @@
 """Finding a searched argument that changes the score of the very same episode, and so would always win."""
 
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
-import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from tuner.envs.building import argument_defaults
-from tuner.envs.generators import GLOBALS
-from tuner.envs.instances import Instances, open_instances
-from tuner.envs.metric import metric_of, reducing
-from tuner.envs.one_slot import vector_of
-from tuner.envs.seeding import SeededGenerators
+from tuner.envs.instances import open_instances
+from tuner.envs.metric import reducing
 from tuner.envs.true_task import for_scoring
 from tuner.jobs import Job, PaysItself
-from tuner.probing.tracing import Step, digest
 from tuner.study_file.envs import EnvSpec, Overlay
 from tuner.study_file.yaml_text import to_yaml
 from tuner.tools.text import joined
-from tuner.training.episodes import View, play_episodes, statistics_of
+from tuner.training.episodes import episode_scores, statistics_of
+from tuner.training.run_scores import play_on
 
 ROUNDING = 1e-6  # of a score
 EPISODES = 3
 
 
+class _Played(NamedTuple):
+    shown: list[float]  # one number for the observation of each step
+    scores: list[float]
+
+
 def require_no_self_pay(job: Job, model: BaseAlgorithm) -> None:
-    """Repeat the trained agent's actions with each argument as another setting has it."""
+    """Let the trained agent play with each argument as another setting has it."""
     if not job.forms:
         return
     assert job.env is not None
     base, *forms = job.forms
-    with _opened(job.env, job, model) as instances:
-        if vector_of(instances.first()):
-            return
-        played = _recorder(instances, job)
-        seeds = job.episode_seeds[:EPISODES]
-        play_episodes(model, View(model.get_env()), played, seeds, job.evaluation.deterministic)
-    others = {name: twin for form in forms for name, twin in twins(job.env, form)}
+    own = _play(job.env, job, model)
     names = []
-    for name, twin in others.items():
-        # Two settings' arguments need not work together, and then they show nothing.
-        with suppress(Exception), _opened(twin, job, model) as instances:
-            if _pays_otherwise(played.episodes, _recorder(instances, job)):
+    for name, twin in {name: twin for form in forms for name, twin in twins(job.env, form)}.items():
+        with suppress(Exception):  # two settings' arguments need not work together, and then they show nothing
+            other = _play(twin, job, model)
+            scores_agree = np.allclose(other.scores, own.scores, ROUNDING, 0, equal_nan=True)
+            if other.shown == own.shown and not scores_agree:
                 names.append(name)
     if names:
         raise PaysItself(pays_itself(names, [job.env, *forms], base))
@@ -87,53 +84,26 @@ def remedy(names: list[str], specs: list[EnvSpec], env: EnvSpec, written: Overla
     return to_yaml(overlay, flow=True).strip()
 
 
-class _Episode:
-    def __init__(self, seed: int | None) -> None:
-        self.seed = seed
-        self.actions: list[Any] = []
+def _play(spec: EnvSpec, job: Job, model: BaseAlgorithm) -> _Played:
+    seeds = job.episode_seeds[:EPISODES]
+    scored = reducing(for_scoring(spec, statistics_of(model)), job.evaluation)
+    watched = _Watched(model)
+    with open_instances(scored, job.handling, "testing") as instances:
+        episodes = play_on(instances, watched, seeds, job)  # type: ignore[arg-type]
+    return _Played(watched.shown, episode_scores(episodes, job.evaluation.metric))
+
+
+class _Watched:
+    """Stands in for a model, and notes what it is shown."""
+
+    def __init__(self, model: BaseAlgorithm) -> None:
+        self.model = model
         self.shown: list[float] = []
-        self.score = 0.0
 
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.model, name)
 
-class _Recorder(gym.Wrapper):
-    def __init__(self, env: gym.Env, metric: str) -> None:
-        super().__init__(env)
-        self._metric = metric
-        self.episodes: list[_Episode] = []
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        self.episodes.append(_Episode(seed))
-        return self.env.reset(seed=seed, options=options)
-
-    def step(self, action: Any) -> Any:
-        episode = self.episodes[-1]
-        episode.actions.append(np.copy(action)[()])
-        observation, reward, terminated, truncated, info = stepped = self.env.step(action)
-        ended = bool(terminated or truncated)
-        episode.shown.append(digest(Step(observation, 0.0, ended, {}), self.observation_space, "")[0])
-        if self._metric == "return":
-            episode.score += float(reward)
-        elif ended:
-            episode.score = metric_of(info, self._metric)
-        return stepped
-
-
-def _opened(spec: EnvSpec, job: Job, model: BaseAlgorithm) -> Instances:
-    return open_instances(reducing(for_scoring(spec, statistics_of(model)), job.evaluation), job.handling, "testing")
-
-
-def _recorder(instances: Instances, job: Job) -> _Recorder:
-    return _Recorder(SeededGenerators(instances.first(), job.handling.unwatched(GLOBALS)), job.evaluation.metric)
-
-
-def _pays_otherwise(episodes: list[_Episode], twin: _Recorder) -> bool:
-    for episode in episodes:
-        twin.reset(seed=episode.seed)
-        for action in episode.actions:
-            _, _, terminated, truncated, _ = twin.step(action)
-            if terminated or truncated:
-                break
-        again = twin.episodes[-1]
-        if again.shown == episode.shown and not np.isclose(again.score, episode.score, ROUNDING, 0, equal_nan=True):
-            return True
-    return False
+    def predict(self, observation: Any, *arguments: Any, **options: Any) -> Any:
+        parts = observation.values() if isinstance(observation, dict) else [observation]
+        self.shown.append(zlib.crc32(b"".join(np.ascontiguousarray(part).tobytes() for part in parts)))
+        return self.model.predict(observation, *arguments, **options)

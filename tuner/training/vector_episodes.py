@@ -32,7 +32,7 @@ def play_slots(model: BaseAlgorithm, slots: Slots, seeds: list[int], evaluation:
         starts = np.ones(slots.num_envs, bool)
         while any(tally.wants_more for tally in tallies):
             masks = {}
-            if takes_masks(type(model).predict):
+            if takes_masks(type(getattr(model, "model", model)).predict):
                 masks["action_masks"] = np.stack(stack.env_method("action_masks"))
             actions, state = model.predict(observations, state, starts, evaluation.deterministic, **masks)
             observations, rewards, starts, infos = stack.step(actions)
