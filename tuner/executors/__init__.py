@@ -1,4 +1,7 @@
-"""Executors move errands to where they run, and bring back results. They know nothing of what an errand does."""
+"""Executors move errands to where they run, and bring back the results.
+
+An errand is a call of a function. An executor knows nothing of what that function does.
+"""
 
 import importlib
 from collections.abc import Collection, Hashable, Iterable
@@ -15,7 +18,10 @@ _preloaded: set[tuple[str, ...]] = set()
 
 
 def preload(calls: Iterable[tuple[str, ...]]) -> bool:
-    """Each is a module, or module:function with its arguments. Says whether any was new to this process."""
+    """Make the imports and calls that this process has not made yet, and say if there were any.
+
+    Each is the name of a module, or module:function followed by its arguments.
+    """
     new = [call for call in calls if call not in _preloaded]
     for name, *arguments in new:
         module, _, function = name.partition(":")
@@ -33,12 +39,13 @@ class Errand:
     entry: str  # module:function
     argument: Any
     workplace: Workplace | None = None  # None leaves the process as the last errand left it
-    preload: tuple[tuple[str, ...], ...] = ()  # imports and compiling of ours, which all a worker's processes share
-    keeps_state: bool = False  # for later errands, so its process is not replaced for a leak
-    is_last: bool = False  # in its process, so that the next errand finds a new one
+    # Our own imports and compiling, which all the processes of a worker share.
+    preload: tuple[tuple[str, ...], ...] = ()
+    keeps_state: bool = False  # later errands need it, so the process is not replaced for a leak
+    is_last: bool = False  # whether its process then ends, so that the next errand finds a new one
 
     def prepare(self) -> None:
-        """The time limit does not count this."""
+        """Import what the errand needs. Its time limit does not count this."""
         preload(self.preload)
         if self.workplace:
             self.workplace.enter()
@@ -46,17 +53,21 @@ class Errand:
 
     def run(self) -> Any:
         with watched():
-            return modules.load(self.entry)(self.argument)
+            function = modules.load(self.entry)
+            return function(self.argument)
 
     def run_here(self) -> Any:
-        """In the user's own process, which stays in its folder wherever the errand goes."""
+        """Prepare and run the errand in this process, and then restore the working directory."""
         with chdir("."):
             self.prepare()
             return self.run()
 
 
 class Executor:
-    """Every submitted errand is received once: as its result, or as a Failure that costs no other errand."""
+    """An executor runs errands and hands back their results.
+
+    Every errand is received once: as its result, or as a Failure that costs no other errand.
+    """
 
     slots: int  # how many errands run at once
     is_shared = False  # whether an errand that waits for a busy slot may keep another from being used
@@ -70,21 +81,26 @@ class Executor:
         return self.slots
 
     def submit(self, key: Hashable, errand: Errand, seconds: float | None = None, avoid: Collection[str] = ()) -> None:
-        """`avoid` has the places of earlier failures, to keep away from if there is another."""
+        """Queue an errand, whose result will come back with `key`.
+
+        `seconds` is its time limit. `avoid` has the places where it has failed, which are used only
+        if there is no other.
+        """
         raise NotImplementedError
 
     def get_ready(self, errand: Errand) -> None:
-        """Errands like this one will come, so idle slots may start on their imports."""
+        """Announce errands like this one, so that idle slots can start on their imports."""
 
     def receive(self, patience: float | None) -> tuple[Any, Any] | None:
-        """The key and result of any errand that ends within that many seconds."""
+        """Return the key and result of an errand that ends within `patience` seconds, or None."""
         raise NotImplementedError
 
     def wait(self) -> tuple[Any, Any]:
-        """Likewise, however long it takes."""
-        while (received := self.receive(1)) is None:
-            pass
-        return received
+        """Return the key and result of the next errand to end, however long that takes."""
+        while True:
+            received = self.receive(1)
+            if received is not None:
+                return received
 
     def close(self) -> None:
         """End whatever still runs."""

@@ -25,34 +25,38 @@ _LOST = "lost the Dask scheduler. Finished runs are stored; run the study again,
 
 
 class _Sent(NamedTuple):
+    """An errand that Dask has been given, and has not yet handed back."""
+
     key: Hashable
     parcel: Parcel
     allowed: list[str] | None  # the workers that may take it, if not all
 
 
 class Cluster(Executor):
+    """This executor sends each errand to a Dask worker, as one Dask task."""
+
     is_shared = True
 
     def __init__(self, cluster: Any, files: dict[str, Path]) -> None:
-        """`files` are the user's modules, by their path from where they are imported."""
+        """Use a Dask client, or connect to the address of a scheduler.
+
+        `files` are the user's modules, by their path from where they are imported.
+        """
         super().__init__()
-        self._own_client = isinstance(cluster, str)
-        self._client = _connect(cluster) if self._own_client else cluster
+        self._owns_client = isinstance(cluster, str)
+        self._client = _connect(cluster) if self._owns_client else cluster
         self._code = {name: path.read_bytes() for name, path in files.items()}
-        self._id, self._versions = uuid.uuid4().hex, modules.versions()
+        self._id = uuid.uuid4().hex
+        self._versions = modules.versions()
         self._sent: dict[Any, _Sent] = {}  # by future
         self._ended: queue.SimpleQueue[tuple[Any, Any]] = queue.SimpleQueue()
-        self._reported: set[str] = set()
-        self._shunned: dict[str, float] = {}  # until when
-        self._threads, self._counted = dict[str, int](), 0.0
+        self._known_differences: set[str] = set()  # of versions, so that each is warned of once
+        self._shunned_until: dict[str, float] = {}  # by address
+        self._threads: dict[str, int] = {}  # by address
+        self._counted_at = 0.0
         try:
             self._client.subscribe_topic(self._id, self._take_report)
-            if not self.slots:
-                _log.warning("The cluster has no workers yet. Waiting for one.")
-            for address, versions in self._client.run(modules.versions, on_error="return").items():
-                if isinstance(versions, BaseException):
-                    raise StudyError(f"the Dask worker {address} cannot run tuner ({versions}); install it there")
-                self._compare(versions)
+            self._check_workers()
         except BaseException:
             self.close()
             raise
@@ -65,11 +69,13 @@ class Cluster(Executor):
     def slots_per_machine(self) -> int:
         by_host = Counter[str]()
         for address, threads in self._workers().items():
-            by_host[address.rpartition(":")[0]] += threads
+            host, _, _ = address.rpartition(":")
+            by_host[host] += threads
         return min(by_host.values(), default=1)
 
     def submit(self, key: Hashable, errand: Errand, seconds: float | None = None, avoid: Collection[str] = ()) -> None:
-        self._send(key, Parcel(self._id, self._client.id, errand, seconds, self._code), avoid)
+        parcel = Parcel(self._id, self._client.id, errand, seconds, self._code)
+        self._send(key, parcel, avoid)
 
     def receive(self, patience: float | None) -> tuple[Any, Any] | None:
         try:
@@ -77,68 +83,97 @@ class Cluster(Executor):
         except queue.Empty:
             self._resend_stranded()
             return None
-        self._ask(lambda: None)
+        self._require_scheduler()
         if future not in self._sent:
             return None
-        key, parcel, _ = self._sent.pop(future)
-        self.reports.remove(key)
+        sent = self._sent.pop(future)
+        self.reports.remove(sent.key)
         if not isinstance(delivery, Delivery):  # such as KilledWorker
-            return key, Failure(f"Dask could not run it: {type(delivery).__name__}: {delivery}".splitlines()[0])
-        self._compare(delivery.versions)
-        if not delivery.started:
-            self._shunned[delivery.place] = time.monotonic() + SHUNNED_SECONDS
+            cause = f"Dask could not run it: {type(delivery).__name__}: {delivery}"
+            return sent.key, Failure(cause.splitlines()[0])
+
+        self._warn_of_other_versions(delivery.versions)
         result = delivery.result
-        if not delivery.started and self._sound_workers():  # the run is not to blame, so it loses no attempt
-            _log.warning("A run is retried elsewhere, since %s", result.cause)
-            self._send(key, parcel)
-            return None
-        return key, replace(result, place=delivery.place) if isinstance(result, Failure) else result
+        if not delivery.started:
+            self._shunned_until[delivery.place] = time.monotonic() + SHUNNED_SECONDS
+            if self._sound_workers():  # the run is not to blame, so it loses no attempt
+                _log.warning("A run is retried elsewhere, since %s", result.cause)
+                self._send(sent.key, sent.parcel)
+                return None
+        if isinstance(result, Failure):
+            result = replace(result, place=delivery.place)
+        return sent.key, result
 
     def close(self) -> None:
         if self._client.status == "running":
-            with contextlib.suppress(Exception):  # the scheduler or a worker may be gone, and its runs with it
+            # The scheduler or a worker may be gone, and its runs with it.
+            with contextlib.suppress(Exception):
                 self._client.unsubscribe_topic(self._id)
                 self._client.cancel(list(self._sent))
                 self._client.run(release, self._id, on_error="ignore", callback_timeout=30)
-        if self._own_client:
+        if self._owns_client:
             with contextlib.suppress(Exception):
                 self._client.close(timeout=2)
 
+    def _check_workers(self) -> None:
+        """Refuse a worker that cannot run tuner, and warn of one that has other versions."""
+        if not self.slots:
+            _log.warning("The cluster has no workers yet. Waiting for one.")
+        versions_by_address = self._client.run(modules.versions, on_error="return")
+        for address, versions in versions_by_address.items():
+            if isinstance(versions, BaseException):
+                raise StudyError(f"the Dask worker {address} cannot run tuner ({versions}); install it there")
+            self._warn_of_other_versions(versions)
+
     def _take_report(self, event: tuple[float, Any]) -> None:
-        """On a thread of Dask's client. A report may come after its errand's result."""
-        name, values = event[1]
+        """Keep what a running errand has reported. This is called on a thread of Dask's client.
+
+        A report that comes after its errand's result is dropped.
+        """
+        _, (task_name, values) = event
         for future, sent in list(self._sent.items()):
-            if future.key == name:
+            if future.key == task_name:
                 self.reports.add(sent.key, values)
 
     def _workers(self) -> dict[str, int]:
-        """The threads of each, by address."""
-        if time.monotonic() > self._counted + 1:  # workers join and leave
-            self._threads, self._counted = self._ask(self._client.nthreads), time.monotonic()
+        """Return the number of threads of each Dask worker, by its address."""
+        if time.monotonic() > self._counted_at + 1:  # workers join and leave
+            self._threads = self._ask(self._client.nthreads)
+            self._counted_at = time.monotonic()
         return self._threads
 
     def _sound_workers(self) -> set[str]:
-        return {address for address in self._workers() if self._shunned.get(address, 0) < time.monotonic()}
+        """Return the addresses of the workers that are not being shunned."""
+        addresses = self._workers()
+        now = time.monotonic()
+        return {address for address in addresses if self._shunned_until.get(address, 0) < now}
+
+    def _allowed_workers(self, avoid: Collection[str]) -> list[str] | None:
+        """Return the addresses of the workers that may take an errand, or None if all may."""
+        sound = self._sound_workers()
+        if not avoid and sound == self._workers().keys():
+            return None
+        preferred = sound - set(avoid)
+        return sorted(preferred or sound)
 
     def _send(self, key: Hashable, parcel: Parcel, avoid: Collection[str] = ()) -> None:
-        sound = self._sound_workers()
-        allowed = sorted(sound - set(avoid) or sound) if avoid or sound != self._workers().keys() else None
-        name = f"tuner-{uuid.uuid4().hex}"
-        future = self._ask(self._client.submit, Parcel.run, parcel, key=name, workers=allowed or None)
+        allowed = self._allowed_workers(avoid)
+        task_name = f"tuner-{uuid.uuid4().hex}"
+        future = self._ask(self._client.submit, Parcel.run, parcel, key=task_name, workers=allowed or None)
         self._sent[future] = _Sent(key, parcel, allowed)
         future.add_done_callback(self._fetch)
 
     def _resend_stranded(self) -> None:
-        """Dask would keep an errand for ever whose allowed workers have all left."""
-        workers = self._workers().keys()
+        """Resend the errands whose allowed workers have all left. Dask would keep them for ever."""
+        addresses = self._workers().keys()
         for future, sent in list(self._sent.items()):
-            if sent.allowed and workers.isdisjoint(sent.allowed):
+            if sent.allowed and addresses.isdisjoint(sent.allowed):
                 del self._sent[future]
                 future.cancel()
                 self._send(sent.key, sent.parcel)
 
     def _fetch(self, future: Any) -> None:
-        """On a thread of its own, since a model on a slow link takes as long as it takes."""
+        """Download a result on a thread of its own, since a model on a slow link can take long."""
 
         def fetch() -> None:
             try:
@@ -148,19 +183,26 @@ class Cluster(Executor):
 
         threading.Thread(target=fetch, daemon=True).start()
 
-    def _ask(self, call: Any, *args: Any, **kwargs: Any) -> Any:
+    def _require_scheduler(self) -> None:
         if self._client.status != "running":
             raise StudyError(_LOST)
+
+    def _ask(self, call: Any, *args: Any, **kwargs: Any) -> Any:
+        """Call a method of the client, and stop the study if the scheduler is lost."""
+        self._require_scheduler()
         try:
             return call(*args, **kwargs)
         except (OSError, CancelledError):
             raise StudyError(_LOST) from None
 
-    def _compare(self, versions: dict[str, str]) -> None:
+    def _warn_of_other_versions(self, versions: dict[str, str]) -> None:
         differences = ", ".join(modules.version_differences(self._versions, versions))
-        if differences and differences not in self._reported:
-            self._reported.add(differences)
-            _log.warning("A Dask worker has other versions (here -> there), so results may differ: %s", differences)
+        if differences and differences not in self._known_differences:
+            self._known_differences.add(differences)
+            _log.warning(
+                "A Dask worker has other versions (here -> there), so results may differ: %s",
+                differences,
+            )
 
 
 def _connect(address: str) -> Any:
@@ -168,7 +210,8 @@ def _connect(address: str) -> Any:
         from distributed import Client
     except ImportError:
         raise InputError("a cluster needs an extra. In tuner's checkout, run: pip install '.[dask]'") from None
-    for name in ("distributed.client", "distributed.batched"):  # they log a lost scheduler as tracebacks
+    # These would log a lost scheduler as tracebacks.
+    for name in ("distributed.client", "distributed.batched"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         return Client(address, timeout=10, set_as_default=False)

@@ -13,9 +13,13 @@ from tuner.executors.wire import attempt
 
 
 class Inline(Executor):
-    """It cannot end an errand that hangs, nor outlive one that segfaults."""
+    """This executor runs one errand in each call of `receive`.
 
-    slots, is_inline = 1, True
+    It cannot end an errand that hangs, nor outlive one that segfaults.
+    """
+
+    slots = 1
+    is_inline = True
 
     def __init__(self) -> None:
         super().__init__()
@@ -26,8 +30,9 @@ class Inline(Executor):
 
     def receive(self, patience: float | None) -> tuple[Any, Any]:
         key, errand = self._waiting.popleft()
-        # Standard output is for the result.
-        with redirect_stdout(sys.stderr), reporting_to(partial(self.reports.add, key)):
+        on_report = partial(self.reports.add, key)
+        # Standard output is for the study's result.
+        with redirect_stdout(sys.stderr), reporting_to(on_report):
             result = attempt(errand.run_here)
         self.reports.remove(key)
         return key, result

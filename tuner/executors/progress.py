@@ -1,4 +1,7 @@
-"""What an errand reports while it runs. It is only ever shown, so no decision depends on when a report came."""
+"""What an errand reports while it runs.
+
+A report is only ever shown, so no decision depends on when it came.
+"""
 
 import time
 from collections.abc import Callable, Iterator
@@ -18,6 +21,8 @@ class Report(NamedTuple):
 
 
 class _Channel:
+    """Where the running errand's reports go, and when the next one is due."""
+
     def __init__(self, send: Callable[[Values], None]) -> None:
         self.send = send
         self.due = time.monotonic() + EVERY
@@ -27,7 +32,10 @@ _channel: _Channel | None = None
 
 
 def report(values: Callable[[], Values]) -> None:
-    """Call this as often as you like. `values` is called only when a report is due."""
+    """Report the running errand's progress, if a report is due.
+
+    Only then is `values` called, so call this as often as you like.
+    """
     if _channel and time.monotonic() >= _channel.due:
         _channel.due = time.monotonic() + EVERY
         _channel.send(values())
@@ -35,7 +43,10 @@ def report(values: Callable[[], Values]) -> None:
 
 @contextmanager
 def reporting_to(send: Callable[[Values], None]) -> Iterator[None]:
-    """For the process that runs an errand. An empty first report says that it has begun."""
+    """Pass the reports that are made inside this block to `send`.
+
+    An empty first report says that the errand has begun.
+    """
     global _channel
     outer = _channel
     _channel = _Channel(send)
@@ -47,7 +58,7 @@ def reporting_to(send: Callable[[Values], None]) -> Iterator[None]:
 
 
 class Reports:
-    """The latest report of each errand that is running, by the errand's key. Any thread may add one."""
+    """The latest report of each running errand, by the errand's key. Any thread may add one."""
 
     def __init__(self) -> None:
         self._latest: dict[Any, Report] = {}
@@ -55,7 +66,8 @@ class Reports:
     def add(self, key: Any, values: Values) -> None:
         now = time.time()
         earlier = self._latest.get(key)
-        self._latest[key] = Report(values, earlier.started if earlier else now, now)
+        started = earlier.started if earlier else now
+        self._latest[key] = Report(values, started, received=now)
 
     def remove(self, key: Any) -> None:
         self._latest.pop(key, None)

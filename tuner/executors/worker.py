@@ -1,7 +1,7 @@
 """A worker, as its parent sees it: a process that runs one errand at a time.
 
-It is a plain subprocess, because multiprocessing would import the user's script again, cannot start inside
-a Dask worker, and leaves a busy child behind when its parent is killed.
+It is a plain subprocess, because multiprocessing would import the user's script again, cannot start
+inside a Dask worker, and leaves a busy child behind when its parent is killed.
 """
 
 import contextlib
@@ -24,105 +24,137 @@ from tuner.executors.wire import PACKAGE, PREPARED, Answer, Request, died, recei
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _DEFAULTS = {
-    "PYTHONHASHSEED": "0",  # or code that walks through a set of strings differs between workers
-    "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # torch's other way to look for a GPU spoils it for a forked process
-    "TORCHINDUCTOR_CACHE_DIR": str(user_cache_path("tuner") / "torch"),  # or it leaves a temporary folder
+    # Without this, code that walks through a set of strings differs between workers.
+    "PYTHONHASHSEED": "0",
+    # torch's other way to look for a GPU spoils the GPU for a forked process.
+    "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+    # Without this, torch leaves a temporary folder behind.
+    "TORCHINDUCTOR_CACHE_DIR": str(user_cache_path("tuner") / "torch"),
 }
 _MARK = "TUNER_WORKER"  # in the environment of all that a worker starts
-# The first argument is the folder that holds this package, since the user's folders may have a tuner.py.
+# The worker's program. Its arguments are the scratch folder and then sys.path, which begins with the
+# folder that holds this package, since the user's folders may have a tuner.py.
 _START = (
     "import gc, sys; gc.disable(); scratch, *sys.path[:] = sys.argv[1:]; del sys.argv[1:]; "
     "import tuner; del sys.path[0]; from tuner.executors.keeper import main; main(scratch)"
 )
-_PATIENCE = 25  # seconds for which a worker may take to end, which is more than its keeper allows itself
+_PATIENCE = 25  # the seconds that a worker gets to end, which is more than its keeper allows itself
 
 
 class Worker:
-    """It starts with the first errand, and again after it has died. It removes the folder `scratch` when it ends."""
+    """A worker's process starts with the first errand, and again after it has died.
+
+    It removes the folder `scratch` when it ends.
+    """
 
     def __init__(self, scratch: str = "") -> None:
+        self._scratch = scratch
+        self._mark = uuid.uuid4().hex
         self._process: subprocess.Popen[bytes] | None = None
-        self._lock, self._closed, self._mark, self._scratch = threading.RLock(), False, uuid.uuid4().hex, scratch
-        self._reading = threading.Lock()  # held during a call, so that its pipe is not closed under it
+        self._is_closed = False
+        self._lock = threading.RLock()  # guards the two above
+        self._pipe_lock = threading.Lock()  # held during a call, so that its pipes stay open
 
     def call(self, errand: Errand, seconds: float | None, on_report: Callable[[Values], None] | None = None) -> Any:
-        return self._ask(Request(pickle.dumps(errand), errand.preload, seconds), on_report)
+        """Run an errand within a time limit, and return its result or a Failure."""
+        request = Request(pickle.dumps(errand), errand.preload, seconds)
+        return self._ask(request, on_report)
 
     def start(self, errand: Errand) -> None:
         """Get ready for errands like this one."""
-        self._ask(Request(b"", errand.preload, None))
+        self._ask(Request(errand=b"", preload=errand.preload, seconds=None))
 
     def hang_up(self) -> None:
-        """Tell it to end. `close` waits for that."""
+        """Tell the process to end. `close` waits for that."""
         with self._lock:
-            self._closed = True
+            self._is_closed = True
             if self._process:
                 self._process.terminate()
 
     def close(self) -> None:
         self.hang_up()
         with self._lock:
-            process, self._process = self._process, None
+            process = self._process
+            self._process = None
         if process:
             self._bury(process)
 
     def _ask(self, request: Request, on_report: Callable[[Values], None] | None = None) -> Any:
-        process, start = self._running(), time.monotonic()
+        process = self._running_process()
+        start = time.monotonic()
         assert process.stdin and process.stdout
         try:
-            with self._reading:
+            with self._pipe_lock:
                 send(process.stdin.fileno(), request)
-                while not isinstance(answer := receive(process.stdout.fileno()), Answer):
-                    if answer == PREPARED:  # only without a keeper
+                while True:
+                    message = receive(process.stdout.fileno())
+                    if isinstance(message, Answer):
+                        break
+                    if message == PREPARED:  # it comes this far only without a keeper
                         start = time.monotonic()
                     elif on_report:
-                        on_report(answer.values)
+                        on_report(message.values)
         except (EOFError, OSError, ValueError):
-            seconds, status = time.monotonic() - start, self._bury(process)
-            return (
-                timed_out(request.seconds) if request.seconds and seconds >= request.seconds else died(status, seconds)
-            )
-        if answer.is_last:
+            seconds = time.monotonic() - start
+            status = self._bury(process)
+            if request.seconds and seconds >= request.seconds:
+                return timed_out(request.seconds)
+            return died(status, seconds)
+        if message.is_last:
             self._bury(process)
-        return pickle.loads(answer.result)
+        return pickle.loads(message.result)
 
-    def _running(self) -> "subprocess.Popen[bytes]":
+    def _running_process(self) -> "subprocess.Popen[bytes]":
+        """Return the worker's process, after starting one if none lives."""
         with self._lock:
-            if self._closed:
+            if self._is_closed:
                 raise RuntimeError("the worker is closed")
             if self._process and self._process.poll() is not None:
                 self._bury(self._process)
                 self._process = None
-            self._process = self._process or subprocess.Popen(
-                [sys.executable, "-c", _START, self._scratch, str(PACKAGE.parent), *map(str, sys.path)],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                env=_DEFAULTS | dict(os.environ) | _ONE_THREAD | {_MARK: self._mark},
-                start_new_session=True,  # Ctrl-C and a hang-up are for the parent, which then ends its workers
-            )
+            if self._process is None:
+                self._process = self._launch()
             return self._process
 
+    def _launch(self) -> "subprocess.Popen[bytes]":
+        import_paths = [str(path) for path in (PACKAGE.parent, *sys.path)]
+        return subprocess.Popen(
+            [sys.executable, "-c", _START, self._scratch, *import_paths],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=_DEFAULTS | dict(os.environ) | _ONE_THREAD | {_MARK: self._mark},
+            # Ctrl-C and a hang-up are for the parent, which then ends its workers.
+            start_new_session=True,
+        )
+
     def _bury(self, process: "subprocess.Popen[bytes]") -> int:
-        """Wait for its end, and give its status. Unless its keeper has cleared up, that is done here."""
+        """Wait for the process to end, clear up after it, and return its exit status."""
         try:
             process.wait(_PATIENCE)
         except subprocess.TimeoutExpired:
             process.kill()
-        if process.wait() != 0 or sys.platform != "linux" or os.environ.get("TUNER_NO_FORK"):
-            for other in psutil.process_iter():
-                with contextlib.suppress(psutil.Error):
-                    if other.environ().get(_MARK) == self._mark:
-                        other.kill()
-        with self._reading:
+        status = process.wait()
+        had_keeper = sys.platform == "linux" and not os.environ.get("TUNER_NO_FORK")
+        if status != 0 or not had_keeper:  # a keeper that ends normally has done this itself
+            self._kill_leftovers()
+        with self._pipe_lock:
             for pipe in (process.stdin, process.stdout):
                 with contextlib.suppress(OSError):
                     pipe.close()  # type: ignore[union-attr]
-        return process.returncode
+        return status
+
+    def _kill_leftovers(self) -> None:
+        """Kill every process that this worker has started, which its mark gives away."""
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get(_MARK) == self._mark:
+                    process.kill()
 
 
 def close_all(workers: Iterable[Worker]) -> None:
-    """Side by side."""
-    for worker in (workers := list(workers)):
+    """Close several workers, so that they end side by side."""
+    workers = list(workers)
+    for worker in workers:
         worker.hang_up()
     for worker in workers:
         worker.close()
