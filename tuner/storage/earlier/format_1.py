@@ -1,4 +1,7 @@
-"""From format 1 to format 2. Format 1 did not store its defaults, so they are kept here, and never change."""
+"""The migration from format 1 to format 2.
+
+Format 1 did not store its defaults, so they are kept here, and never change.
+"""
 
 import math
 from collections import Counter
@@ -32,6 +35,7 @@ _PARAMS = {
 
 
 def _ranges(algorithm: str, timesteps: int) -> dict[str, Any]:
+    """Return the ranges that format 1 searched if a study file gave none."""
     return {
         "ars": {
             "policy_kwargs": {"net_arch": {"choices": {"linear": [], "small": [16], "large": [64, 64]}}},
@@ -58,55 +62,95 @@ def _ranges(algorithm: str, timesteps: int) -> dict[str, Any]:
 
 
 def migrate(header: dict[str, Any], trials: list[dict[str, Any]]) -> None:
-    study, facts = header["study"], header.pop("facts")
-    trained = [(arm["algorithm"], arm["timesteps"]) for arm in study["arms"].values()]
-    ranges = {f"{algorithm} {timesteps}": _ranges(algorithm, timesteps or 0) for algorithm, timesteps in trained}
-    study["defaults"] = {"keys": _KEYS, "params": _PARAMS, "ranges": ranges, "arms": list(study["arms"])}
-    study["defaults"]["format_1"] = True
+    """Change a header and its trials, in place, into those of format 2."""
+    facts = header.pop("facts")
+    header["study"]["defaults"] = _defaults(header["study"]["arms"])
     header["method"] = 1
-    header["handling"] = {"policy": facts["policy"], "renew": "always" if facts["fresh_instances"] else "never"}
-    header["handling"]["format_1"] = True
+    header["handling"] = {
+        "policy": facts["policy"],
+        "renew": "always" if facts["fresh_instances"] else "never",
+        "format_1": True,
+    }
     header["warnings"] = facts["warnings"] + header["warnings"]
     header["code"] = header.pop("sources")
     header["budgets"] = _number_budgets(trials)
     for look in header["looks"]:
-        look["comparisons"] = math.comb(len(look["winners"]), 2)
-        for winner in filter(None, (winner for row in look["winners"].values() for winner in row)):
-            winner["setting"] = winner.pop("trial")
+        _migrate_look(look)
     _date_winners(header, trials)
     for trial in trials:
-        trial["setting"], trial["round"] = trial.pop("source"), trial.pop("stage")
+        trial["setting"] = trial.pop("source")
+        trial["round"] = trial.pop("stage")
+
+
+def _defaults(arms: dict[str, Any]) -> dict[str, Any]:
+    """Return the defaults that a study with these arms began with."""
+    ranges = {}
+    for arm in arms.values():
+        algorithm = arm["algorithm"]
+        timesteps = arm["timesteps"]
+        ranges[f"{algorithm} {timesteps}"] = _ranges(algorithm, timesteps or 0)
+    return {"keys": _KEYS, "params": _PARAMS, "ranges": ranges, "arms": list(arms), "format_1": True}
+
+
+def _migrate_look(look: dict[str, Any]) -> None:
+    look["comparisons"] = math.comb(len(look["winners"]), 2)
+    for winners in look["winners"].values():
+        for winner in winners:
+            if winner:
+                winner["setting"] = winner.pop("trial")
 
 
 def _date_winners(header: dict[str, Any], trials: list[dict[str, Any]]) -> None:
-    """The last look's winners are from all of their searches' trials, unless the study has begun to grow since."""
+    """Note in each of the last look's winners how many trials it was chosen from.
+
+    Those are all the trials of its search, unless the study has begun to grow since.
+    """
     searched = [trial for trial in trials if trial["phase"] != "test"]
     sizes = Counter((trial["arm"], trial["repeat"]) for trial in searched)
-    is_testing = all(trial["closed"] for trial in searched) and not all(trial["closed"] for trial in trials)
+    are_searches_closed = all(trial["closed"] for trial in searched)
+    is_testing = are_searches_closed and not all(trial["closed"] for trial in trials)
     if header["looks"] and (header["finished"] or is_testing):
-        for arm, row in header["looks"][-1]["winners"].items():
-            for repeat, winner in enumerate(row):
+        for arm, winners in header["looks"][-1]["winners"].items():
+            for repeat, winner in enumerate(winners):
                 if winner:
                     winner["trials"] = sizes[arm, repeat]
 
 
 def _number_budgets(trials: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """In format 1, a trial's `budget` was the value of search.runs. It becomes the number of a budget.
+    """Return the budgets of all searches, and give each trial the number of its own.
 
-    A budget whose race had not begun ends where its trials do, so the search plans the rest anew.
+    In format 1, a trial's `budget` was the value of search.runs.
     """
-    searches: dict[tuple[str, int], dict[int, list[dict[str, Any]]]] = {}
+    searches: dict[tuple[str, int], list[dict[str, Any]]] = {}
     for trial in trials:
         if trial["phase"] != "test":
-            searches.setdefault((trial["arm"], trial["repeat"]), {}).setdefault(trial["budget"], []).append(trial)
+            searches.setdefault((trial["arm"], trial["repeat"]), []).append(trial)
     budgets = []
-    for (arm, repeat), by_runs in searches.items():
-        spent = 0
-        for number, (runs, own) in enumerate(by_runs.items()):
-            raced = sum(len(trial["replicates"]) for trial in own if trial["phase"] == "confirm")
-            spent += sum(len(trial["replicates"]) for trial in own)
-            ends = {"runs": runs, "asked": runs} if raced else {"runs": spent}
-            budgets.append({"arm": arm, "repeat": repeat, "proposals": spent - raced} | ends)
-            for trial in own:
-                trial["budget"] = number
+    for (arm, repeat), search_trials in searches.items():
+        budgets += _number_budgets_of_search(arm, repeat, search_trials)
+    return budgets
+
+
+def _number_budgets_of_search(arm: str, repeat: int, trials: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    by_asked_runs: dict[int, list[dict[str, Any]]] = {}
+    for trial in trials:
+        by_asked_runs.setdefault(trial["budget"], []).append(trial)
+
+    budgets = []
+    spent = 0
+    for number, (asked, budget_trials) in enumerate(by_asked_runs.items()):
+        raced = 0
+        for trial in budget_trials:
+            trial["budget"] = number
+            spent += len(trial["replicates"])
+            if trial["phase"] == "confirm":
+                raced += len(trial["replicates"])
+        budget = {"arm": arm, "repeat": repeat, "proposals": spent - raced}
+        if raced:
+            budget["runs"] = asked
+            budget["asked"] = asked
+        else:
+            # Its race had not begun. It ends where its trials do, so the search plans the rest anew.
+            budget["runs"] = spent
+        budgets.append(budget)
     return budgets
