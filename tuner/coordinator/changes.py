@@ -17,24 +17,32 @@ from tuner.study_file.envs import Overlay
 from tuner.study_file.model import Study
 from tuner.study_file.space import dimension_from, is_searched
 
+# Keys that begin with one of these may change freely.
 _FREE = ("description", "module_paths", "limits.", "search.window")
+# These parts of a study are not from its file, so they are not compared.
 _DERIVED: Any = {"defaults": True, "recheck": {"old"}, "arms": {"__all__": {"family"}}}
 _ABSENT = object()
 
 
 class Difference(NamedTuple):
+    """One key whose value is no longer that of the stored study."""
+
     key: Key
     before: Any
     after: Any
 
     @property
     def is_wider(self) -> bool:
-        if self.key[2:3] != ("params",) or not (is_searched(self.before) and is_searched(self.after)):
+        """Whether a range or a choice has changed to one that holds all its earlier values."""
+        if self.key[2:3] != ("params",):  # as in arms.NAME.params
+            return False
+        if not (is_searched(self.before) and is_searched(self.after)):
             return False
         return dimension_from(self.after).holds(dimension_from(self.before))
 
     @property
     def is_allowed(self) -> bool:
+        """Whether the study can go on with this difference."""
         match self.key:
             case ("search", "repeats") | ("test", "seeds"):
                 return self.after > self.before
@@ -43,12 +51,12 @@ class Difference(NamedTuple):
             case ("evaluation", "env"):  # an empty one changes no score
                 return self.before is None and self.after == Overlay().model_dump()
             case ("search", "start_from"):  # its settings are stored, so the folder may move
-                return None not in (self.before, self.after)
+                return self.before is not None and self.after is not None
         return self.is_wider
 
     @property
     def makes_work(self) -> bool:
-        """Whether a finished study has something to do about it."""
+        """Whether this difference gives a finished study something to do."""
         if self.key == ("search", "runs"):
             return self.after > self.before
         return self.key not in (("search", "start_from"), ("evaluation", "env"))
@@ -58,93 +66,142 @@ class Difference(NamedTuple):
 
 
 def differences(history: History, new: Study, out: Path) -> list[Difference]:
-    """`new` is refused if its runs would not be comparable with the stored ones."""
-    arms = history.study.arms | {name: arm for name, arm in history.header.removed.items() if name in new.arms}
-    old = history.study.model_copy(update={"arms": arms})
-    anew = replaced_arms(history, new)
+    """List how `new` differs from the stored study.
 
-    def matters(difference: Difference) -> bool:
-        key = difference.key
-        is_free = dotted(key).startswith(_FREE) or _is_log_folder(difference)
-        is_replaced = key[0] == "arms" and key[1] in anew
-        return not (is_free or is_replaced or _is_new_default(difference, new))
+    It is refused if its runs would not be comparable with the stored ones.
+    """
+    restored = {name: arm for name, arm in history.header.removed.items() if name in new.arms}
+    old = history.study.model_copy(update={"arms": history.study.arms | restored})
+    replaced = replaced_arms(history, new)
 
-    found = list(filter(matters, _walk(old.model_dump(exclude=_DERIVED), new.model_dump(exclude=_DERIVED), ())))
-    must_change = [("evaluation", "failure_reward")] if pays_to_fail(history) or search_pays_to_fail(history) else []
-    if refused := [f"  {each}" for each in found if not (each.is_allowed or each.key in must_change)]:
+    before = old.model_dump(exclude=_DERIVED)
+    after = new.model_dump(exclude=_DERIVED)
+    found = []
+    for difference in _walk(before, after, ()):
+        if _matters(difference, new, replaced):
+            found.append(difference)
+    _refuse_incomparable(history, found, out)
+
+    for name in {*replaced, *restored}:
+        found.append(Difference(("arms", name), _ABSENT, name))
+    return found
+
+
+def _matters(difference: Difference, new: Study, replaced: list[str]) -> bool:
+    """Whether a difference bears on the stored runs, or on those that are still to come."""
+    key = difference.key
+    if dotted(key).startswith(_FREE) or _is_log_folder(difference):
+        return False
+    if key[0] == "arms" and key[1] in replaced:
+        return False
+    return not _is_new_default(difference, new)
+
+
+def _refuse_incomparable(history: History, found: list[Difference], out: Path) -> None:
+    refused = [difference for difference in found if not difference.is_allowed]
+    if pays_to_fail(history) or search_pays_to_fail(history):
+        # Such a study has to change its failure_reward.
+        must_change = ("evaluation", "failure_reward")
+        refused = [difference for difference in refused if difference.key != must_change]
+    if refused:
+        listing = "\n".join(f"  {difference}" for difference in refused)
         raise InputError(
             f"{out} holds this study with other settings, so its runs would not be comparable:\n"
-            + "\n".join(refused)
-            + f"\nUndo the change, or start {_new_study(old, out)}"
+            f"{listing}\n"
+            f"Undo the change, or start {_new_study_advice(history.study, out)}"
         )
-    back = history.header.removed.keys() & new.arms.keys()
-    return found + [Difference(("arms", name), _ABSENT, name) for name in {*anew, *back}]
 
 
 def refuse_other_handling(history: History, report: CheckReport, out: Path) -> None:
-    """A study of an earlier version cannot go on if its environment would now give other results."""
+    """Refuse to grow a study of an earlier version if its environment now gives other results."""
     header = history.header
-    faults = [each.fault for each in report.mended if each.since > header.trained_by]
+    faults = [mended.fault for mended in report.mended if mended.since > header.trained_by]
     if header.trained_by == 2 and report.handling.remembers and not header.handlings[ONLY_TASK].remembers:
         faults.append("what an instance carries from one episode to the next was lost")
     if faults:
         raise InputError(
-            f"the version that began {out} handled its environment in another way: {'; '.join(faults)}. "
+            f"the version that began {out} handled its environment in another way: "
+            f"{'; '.join(faults)}. "
             "New runs would not be comparable with the stored ones, which stay as they are.\n"
-            f"Start {_new_study(history.study, out)}"
+            f"Start {_new_study_advice(history.study, out)}"
         )
 
 
-def _new_study(old: Study, out: Path) -> str:
+def _new_study_advice(old: Study, out: Path) -> str:
+    """Return the end of a sentence that tells the user to start a new study."""
+    advice = "a new study with another --out"
     if old.recheck:
-        return "a new study with another --out"
+        return advice
     flags = f"--set search.start_from={shlex.quote(str(out))} --set seed={old.seed + 1}"
-    return f"a new study with another --out. To begin that with this one's best settings, add {flags}"
+    return f"{advice}. To begin that with this one's best settings, add {flags}"
 
 
 def replaced_arms(history: History, new: Study) -> list[str]:
-    """Those that are changed and have nothing to lose, since no run of theirs came to a score."""
-    old = history.header.removed | history.study.arms
-    changed = [name for name, arm in new.arms.items() if old.get(name, arm) != arm]
-    return [name for name in changed if all(run.is_lost for run in history.runs(name))]
+    """List the changed arms that can start anew, because no run of theirs came to a score."""
+    old_arms = history.header.removed | history.study.arms
+    replaced = []
+    for name, arm in new.arms.items():
+        is_changed = name in old_arms and old_arms[name] != arm
+        if is_changed and all(run.is_lost for run in history.runs(name)):
+            replaced.append(name)
+    return replaced
 
 
 def remarks(history: History | None, new: Study, changes: list[Difference]) -> list[str]:
-    """Warnings of a change that will not have the effect that it asks for."""
+    """Return a warning for each change that will not have the effect that it asks for."""
     if history is None:
         return []
-    found = []
-    runs = {arm: len(runs_of(trials)) for (arm, _), trials in history.searches.items() if arm in new.arms}
-    most = max(runs.values(), default=0)
-    if most > new.search.runs and set(new.searches()) - set(history.searches):
-        found.append(f"A new search gets the {most:,} runs that the others have had, although search.runs is lower.")
+    spent_runs = {}  # by arm
+    for (arm, _), trials in history.searches.items():
+        if arm in new.arms:
+            spent_runs[arm] = len(runs_of(trials))
+
+    warnings = []
+    most = max(spent_runs.values(), default=0)
+    new_searches = set(new.searches()) - set(history.searches)
+    if new_searches and most > new.search.runs:
+        warnings.append(f"A new search gets the {most:,} runs that the others have had, although search.runs is lower.")
     if not has_more_time(history.study, new):
-        wider = {each.key[1] for each in changes if each.is_wider}
-        spent = [arm for arm in runs if arm in wider and runs[arm] >= new.search.runs]
-        found += [
-            f"{arm}: its space is wider, but its runs are spent. Raise search.runs to search it." for arm in spent
-        ]
-    return found
+        widened_arms = {change.key[1] for change in changes if change.is_wider}
+        for arm, spent in spent_runs.items():
+            if arm in widened_arms and spent >= new.search.runs:
+                warnings.append(f"{arm}: its space is wider, but its runs are spent. Raise search.runs to search it.")
+    return warnings
 
 
 def has_more_time(old: Study, new: Study) -> bool:
-    return old.limits.time is not None and (new.limits.time or float("inf")) > old.limits.time
+    """Whether limits.time has been raised or removed."""
+    if old.limits.time is None:
+        return False
+    new_time = new.limits.time or float("inf")
+    return new_time > old.limits.time
 
 
 def second_chances(history: History, new: Study) -> list[tuple[Trial, int]]:
-    """The failed test runs, if the code, the data or a run's limits have changed, or if no test run worked.
+    """List the failed test runs that are to be tried again, by trial and replicate.
 
+    All are if the code, the data or a run's limits have changed, or if no test run worked.
     A failed search run has shaped later trials, and stays.
     """
-    before, after = (each.limits.model_dump(exclude={"time"}) for each in (history.study, new))
     tests = history.test_trials()
-    failed = [(trial, replicate) for trial in tests for replicate, run in trial.runs.items() if run.state == "failed"]
-    if failed and (before != after or len(failed) == len(runs_of(tests)) or changed_sources(history, new)):
+    failed = []
+    for trial in tests:
+        for replicate, run in trial.runs.items():
+            if run.state == "failed":
+                failed.append((trial, replicate))
+    if not failed:
+        return []
+
+    old_limits = history.study.limits.model_dump(exclude={"time"})
+    new_limits = new.limits.model_dump(exclude={"time"})
+    have_all_failed = len(failed) == len(runs_of(tests))
+    if old_limits != new_limits or have_all_failed or changed_sources(history, new):
         return failed
     return []
 
 
 def _walk(before: Any, after: Any, key: Key) -> Iterator[Difference]:
+    """Yield the differences of two values at `key`. A range or a choice differs as a whole."""
     if "params" in key and (is_searched(before) or is_searched(after)):
         if str(before) != str(after):  # as text, since the order of labels counts
             yield Difference(key, before, after)
@@ -160,12 +217,18 @@ def _is_log_folder(difference: Difference) -> bool:
 
 
 def _is_new_default(difference: Difference, new: Study) -> bool:
-    """A later version of the algorithm may have more parameters. At their defaults they change nothing."""
+    """Whether a parameter is new and has its default, so that it changes nothing.
+
+    A later version of an algorithm may have more parameters.
+    """
     match difference.key:
         case ("arms", str(arm), "params", str(name)) if difference.before is _ABSENT:
-            return difference.after == find_algorithm(new.arms[arm].algorithm).defaults().get(name, _ABSENT)
+            defaults = find_algorithm(new.arms[arm].algorithm).defaults()
+            return difference.after == defaults.get(name, _ABSENT)
     return False
 
 
 def _shown(value: Any) -> str:
-    return "(absent)" if value is _ABSENT else f"{json.dumps(value, ensure_ascii=False):.200}"
+    if value is _ABSENT:
+        return "(absent)"
+    return json.dumps(value, ensure_ascii=False)[:200]
