@@ -1,7 +1,7 @@
 """One definition for each algorithm. A new one is an entry in `BUILT_IN`.
 
-The built-in ones are written out, so that a study file can be checked without importing torch. A test holds them
-to SB3's signatures.
+The built-in ones are written out, so that a study file can be checked without importing torch.
+A test holds them to SB3's signatures.
 """
 
 import inspect
@@ -23,14 +23,22 @@ __all__ = ["BUILT_IN", "Algorithm", "definition_of", "extras_among", "find_algor
 
 BUILT_IN = {algorithm.name: algorithm for algorithm in (ARS, PPO, A2C, MASKABLE_PPO, PPO_LSTM, TRPO, *OFF_POLICY)}
 
-_OTHER = Algorithm("other", "other", parameters=SHARED | {"learning_rate": Parameter(Rate)}, natural_ends=SHARED_ENDS)
+_OTHER = Algorithm(
+    "other",
+    "other",
+    parameters=SHARED | {"learning_rate": Parameter(Rate)},
+    natural_ends=SHARED_ENDS,
+)
 _FUNCTION = Algorithm("function", "function")
 _OBJECTIVE = Algorithm("objective", "objective")  # of an Optuna study that is rechecked
 _FAMILIES = BUILT_IN | {"other": _OTHER, "function": _FUNCTION, "objective": _OBJECTIVE}
 
 
 def definition_of(name: str, family: str) -> Algorithm:
-    """The definition behind an arm. This imports nothing, so a class has only its family's parameters here."""
+    """Return the definition behind an arm.
+
+    This imports nothing, so a class has only its family's parameters here.
+    """
     if name in BUILT_IN:
         return BUILT_IN[name]
     return replace(
@@ -41,7 +49,7 @@ def definition_of(name: str, family: str) -> Algorithm:
         ranges=no_ranges,
         for_images=dict,
         fast_learner=None,
-        zoo_name=_in_zoo(name),
+        zoo_name=_zoo_name(name),
     )
 
 
@@ -55,7 +63,8 @@ def find_algorithm(name: str) -> Algorithm:
     found = modules.load(name)
     if inspect.isclass(found):
         family = _family_of(name, found)
-        return replace(definition_of(name, family.name), parameters=class_parameters(found, family))
+        definition = definition_of(name, family.name)
+        return replace(definition, parameters=class_parameters(found, family))
     try:
         inspect.signature(found).bind("params", "seed", "episode_seeds")
     except (TypeError, ValueError):
@@ -64,24 +73,42 @@ def find_algorithm(name: str) -> Algorithm:
 
 
 def extras_among(params: Params, algorithm: str) -> Params:
-    """The params that are for tuner, such as `callback`. A class that has an argument of such a name keeps it."""
+    """Pick out the params that are for tuner and not for the algorithm, such as `callback`.
+
+    A class that has an argument of such a name keeps it, and a function keeps all its params.
+    """
     extras = {name: value for name, value in params.items() if name in EXTRAS or name in NOISE}
     if algorithm in BUILT_IN or not extras:
         return extras
     found = modules.load(algorithm)
-    own = own_arguments(found) if inspect.isclass(found) else list(extras)
-    return {name: value for name, value in extras.items() if name not in own}
+    if not inspect.isclass(found):
+        return {}
+    kept = own_arguments(found)
+    return {name: value for name, value in extras.items() if name not in kept}
 
 
 def _family_of(name: str, cls: type) -> Algorithm:
-    stock = [base.__name__ for base in cls.__mro__ if base.__module__.startswith(("stable_baselines3", "sb3_"))]
-    if "BaseAlgorithm" not in stock:
+    """Return the definition that a class builds on, which its stock base classes decide."""
+    stock_bases = []
+    for base in cls.__mro__:
+        if base.__module__.startswith(("stable_baselines3", "sb3_")):
+            stock_bases.append(base.__name__)
+    if "BaseAlgorithm" not in stock_bases:
         raise InputError(f"{name} is a class, but no Stable-Baselines3 algorithm")
-    by_class = {"ARS": ARS, "PPO": PPO}  # any other class has only what its constructor says
-    return next((by_class[base] for base in stock if base in by_class), _OTHER)
+    families = {"ARS": ARS, "PPO": PPO}
+    for base_name in stock_bases:
+        if base_name in families:
+            return families[base_name]
+    return _OTHER  # such a class has only what its constructor says
 
 
-def _in_zoo(name: str) -> str | None:
+def _zoo_name(name: str) -> str | None:
+    """Return RL Zoo's name for a stock class that is given as module:Class, or else None."""
     stock = re.fullmatch(r"(?:stable_baselines3|sb3_contrib)[\w.]*:(\w+)", name)
-    by_class = {modules.split(each.code)[1]: each.zoo_name for each in BUILT_IN.values()}
-    return by_class.get(stock[1]) if stock else None
+    if not stock:
+        return None
+    zoo_names = {}
+    for algorithm in BUILT_IN.values():
+        _, class_name = modules.split(algorithm.code)
+        zoo_names[class_name] = algorithm.zoo_name
+    return zoo_names.get(stock[1])

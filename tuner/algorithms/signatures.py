@@ -12,64 +12,95 @@ from tuner.algorithms.parameters import EXTRAS, NO_DEFAULT, NOISE, SHARED, Param
 from tuner.tools.values import Integer, Real
 
 _NOT_FOR_STUDIES = {"self", "env", "seed", "tensorboard_log", "_init_setup_model"}
+_NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+_SIMPLE_KINDS = {"int": Integer, "float": Real, "bool": bool}
 
 
 def class_parameters(cls: type, family: Algorithm) -> Parameters:
-    """The family gives the types of the arguments that it knows, and the class gives the defaults."""
+    """Return the parameters that a study can give to a class.
+
+    The family gives the types of the arguments that it knows, and the class gives the defaults.
+    """
     known = family.parameters
-    ours = (*SHARED, *family.alternatives[1:])  # the first of the alternatives is the constructor's own
-    parameters, own = {name: known[name] for name in ours}, own_arguments(cls)
-    if any(argument.name == "action_noise" for argument in _arguments(cls)):
+    arguments = list(_arguments(cls))
+    own_names = own_arguments(cls)
+
+    # The first of the alternatives is the constructor's own.
+    parameters = {name: known[name] for name in (*SHARED, *family.alternatives[1:])}
+    if any(argument.name == "action_noise" for argument in arguments):
         parameters |= NOISE
-    parameters = {name: parameter for name, parameter in parameters.items() if name not in own}
-    for argument in _arguments(cls):
-        kind = known[argument.name].kind if argument.name in known.keys() - own else _kind(argument)
+    for name in own_names:
+        parameters.pop(name, None)
+
+    for argument in arguments:
+        if argument.name in known and argument.name not in own_names:
+            kind = known[argument.name].kind
+        else:
+            kind = _annotated_kind(argument.annotation)
         is_plain = isinstance(argument.default, bool | int | float)
-        parameters.setdefault(argument.name, Parameter(kind, argument.default if is_plain else NO_DEFAULT))
+        default = argument.default if is_plain else NO_DEFAULT
+        parameters.setdefault(argument.name, Parameter(kind, default))
     return parameters
 
 
 def own_arguments(cls: type) -> list[str]:
-    """Those of the constructor's arguments whose names would otherwise mean something to tuner."""
-    return [argument.name for argument in _arguments(cls) if argument.name in EXTRAS | NOISE]
+    """List the constructor's arguments whose names would otherwise mean something to tuner."""
+    reserved = EXTRAS | NOISE
+    return [argument.name for argument in _arguments(cls) if argument.name in reserved]
 
 
 def _arguments(cls: type) -> Iterator[inspect.Parameter]:
-    """The constructor's named arguments, and those of its bases as far as **kwargs hands them on."""
-    mentioned: set[str] = set()  # by a subclass, which may give such an argument a default of its own
+    """Yield a constructor's named arguments, and its bases' as far as **kwargs hands them on."""
+    mentioned: set[str] = set()  # by a subclass, which may give such an argument its own default
     for base in cls.__mro__:
         if "__init__" not in vars(base):
             continue
-        arguments = inspect.signature(vars(base)["__init__"]).parameters.values()
-        for each in arguments:
-            if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY) and each.name not in _NOT_FOR_STUDIES:
-                yield each.replace(default=None) if each.name in mentioned else each
-        if all(each.kind != each.VAR_KEYWORD for each in arguments):
+        constructor = vars(base)["__init__"]
+        arguments = inspect.signature(constructor).parameters.values()
+        for argument in arguments:
+            if argument.kind not in _NAMED or argument.name in _NOT_FOR_STUDIES:
+                continue
+            if argument.name in mentioned:
+                yield argument.replace(default=None)
+            else:
+                yield argument
+        takes_kwargs = any(argument.kind == argument.VAR_KEYWORD for argument in arguments)
+        if not takes_kwargs:
             return
-        mentioned |= _texts_in(vars(base)["__init__"])
+        mentioned |= _strings_in(constructor)
 
 
-def _texts_in(function: Any) -> set[str]:
-    """Its string constants, which include the keywords of its calls."""
-    constants = getattr(getattr(function, "__code__", None), "co_consts", ())
-    parts = (part for each in constants for part in (each if isinstance(each, tuple) else [each]))
-    return {part for part in parts if isinstance(part, str)}
+def _strings_in(function: Any) -> set[str]:
+    """Return a function's string constants, which include the keywords of its calls."""
+    code = getattr(function, "__code__", None)
+    strings: set[str] = set()
+    for constant in getattr(code, "co_consts", ()):
+        parts = constant if isinstance(constant, tuple) else (constant,)
+        strings.update(part for part in parts if isinstance(part, str))
+    return strings
 
 
-def _kind(argument: inspect.Parameter) -> Any:
-    annotation = argument.annotation
-    if isinstance(annotation, str):  # postponed
-        types = {part.strip() for part in annotation.split("|")}
-    else:
-        parts = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
-        types = {getattr(part, "__name__", "") for part in parts}
-    for name, kind in {"int": Integer, "float": Real, "bool": bool}.items():
-        if types == {name}:
+def _annotated_kind(annotation: Any) -> Any:
+    """Return the type with which to validate an argument that has this annotation."""
+    names = _type_names(annotation)
+    for name, kind in _SIMPLE_KINDS.items():
+        if names == {name}:
             return kind
-    if "int" in types and "float" not in types:  # such as int | tuple[int, str]
+    if "int" in names and "float" not in names:  # such as int | tuple[int, str]
         return Annotated[Any, AfterValidator(_whole_as_int)]
     return Any
 
 
+def _type_names(annotation: Any) -> set[str]:
+    """Return the name of an annotation's type, or the names of all the types of a union."""
+    if isinstance(annotation, str):  # its evaluation is postponed
+        return {part.strip() for part in annotation.split("|")}
+    is_union = get_origin(annotation) in (Union, UnionType)
+    members = get_args(annotation) if is_union else (annotation,)
+    return {getattr(member, "__name__", "") for member in members}
+
+
 def _whole_as_int(value: Any) -> Any:
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value

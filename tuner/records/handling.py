@@ -5,33 +5,48 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 Trace = list[tuple[float, float]]  # of an episode of random actions; see tuner.probing.tracing
+_BY_STRICTNESS = ("many", "one", "isolated")
 
 
 @dataclass(frozen=True)
 class Handling:
     """How every run treats the environment. The check decides it once, when the study begins."""
 
-    policy: str = "MlpPolicy"  # the default for its observations
-    policies: dict[str, str] = field(default_factory=dict)  # of the arms whose observations need another
-    generators: tuple[str, ...] = ()  # those that each episode gets its own state of; see tuner.envs.seeding
-    instances: Literal["many", "one", "isolated"] = "many"  # in a process; the last means a new process for each
-    remembers: bool = False  # so episodes are played in order
-    repeats: bool = True  # whether a seed gives the same episode on every instance
-    alone: bool = False  # only one instance can be open on a machine, so one run goes at a time
-    cast_observations: bool = False  # to the shape and type that their space declares
-    compiled: bool = True  # False if compiled dynamics did not match the real environment
-    forms: tuple[str, ...] = ()  # the JSON of some settings' environments, if those differ
-    own_dynamics: bool = False  # whether those that the environment offers have matched it
+    # The default policy for the environment's observations.
+    policy: str = "MlpPolicy"
+    # The policies of the arms whose observations need another, by arm.
+    policies: dict[str, str] = field(default_factory=dict)
+    # The random generators of which each episode gets its own state; see tuner.envs.seeding.
+    generators: tuple[str, ...] = ()
+    # How many instances a process can hold. "isolated" means a new process for each.
+    instances: Literal["many", "one", "isolated"] = "many"
+    # Whether an instance carries state between episodes, so that they are played in order.
+    remembers: bool = False
+    # Whether a seed gives the same episode on every instance.
+    repeats: bool = True
+    # Whether only one instance can be open on a machine, so that one run goes at a time.
+    alone: bool = False
+    # Whether observations are cast to the shape and type that their space declares.
+    cast_observations: bool = False
+    # False if compiled dynamics did not match the real environment.
+    compiled: bool = True
+    # The JSON of some settings' environments, if those differ.
+    forms: tuple[str, ...] = ()
+    # Whether the dynamics that the environment itself offers have matched it.
+    own_dynamics: bool = False
 
     def policy_of(self, arm: str) -> str:
         return self.policies.get(arm, self.policy)
 
     def joined(self, other: "Handling") -> "Handling":
-        """One that is also right for another environment. It changes no number on this one's."""
+        """Return a handling that also suits the environment of `other`.
+
+        It changes no number on this handling's own environment.
+        """
         return replace(
             self,
             generators=tuple(dict.fromkeys(self.generators + other.generators)),
-            instances=max(self.instances, other.instances, key=["many", "one", "isolated"].index),
+            instances=max(self.instances, other.instances, key=_BY_STRICTNESS.index),
             remembers=self.remembers or other.remembers,
             repeats=self.repeats and other.repeats,
             alone=self.alone or other.alone,
@@ -42,7 +57,7 @@ class Handling:
         )
 
     def unwatched(self, generators: Iterable[str]) -> list[str]:
-        """The generators, among these, that the check saw no draw from."""
+        """Pick out the generators from which the check saw no draw."""
         return [name for name in generators if name not in self.generators]
 
 
@@ -50,4 +65,4 @@ class Mended(NamedTuple):
     """Something about an environment that earlier versions handled in another way."""
 
     since: int  # the first stored format whose runs were made as they are today
-    fault: str
+    fault: str  # what the earlier versions did wrong

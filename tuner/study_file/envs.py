@@ -11,6 +11,8 @@ Wrappers = list[dict[str, Params]]
 
 
 class _Env(Section):
+    """A section about an environment, which a file may shorten to just the id."""
+
     @model_validator(mode="before")
     @classmethod
     def _from_id(cls, value: Any) -> Any:
@@ -18,7 +20,7 @@ class _Env(Section):
 
 
 class Overlay(_Env):
-    """What evaluation.env and test.env change."""
+    """The changes that evaluation.env or test.env makes to an environment."""
 
     id: str | None = None
     kwargs: Params = Field(default_factory=dict)
@@ -27,6 +29,8 @@ class Overlay(_Env):
 
 
 class EnvSpec(_Env):
+    """An environment, with its arguments and its wrappers."""
+
     id: str  # an id, module:id or module:Class
     kwargs: Params = Field(default_factory=dict)
     wrappers: Named = Field(default_factory=list)  # the first is innermost
@@ -34,48 +38,72 @@ class EnvSpec(_Env):
     instances: Annotated[Literal["auto", "many", "one", "fresh"], lowercase] = "auto"
 
     def with_kwargs(self, kwargs: Params) -> Self:
-        """Each of these replaces the argument of its name."""
+        """Return a copy in which each of `kwargs` replaces the argument of its name."""
         return self.model_copy(update={"kwargs": self.kwargs | kwargs})
 
     def with_wrapper(self, name: str, **kwargs: Any) -> Self:
-        """With one more wrapper, around all the others."""
+        """Return a copy with one more wrapper, around all the others."""
         return self.model_copy(update={"wrappers": [*self.wrappers, {name: kwargs}]})
 
     def with_params(self, params: Params) -> Self:
-        """The environment that a setting trains on."""
-        wrappers = validate(Named, params.get("env_wrapper") or [], ("env_wrapper",))
+        """Return the environment that a setting with these params trains on."""
+        added = validate(Named, params.get("env_wrapper") or [], ("env_wrapper",))
         kwargs = _merged(self.kwargs, params.get("env_kwargs") or {})
-        return self.model_copy(update={"kwargs": kwargs, "wrappers": [*self.wrappers, *wrappers]})
+        return self.model_copy(update={"kwargs": kwargs, "wrappers": [*self.wrappers, *added]})
 
     def under(self, overlay: Overlay | None, training: "EnvSpec") -> Self:
-        """A wrapper that the overlay lists without arguments keeps those that it has here, or else in training."""
+        """Return this environment with an overlay's changes.
+
+        A wrapper that the overlay lists without arguments keeps those that it has here, or else
+        those that it has in `training`.
+        """
         if overlay is None:
             return self
         changes = overlay.model_dump(include={"id", "max_episode_steps"}, exclude_none=True)
         changes["kwargs"] = _merged(self.kwargs, overlay.kwargs)
         if overlay.wrappers is not None:
-            changes["wrappers"] = _with_arguments(overlay.wrappers, [*self.wrappers, *training.wrappers])
+            known = [*self.wrappers, *training.wrappers]
+            changes["wrappers"] = _with_arguments(overlay.wrappers, known)
         return self.model_copy(update=changes)
 
 
 def wrapper_name(wrapper: dict[str, Params]) -> str:
-    """The same for module:Class and module.Class."""
-    return next(iter(wrapper)).replace(":", ".")
+    """Return a wrapper's name, in a form that is the same for module:Class and module.Class."""
+    name = next(iter(wrapper))
+    return name.replace(":", ".")
 
 
 def _with_arguments(listed: Wrappers, known: Wrappers) -> Wrappers:
-    unused, result = list(known), []
+    """Give each listed wrapper that has no arguments those of a known wrapper of its name.
+
+    Wrappers that have the same name are paired in order.
+    """
+    unpaired = list(known)
+    wrappers = []
     for wrapper in listed:
-        same = next((each for each in unused if wrapper_name(each) == wrapper_name(wrapper)), None)
-        if same:
-            unused.remove(same)
-        result.append(same if same and not any(wrapper.values()) else wrapper)
-    return result
+        namesake = _pop_named(unpaired, wrapper_name(wrapper))
+        has_arguments = any(wrapper.values())
+        if namesake and not has_arguments:
+            wrappers.append(namesake)
+        else:
+            wrappers.append(wrapper)
+    return wrappers
+
+
+def _pop_named(wrappers: Wrappers, name: str) -> dict[str, Params] | None:
+    """Remove and return the first wrapper of this name, if there is one."""
+    for index, wrapper in enumerate(wrappers):
+        if wrapper_name(wrapper) == name:
+            return wrappers.pop(index)
+    return None
 
 
 def _merged(base: Params, override: Params) -> Params:
-    """Deeply, unless the two name different objects."""
+    """Merge two mappings deeply. A value that names another object replaces the old one whole."""
     merged = dict(base)
-    for name, new in override.items():
-        merged[name] = _merged(merged[name], new) if can_merge(merged.get(name), new) else new
+    for name, value in override.items():
+        if can_merge(merged.get(name), value):
+            merged[name] = _merged(merged[name], value)
+        else:
+            merged[name] = value
     return merged
