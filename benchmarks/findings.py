@@ -115,12 +115,13 @@ def draw(study, path):
         x_axes.append(axis(TASKS[task], nticks=5))
         for row, scheme in enumerate(SCHEMES):
             arm = analysis.arms[scheme]
-            winners, mean = [winner["mean_reward"] for winner in arm["winners"]], arm["mean_reward"]
+            winners = [winner.mean_reward for winner in arm.winners]
+            mean = arm.mean_reward
             spread = row + np.linspace(-0.25, 0.25, len(winners))
             diamond = dots([mean], [row], scheme, False, color=colour(analysis, scheme), size=11, symbol="diamond")
             traces += [
                 dots(winners, spread, scheme, False, color=colour(analysis, scheme, 0.4), size=5) | panel(index),
-                diamond | {"error_x": error_bar(mean, arm["interval"])} | panel(index),
+                diamond | {"error_x": error_bar(mean, arm.interval)} | panel(index),
             ]
     layout, height = panels(x_axes, rows_axis(SCHEMES))
     layout |= {key: rows_axis(SCHEMES) for key in layout if key.startswith("yaxis")}

@@ -37,7 +37,10 @@ class _Stacked(NamedTuple):
 
 
 class Agent:
-    """`model` is the SB3 model, which expects observations that are normalised and stacked as in training."""
+    """A trained model that acts on raw observations.
+
+    `model` is the SB3 model, which expects observations that are normalised and stacked as in training.
+    """
 
     def __init__(
         self, model: BaseAlgorithm, normalizers: list[Callable[[Any], Any]], frames: int, make_env: Callable[..., Any]
@@ -80,47 +83,69 @@ class Agent:
         If the study's function makes a VecEnv, so does this.
         """
         env = self._make_env(kwargs)
-        return vector_of(env) or _OnReset(env, partial(setattr, self, "_state", None))
+        return vector_of(env) or _OnReset(env, self._forget)
+
+    def _forget(self) -> None:
+        self._state = None
 
 
 def load_agent(analysis: Analysis, arm: str | None, seed: int | None) -> Agent:
-    return agent_of(analysis, *choose_run(analysis, arm, seed))
+    trial, run = choose_run(analysis, arm, seed)
+    return agent_of(analysis, trial, run)
 
 
 def choose_run(analysis: Analysis, arm: str | None, seed: int | None) -> tuple[Trial, Run]:
-    study, history = analysis.study, analysis.history
-    name = arm or analysis.recommended
-    if name is None:
-        why = "" if analysis.header.finished else ", because it has not finished"
-        raise InputError(f"the study recommends nothing{why}. To load a test run all the same, name its arm")
-    if name not in study.arms:
-        raise InputError(f"the study has no arm '{name}'. {suggest(name, study.arms)}")
-    if study.arms[name].definition.is_function:
-        raise InputError(f"{name} was trained by a function, so the study has no models of it")
-    tested = {run.seed: (trial, run) for trial in history.test_trials(name) for run in trial.runs.values()}
-    scores = analysis.scores[name]
-    if scores.by_search:
-        scores = scores.of_repeat(analysis.arms[name]["repeat"])
-    reported = [run for run in scores.all_runs if run.score is not None]
-    if not reported:
-        raise InputError(f"{name} has no test run with a model")
-    best = max(reported, key=lambda run: history.scoring.merit(run.score))
-    if seed is not None and seed not in tested:
+    """Finds the test run whose model is wanted. By default it is the recommended arm's best."""
+    name = _arm_with_models(analysis, arm)
+    best = _best_run(analysis, name)
+    by_seed = {}
+    for trial in analysis.history.test_trials(name):
+        for run in trial.runs.values():
+            by_seed[run.seed] = (trial, run)
+    if seed is not None and seed not in by_seed:
         raise InputError(
             f"{name} has no test run with the seed {seed!r}. `results.runs` lists them, such as {best.seed}"
         )
-    trial, run = tested[best.seed if seed is None else seed]
+    trial, run = by_seed[best.seed if seed is None else seed]
     if run.score is None:
         raise InputError(f"the run of {name} with the seed {seed} {run.state}, so it left no model")
     return trial, run
 
 
+def _arm_with_models(analysis: Analysis, arm: str | None) -> str:
+    """Checks that the arm keeps models, and gives its name. By default it is the recommended one."""
+    arms = analysis.study.arms
+    name = arm or analysis.recommended
+    if name is None:
+        why = "" if analysis.header.finished else ", because it has not finished"
+        raise InputError(f"the study recommends nothing{why}. To load a test run all the same, name its arm")
+    if name not in arms:
+        raise InputError(f"the study has no arm '{name}'. {suggest(name, arms)}")
+    if arms[name].definition.is_function:
+        raise InputError(f"{name} was trained by a function, so the study has no models of it")
+    return name
+
+
+def _best_run(analysis: Analysis, arm: str) -> Run:
+    """Finds the best test run of the setting that an arm hands over."""
+    scores = analysis.scores[arm]
+    if scores.by_search:
+        scores = scores.of_repeat(analysis.arms[arm].chosen_repeat)
+    scored = [run for run in scores.all_runs if run.score is not None]
+    if not scored:
+        raise InputError(f"{arm} has no test run with a model")
+    return max(scored, key=lambda run: scores.scoring.merit(run.score))
+
+
 def agent_of(analysis: Analysis, trial: Trial, run: Run) -> Agent:
-    study, header = analysis.study, analysis.header
+    """Loads the model of a test run, with its normalisers."""
+    study = analysis.study
+    header = analysis.header
     folder = header.model_folder(analysis.folder, trial.arm, run.seed).resolve()
     workplace = stored_workplace(study, analysis.folder)
     is_normalized = trial.params.get("normalize", False) is not False
-    for name in ["model.zip", *(["vecnormalize.pkl"] if is_normalized else [])]:
+    needed = ["model.zip", "vecnormalize.pkl"] if is_normalized else ["model.zip"]
+    for name in needed:
         if not (folder / name).is_file():
             raise InputError(f"{folder / name} is missing. `tuner retrain --replay {run.seed} --to DIR` makes it again")
     with workplace.visited(), RandomState(GLOBALS):  # SB3 seeds the global generators when it loads a model
@@ -138,17 +163,19 @@ def agent_of(analysis: Analysis, trial: Trial, run: Run) -> Agent:
         spec = for_scoring(job.scoring_env, statistics)
     folders = start_folders(study, analysis.folder)
     make_env = partial(_test_env, replace(job, scoring_env=spec), normalizer, workplace, folders)
-    return Agent(model, normalizers, trial.params.get("frame_stack") or 1, make_env)
+    frames = trial.params.get("frame_stack") or 1
+    return Agent(model, normalizers, frames, make_env)
 
 
 def _test_env(
     job: Job, normalizer: VecNormalize | None, workplace: Workplace, folders: list[str], kwargs: dict[str, Any]
 ) -> gym.Env:
-    """From the first of the folders in which it finds its files."""
+    """Makes the test environment, from the first of the folders in which it finds its files."""
     assert job.scoring_env
     try:
         with workplace.visited(), chdir(folders[0]):
-            env = open_instances(job.scoring_env.with_kwargs(kwargs), job.handling, "testing").first()
+            spec = job.scoring_env.with_kwargs(kwargs)
+            env = open_instances(spec, job.handling, "testing").first()
             slots = vector_of(env)
             if slots and slots.normalizer and normalizer and normalizer.norm_obs:  # the function made it
                 slots.normalizer.obs_rms = normalizer.obs_rms
@@ -160,7 +187,7 @@ def _test_env(
 
 
 def _stack(new: Any, earlier: Any, frames: int, starts: np.ndarray | None, space: Any) -> Any:
-    """As VecFrameStack does: the newest frame is last, and those from before the episode are zeros."""
+    """Stacks frames as VecFrameStack does: the newest is last, and those from before the episode are zeros."""
     if isinstance(new, dict):
         return {key: _stack(new[key], earlier and earlier[key], frames, starts, space[key]) for key in new}
     new = np.asarray(new, space.dtype)
@@ -171,11 +198,14 @@ def _stack(new: Any, earlier: Any, frames: int, starts: np.ndarray | None, space
         earlier = np.zeros_like(np.concatenate([new] * frames, axis))
     kept = np.concatenate(np.split(earlier, frames, axis)[1:], axis)
     if starts is not None:
-        kept[starts if new.ndim > len(space.shape) else starts[0]] = 0
+        is_batch = new.ndim > len(space.shape)
+        kept[starts if is_batch else starts[0]] = 0
     return np.concatenate([kept, new], axis)
 
 
 class _OnReset(gym.Wrapper):
+    """Calls a function whenever an episode begins, or a new life within one."""
+
     def __init__(self, env: gym.Env, call: Callable[[], None]) -> None:
         super().__init__(env)
         self._call = call
@@ -192,7 +222,7 @@ class _OnReset(gym.Wrapper):
 
 
 class _InItsFolder(gym.Wrapper):
-    """Its relative paths start where they did in the study, while the user's process stays in its own folder."""
+    """Runs an environment in the study's folder, for its relative paths. The user's process stays in its own."""
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)

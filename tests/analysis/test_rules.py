@@ -121,7 +121,7 @@ def test_only_measured_numbers_are_shown_and_nothing_is_proven_better_than_what_
     analysis = analysis_of(scores, direction=direction)
     for arm, own in scores.items():
         measured = [score for score in own if not isinstance(score, str)]
-        assert analysis.arms[arm]["mean_reward"] == (pytest.approx(np.mean(measured)) if measured else None)
+        assert analysis.arms[arm].mean_reward == (pytest.approx(np.mean(measured)) if measured else None)
     assume(analysis.recommended)
     assert "worse" not in [each.verdict for each in analysis.against_rivals(analysis.recommended)]
 

@@ -29,7 +29,7 @@ def test_the_arms_are_described_by_what_sets_them_apart():
 def test_the_terminal_gives_the_tuned_values_first_and_says_what_it_counts(cli):
     study = write(function_study(params={"noise": 0.1, "x": X}))
     printed = cli("run", "--study", study, "--workers", 0, "--out", "out")
-    x = load_analysis("out").arms["main"]["params"]["x"]
+    x = load_analysis("out").arms["main"].params["x"]
     assert f"Tuned:     x = {x:.4g}\nSettings:  noise = 0.1\n" in printed.out
     assert "done: 12 tuning runs and 4 test runs" in printed.err
 

@@ -2,12 +2,11 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from tuner.analysis import tables
-from tuner.analysis.arms import summarise_arm
+from tuner.analysis.arms import ArmSummary, summarise_arm
 from tuner.analysis.choice import ranked
 from tuner.analysis.comparisons import Comparison, compare_arms, compare_winner
 from tuner.analysis.importance import Importance, importances
@@ -17,7 +16,7 @@ from tuner.study_file.model import BASELINE
 
 
 class Analysis:
-    """Each part is worked out when it is first asked for. docs/api.md lists the keys and the columns."""
+    """The numbers of a study, each worked out when it is first asked for. docs/api.md lists keys and columns."""
 
     def __init__(self, history: History, folder: Path) -> None:
         self.history = history
@@ -31,7 +30,7 @@ class Analysis:
         return {name: scores_of(self.history, name) for name in self.study.arms}
 
     @cached_property
-    def arms(self) -> dict[str, dict[str, Any]]:
+    def arms(self) -> dict[str, ArmSummary]:
         """The summary of each arm, and of the baseline."""
         return {name: summarise_arm(self.history, name) for name in self.study.arms}
 
@@ -41,6 +40,7 @@ class Analysis:
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
+        """The verdict on each pair of arms, once the study has finished."""
         if not self.header.finished or self.pays_to_fail:  # a peek would be a look that nobody counted
             return []
         return compare_arms(self.history)
@@ -48,56 +48,79 @@ class Analysis:
     @cached_property
     def ranking(self) -> list[str]:
         """The arms and the baseline that have a test mean, from the one that is expected to do best."""
-        baseline_first = sorted(self.scores, key=lambda name: name != BASELINE)  # so that it wins a tie
-        return ranked({name: self.scores[name].merits() for name in baseline_first if self.scores[name].is_measured})
+        measured = [name for name, scores in self.scores.items() if scores.is_measured]
+        measured.sort(key=lambda name: name != BASELINE)  # the baseline comes first, so that it wins a tie
+        return ranked({name: self.scores[name].merits() for name in measured})
 
     @cached_property
     def recommended(self) -> str | None:
+        """The arm to use, which may be the baseline."""
         if not self.header.finished or self.pays_to_fail or not self.ranking:
             return None
         # Lost runs can leave three arms each ahead of the next. Then one that is proven worse must not be the answer.
-        unbeaten = (arm for arm in self.ranking if all(each.verdict != "worse" for each in self.against_rivals(arm)))
+        unbeaten = (arm for arm in self.ranking if not self._is_beaten(arm))
         leader = next(unbeaten, self.ranking[0])
         for arm in self.ranking:
             if arm != leader and self._hands_over_better(arm, leader):
                 leader = arm
         return leader
 
+    def _is_beaten(self, arm: str) -> bool:
+        return any(comparison.verdict == "worse" for comparison in self.against_rivals(arm))
+
     def _hands_over_better(self, arm: str, leader: str) -> bool:
-        """With repeated searches, the one setting that an arm hands over may be unlike the arm as a whole."""
-        if compared := self.winner_against(arm, leader):
-            return compared.verdict == "better"
-        if compared := self.winner_against(leader, arm):
-            return compared.lead < 0
+        """Whether the setting that an arm hands over beats the leader's.
+
+        With repeated searches, that one setting may be unlike the arm as a whole.
+        """
+        if comparison := self.winner_against(arm, leader):
+            return comparison.verdict == "better"
+        if comparison := self.winner_against(leader, arm):
+            return comparison.lead < 0
         if not (self.scores[arm].by_search and self.scores[leader].by_search):
             return False
-        ours, theirs = (self.arms[name]["winners"][self.arms[name]["repeat"]]["interval"] for name in (arm, leader))
+        ours = self._interval_of_chosen(arm)
+        theirs = self._interval_of_chosen(leader)
+        if ours is None or theirs is None:
+            return False
         merit = self.study.scoring.merit
-        return bool(ours and theirs) and min(map(merit, ours)) > max(map(merit, theirs))
+        return min(map(merit, ours)) > max(map(merit, theirs))
+
+    def _interval_of_chosen(self, arm: str) -> tuple[float, float] | None:
+        summary = self.arms[arm]
+        return summary.winners[summary.chosen_repeat].interval
 
     def winner_against(self, arm: str, rival: str) -> Comparison | None:
-        """For an arm with repeated searches: the setting that it hands over, against a rival that has one setting."""
+        """Compares the setting that an arm with repeated searches hands over with a rival that has one setting."""
         if not self.scores[arm].by_search or self.scores[rival].by_search or not self.comparison(arm, rival):
             return None
-        return compare_winner(self.history, arm, self.arms[arm]["repeat"], rival)
+        return compare_winner(self.history, arm, self.arms[arm].chosen_repeat, rival)
 
     def settings_against_rivals(self, arm: str) -> list[Comparison]:
         """As `against_rivals`, but between the settings that are handed over, wherever those met the same seeds."""
-        found = []
+        comparisons = []
         for between_arms in self.against_rivals(arm):
             rival = between_arms.b
+            ours = self.winner_against(arm, rival)
             theirs = self.winner_against(rival, arm) if self.scores[rival].is_measured else None
-            found.append(self.winner_against(arm, rival) or (theirs and theirs.flipped()) or between_arms)
-        return found
+            if ours:
+                comparisons.append(ours)
+            elif theirs:
+                comparisons.append(theirs.flipped())
+            else:
+                comparisons.append(between_arms)
+        return comparisons
 
     @cached_property
     def importances(self) -> dict[str, dict[str, Importance]]:
-        """By arm and parameter, where the data can tell."""
-        arms = self.study.tuned_arms() if self.header.finished and not self.study.recheck else []
-        return {arm: found for arm in arms if (found := importances(self.history, arm))}
+        """How much each parameter matters, by arm and parameter, where the data can tell."""
+        if not self.header.finished or self.study.recheck:
+            return {}
+        by_arm = {arm: importances(self.history, arm) for arm in self.study.tuned_arms()}
+        return {arm: shares for arm, shares in by_arm.items() if shares}
 
     def comparison(self, a: str, b: str) -> Comparison | None:
-        """Seen from a, whichever way round it is stored."""
+        """The comparison of two arms as seen from `a`, whichever way round it is stored."""
         found = self._pairs.get(frozenset((a, b)))
         if found is None or found.a == a:
             return found
@@ -106,11 +129,12 @@ class Analysis:
     def against_rivals(self, arm: str) -> list[Comparison]:
         """An arm's comparisons with all the others, from the best rival down."""
         rivals = dict.fromkeys([*self.ranking, *self.study.arms])
-        return [found for rival in rivals if (found := self.comparison(arm, rival))]
+        comparisons = [self.comparison(arm, rival) for rival in rivals]
+        return [comparison for comparison in comparisons if comparison]
 
     @cached_property
     def _pairs(self) -> dict[frozenset[str], Comparison]:
-        return {frozenset((each.a, each.b)): each for each in self.comparisons}
+        return {frozenset((pair.a, pair.b)): pair for pair in self.comparisons}
 
     @cached_property
     def trials(self) -> pd.DataFrame:

@@ -1,7 +1,7 @@
-"""One arm's part of the summary."""
+"""The summary of one arm: its winners, its test scores, and where their noise comes from."""
 
 from collections import Counter
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,92 +12,174 @@ from tuner.history import History
 from tuner.records.phases import Phase
 from tuner.records.plans import Winner
 from tuner.records.runs import runs_of
-from tuner.records.scoring import reward_attributes
+from tuner.records.scoring import Scoring, reward_attributes
 from tuner.study_file.model import BASELINE
+from tuner.tools.values import Params
 
 
-def summarise_arm(history: History, name: str) -> dict[str, Any]:
+@dataclass(frozen=True)
+class WinnerSummary:
+    """The winner of one search and its own test mean. All is None if the search found nothing."""
+
+    params: Params | None
+    trial: int | None
+    search_reward: float | None
+    mean_reward: float | None
+    interval: tuple[float, float] | None
+
+
+@dataclass(frozen=True)
+class VariantSummary:
+    """An arm's test scores on one variant of the environment."""
+
+    mean_reward: float | None
+    std_reward: float | None
+    interval: tuple[float, float] | None
+
+
+@dataclass(frozen=True)
+class ArmSummary:
+    """The numbers of one arm. The fields are the keys of the users' summary, which docs/api.md explains."""
+
+    # The winner that the arm hands over
+    params: Params | None
+    search_reward: float | None
+    repeat: int | None
+
+    # The test scores, over all repeats
+    mean_reward: float | None
+    std_reward: float | None
+    interval: tuple[float, float] | None
+    seed_std_reward: float | None
+    median_reward: float | None
+    iqm_reward: float | None
+    overstatement: float | None
+
+    # The runs
+    test_seeds: int
+    test_failures: int
+    search_runs: int
+    diverged_runs: int
+    failed_runs: int
+    pruned_runs: int
+    failed_share: float | None
+    engine: str | None
+
+    variance: stats.Variance
+    variants: dict[str, VariantSummary]
+    winners: list[WinnerSummary]  # by repeat
+
+    @property
+    def chosen_repeat(self) -> int:
+        """The repeat whose winner is handed over. Only an arm that has a winner may be asked."""
+        assert self.repeat is not None
+        return self.repeat
+
+    @property
+    def search_rewards(self) -> list[float]:
+        """The scores on which the winners were chosen."""
+        return [winner.search_reward for winner in self.winners if winner.search_reward is not None]
+
+
+def summarise_arm(history: History, name: str) -> ArmSummary:
     scores = scores_of(history, name)
-    tested = scores.all_runs
-    winners = [_winner(winner, scores, repeat) for repeat, winner in enumerate(history.winners(name))]
-    chosen = chosen_winner(history, name)
-    both = [each for each in winners if None not in (each["search_reward"], each["mean_reward"])]
-    luck = [history.scoring.merit(each["search_reward"] - each["mean_reward"]) for each in both]
+    rewards = reward_attributes(scores.returns)
+    winners = [_summarise_winner(winner, scores, repeat) for repeat, winner in enumerate(history.winners(name))]
+    repeat, chosen = chosen_winner(history, name) or (None, None)
+    variants = {variant: _summarise_variant(scores, variant) for variant in history.study.test.variants}
 
     runs = history.runs(name)
     states = Counter(run.state for run in runs)
-    search_runs = [len(runs_of(trials)) for (arm, _), trials in history.searches.items() if arm == name]
-    return {
-        "params": chosen[1].params if chosen else None,
-        "search_reward": chosen[1].score if chosen else None,
-        "repeat": chosen[0] if chosen else None,
-        **_mean_and_spread(scores),
-        "seed_std_reward": reward_attributes(scores.returns)["seed_std_reward"],
-        "median_reward": float(np.median(scores.values)) if scores.values else None,
-        "iqm_reward": stats.interquartile_mean(scores.values) if scores.values else None,
-        "overstatement": float(np.mean(luck)) if luck else None,
-        "test_seeds": max(map(len, scores.by_repeat), default=0),
-        "test_failures": sum(run.is_lost for run in tested),
-        "search_runs": max(search_runs, default=0),
-        "diverged_runs": states["diverged"],
-        "failed_runs": states["failed"],
-        "pruned_runs": states["pruned"],
-        "failed_share": states["failed"] / len(runs) if runs else None,
-        "engine": next((run.engine for run in tested or runs if run.engine), None),
-        "variance": {key: value for key, value in variance(history, name)._asdict().items() if key != "p_alike"},
-        "variants": {variant: _mean_and_spread(scores.on_variant(variant)) for variant in history.study.test.variants},
-        "winners": winners,
-    }
+    searches = [trials for (arm, _), trials in history.searches.items() if arm == name]
+    engines = (run.engine for run in scores.all_runs or runs if run.engine)
+    return ArmSummary(
+        params=chosen.params if chosen else None,
+        search_reward=chosen.score if chosen else None,
+        repeat=repeat,
+        mean_reward=rewards["mean_reward"],
+        std_reward=rewards["std_reward"],
+        interval=scores.interval(),
+        seed_std_reward=rewards["seed_std_reward"],
+        median_reward=float(np.median(scores.values)) if scores.values else None,
+        iqm_reward=stats.interquartile_mean(scores.values) if scores.values else None,
+        overstatement=_overstatement(winners, history.scoring),
+        test_seeds=max(map(len, scores.by_repeat), default=0),
+        test_failures=sum(run.is_lost for run in scores.all_runs),
+        search_runs=max((len(runs_of(trials)) for trials in searches), default=0),
+        diverged_runs=states["diverged"],
+        failed_runs=states["failed"],
+        pruned_runs=states["pruned"],
+        failed_share=states["failed"] / len(runs) if runs else None,
+        engine=next(engines, None),
+        variance=variance(history, name),
+        variants=variants,
+        winners=winners,
+    )
 
 
 def chosen_winner(history: History, arm: str, repeat: int | None = None) -> tuple[int, Winner] | None:
-    """The repeat and its winner. By default it is the one that the arm hands over."""
+    """Finds a repeat and its winner. By default it is the winner that the arm hands over."""
     scores = scores_of(history, arm)
     if repeat is None and scores.by_search and history.header.finished:
-        repeat = best_repeat(scores, scores_of(history, BASELINE) if BASELINE in history.study.arms else None)
-    found = [(index, each) for index, each in enumerate(history.winners(arm)) if each and repeat in (None, index)]
-    return max(found, key=lambda pair: history.scoring.merit(pair[1].score or 0), default=None)
+        baseline = scores_of(history, BASELINE) if BASELINE in history.study.arms else None
+        repeat = best_repeat(scores, baseline)
+    candidates = []
+    for index, winner in enumerate(history.winners(arm)):
+        if winner and repeat in (None, index):
+            candidates.append((index, winner))
+    return max(candidates, key=lambda pair: history.scoring.merit(pair[1].score or 0), default=None)
 
 
 def variance(history: History, arm: str) -> stats.Variance:
-    study, settings = history.study, dict[tuple, list[list[float]]]()
-    tests_otherwise = bool(study.test.env) or study.test.engine != "same"  # so its runs may all score more, or less
+    """Splits the variance of an arm's returns among its settings, its seeds and its episodes."""
+    test = history.study.test
+    tests_otherwise = bool(test.env) or test.engine != "same"  # so its runs may all score more, or less
+    settings: dict[tuple, list[list[float]]] = {}
     for trial in history.trials(arm):
         complete = [run.returns for run in trial.finished_runs() if run.state == "complete"]
         is_apart = tests_otherwise and trial.phase == Phase.TEST
         repeat = None if trial.setting is None else trial.repeat  # an untuned arm is one setting in all repeats
         settings.setdefault((repeat, trial.setting, is_apart), []).extend(complete)
-    searched = [runs for (_, setting, is_apart), runs in settings.items() if setting is not None and not is_apart]
-    firsts = [float(np.mean(runs[0])) for runs in searched if runs]
-    return stats.split_variance(firsts, list(settings.values()))
+
+    first_scores = []
+    for (_, setting, is_apart), runs in settings.items():
+        if runs and setting is not None and not is_apart:
+            first_scores.append(float(np.mean(runs[0])))
+    return stats.split_variance(first_scores, list(settings.values()))
 
 
-def episodes_share(parts: dict[str, float | None], episodes: int) -> float | None:
-    """Of the noise in a run's score, from an arm's `variance`. None if there is no noise, or no telling."""
-    if parts["seed"] is None or parts["episode"] is None:
+def episodes_share(parts: stats.Variance, episodes: int) -> float | None:
+    """The episodes' share of the noise in a run's score. It is None if there is no noise, or no telling."""
+    if parts.seed is None or parts.episode is None:
         return None
-    noise = parts["seed"] + parts["episode"] / episodes
-    return parts["episode"] / episodes / noise if noise else None
+    of_episodes = parts.episode / episodes
+    noise = parts.seed + of_episodes
+    return of_episodes / noise if noise else None
 
 
-def _winner(winner: Winner | None, scores: Scores, repeat: int) -> dict[str, Any]:
-    """The best of several winners is picked on these scores, so their intervals are made to hold all together."""
+def _summarise_winner(winner: Winner | None, scores: Scores, repeat: int) -> WinnerSummary:
     own = scores.of_repeat(repeat)
-    interval = own.interval(0.05 / len(scores.runs) if scores.by_search else 0.05)
-    return {
-        "params": winner and winner.params,
-        "trial": winner and winner.setting,
-        "search_reward": winner and winner.score,
-        "mean_reward": float(np.mean(own.values)) if own.values else None,
-        "interval": interval and list(interval),
-    }
+    # The best of several winners is picked on these scores, so their intervals are made to hold all together.
+    alpha = 0.05 / len(scores.runs) if scores.by_search else 0.05
+    return WinnerSummary(
+        params=winner.params if winner else None,
+        trial=winner.setting if winner else None,
+        search_reward=winner.score if winner else None,
+        mean_reward=float(np.mean(own.values)) if own.values else None,
+        interval=own.interval(alpha),
+    )
 
 
-def _mean_and_spread(scores: Scores) -> dict[str, Any]:
-    rewards = reward_attributes(scores.returns)
-    interval = scores.interval()
-    return {
-        "mean_reward": rewards["mean_reward"],
-        "std_reward": rewards["std_reward"],
-        "interval": interval and list(interval),
-    }
+def _summarise_variant(scores: Scores, variant: str) -> VariantSummary:
+    on_variant = scores.on_variant(variant)
+    rewards = reward_attributes(on_variant.returns)
+    return VariantSummary(rewards["mean_reward"], rewards["std_reward"], on_variant.interval())
+
+
+def _overstatement(winners: list[WinnerSummary], scoring: Scoring) -> float | None:
+    """How much better the winners scored when they were chosen than in the test, on average."""
+    luck = []
+    for winner in winners:
+        if winner.search_reward is not None and winner.mean_reward is not None:
+            luck.append(scoring.merit(winner.search_reward - winner.mean_reward))
+    return float(np.mean(luck)) if luck else None

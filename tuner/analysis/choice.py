@@ -15,15 +15,17 @@ CAUTION = 0.75  # the weight of the margin after those forfeits. Alone, that wou
 
 
 def lead(a: Merits, b: Merits) -> int:
-    """1 if a is expected to do better than b, -1 if worse, and 0 for a tie. With no lost runs, the better mean leads.
+    """Gives 1 if a is expected to do better than b, -1 if worse, and 0 for a tie.
+
+    With no lost runs, the better mean leads.
 
     Nobody knows what a lost run would have scored, so the rule uses no number for it. Each lost run cancels the
     rival's worst run. The margin of the remaining means is then mixed with a cautious one. In that, for each run that
     it loses beyond its rival's, a setting gives up its `FORFEIT` best runs, and the rival drops as many of its worst.
     So a setting has to be the further ahead the more runs it loses, and cannot lead once it has none left.
     """
-    if a.keys() & b.keys():  # a repeat whose search found nothing has no runs
-        shared = sorted(a.keys() & b.keys())
+    shared = sorted(a.keys() & b.keys())
+    if shared:  # a repeat whose search found nothing has no runs
         of_a = np.sort([a[replicate] for replicate in shared])
         of_b = np.sort([b[replicate] for replicate in shared])
         return _lead(of_a, of_b)
@@ -31,6 +33,7 @@ def lead(a: Merits, b: Merits) -> int:
 
 
 def _lead(a: np.ndarray, b: np.ndarray) -> int:
+    """Applies the rule of `lead` to sorted merits, in which the lost runs come first."""
     lost = int(np.isinf(a).sum())
     excess = lost - int(np.isinf(b).sum())
     if excess < 0:
@@ -52,7 +55,7 @@ def _lead(a: np.ndarray, b: np.ndarray) -> int:
 
 
 def ranked(merits: Mapping[Name, Merits]) -> list[Name]:
-    """From the best down, by how many of the others each one leads. Equals keep the order that they are given in."""
+    """Sorts the names from the best down, by how many of the others each leads. Equals keep their order."""
     points = dict.fromkeys(merits, 0)
     for a, b in combinations(merits, 2):
         outcome = lead(merits[a], merits[b])
@@ -62,7 +65,7 @@ def ranked(merits: Mapping[Name, Merits]) -> list[Name]:
 
 
 def best_repeat(scores: Scores, baseline: Scores | None) -> int | None:
-    """Of an arm's repeated searches, the one whose winner is handed over. None if no winner has a score.
+    """Chooses the repeated search whose winner an arm hands over. It is None if no winner has a score.
 
     Each winner is marked down by its standard error, since the best of many means is likeliest a wild one's luck.
     """
@@ -90,10 +93,10 @@ def _luck_of_seeds(scores: Scores, baseline: Scores) -> dict[int, float]:
     for row in scores.runs:
         shared = [replicate for replicate in row if replicate in of_baseline and np.isfinite(of_winners[replicate])]
         if shared:
-            theirs = np.array([of_baseline[replicate] for replicate in shared])
-            theirs -= theirs.mean()
-            covariance += theirs @ [of_winners[replicate] for replicate in shared]
-            variance += theirs @ theirs
+            deviations = np.array([of_baseline[replicate] for replicate in shared])
+            deviations -= deviations.mean()
+            covariance += deviations @ [of_winners[replicate] for replicate in shared]
+            variance += deviations @ deviations
     if not variance:
         return {}
     share = min(max(covariance / variance, 0), 1)

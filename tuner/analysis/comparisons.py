@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import combinations
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -45,6 +45,7 @@ class Comparison:
         return "better" if self.lead > 0 else "worse"
 
     def flipped(self) -> "Comparison":
+        """The same comparison, seen from `b`."""
         chance = self.probability_of_improvement
         return replace(
             self,
@@ -55,19 +56,6 @@ class Comparison:
             lead=-self.lead,
             probability_of_improvement=None if chance is None else 1 - chance,
         )
-
-    def as_dict(self) -> dict[str, Any]:
-        return {
-            "a": self.a,
-            "b": self.b,
-            "difference": self.difference,
-            "interval": self.interval and list(self.interval),
-            "level": self.level,
-            "verdict": self.verdict,
-            "probability_of_improvement": self.probability_of_improvement,
-            "more_seeds": self.more_seeds,
-            "more_repeats": self.more_repeats,
-        }
 
 
 @dataclass(frozen=True)
@@ -80,19 +68,21 @@ class _Shares:
 
 
 def compare_arms(history: History) -> list[Comparison]:
-    """Each pair of the arms and the baseline. Removed arms still count, so that a removal changes no verdict."""
+    """Compares each pair of the arms and the baseline. Removed arms count, so that a removal changes no verdict."""
     look = len(history.header.looks)
     shares = _shares(history)
-    scores = {name: scores_of(history, name) for name in [*history.study.arms, *history.header.looks[-1].winners]}
+    names = [*history.study.arms, *history.header.looks[-1].winners]
+    scores = {name: scores_of(history, name) for name in names}
+    arms = [name for name in scores if name != BASELINE]
 
     @cache
     def compare(a: str, b: str, share: float) -> Comparison:
         return _compare(a, b, scores, share, look)
 
     def beats_all(arm: str) -> bool:
-        return all(compare(arm, rival, shares.of_leader).verdict == "better" for rival in arms if rival != arm)
+        rivals = [rival for rival in arms if rival != arm]
+        return all(compare(arm, rival, shares.of_leader).verdict == "better" for rival in rivals)
 
-    arms = [name for name in scores if name != BASELINE]
     leader = next(filter(beats_all, arms), None)
     comparisons = []
     for a, b in combinations(history.study.arms, 2):
@@ -107,15 +97,18 @@ def compare_arms(history: History) -> list[Comparison]:
 
 
 def compare_winner(history: History, arm: str, repeat: int, rival: str) -> Comparison:
-    """The winner of one of an arm's repeated searches against one setting, allowing for the number of winners."""
+    """Compares the winner of one of an arm's repeated searches with one setting, allowing for their number."""
     scores = {name: scores_of(history, name).of_repeat(repeat) for name in (arm, rival)}
     shares = _shares(history)
     share = shares.against_baseline if rival == BASELINE else shares.other
-    return _compare(arm, rival, scores, share, len(history.header.looks), picked_from=history.study.search.repeats)
+    look = len(history.header.looks)
+    return _compare(arm, rival, scores, share, look, picked_from=history.study.search.repeats)
 
 
 def _shares(history: History) -> _Shares:
-    """A study answers two questions: which arms beat the baseline, and whether one arm beats all the others.
+    """Divides a look's error rate among the comparisons.
+
+    A study answers two questions: which arms beat the baseline, and whether one arm beats all the others.
 
     The first gets two thirds of the error rate, divided among the arms. The second needs no such division: for a
     false claim that one arm is the best, it has to win the one comparison with the true best (Hung and Fithian,
@@ -130,86 +123,115 @@ def _shares(history: History) -> _Shares:
         against_baseline /= 2
     if arms <= 2:
         return _Shares(against_baseline, of_leader=among_arms, other=among_arms)
-    return _Shares(against_baseline, of_leader=among_arms / 2, other=among_arms / 2 / math.comb(arms, 2))
+    pairs = math.comb(arms, 2)
+    return _Shares(against_baseline, of_leader=among_arms / 2, other=among_arms / 2 / pairs)
+
+
+class _Evidence:
+    """What the test shows of `a`, which is not behind `b`. It may prove its lead by scores or by lost runs."""
+
+    def __init__(self, a: Scores, b: Scores, is_ahead: bool) -> None:
+        self._is_ahead = is_ahead
+        self._rival_has_scores = b.is_measured
+        self.by_search = a.by_search or b.by_search
+        self.leads = units(_paired_leads(a, b), self.by_search)
+        self.interval_at = cache(partial(stats.interval, self.leads))
+        self.ignores_seed = a.ignores_seed() and b.ignores_seed()
+        self._scores_worse = bool(self.leads) and np.mean(self.leads) < 0
+
+        only_a, only_b = _lost_alone(a, b, self.by_search)
+        self.losses_differ = bool(only_a or only_b)
+        self._fails_more = stats.chance_of_losses(only_a, only_b) <= FAILS_MORE
+        self._p_rival_fails_more = stats.chance_of_losses(only_b, only_a)
+
+    def certainty(self, alpha: float, picked_from: int) -> Certainty:
+        if self._scores_worse:  # only lost runs put it ahead
+            return "likely" if self._p_rival_fails_more <= FAILS_MORE else "toss-up"
+        if self._holds(alpha) and not self._fails_more:
+            return "proven"
+        if self._holds(2 * LIKELY / picked_from):
+            return "likely"
+        if self._is_ahead and not self._rival_has_scores:
+            return "likely"
+        return "toss-up"
+
+    def obstacle(self, alpha: float) -> Obstacle:
+        """What keeps an unproven lead from a verdict."""
+        if self.ignores_seed:
+            return "ignored seed"
+        if self._scores_worse or self._fails_more:
+            return "lost runs"
+        if len(self.leads) < stats.least_units(alpha):
+            return "too few"
+        return "luck"
+
+    def _holds(self, alpha: float) -> bool:
+        """Whether the lead is significant at that error rate."""
+        bounds = self.interval_at(alpha)
+        is_clear_of_zero = bounds is not None and bounds[0] > 0
+        by_scores = is_clear_of_zero and len(self.leads) >= stats.least_units(alpha) and not self.ignores_seed
+        by_losses = self._p_rival_fails_more <= alpha / 2
+        return self._is_ahead and (by_scores or by_losses)
 
 
 def _compare(a: str, b: str, scores: dict[str, Scores], share: float, look: int, picked_from: int = 1) -> Comparison:
-    """The leader has to prove its lead, either by its scores or by its rival's lost runs."""
-    of_a, of_b = scores[a].merits(), scores[b].merits()
+    """Compares two arms, spending that share of the look's error rate. Whichever leads has to prove it."""
+    of_a = scores[a].merits()
+    of_b = scores[b].merits()
     ahead = lead(of_a, of_b) if of_a and of_b else 0
     if ahead < 0:
         return _compare(b, a, scores, share, look, picked_from).flipped()
 
-    merit = scores[a].scoring.merit
-    by_search = scores[a].by_search or scores[b].by_search
-    leads = units(_paired_leads(scores[a], scores[b]), by_search)
-    only_a, only_b = _lost_alone(scores[a], scores[b], by_search)
-    if only_a or only_b:  # there are two ways to a verdict, so each gets half
+    evidence = _Evidence(scores[a], scores[b], is_ahead=bool(ahead))
+    if evidence.losses_differ:  # there are two ways to a verdict, so each gets half
         share /= 2
     alpha = share * stats.alpha_of_look(look) / picked_from
-    next_alpha = share * stats.alpha_of_look(look + 1) / picked_from
-    ignores_seed = scores[a].ignores_seed() and scores[b].ignores_seed()
-    is_behind = bool(leads) and np.mean(leads) < 0
-    fails_more = stats.chance_of_losses(only_a, only_b) <= FAILS_MORE
+    certainty = evidence.certainty(alpha, picked_from)
+    obstacle = None if certainty == "proven" else evidence.obstacle(alpha)
 
-    interval_at = cache(partial(stats.interval, leads))
+    more_seeds = more_repeats = None
+    if obstacle in ("luck", "too few"):
+        next_alpha = share * stats.alpha_of_look(look + 1) / picked_from
+        more_units = stats.more_needed(evidence.leads, next_alpha)
+        if evidence.by_search:
+            more_repeats = more_units
+        elif more_units:
+            more_seeds = math.ceil(more_units / len(scores[a].runs))
 
-    def holds(at: float) -> bool:
-        bounds = interval_at(at)
-        by_scores = bool(bounds and bounds[0] > 0) and len(leads) >= stats.least_units(at) and not ignores_seed
-        by_losses = stats.chance_of_losses(only_b, only_a) <= at / 2
-        return bool(ahead) and (by_scores or by_losses)
-
-    certainty: Certainty = "toss-up"
-    if holds(alpha) and not (is_behind or fails_more):
-        certainty = "proven"
-    elif is_behind:  # only lost runs put it ahead
-        certainty = "likely" if stats.chance_of_losses(only_b, only_a) <= FAILS_MORE else "toss-up"
-    elif holds(2 * LIKELY / picked_from) or (ahead and not scores[b].is_measured):
-        certainty = "likely"
-
-    bounds = None if ignores_seed else interval_at(alpha)
-    obstacle: Obstacle | None = "luck"
-    if certainty == "proven":
-        obstacle = None
-    elif ignores_seed:
-        obstacle = "ignored seed"
-    elif is_behind or fails_more:
-        obstacle = "lost runs"
-    elif len(leads) < stats.least_units(alpha):
-        obstacle = "too few"
-
-    more = stats.more_needed(leads, next_alpha) if obstacle in ("luck", "too few") else None
+    merit = scores[a].scoring.merit
+    bounds = None if evidence.ignores_seed else evidence.interval_at(alpha)
     return Comparison(
         a,
         b,
-        difference=merit(float(np.mean(leads))) if leads else None,
+        difference=merit(float(np.mean(evidence.leads))) if evidence.leads else None,
         interval=bounds and (min(map(merit, bounds)), max(map(merit, bounds))),
         level=1 - alpha,
         lead=ahead,
         certainty=certainty,
         obstacle=obstacle,
         probability_of_improvement=_probability_of_improvement(scores[a], scores[b]),
-        more_seeds=math.ceil(more / len(scores[a].runs)) if more and not by_search else None,
-        more_repeats=more if by_search else None,
+        more_seeds=more_seeds,
+        more_repeats=more_repeats,
     )
 
 
 def _paired_leads(a: Scores, b: Scores) -> list[list[float]]:
-    """By repeat: how much better a scores than b, on each seed on which both have a score."""
-    return [
-        [a.scoring.merit(of_a[replicate] - of_b[replicate]) for replicate in of_a if replicate in of_b]
-        for of_a, of_b in zip(a.by_repeat, b.by_repeat, strict=True)
-    ]
+    """How much better a scores than b, by repeat, on each seed on which both have a score."""
+    leads = []
+    for of_a, of_b in zip(a.by_repeat, b.by_repeat, strict=True):
+        shared = [replicate for replicate in of_a if replicate in of_b]
+        leads.append([a.scoring.merit(of_a[replicate] - of_b[replicate]) for replicate in shared])
+    return leads
 
 
 def _lost_alone(a: Scores, b: Scores, by_search: bool) -> tuple[int, int]:
-    """In how many units a lost more runs than b, and in how many b lost more than a."""
-    of_a, of_b = a.merits(), b.merits()
-    excess = [
-        [math.isinf(of_a[replicate]) - math.isinf(of_b[replicate]) for replicate in row if replicate in of_b]
-        for row in a.runs
-    ]
+    """Counts the units in which a lost more runs than b, and those in which b lost more than a."""
+    of_a = a.merits()
+    of_b = b.merits()
+    excess = []
+    for row in a.runs:
+        shared = [replicate for replicate in row if replicate in of_b]
+        excess.append([math.isinf(of_a[replicate]) - math.isinf(of_b[replicate]) for replicate in shared])
     signs = np.sign(units(excess, by_search))
     return int((signs > 0).sum()), int((signs < 0).sum())
 

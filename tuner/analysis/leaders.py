@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from tuner.history import History
 from tuner.records.phases import Phase
-from tuner.records.runs import Run
+from tuner.records.runs import Run, Trial
 
 
 class Leader(NamedTuple):
@@ -16,23 +16,37 @@ class Leader(NamedTuple):
 
 
 def leader(history: History, arm: str, repeat: int | None = None) -> Leader | None:
-    """Of one search, or else of all the arm's."""
-    keys = [key for key in history.searches if key[0] == arm and repeat in (None, key[1])]
-    found = filter(None, (_leader(history, *key) for key in keys))
-    return max(found, key=lambda each: (each.phase == Phase.RACE, history.scoring.merit(each.score)), default=None)
+    """Finds the leading setting of one search, or without `repeat`, of all the arm's searches."""
+
+    def rank(candidate: Leader) -> tuple[bool, float]:
+        return candidate.phase == Phase.RACE, history.scoring.merit(candidate.score)
+
+    leaders = []
+    for name, index in history.searches:
+        if name == arm and repeat in (None, index):
+            leaders.append(_leader_of_search(history, arm, index))
+    return max(filter(None, leaders), key=rank, default=None)
 
 
-def _leader(history: History, arm: str, repeat: int) -> Leader | None:
-    """During a race, it is the best of those that are still in it."""
-    trials, scoring = history.searches[arm, repeat], history.scoring
-    latest = next((trial for trial in reversed(trials) if any(run.returns for run in trial.runs.values())), None)
+def _leader_of_search(history: History, arm: str, repeat: int) -> Leader | None:
+    """Finds the setting with the best mean. During a race, only those that are still in it count."""
+    trials = history.searches[arm, repeat]
+    scoring = history.scoring
+    latest = next(filter(_has_returns, reversed(trials)), None)
     if latest is None:
         return None
-    field = {trial.setting for trial in trials if trial.race_round == latest.race_round}
+
+    contenders = {trial.setting for trial in trials if trial.race_round == latest.race_round}
     runs: dict[int, list[Run]] = {}
     for trial in trials:
-        if trial.phase == latest.phase and trial.setting in field:
+        if trial.phase == latest.phase and trial.setting in contenders:
             runs.setdefault(trial.setting or 0, []).extend(trial.runs.values())
-    scores = {setting: score for setting, own in runs.items() if (score := scoring.mean(own)) is not None}
+
+    means = {setting: scoring.mean(own) for setting, own in runs.items()}
+    scores = {setting: mean for setting, mean in means.items() if mean is not None}
     best = max(scores, key=lambda setting: scoring.merit(scores[setting]))
     return Leader(repeat, best, latest.phase, scores[best], len(scoring.table(runs[best])))
+
+
+def _has_returns(trial: Trial) -> bool:
+    return any(run.returns for run in trial.runs.values())

@@ -15,13 +15,14 @@ from tuner.records.scoring import REWARD_ATTRIBUTES, evened, reward_attributes
 _PLACE = ["arm", "repeat", "trial", "phase", "replicate", "seed"]
 _RUN = ["state", "mean_reward", "std_reward", "reported", "steps", "seconds", "engine", "attempts", "cause", "model"]
 _PHASES = (Phase.SEARCH, Phase.RACE, Phase.TEST)
-_TRIAL = [
-    "arm", "repeat", "trial", "state", "winner", *REWARD_ATTRIBUTES,
-    *(f"{phase}_{what}" for phase in _PHASES for what in ("reward", "runs")), "params",
-]  # fmt: skip
+_BY_PHASE = [f"{phase}_{what}" for phase in _PHASES for what in ("reward", "runs")]
+_TRIAL = ["arm", "repeat", "trial", "state", "winner", *REWARD_ATTRIBUTES, *_BY_PHASE, "params"]
+_STATES = ("diverged", "complete", "pruned", "failed")  # a setting has the first that any of its runs has
 
 
 class _Row(NamedTuple):
+    """A run, with its place in the study."""
+
     trial: Trial
     replicate: int
     run: Run
@@ -35,21 +36,28 @@ class _Row(NamedTuple):
 
 
 def runs_table(history: History, out: Path) -> pd.DataFrame:
+    """One row for each training run."""
     rows = []
     for row in _rows(history):
         run = row.run
-        rewards = (np.mean(row.returns), np.std(row.returns)) if row.returns else (np.nan, np.nan)
-        has_model = row.trial.phase.rules.keeps_models and run.returns and run.engine != "function"
-        model = str(history.header.model_folder(out, row.trial.arm, run.seed)) if has_model else None
-        how = run.steps, run.seconds, run.engine, run.attempts, run.cause
-        rows.append([*row.place, run.state, *rewards, row.reported, *how, model])
+        mean = std = np.nan
+        if row.returns:
+            mean = float(np.mean(row.returns))
+            std = float(np.std(row.returns))
+        model = None
+        if row.trial.phase.rules.keeps_models and run.returns and run.engine != "function":
+            model = str(history.header.model_folder(out, row.trial.arm, run.seed))
+        details = [run.steps, run.seconds, run.engine, run.attempts, run.cause]
+        rows.append([*row.place, run.state, mean, std, row.reported, *details, model])
     return _frame(rows, _PLACE + _RUN).astype({"steps": "Int64", "mean_reward": float, "reported": bool})
 
 
 def episodes_table(history: History) -> pd.DataFrame:
+    """One row for each evaluation episode."""
     rows = []
     for row in _rows(history):
-        run, place = row.run, row.place
+        run = row.run
+        place = row.place
         for variant, returns in ((None, run.returns), *run.variants.items()):
             lengths: Any = run.lengths if run.lengths and variant is None else [None] * len(returns)
             episodes = zip(run.episode_seeds, returns, lengths, strict=False)
@@ -59,26 +67,39 @@ def episodes_table(history: History) -> pd.DataFrame:
 
 
 def curves_table(history: History) -> pd.DataFrame:
+    """One row for each checkpoint of each run."""
     rows = []
     for row in _rows(history):
-        place, evaluations = row.place, dict(row.run.evaluations)
-        rows += [[*place, steps, value, evaluations.get(steps, np.nan)] for steps, value in row.run.curve]
+        place = row.place
+        evaluations = dict(row.run.evaluations)
+        for steps, training_return in row.run.curve:
+            rows.append([*place, steps, training_return, evaluations.get(steps, np.nan)])
     return _frame(rows, [*_PLACE, "steps", "training_return", "evaluation_return"])
 
 
 def trials_table(history: History) -> pd.DataFrame:
     """One row for each setting, with the runs of all its trials."""
-    firsts: dict[tuple, Trial] = {}
+    first_trials: dict[tuple, Trial] = {}
     for trial in history.trials():
-        firsts.setdefault(_setting(trial), trial)
-    runs: dict[tuple, list[_Row]] = {key: [] for key in firsts}
+        first_trials.setdefault(_setting(trial), trial)
+    runs: dict[tuple, list[_Row]] = {setting: [] for setting in first_trials}
     for row in _rows(history):
         runs[_setting(row.trial)].append(row)
-    arms = history.study.arms
-    won = {(arm, repeat, each.setting) for arm in arms for repeat, each in enumerate(history.winners(arm)) if each}
-    rows = [_setting_row(trial, runs[key]) | {"winner": key in won} for key, trial in firsts.items()]
-    searched = sorted({name for row in rows for name in row} - set(_TRIAL))
-    return _frame(rows, _TRIAL + searched).astype({name: float for name in _TRIAL if name.endswith("reward")})
+
+    winners = set(_winning_settings(history))
+    rows = []
+    for setting, trial in first_trials.items():
+        rows.append(_setting_row(trial, runs[setting]) | {"winner": setting in winners})
+    parameters = sorted({name for row in rows for name in row} - set(_TRIAL))
+    types = {name: float for name in _TRIAL if name.endswith("reward")}
+    return _frame(rows, _TRIAL + parameters).astype(types)
+
+
+def _winning_settings(history: History) -> Iterator[tuple]:
+    for arm in history.study.arms:
+        for repeat, winner in enumerate(history.winners(arm)):
+            if winner:
+                yield arm, repeat, winner.setting
 
 
 def _setting(trial: Trial) -> tuple:
@@ -86,16 +107,27 @@ def _setting(trial: Trial) -> tuple:
 
 
 def _setting_row(first: Trial, runs: list[_Row]) -> dict[str, Any]:
-    counted = [row for row in runs if row.returns and (row.reported or row.trial.phase != Phase.TEST)]
-    returns = {phase: [row.returns for row in counted if row.trial.phase == phase] for phase in _PHASES}
     states = {row.run.state for row in runs}
-    state = next((each for each in ("diverged", "complete", "pruned", "failed") if each in states), "running")
-    columns = {"arm": first.arm, "repeat": first.repeat, "trial": first.setting, "state": state, "params": first.params}
-    columns |= reward_attributes(
-        returns[Phase.TEST] if first.setting is None else returns[Phase.SEARCH] + returns[Phase.RACE]
-    )
-    for phase, table in returns.items():
-        columns |= {f"{phase}_reward": evened(table).mean() if table else np.nan, f"{phase}_runs": len(table)}
+    columns: dict[str, Any] = {
+        "arm": first.arm,
+        "repeat": first.repeat,
+        "trial": first.setting,
+        "state": next((state for state in _STATES if state in states), "running"),
+        "params": first.params,
+    }
+
+    counted = [row for row in runs if row.returns and (row.reported or row.trial.phase != Phase.TEST)]
+    returns = {}
+    for phase in _PHASES:
+        table = [row.returns for row in counted if row.trial.phase == phase]
+        returns[phase] = table
+        columns[f"{phase}_reward"] = evened(table).mean() if table else np.nan
+        columns[f"{phase}_runs"] = len(table)
+
+    if first.setting is None:  # nothing was searched, so it has only test runs
+        columns |= reward_attributes(returns[Phase.TEST])
+    else:
+        columns |= reward_attributes(returns[Phase.SEARCH] + returns[Phase.RACE])
     return columns | {f"params_{name}": value for name, value in first.point.items()}
 
 

@@ -1,7 +1,6 @@
 """The warnings of a study: what a reader should know before trusting its verdicts."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,8 @@ from tuner.analysis.scores import scores_of
 from tuner.history import History
 from tuner.records.notices import warnings_among
 from tuner.records.phases import Phase
-from tuner.records.runs import Trial
+from tuner.records.runs import Run, Trial
+from tuner.records.scoring import Scoring
 from tuner.study_file.model import Study
 from tuner.study_file.space import Space
 from tuner.tools.text import figure, joined
@@ -24,18 +24,21 @@ ROUNDING = 1e-3  # of the returns' size
 
 
 def cautions(history: History) -> list[str]:
+    """Collects all the warnings of a study, as sentences."""
     finished = history.header.finished
-    checks = [_lost_runs, _over_budget, _lowered]
+    arm_checks = [_lost_runs, _over_budget, _lowered]
     if finished:
-        checks += [_on_bounds, _trials_alike, _skewed]
-    by_arm = [f"{arm}: {text}" for arm in history.study.arms for check in checks for text in check(history, arm)]
-    return [
-        *warnings_among(history.header.notices),
-        *by_arm,
-        *mismatches(history),
-        *better_sampled(history),
-        *(_too_few(history) if finished else ()),
-    ]
+        arm_checks += [_on_bounds, _trials_alike, _skewed]
+
+    warnings = list(warnings_among(history.header.notices))
+    for arm in history.study.arms:
+        for check in arm_checks:
+            warnings += [f"{arm}: {text}" for text in check(history, arm)]
+    warnings += mismatches(history)
+    warnings += better_sampled(history)
+    if finished:
+        warnings += _too_few(history)
+    return warnings
 
 
 def failing_pays(study: Study) -> str:
@@ -47,14 +50,16 @@ def failing_pays(study: Study) -> str:
 
 
 def mismatches(history: History) -> Iterator[str]:
-    """Between the test scores and those of the same models on the compiled dynamics that they trained on."""
+    """Warns where test scores differ from those of the same models on the compiled dynamics they trained on."""
     for arm in history.study.arms:
         runs = [run for run in history.reported_runs(arm) if run.compiled]
         if not runs:
             continue
-        real, compiled = np.ravel([run.returns for run in runs]), np.ravel([run.compiled for run in runs])
+        real = np.ravel([run.returns for run in runs])
+        compiled = np.ravel([run.compiled for run in runs])
         tolerance = ROUNDING * (abs(real).mean() + real.std())
-        if differing := int((abs(real - compiled) > tolerance).sum()):
+        differing = int((abs(real - compiled) > tolerance).sum())
+        if differing:
             yield (
                 f"the compiled dynamics differ from the real step in {differing:,} of {len(real):,} test episodes of "
                 f"{arm}, with a mean of {figure(compiled.mean())} against {figure(real.mean())}. The test scores are "
@@ -63,14 +68,11 @@ def mismatches(history: History) -> Iterator[str]:
 
 
 def better_sampled(history: History) -> Iterator[str]:
-    """For each arm in which most test runs score beyond their best episode once their actions are sampled."""
-    merit = history.scoring.merit
+    """Warns of each arm in which most test runs score beyond their best episode once their actions are sampled."""
     for arm in history.study.arms:
         runs = [run for run in history.reported_runs(arm) if run.returns]
-        gaining = [
-            run for run in runs if _gains_by_sampling(merit(np.array(run.sampled)), merit(np.array(run.returns)))
-        ]
-        if 2 * len(gaining) >= len(runs) > 0:
+        gaining = [run for run in runs if _gains_by_sampling(run, history.scoring)]
+        if runs and 2 * len(gaining) >= len(runs):
             sampled = float(np.mean([np.mean(run.sampled) for run in gaining]))
             scored = float(np.mean([np.mean(run.returns) for run in gaining]))
             yield (
@@ -80,8 +82,14 @@ def better_sampled(history: History) -> Iterator[str]:
             )
 
 
-def _gains_by_sampling(sampled: np.ndarray, scored: np.ndarray) -> bool:
-    return len(sampled) > 1 and sampled.mean() - 2 * sampled.std(ddof=1) / len(sampled) ** 0.5 > scored.max()
+def _gains_by_sampling(run: Run, scoring: Scoring) -> bool:
+    """Whether the mean of a run's sampled episodes beats its best scored one by two standard errors."""
+    sampled = scoring.merit(np.array(run.sampled))
+    scored = scoring.merit(np.array(run.returns))
+    if len(sampled) < 2:
+        return False
+    margin = 2 * sampled.std(ddof=1) / len(sampled) ** 0.5
+    return sampled.mean() - margin > scored.max()
 
 
 def _too_few(history: History) -> Iterator[str]:
@@ -96,17 +104,20 @@ def _lost_runs(history: History, arm: str) -> Iterator[str]:
     runs = history.runs(arm)
     effect = "have no score" if history.scoring.counts_losses else "count as evaluation.failure_reward"
     for state in ("diverged", "failed"):
-        if lost := [run for run in runs if run.state == state]:
+        lost = [run for run in runs if run.state == state]
+        if lost:
             yield f"{len(lost)} of {len(runs)} runs {state}, and {effect}. The first cause: {lost[0].short_cause}"
     for variant in history.study.test.variants:
-        if count := sum(run.variants.get(variant) == [] for run in runs):
+        count = sum(run.variants.get(variant) == [] for run in runs)
+        if count:
             yield f"{count} test runs gave NaN or infinity on the variant {variant}, and count as diverged there."
 
 
 def _over_budget(history: History, arm: str) -> Iterator[str]:
     budget = history.study.arms[arm].timesteps or 0
     steps = [run.steps or 0 for run in history.runs(arm)]
-    if over := [each for each in steps if each > OVER_BUDGET * budget]:
+    over = [taken for taken in steps if taken > OVER_BUDGET * budget]
+    if over:
         yield (
             f"{len(over)} of {len(steps)} runs took up to {max(over):,} steps on a budget of {budget:,} timesteps, "
             "because training ends only after a whole rollout or iteration. That favours large ones."
@@ -114,28 +125,32 @@ def _over_budget(history: History, arm: str) -> Iterator[str]:
 
 
 def _lowered(history: History, arm: str) -> Iterator[str]:
+    """Warns of parameters that training lowered to their ceilings."""
     given = history.study.arms[arm]
     if history.study.recheck:
         return
     space = Space(given.params)
     trials = [trial for trial in history.trials(arm) if trial.setting is None or trial.phase == Phase.SEARCH]
     for name, ceiling in given.definition.ceilings.items():
-        asked = [(_asked(space, trial, name, bool(given.suggest)), trial.params.get(name)) for trial in trials]
-        if lowered := sum(wanted is not None and wanted != got for wanted, got in asked):
+        lowered = sum(_was_lowered(space, trial, name, bool(given.suggest)) for trial in trials)
+        if lowered:
             yield f"{name} was above {ceiling}, and was lowered to that, in {lowered} of {len(trials)} trials."
 
 
-def _asked(space: Space, trial: Trial, name: str, suggested: bool) -> Any:
-    if not suggested:
-        return space.params(trial.point).get(name)
-    value = trial.point.get(name)
-    return value if isinstance(value, int) and value > trial.params.get(name, value) else None
+def _was_lowered(space: Space, trial: Trial, name: str, is_suggested: bool) -> bool:
+    """Whether a trial trained with less of a parameter than it asked for."""
+    if is_suggested:  # a function made the params, so only the point shows what it asked for
+        asked = trial.point.get(name)
+        return isinstance(asked, int) and asked > trial.params.get(name, asked)
+    asked = space.params(trial.point).get(name)
+    return asked is not None and asked != trial.params.get(name)
 
 
 def _on_bounds(history: History, arm: str) -> Iterator[str]:
-    if found := limiting_bounds(history, arm):
+    limiting = limiting_bounds(history, arm)
+    if limiting:
         subject = "the winner sits" if history.study.search.repeats == 1 else "at least half of the winners sit"
-        bounds = joined([f"the {bound.side} bound of {bound.name} ({bound.value:g})" for bound in found])
+        bounds = joined([f"the {bound.side} bound of {bound.name} ({bound.value:g})" for bound in limiting])
         budget = "limits.time" if history.study.limits.time else "search.runs"
         yield (
             f"{subject} on {bounds}, and the scores improve towards that. A wider range may hold a better setting: "
@@ -150,7 +165,10 @@ def _trials_alike(history: History, arm: str) -> Iterator[str]:
 
 def _skewed(history: History, arm: str) -> Iterator[str]:
     scores = scores_of(history, arm).values
-    if len(scores) >= FEW_SEEDS and abs(skew := stats.skewness(scores)) > HEAVY_SKEW:
+    if len(scores) < FEW_SEEDS:
+        return
+    skew = stats.skewness(scores)
+    if abs(skew) > HEAVY_SKEW:
         outliers = "failures" if history.scoring.merit(skew) < 0 else "successes"
         yield (
             f"the test scores are heavily skewed ({skew:+.1f}), as with rare {outliers}, "

@@ -2,10 +2,9 @@
 
 import shlex
 from collections.abc import Iterator
-from typing import Any
 
 from tuner.analysis import Analysis, stats
-from tuner.analysis.arms import episodes_share
+from tuner.analysis.arms import ArmSummary, WinnerSummary, episodes_share
 from tuner.analysis.comparisons import Comparison
 from tuner.pages.cautions import better_sampled, failing_pays, mismatches
 from tuner.records.runs import runs_of
@@ -22,6 +21,7 @@ def conclusion(analysis: Analysis) -> str:
 
 
 def conclusion_parts(analysis: Analysis) -> dict[str, list[str]]:
+    """The sentences of the conclusion, in three parts: the choice, the evidence and the doubts."""
     chosen = analysis.recommended
     if not analysis.header.finished:
         return {"choice": ["The study has not finished, so there is no verdict yet."]}
@@ -29,45 +29,50 @@ def conclusion_parts(analysis: Analysis) -> dict[str, list[str]]:
         return {"choice": ["Nothing can be recommended."], "doubts": [failing_pays(analysis.study)]}
     if chosen is None:
         return {"choice": ["No arm has a test score."], "doubts": [*_failures(analysis)]}
-    compared = [each for each in analysis.settings_against_rivals(chosen) if _is_rival(analysis, each)]
+    against_all = analysis.settings_against_rivals(chosen)
+    comparisons = [comparison for comparison in against_all if _is_rival(analysis, comparison.b)]
+    warnings = [*mismatches(analysis.history), *better_sampled(analysis.history)]
     return {
-        "choice": [_choice(analysis, chosen), *_certainty(compared, analysis.scores[chosen].by_search)],
-        "evidence": [*_scores(analysis, chosen), *_margins(analysis, compared), *_old_score(analysis)],
+        "choice": [_choice(analysis, chosen), *_certainty(comparisons, analysis.scores[chosen].by_search)],
+        "evidence": [*_scores(analysis, chosen), *_margins(analysis, comparisons), *_old_score(analysis)],
         "doubts": [
-            *_to_settle(analysis, compared),
-            *_limit_of_proof(analysis, compared),
+            *_to_settle(analysis, comparisons),
+            *_limit_of_proof(analysis, comparisons),
             *_failures(analysis),
-            *(f"Warning: {each}" for each in (*mismatches(analysis.history), *better_sampled(analysis.history))),
+            *(f"Warning: {warning}" for warning in warnings),
             *_scope(analysis),
         ],
     }
 
 
 def called(arm: str) -> str:
+    """The name of an arm within a sentence."""
     return "the baseline" if arm == BASELINE else arm
 
 
 def units_of(study: Study) -> str:
-    """What the intervals rest on."""
+    """Names the independent units that the intervals rest on."""
     if study.search.repeats == 1 or not study.searches():
         return "training seeds"
-    has_untuned = len(study.tuned_arms()) < len(study.arms)
-    return "repeated searches" + (", or over seeds where nothing was tuned" if has_untuned else "")
+    if len(study.tuned_arms()) < len(study.arms):
+        return "repeated searches, or over seeds where nothing was tuned"
+    return "repeated searches"
 
 
-def _is_rival(analysis: Analysis, compared: Comparison) -> bool:
-    """An arm whose search found nothing is none, and nor is the old best trial if it has won its recheck."""
-    if analysis.study.recheck and analysis.arms[MAIN]["winners"][0]["trial"] == 0:
-        return False
-    return bool(analysis.scores[compared.b].all_runs)
+def _is_rival(analysis: Analysis, arm: str) -> bool:
+    """Whether an arm is worth comparing the recommended one with."""
+    if analysis.study.recheck and analysis.arms[MAIN].winners[0].trial == 0:
+        return False  # the old best trial won its recheck, so both arms are the same setting
+    return bool(analysis.scores[arm].all_runs)  # it has none if its search found nothing
 
 
 def _choice(analysis: Analysis, chosen: str) -> str:
     study = analysis.study
     if study.recheck:
         old = study.recheck.entrants[0].number
-        setting = analysis.arms[MAIN]["winners"][0]["trial"]
+        setting = analysis.arms[MAIN].winners[0].trial
         if chosen == MAIN:
+            assert setting is not None
             return f"Use main, which is trial {study.recheck.entrants[setting].number} of the old study."
         why = ": it won the race too" if setting == 0 else ""
         return f"Keep the baseline, which is the old best trial ({old}){why}."
@@ -75,19 +80,23 @@ def _choice(analysis: Analysis, chosen: str) -> str:
         return f"Use {called(chosen)}."
     if chosen not in study.tuned_arms():
         return f"Use {chosen}, the setting that was tested."
-    return f"Use {chosen}." if study.search.repeats > 1 else f"Use {chosen}, the setting that won the search."
+    if study.search.repeats > 1:
+        return f"Use {chosen}."
+    return f"Use {chosen}, the setting that won the search."
 
 
-def _certainty(compared: list[Comparison], has_other_winners: bool) -> Iterator[str]:
-    """A recommendation is as sure as its weakest lead."""
-    unproven = [each for each in compared if each.verdict != "better"]
-    close = [each for each in unproven if each.certainty == "toss-up" or each.lead <= 0]
-    if not compared:
+def _certainty(comparisons: list[Comparison], has_other_winners: bool) -> Iterator[str]:
+    """Says how sure the recommendation is, which is as sure as its weakest lead."""
+    if not comparisons:
         return
-    if not unproven:
-        yield f"Its lead over {_rivals(compared)} is proven." if has_other_winners else "It is proven to be the best."
-    elif all(each.obstacle == "ignored seed" for each in unproven):
-        against = f" against {_rivals(unproven)}" if len(unproven) < len(compared) else ""
+    unproven = _unproven(comparisons)
+    close = [comparison for comparison in unproven if comparison.certainty == "toss-up" or comparison.lead <= 0]
+    if not unproven and has_other_winners:
+        yield f"Its lead over {_rivals(comparisons)} is proven."
+    elif not unproven:
+        yield "It is proven to be the best."
+    elif all(comparison.obstacle == "ignored seed" for comparison in unproven):
+        against = f" against {_rivals(unproven)}" if len(unproven) < len(comparisons) else ""
         yield f"That is not proven, and there is no verdict{against}."
     elif close:
         yield f"That is not proven: it is a toss-up with {_rivals(close)}."
@@ -95,19 +104,26 @@ def _certainty(compared: list[Comparison], has_other_winners: bool) -> Iterator[
         yield "It is likely the best, but that is not proven."
 
 
-def _rivals(compared: list[Comparison]) -> str:
-    names = [called(each.b) for each in compared]
-    if len(names) > MOST_NAMED:
-        names[MOST_NAMED - 1 :] = [f"{len(names) - MOST_NAMED + 1} others"]
-    return joined(names)
+def _unproven(comparisons: list[Comparison]) -> list[Comparison]:
+    return [comparison for comparison in comparisons if comparison.verdict != "better"]
+
+
+def _rivals(comparisons: list[Comparison]) -> str:
+    names = [called(comparison.b) for comparison in comparisons]
+    if len(names) <= MOST_NAMED:
+        return joined(names)
+    named = names[: MOST_NAMED - 1]
+    return joined([*named, f"{len(names) - len(named)} others"])
 
 
 def _scores(analysis: Analysis, name: str) -> Iterator[str]:
-    """With repeats, the setting that is handed over has a score of its own, beside the arm's."""
-    study, arm, scores = analysis.study, analysis.arms[name], analysis.scores[name]
+    """States the test mean. With repeats, it is that of the setting that is handed over, and not the arm's."""
+    study = analysis.study
+    arm = analysis.arms[name]
+    scores = analysis.scores[name]
     lower = ", where lower is better," if study.scoring.direction == "minimize" else ""
     mean_test = f"mean test {study.score_name}{lower}"
-    own = scores.of_repeat(arm["repeat"]) if scores.by_search else scores
+    own = scores.of_repeat(arm.chosen_repeat) if scores.by_search else scores
     seeds = counted(len(own.values), "fresh seed")
     if len(own.values) < len(own.all_runs):
         seeds = f"the {len(own.values):,} of {len(own.all_runs):,} fresh seeds on which it finished"
@@ -115,50 +131,61 @@ def _scores(analysis: Analysis, name: str) -> Iterator[str]:
         yield f"Its {mean_test} is {_mean(arm)} on {seeds}."
         return
     yield (
-        f"Its setting is the winner of repeat {arm['repeat']}, whose own {mean_test} is "
-        f"{_mean(arm['winners'][arm['repeat']])} on {seeds}. That winner tested best of {len(scores.runs)}, "
+        f"Its setting is the winner of repeat {arm.repeat}, whose own {mean_test} is "
+        f"{_mean(arm.winners[arm.chosen_repeat])} on {seeds}. That winner tested best of {len(scores.runs)}, "
         "which flatters its mean, and its interval allows for that."
     )
 
 
-def _mean(result: dict[str, Any]) -> str:
-    mean = figure(result["mean_reward"], among=result["interval"])
-    return f"{mean} (95% interval {span(result['interval'])})" if result["interval"] else mean
+def _mean(summary: ArmSummary | WinnerSummary) -> str:
+    mean = figure(summary.mean_reward, among=summary.interval)
+    if summary.interval:
+        return f"{mean} (95% interval {span(summary.interval)})"
+    return mean
 
 
-def _margins(analysis: Analysis, compared: list[Comparison]) -> Iterator[str]:
-    """In full against the best other arm and the baseline, and in a word against the rest."""
-    arms = [each for each in compared if each.b != BASELINE]
-    for each in compared:
-        if each.b == BASELINE:
-            yield _margin(analysis, each, "the baseline")
-        elif each is arms[0]:
-            yield _margin(analysis, each, f"the best other arm, {each.b}," if len(compared) > 1 else each.b)
-    if beaten := [each for each in arms[1:] if each.verdict == "better"]:
+def _margins(analysis: Analysis, comparisons: list[Comparison]) -> Iterator[str]:
+    """States the leads: in full over the best other arm and the baseline, and in a word over the rest."""
+    against_arms = [comparison for comparison in comparisons if comparison.b != BASELINE]
+    for comparison in comparisons:
+        if comparison.b == BASELINE or len(comparisons) == 1:
+            yield _margin(analysis, comparison, called(comparison.b))
+        elif comparison is against_arms[0]:
+            yield _margin(analysis, comparison, f"the best other arm, {comparison.b},")
+
+    rest = against_arms[1:]
+    beaten = [comparison for comparison in rest if comparison.verdict == "better"]
+    unproven = _unproven(rest)
+    if beaten:
         yield f"It is also better than {_rivals(beaten)}."
-    if others := [each for each in arms[1:] if each.verdict != "better"]:
-        yield f"It is not proven better than {_rivals(others)}."
+    if unproven:
+        yield f"It is not proven better than {_rivals(unproven)}."
 
 
-def _margin(analysis: Analysis, compared: Comparison, other: str) -> str:
-    merit, rival = analysis.study.scoring.merit, called(compared.b)
-    is_proven = compared.verdict == "better"
-    if not analysis.scores[compared.b].is_measured:
+def _margin(analysis: Analysis, comparison: Comparison, other: str) -> str:
+    """States the lead over one rival, which `other` introduces."""
+    merit = analysis.study.scoring.merit
+    rival = called(comparison.b)
+    is_proven = comparison.verdict == "better"
+    if not analysis.scores[comparison.b].is_measured:
         relation = "better than" if is_proven else "ahead of"
         return f"It is {relation} {rival}, which has no mean, because none of its test runs came to a score."
-    if compared.difference is None:
+    if comparison.difference is None:
         return f"It and {rival} have no score on the same seed."
-    if compared.lead == 0:
-        rule = ", and a tie goes to the baseline" if compared.a == BASELINE else ""
+    if comparison.lead == 0:
+        rule = ", and a tie goes to the baseline" if comparison.a == BASELINE else ""
         return f"It scores the same as {other.rstrip(',')}{rule}."
-    lead = merit(compared.difference)
-    ends = sorted(merit(end) * (-1 if lead < 0 else 1) for end in compared.interval or ())
-    by = f"by {figure(abs(lead), among=ends)}" + (f" (interval {span(ends)})" if ends else "")
+    lead = merit(comparison.difference)
+    sign = -1 if lead < 0 else 1  # the sentence says "behind", so its numbers are turned
+    ends = sorted(sign * merit(end) for end in comparison.interval or ())
+    by = f"by {figure(abs(lead), among=ends)}"
+    if ends:
+        by += f" (interval {span(ends)})"
     if is_proven and ends and ends[0] > 0:
         return f"It is better than {other} {by}, which is more than luck explains."
     if is_proven:
         return f"It is better than {other.rstrip(',')}, which loses more runs than luck explains."
-    if lead < 0 and compared.lead < 0:
+    if lead < 0 and comparison.lead < 0:
         return f"Over all their searches, the arm is behind {other} {by}, but its best winner tested better."
     if lead < 0:
         return f"Where both finish, it is behind {other} {by}, but {rival} loses more runs."
@@ -167,39 +194,50 @@ def _margin(analysis: Analysis, compared: Comparison, other: str) -> str:
         "too few": "but the test is too small to prove any lead",
         "ignored seed": "but nothing shows how much of that is luck",
     }
-    return f"It is ahead of {other} {by}, {reasons.get(str(compared.obstacle), 'which may be luck')}."
+    reason = reasons.get(str(comparison.obstacle), "which may be luck")
+    return f"It is ahead of {other} {by}, {reason}."
 
 
-def _to_settle(analysis: Analysis, compared: list[Comparison]) -> Iterator[str]:
-    """What it would take to prove the recommendation."""
-    study = analysis.study
-    obstacles = {each.obstacle for each in compared if each.lead}
-    if constant := [each for each in compared if each.obstacle == "ignored seed"]:
-        yield _ignored_seed(study, "Each setting" if len(constant) == len(compared) else f"It and {_rivals(constant)}")
-    if "lost runs" in obstacles:
+def _to_settle(analysis: Analysis, comparisons: list[Comparison]) -> Iterator[str]:
+    """Says what it would take to prove the recommendation."""
+    constant = [comparison for comparison in comparisons if comparison.obstacle == "ignored seed"]
+    if constant:
+        who = "Each setting" if len(constant) == len(comparisons) else f"It and {_rivals(constant)}"
+        yield _ignored_seed(analysis.study, who)
+
+    untied = [comparison for comparison in comparisons if comparison.lead]
+    if any(comparison.obstacle == "lost runs" for comparison in untied):
         yield "Only you can say what a lost run costs. To settle it, start a study with evaluation.failure_reward."
-    open_ = [each for each in compared if each.lead and each.obstacle in ("luck", "too few")]
-    if not open_:
-        return
-    closest = max(open_, key=lambda each: (each.more_repeats or 0, each.more_seeds or 0))
-    if closest.more_repeats:
-        key, now, more = "search.repeats", study.search.repeats, closest.more_repeats
-    elif closest.more_seeds:
-        key, now, more = "--seeds" if study.recheck else "test.seeds", study.test.seeds, closest.more_seeds
+
+    provable = [comparison for comparison in untied if comparison.obstacle in ("luck", "too few")]
+    if provable:
+        closest = max(provable, key=lambda comparison: (comparison.more_repeats or 0, comparison.more_seeds or 0))
+        yield _larger_test(analysis.study, closest)
+
+
+def _larger_test(study: Study, comparison: Comparison) -> str:
+    """Says how many seeds or repeats would settle a comparison."""
+    key = "--seeds" if study.recheck else "test.seeds"
+    if comparison.more_repeats:
+        key = "search.repeats"
+        now = study.search.repeats
+        more = comparison.more_repeats
+    elif comparison.more_seeds:
+        now = study.test.seeds
+        more = comparison.more_seeds
     else:
-        yield f"To settle it, raise {'--seeds' if study.recheck else 'test.seeds'} and run it again."
-        return
+        return f"To settle it, raise {key} and run it again."
+    rival = called(comparison.b)
     needed = f"{key} to about {rounded(now + more):,}"
     if more <= AFFORDABLE * now:
-        yield f"To settle it against {called(closest.b)}, raise {needed} and run it again."
-    else:
-        yield f"To settle it against {called(closest.b)}, you would have to raise {needed}, so either will do."
+        return f"To settle it against {rival}, raise {needed} and run it again."
+    return f"To settle it against {rival}, you would have to raise {needed}, so either will do."
 
 
-def _limit_of_proof(analysis: Analysis, compared: list[Comparison]) -> Iterator[str]:
-    """No interval allows for a failure that the test never met, which matters most for a proof from few seeds."""
+def _limit_of_proof(analysis: Analysis, comparisons: list[Comparison]) -> Iterator[str]:
+    """Qualifies a proof from few seeds, since no interval allows for a failure that the test never met."""
     seeds = len(analysis.scores[str(analysis.recommended)].all_runs)
-    if seeds < ENOUGH_SEEDS and compared and all(each.verdict == "better" for each in compared):
+    if seeds < ENOUGH_SEEDS and comparisons and not _unproven(comparisons):
         yield str(unseen_failures(analysis))
 
 
@@ -217,27 +255,36 @@ def _ignored_seed(study: Study, who: str) -> str:
 
 
 def _old_score(analysis: Analysis) -> Iterator[str]:
-    baseline = analysis.arms.get(BASELINE, {})
-    if analysis.study.recheck and (luck := baseline["overstatement"]) is not None:
-        old, fresh = figure(baseline["search_reward"]), figure(baseline["mean_reward"])
-        effect = f"{'overstated' if luck >= 0 else 'understated'} it by {figure(abs(luck))}"
-        yield f"The old best trial scored {old} in its study and {fresh} on fresh seeds, so its old score {effect}."
+    """In a recheck, says how much of the old best trial's score was luck."""
+    if not analysis.study.recheck:
+        return
+    baseline = analysis.arms[BASELINE]
+    luck = baseline.overstatement
+    if luck is None:
+        return
+    old = figure(baseline.search_reward)
+    fresh = figure(baseline.mean_reward)
+    verb = "overstated" if luck >= 0 else "understated"
+    effect = f"{verb} it by {figure(abs(luck))}"
+    yield f"The old best trial scored {old} in its study and {fresh} on fresh seeds, so its old score {effect}."
 
 
 def _failures(analysis: Analysis) -> Iterator[str]:
     history = analysis.history
-    if any(arm["test_failures"] for arm in analysis.arms.values()):
+    if any(arm.test_failures for arm in analysis.arms.values()):
         counts = [
-            f"{arm['test_failures']} of {len(analysis.scores[name].all_runs)} for {called(name)}"
+            f"{arm.test_failures} of {len(analysis.scores[name].all_runs)} for {called(name)}"
             for name, arm in analysis.arms.items()
         ]
         yield f"Test runs that crashed or diverged: {joined(counts)}."
     searched = runs_of(trial for trials in history.searches.values() for trial in trials)
-    if lost := sum(run.is_lost for run in searched):
+    lost = sum(run.is_lost for run in searched)
+    if lost:
         yield f"Before the test, {lost:,} of {len(searched):,} runs crashed or diverged."
 
 
 def _scope(analysis: Analysis) -> Iterator[str]:
+    """Says whether the verdicts are about the arms, or only about the settings that were found."""
     study = analysis.study
     if len(study.tuned_arms()) > 1 and study.search.repeats == 1:
         yield (
@@ -251,14 +298,15 @@ def _scope(analysis: Analysis) -> Iterator[str]:
 def _over_all_searches(analysis: Analysis, arm: str) -> Iterator[str]:
     if analysis.scores[arm].by_search:
         relations = {"better": "is better than", "worse": "is worse than", "undecided": "cannot be told from"}
-        compared = analysis.comparison(arm, BASELINE)
-        relation = f", which {relations[compared.verdict]} the baseline" if compared else ""
+        comparison = analysis.comparison(arm, BASELINE)
+        relation = f", which {relations[comparison.verdict]} the baseline" if comparison else ""
         yield f"Over all its searches, the arm's mean is {_mean(analysis.arms[arm])}{relation}."
     if len(analysis.study.arms.keys() - {BASELINE}) > 1:
         yield "The verdicts between arms include the variation between searches, so they are about the arms."
 
 
 def unseen_failures(analysis: Analysis) -> str | None:
+    """Says how common a failure could be, and still not show in the test."""
     if analysis.recommended is None:
         return None
     seeds = len(analysis.scores[analysis.recommended].all_runs)
@@ -268,10 +316,12 @@ def unseen_failures(analysis: Analysis) -> str | None:
 
 
 def next_steps(analysis: Analysis) -> list[str]:
-    folder, chosen, study = shlex.quote(str(analysis.folder)), analysis.recommended, analysis.study
+    """Suggests the commands to run next."""
+    folder = shlex.quote(str(analysis.folder))
+    chosen = analysis.recommended
     if not analysis.header.finished:
         return [f"Run the same command again to go on, or test the best setting so far with: tuner finish {folder}"]
-    if chosen is None or study.arms[chosen].definition.is_function:
+    if chosen is None or analysis.study.arms[chosen].definition.is_function:
         return []
     return [
         f"For a training script with these settings, run: tuner export {folder} --format script",
@@ -280,14 +330,15 @@ def next_steps(analysis: Analysis) -> list[str]:
 
 
 def noise_advice(analysis: Analysis) -> str | None:
-    """Whether more episodes or more seeds would sharpen the best arm's score."""
+    """Says whether more episodes or more seeds would sharpen the best arm's score."""
     best = next((name for name in analysis.ranking if name != BASELINE), None)
     if best is None or any(better_sampled(analysis.history)):
         return None
-    parts = analysis.arms[best]["variance"]
-    if parts["seed"] == parts["episode"] == 0:
+    parts = analysis.arms[best].variance
+    if parts.seed == parts.episode == 0:
         return "The scores do not vary, so neither more seeds nor more episodes would help."
-    if (share := episodes_share(parts, analysis.study.evaluation.episodes)) is None:
+    share = episodes_share(parts, analysis.study.evaluation.episodes)
+    if share is None:
         return None
     if share > 0.25:
         advice = "more episodes would help, as would more seeds"

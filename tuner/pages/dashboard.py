@@ -18,6 +18,7 @@ from tuner.tools.text import figure
 
 TEST_FIGURES = ("test_scores", "differences", "variants", "learning_curves", "luck")
 LETTERS = 44  # in a line of a card, which is half as wide as the window
+CARD_LINES = 25
 _LUCK = 'The "best trial" of a search is only its luckiest.'
 
 
@@ -39,20 +40,22 @@ def live_pages(history: History, status: Status, is_stopped: bool = False) -> di
 
 
 def without_results(pages: dict[str, Page]) -> dict[str, Page]:
-    """They also remove what an earlier finish left, which is no longer the verdict."""
+    """Makes pages also remove what an earlier finish left, which is no longer the verdict."""
     gone = dict.fromkeys([*TEST_FIGURES, "importances"])
     return {name: replace(page, figures=gone | page.figures, winners={}) for name, page in pages.items()}
 
 
 def final_pages(analysis: Analysis, charts: dict[str, Chart]) -> dict[str, Page]:
+    """The pages of a finished study, by the names of their Optuna studies."""
     name = analysis.study.name
     pages = {search_name(name, *key): _search_page(analysis, *key) for key in analysis.history.searches}
     return pages | {name: _test_page(analysis, charts)}
 
 
 def _test_page(analysis: Analysis, charts: dict[str, Chart]) -> Page:
-    chosen, verdict = analysis.recommended, conclusion(analysis)
-    what = (
+    chosen = analysis.recommended
+    verdict = conclusion(analysis)
+    explanation = (
         "Each trial here is an arm's winner or the baseline, on seeds that nothing was chosen on. "
         f'Go by the verdict: the "best trial" is only the {analysis.study.scoring.best_word} mean.'
     )
@@ -63,23 +66,30 @@ def _test_page(analysis: Analysis, charts: dict[str, Chart]) -> Page:
         _table(arm_rows(analysis)),
         _table(comparison_rows(analysis)),
         "\n".join(f"- Warning: {_plain(warning)}" for warning in cautions(analysis.history)),
-        what,
+        explanation,
     ]
-    figures = {name: _fitted(charts.get(name)) for name in TEST_FIGURES} | {"status": _card([verdict, what])}
-    tested, reported = analysis.history.test_trials(), analysis.history.reported_replicates()
-    marks = {each.number: "recommended" for each in tested if each.arm == chosen and each.replicates[0] in reported}
+    figures = {name: _fitted(charts.get(name)) for name in TEST_FIGURES}
+    figures["status"] = _card([verdict, explanation])
+
+    reported = analysis.history.reported_replicates()
+    marks = {}
+    for trial in analysis.history.test_trials():
+        if trial.arm == chosen and trial.replicates[0] in reported:
+            marks[trial.number] = "recommended"
     label = f"test mean (use {called(chosen)})" if chosen else "test mean"
     return Page(_label(label), verdict, "\n\n".join(filter(None, parts)), figures, marks)
 
 
 def _search_page(analysis: Analysis, arm: str, repeat: int) -> Page:
-    winner, trials = analysis.arms[arm]["winners"][repeat], analysis.history.searches[arm, repeat]
-    number, finalists = winner["trial"], race_rows(analysis, arm, repeat)
+    winner = analysis.arms[arm].winners[repeat]
+    number = winner.trial
+    trials = analysis.history.searches[arm, repeat]
+    finalists = race_rows(analysis, arm, repeat)
     if number is None:
         return Page("trial score", "This search has no winner.", "This search has no winner.", {"status": None}, {})
     how = "it won the race on fresh seeds" if len(finalists) > 1 else "it had the best search score, with no race"
     lines = [
-        f"Trial {number} is the winner: {how}. Its test mean is {figure(winner['mean_reward'])}.",
+        f"Trial {number} is the winner: {how}. Its test mean is {figure(winner.mean_reward)}.",
         f"{_LUCK} A trial with a source_trial is more runs of that earlier trial.",
         f"The study's verdict is on the page named {analysis.study.name}.",
     ]
@@ -93,7 +103,7 @@ def _search_page(analysis: Analysis, arm: str, repeat: int) -> Page:
 
 
 def _fitted(chart: Chart | None) -> Json | None:
-    """The dashboard has one height of card."""
+    """Fits a chart to the dashboard, which has one height of card."""
     if not (chart and chart.traces):
         return None
     figure = chart.captioned(LETTERS)
@@ -101,26 +111,33 @@ def _fitted(chart: Chart | None) -> Json | None:
 
 
 def _card(paragraphs: list[str]) -> Json:
-    """Text as a figure, since those are all that a plain dashboard's first page takes and keeps fresh."""
-    lines = "<br><br>".join(wrapped(each, LETTERS - 4) for each in paragraphs).split("<br>")
-    shown = "<br>".join(lines if len(lines) <= 25 else [*lines[:24], "<i>The study's note has the rest.</i>"])
+    """Draws text as a figure, since figures are all that a plain dashboard's first page takes and keeps fresh."""
+    text = "<br><br>".join(wrapped(paragraph, LETTERS - 4) for paragraph in paragraphs)
+    lines = text.split("<br>")
+    if len(lines) > CARD_LINES:
+        lines = [*lines[: CARD_LINES - 1], "<i>The study's note has the rest.</i>"]
     corner = {"x": 0, "y": 1, "xref": "paper", "yref": "paper", "xanchor": "left", "yanchor": "top"}
-    words = {"text": shown, "align": "left", "showarrow": False} | corner
-    layout = {"annotations": [words], "xaxis": {"visible": False}, "yaxis": {"visible": False}, "height": None}
+    annotation = {"text": "<br>".join(lines), "align": "left", "showarrow": False} | corner
+    layout = {"annotations": [annotation], "xaxis": {"visible": False}, "yaxis": {"visible": False}, "height": None}
     return Chart("", "", [], layout).bare()
 
 
 def _label(words: str) -> str:
-    """It is shown both as text and by Plotly, so no way of escaping would suit both."""
+    """Blanks the special characters of a label. It is shown as text and by Plotly, so no escaping suits both."""
     return re.sub(r"[<>$&]", " ", words)
 
 
 def _table(rows: Rows) -> str:
-    lines = [[f"{_plain(cell)}&emsp;" for cell in row] for row in rows]  # the dashboard's cells have no padding
+    """Writes rows as a Markdown table, or nothing if they are only a header."""
+    if len(rows) <= 1:
+        return ""
+    lines = []
+    for row in rows:
+        lines.append([f"{_plain(cell)}&emsp;" for cell in row])  # the dashboard's cells have no padding
     lines.insert(1, ["---"] * len(rows[0]))
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines) if len(rows) > 1 else ""
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def _plain(text: str) -> str:
-    """Text that Markdown shows as it is."""
+    """Escapes text so that Markdown shows it as it is, on one line."""
     return re.sub(r"([\\`*_\[\]<>|#$~&!])", r"\\\1", " ".join(text.split()))

@@ -22,31 +22,40 @@ _SAMPLERS = {
 
 
 def methods(analysis: Analysis) -> dict[str, str]:
-    """Paragraphs by heading."""
-    study, header, runs = analysis.study, analysis.header, analysis.runs
-    engines = ", ".join(f"{name} ({count:,} runs)" for name, count in runs.engine.value_counts().items())
+    """Writes the paragraphs of the methods section, by heading."""
+    header = analysis.header
     versions = ", ".join(f"{name} {version}" for name, version in header.versions.items())
     paragraphs = {
-        "Task": _task(study),
+        "Task": _task(analysis.study),
         "Environment": " ".join(findings_among(header.notices)),
         "Tuning": _tuning(analysis),
         "Test": _test(analysis),
         "Lost runs": _lost_runs(analysis),
-        "Compute": (
-            f"{len(runs):,} runs took {duration(runs.seconds.sum())} of one core in all. Engine: {engines or 'none'}. "
-            f"The study was started on {header.hardware}."
-        ),
+        "Compute": _compute(analysis),
         "Software": f"{versions}.",
     }
     return {heading: text for heading, text in paragraphs.items() if text}
 
 
 def space_rows(history: History) -> list[list[str]]:
-    found: dict[tuple[str, str], list[str]] = {}
+    """The search space as a table. Arms that search a parameter alike share a row."""
+    arms_by_range: dict[tuple[str, str], list[str]] = {}
     for arm in history.study.tuned_arms():
         for name, dimension in history.dimensions(arm).items():
-            found.setdefault((name, _described(dimension)), []).append(arm)
-    return [["parameter", "searched over", "in"]] + [[*key, ", ".join(arms)] for key, arms in found.items()]
+            arms_by_range.setdefault((name, _described(dimension)), []).append(arm)
+    rows = [["parameter", "searched over", "in"]]
+    for (name, described), arms in arms_by_range.items():
+        rows.append([name, described, ", ".join(arms)])
+    return rows
+
+
+def _compute(analysis: Analysis) -> str:
+    runs = analysis.runs
+    engines = ", ".join(f"{name} ({count:,} runs)" for name, count in runs.engine.value_counts().items())
+    return (
+        f"{len(runs):,} runs took {duration(runs.seconds.sum())} of one core in all. Engine: {engines or 'none'}. "
+        f"The study was started on {analysis.header.hardware}."
+    )
 
 
 def _described(dimension: Range | Choices) -> str:
@@ -65,26 +74,31 @@ def _described(dimension: Range | Choices) -> str:
 
 
 def _task(study: Study) -> str:
-    trained = dict.fromkeys(
-        f"the function {arm.algorithm}"
-        if arm.definition.is_function
-        else f"{arm.definition.title} for {arm.timesteps:,} timesteps"
-        for arm in study.arms.values()
-    )
+    trainings = []
+    for arm in study.arms.values():
+        if arm.definition.is_function:
+            trainings.append(f"the function {arm.algorithm}")
+        else:
+            trainings.append(f"{arm.definition.title} for {arm.timesteps:,} timesteps")
+    trained = " or ".join(dict.fromkeys(trainings))
     evaluation = study.evaluation
-    sentences = [f"Each run trained {' or '.join(trained)}{_on(study.env)}.", _score(study)]
+    sentences = [f"Each run trained {trained}{_on(study.env)}.", _score(study)]
     if study.env and evaluation.env:
         sentences.append(f"For scoring, the environment was changed by {_json(evaluation.env)}.")
     if study.env and study.test.env:
         sentences.append(f"For the test, it was changed by {_json(study.test.env)}.")
-    sentences.append(f"{'Lower' if evaluation.direction == 'minimize' else 'Higher'} scores are better.")
+    better = "Lower" if evaluation.direction == "minimize" else "Higher"
+    sentences.append(f"{better} scores are better.")
     return " ".join(sentences)
 
 
 def _on(env: EnvSpec | None) -> str:
     if env is None:
         return ""
-    return f" on {env.id}" + (f" with {options}" if (options := _json(env, "id")) != "{}" else "")
+    options = _json(env, "id")
+    if options == "{}":
+        return f" on {env.id}"
+    return f" on {env.id} with {options}"
 
 
 def _json(section: Section, *left_out: str) -> str:
@@ -92,15 +106,17 @@ def _json(section: Section, *left_out: str) -> str:
 
 
 def _score(study: Study) -> str:
-    evaluation, arms = study.evaluation, study.arms.values()
+    evaluation = study.evaluation
+    arms = study.arms.values()
     if all(arm.definition.is_function for arm in arms):
         return "Its score is the mean of what that returned."
     sampled = not evaluation.deterministic and any(not arm.definition.plays_candidates for arm in arms)
+    actions = "stochastic" if sampled else "deterministic"
     episodes = counted(evaluation.episodes, "seeded episode")
     per_episode = "" if evaluation.metric == "return" else f" (each episode's {evaluation.reduce})"
     return (
         f"Its score is the mean {evaluation.metric}{per_episode} of {episodes} after "
-        f"the last update, with {'stochastic' if sampled else 'deterministic'} actions and any normaliser frozen."
+        f"the last update, with {actions} actions and any normaliser frozen."
     )
 
 
@@ -114,8 +130,12 @@ def _lost_runs(analysis: Analysis) -> str:
 
 
 def _tuning(analysis: Analysis) -> str:
-    study, runs = analysis.study, analysis.runs
-    search, proposed, raced = study.search, (runs.phase == Phase.SEARCH).sum(), (runs.phase == Phase.RACE).sum()
+    study = analysis.study
+    search = study.search
+    runs = analysis.runs
+    proposed = (runs.phase == Phase.SEARCH).sum()
+    raced = (runs.phase == Phase.RACE).sum()
+    pruned = (runs.state == "pruned").sum()
     sentences = []
     if study.recheck:
         trials = counted(len(study.recheck.entrants), "best trial")
@@ -126,7 +146,7 @@ def _tuning(analysis: Analysis) -> str:
             f"Settings were proposed by {_SAMPLERS[search.sampler]}, with {seeds}. That took "
             f"{counted(proposed, 'run')}, in {counted(len(study.searches()), 'search', 'searches')}."
         )
-    if pruned := (runs.state == "pruned").sum():
+    if pruned:
         sentences.append(f"{counted(pruned, 'run')} fell in the worst quarter at a checkpoint, and ended there.")
     if raced:
         sentences.append(
@@ -140,9 +160,13 @@ def _tuning(analysis: Analysis) -> str:
 
 
 def _test(analysis: Analysis) -> str:
-    study, looks, tested = analysis.study, len(analysis.header.looks), analysis.runs.reported.sum()
+    study = analysis.study
+    looks = len(analysis.header.looks)
     if not analysis.header.finished:
-        return f"The test is not finished. {counted(tested, 'test run has', 'test runs have')} ended." if tested else ""
+        tested = analysis.runs.reported.sum()
+        if not tested:
+            return ""
+        return f"The test is not finished. {counted(tested, 'test run has', 'test runs have')} ended."
     who = "Each setting"
     if study.searches():
         who = "Each winner and the baseline" if BASELINE in study.arms else "Each winner"

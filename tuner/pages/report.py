@@ -21,21 +21,26 @@ from tuner.tools.files import write_whole
 
 
 def write_report(analysis: Analysis, charts: dict[str, Chart]) -> Path:
+    """Writes report.html into the study's folder, and gives its path."""
     template = files(__package__).joinpath("report.html.j2").read_text("utf-8")
     jinja = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    study, chosen, history = analysis.study, analysis.recommended, analysis.history
-    settled = {name: arm["params"] for name, arm in analysis.arms.items() if arm["params"]}
+    study = analysis.study
+    history = analysis.history
+    settled = {name: arm.params for name, arm in analysis.arms.items() if arm.params}
+    unseen = unseen_failures(analysis)
+    if unseen and unseen in conclusion(analysis):  # the page says it only once
+        unseen = None
     page = jinja.from_string(template).render(
         study=study,
         conclusion=conclusion_parts(analysis),
         standings=[] if analysis.header.finished else [standing(history, arm) for arm in study.arms],
         next_steps=next_steps(analysis),
-        chosen=chosen,
+        chosen=analysis.recommended,
         tuned={name: tuned_values(analysis, name) for name in settled},
         settings={name: to_yaml({"params": params}) for name, params in settled.items()},
         descriptions={name: description(analysis, name) for name in study.arms},
-        unseen=None if str(unseen_failures(analysis)) in conclusion(analysis) else unseen_failures(analysis),
+        unseen=unseen,
         warnings=cautions(history),
         arms=rows.arm_rows(analysis) if analysis.ranking else [],
         comparisons=rows.comparison_rows(analysis),
@@ -54,18 +59,22 @@ def write_report(analysis: Analysis, charts: dict[str, Chart]) -> Path:
 
 
 def write_tables(analysis: Analysis) -> list[Path]:
+    """Writes each table as CSV into the study's folder, and gives their paths."""
     paths = []
     for name in ("trials", "runs", "episodes", "curves"):
         table = getattr(analysis, name).rename(columns=_cell)
         for column in table.select_dtypes(exclude=["number", "bool"]):
             table[column] = table[column].map(_cell)
-        paths.append(analysis.folder / f"{name}.csv")
-        write_whole(paths[-1], table.to_csv(index=False))
+        path = analysis.folder / f"{name}.csv"
+        write_whole(path, table.to_csv(index=False))
+        paths.append(path)
     return paths
 
 
 def _cell(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
+    """Prepares a value for a CSV file."""
     if isinstance(value, dict):
         return json.dumps(value, ensure_ascii=False)
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
+        return f"'{value}"  # a spreadsheet would run text that starts like a formula
+    return value

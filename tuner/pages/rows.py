@@ -2,9 +2,9 @@
 
 from itertools import combinations
 from statistics import fmean
-from typing import Any
 
 from tuner.analysis import Analysis
+from tuner.analysis.arms import ArmSummary, VariantSummary
 from tuner.analysis.comparisons import Comparison
 from tuner.analysis.scores import Scores
 from tuner.tools.text import figure, rounded, span
@@ -14,45 +14,53 @@ TEXT_COLUMNS = ("arm", "against", "variant", "verdict", "engine", "parameter", "
 
 
 def arm_rows(analysis: Analysis) -> Rows:
-    """From best to worst, and then the arms that have no score."""
+    """One row for each arm, from best to worst, and then for the arms that have no score."""
     rows = [["arm", "test mean", "95% interval", "median", "seed std", "score when chosen", "runs", "engine"]]
     for name in _in_order(analysis):
         arm = analysis.arms[name]
-        scores = [each["search_reward"] for each in arm["winners"] if each["search_reward"] is not None]
-        chosen_on = fmean(scores) if scores else None  # over the repeats, as the test mean is
-        others = map(figure, (arm["median_reward"], arm["seed_std_reward"], chosen_on))
-        rows.append([name, *_mean_and_interval(arm), *others, _runs(analysis.scores[name]), arm["engine"] or "-"])
+        # This is a mean over the repeats, as the test mean is.
+        chosen_on = fmean(arm.search_rewards) if arm.search_rewards else None
+        numbers = map(figure, (arm.median_reward, arm.seed_std_reward, chosen_on))
+        runs = _runs(analysis.scores[name])
+        rows.append([name, *_mean_and_interval(arm), *numbers, runs, arm.engine or "-"])
     return rows
 
 
 def comparison_rows(analysis: Analysis) -> Rows:
-    """Each pair, from the side of the arm that is expected to do better."""
-    rows, merit = [["arm", "against", "lead", "interval", "runs won", "verdict"]], analysis.study.scoring.merit
+    """One row for each pair of arms, from the side of the one that is expected to do better."""
+    merit = analysis.study.scoring.merit
+    rows = [["arm", "against", "lead", "interval", "runs won", "verdict"]]
     for a, b in combinations(_in_order(analysis), 2):
-        if each := analysis.comparison(a, b):
-            ends, chance = sorted(map(merit, each.interval or ())), each.probability_of_improvement
-            lead = figure(each.difference and merit(each.difference), signed=True, among=ends)
-            rows.append([a, b, lead, span(ends), "-" if chance is None else f"{chance:.0%}", _verdict(each)])
+        comparison = analysis.comparison(a, b)
+        if comparison is None:
+            continue
+        ends = sorted(map(merit, comparison.interval or ()))
+        lead = comparison.difference and merit(comparison.difference)
+        chance = comparison.probability_of_improvement
+        runs_won = "-" if chance is None else f"{chance:.0%}"
+        rows.append([a, b, figure(lead, signed=True, among=ends), span(ends), runs_won, _verdict(comparison)])
     return rows
 
 
 def variant_rows(analysis: Analysis) -> Rows:
-    return [["arm", "variant", "test mean", "95% interval"]] + [
-        [name, variant, *_mean_and_interval(result)]
-        for name in _in_order(analysis)
-        for variant, result in analysis.arms[name]["variants"].items()
-    ]
+    """One row for each arm on each variant of the environment."""
+    rows = [["arm", "variant", "test mean", "95% interval"]]
+    for name in _in_order(analysis):
+        for variant, summary in analysis.arms[name].variants.items():
+            rows.append([name, variant, *_mean_and_interval(summary)])
+    return rows
 
 
 def race_rows(analysis: Analysis, arm: str, repeat: int) -> Rows:
-    """The finalists of one search, from the winner down."""
-    trials, merit = analysis.trials, analysis.study.scoring.merit
+    """One row for each finalist of a search, from the winner down."""
+    trials = analysis.trials
+    merit = analysis.study.scoring.merit
     raced = trials[(trials.arm == arm) & (trials["repeat"] == repeat) & (trials.confirm_runs > 0)]
-    ranked = sorted(raced.itertuples(), key=lambda row: (row.winner, row.confirm_runs, merit(row.confirm_reward)))
-    return [["trial", "search score", "race score", "race runs"]] + [
-        [str(row.trial), figure(row.search_reward), figure(row.confirm_reward), str(row.confirm_runs)]
-        for row in reversed(ranked)
-    ]
+    worst_first = sorted(raced.itertuples(), key=lambda row: (row.winner, row.confirm_runs, merit(row.confirm_reward)))
+    rows = [["trial", "search score", "race score", "race runs"]]
+    for row in reversed(worst_first):
+        rows.append([str(row.trial), figure(row.search_reward), figure(row.confirm_reward), str(row.confirm_runs)])
+    return rows
 
 
 def _runs(scores: Scores) -> str:
@@ -64,12 +72,12 @@ def _in_order(analysis: Analysis) -> list[str]:
     return list(dict.fromkeys([*analysis.ranking, *analysis.arms]))
 
 
-def _mean_and_interval(result: dict[str, Any]) -> list[str]:
-    return [figure(result["mean_reward"], among=result["interval"]), span(result["interval"])]
+def _mean_and_interval(summary: ArmSummary | VariantSummary) -> list[str]:
+    return [figure(summary.mean_reward, among=summary.interval), span(summary.interval)]
 
 
 def _verdict(comparison: Comparison) -> str:
-    """With the reason, if it is undecided."""
+    """The verdict in words, with the reason if it is undecided."""
     if comparison.more_seeds:
         return f"undecided; about {rounded(comparison.more_seeds):,} more seeds"
     if comparison.more_repeats:

@@ -6,15 +6,16 @@ from typing import Any
 
 from tuner.analysis import Analysis
 from tuner.analysis.arms import chosen_winner
-from tuner.study_file.model import BASELINE
+from tuner.study_file.model import BASELINE, Arm
 from tuner.study_file.space import is_searched, searched
 from tuner.tools.text import joined
 from tuner.tools.values import Params
 
 
 def tuned_values(analysis: Analysis, arm: str) -> dict[str, str]:
-    """Those that the search chose for the arm's winner."""
-    history, recheck = analysis.history, analysis.study.recheck
+    """The values that the search chose for an arm's winner, as text."""
+    history = analysis.history
+    recheck = analysis.study.recheck
     repeat, winner = chosen_winner(history, arm) or (0, None)
     if recheck and arm == BASELINE:
         return _shown(recheck.entrants[0].point)
@@ -26,10 +27,10 @@ def tuned_values(analysis: Analysis, arm: str) -> dict[str, str]:
 
 
 def other_values(analysis: Analysis, arm: str) -> dict[str, str]:
+    """The values of an arm's winner that no search chose, as text."""
     tuned = tuned_values(analysis, arm)
-    return _shown(
-        {name: value for name, value in _flat(analysis.arms[arm]["params"] or {}).items() if name not in tuned}
-    )
+    values = _flat(analysis.arms[arm].params or {})
+    return _shown({name: value for name, value in values.items() if name not in tuned})
 
 
 def listed(values: dict[str, str]) -> str:
@@ -37,37 +38,54 @@ def listed(values: dict[str, str]) -> str:
 
 
 def description(analysis: Analysis, name: str) -> str:
-    """What an arm tunes, and the fixed values that set it apart from the others."""
-    study, arm = analysis.study, analysis.study.arms[name]
+    """Says what an arm tunes, and which fixed values set it apart from the others."""
+    study = analysis.study
     if study.recheck:
         old = f"of the Optuna study {study.recheck.source}"
         if name == BASELINE:
             return f"The best trial {old}, number {study.recheck.entrants[0].number}."
         return f"The winner of a race among the {len(study.recheck.entrants)} best trials {old}."
-    own = _flat(arm.params) | {"timesteps": arm.timesteps}
-    peers = [
-        _flat(each.params) | {"timesteps": each.timesteps}
-        for each in study.arms.values()
-        if each.algorithm == arm.algorithm
-    ]
-    apart = {
-        key: value
-        for key, value in own.items()
-        if not any(searched(value, (key,))) and any(peer.get(key, ...) != value for peer in peers)
-    }
-    tuned = list(analysis.history.dimensions(name)) if arm.is_tuned else []
-    what = f"Tunes {joined(tuned or [str(arm.suggest)])}" if arm.is_tuned else "Not tuned"
-    algorithm = f"{arm.definition.title or arm.algorithm}. " if len(peers) < len(study.arms) else ""
-    return f"{algorithm}{what}." + (f" It has {listed(_shown(apart))}." if apart else "")
+
+    arm = study.arms[name]
+    peers = [other for other in study.arms.values() if other.algorithm == arm.algorithm]
+    sentences = []
+    if len(peers) < len(study.arms):
+        sentences.append(f"{arm.definition.title or arm.algorithm}.")
+    if arm.is_tuned:
+        tuned = list(analysis.history.dimensions(name)) or [str(arm.suggest)]
+        sentences.append(f"Tunes {joined(tuned)}.")
+    else:
+        sentences.append("Not tuned.")
+    distinct = _distinct_values(arm, peers)
+    if distinct:
+        sentences.append(f"It has {listed(_shown(distinct))}.")
+    return " ".join(sentences)
 
 
-def _flat(params: Params, way: str = "") -> Params:
-    """By dotted names, as Optuna has them."""
-    found: Params = {}
+def _distinct_values(arm: Arm, peers: list[Arm]) -> Params:
+    """The fixed values of an arm that some peer does not share."""
+    of_peers = [_values_of(peer) for peer in peers]
+    distinct = {}
+    for name, value in _values_of(arm).items():
+        is_fixed = not any(searched(value, (name,)))
+        if is_fixed and any(name not in values or values[name] != value for values in of_peers):
+            distinct[name] = value
+    return distinct
+
+
+def _values_of(arm: Arm) -> Params:
+    return _flat(arm.params) | {"timesteps": arm.timesteps}
+
+
+def _flat(params: Params, prefix: str = "") -> Params:
+    """Flattens nested parameters into dotted names, as Optuna has them."""
+    flat: Params = {}
     for name, value in params.items():
-        is_open = isinstance(value, dict) and value and not is_searched(value)
-        found |= _flat(value, f"{way}{name}.") if is_open else {f"{way}{name}": value}
-    return found
+        if isinstance(value, dict) and value and not is_searched(value):
+            flat |= _flat(value, f"{prefix}{name}.")
+        else:
+            flat[f"{prefix}{name}"] = value
+    return flat
 
 
 def _shown(values: Params) -> dict[str, str]:
@@ -75,8 +93,15 @@ def _shown(values: Params) -> dict[str, str]:
 
 
 def _as_text(value: Any) -> str:
+    """Writes a value with the few digits that matter."""
     if isinstance(value, str):
-        return f"lin_{float(value[4:]):.4g}" if re.fullmatch(r"lin_\d+(\.\d+)?(e-\d+)?", value) else value
+        if re.fullmatch(r"lin_\d+(\.\d+)?(e-\d+)?", value):
+            start = float(value.removeprefix("lin_"))
+            return f"lin_{start:.4g}"
+        return value
     if isinstance(value, float):
-        return f"{1 - float(f'{1 - value:.3g}'):.12g}" if 0.99 < value < 1 else f"{value:.4g}"  # as for gamma
+        if 0.99 < value < 1:  # what matters is the distance from 1, as for gamma
+            distance = float(f"{1 - value:.3g}")
+            return f"{1 - distance:.12g}"
+        return f"{value:.4g}"
     return json.dumps(value, ensure_ascii=False)

@@ -1,8 +1,11 @@
 """The summary that users get: the analysis's numbers, with the sentences about them."""
 
+from dataclasses import fields
 from typing import Any
 
 from tuner.analysis import Analysis
+from tuner.analysis.arms import ArmSummary, VariantSummary, WinnerSummary
+from tuner.analysis.comparisons import Comparison
 from tuner.pages.cautions import cautions
 from tuner.pages.conclusion import conclusion, noise_advice
 from tuner.records.notices import findings_among
@@ -10,16 +13,52 @@ from tuner.study_file.model import BASELINE
 
 
 def summarise(analysis: Analysis) -> dict[str, Any]:
+    """Turns an analysis into plain values. docs/api.md lists the keys."""
+    arms = {name: _arm_dict(arm) for name, arm in analysis.arms.items()}
+    baseline = arms.pop(BASELINE, None)
     return {
         "study": analysis.study.name,
         "finished": analysis.header.finished,
         "looks": len(analysis.header.looks),
-        "arms": {name: arm for name, arm in analysis.arms.items() if name != BASELINE},
-        "baseline": analysis.arms.get(BASELINE),
-        "comparisons": [comparison.as_dict() for comparison in analysis.comparisons],
+        "arms": arms,
+        "baseline": baseline,
+        "comparisons": [_comparison_dict(comparison) for comparison in analysis.comparisons],
         "recommended": analysis.recommended,
         "conclusion": conclusion(analysis),
         "advice": noise_advice(analysis),
         "environment": findings_among(analysis.header.notices),
         "warnings": cautions(analysis.history),
+    }
+
+
+def _arm_dict(arm: ArmSummary) -> dict[str, Any]:
+    return _fields_of(arm) | {
+        "variance": {
+            "hyperparameters": arm.variance.hyperparameters,
+            "seed": arm.variance.seed,
+            "episode": arm.variance.episode,
+        },
+        "variants": {name: _fields_of(variant) for name, variant in arm.variants.items()},
+        "winners": [_fields_of(winner) for winner in arm.winners],
+    }
+
+
+def _fields_of(summary: ArmSummary | VariantSummary | WinnerSummary) -> dict[str, Any]:
+    """The fields of a summary by name, with its interval as a list."""
+    values = {field.name: getattr(summary, field.name) for field in fields(summary)}
+    values["interval"] = summary.interval and list(summary.interval)
+    return values
+
+
+def _comparison_dict(comparison: Comparison) -> dict[str, Any]:
+    return {
+        "a": comparison.a,
+        "b": comparison.b,
+        "difference": comparison.difference,
+        "interval": comparison.interval and list(comparison.interval),
+        "level": comparison.level,
+        "verdict": comparison.verdict,
+        "probability_of_improvement": comparison.probability_of_improvement,
+        "more_seeds": comparison.more_seeds,
+        "more_repeats": comparison.more_repeats,
     }

@@ -19,6 +19,6 @@ _FIGURES = {
 
 
 def all_charts(analysis: Analysis) -> dict[str, Chart]:
-    """Those that the study has data for."""
+    """Draws the figures that the study has data for, by name."""
     charts = {name: draw(analysis) for name, draw in _FIGURES.items()}
     return {name: chart for name, chart in charts.items() if chart.traces}

@@ -12,7 +12,8 @@ from tuner.study_file.model import BASELINE
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers, then some of Paul Tol's.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#332288", "#999933", "#882255")
-GREY, INK = "#777777", "#222222"
+GREY = "#777777"
+INK = "#222222"
 PANEL_HEIGHT = 230
 Json = dict[str, Any]
 
@@ -26,7 +27,7 @@ class Chart:
     height: int = 380
 
     def bare(self) -> Json:
-        """For a page that shows the title and the caption itself."""
+        """The figure alone, for a page that shows the title and the caption itself."""
         layout = {
             "template": {"layout": {}},
             "font": {"family": "system-ui, sans-serif", "size": 12, "color": INK},
@@ -40,8 +41,9 @@ class Chart:
         return {"data": self.traces, "layout": layout | self.layout}
 
     def captioned(self, letters: int) -> Json:
-        """With its title and caption inside. Plotly cannot wrap text, so each line has at most that many letters."""
-        figure, lines = self.bare(), wrapped(self.caption, letters)
+        """The figure with its title and caption inside, in lines of that many letters, as Plotly cannot wrap."""
+        figure = self.bare()
+        lines = wrapped(self.caption, letters)
         top = 58 + 15 * (lines.count("<br>") + 1)
         subtitle = {"text": lines, "font": {"size": 11, "color": "#555"}}
         place = {"x": 0, "xanchor": "left", "y": 1, "yanchor": "top", "pad": {"t": 20, "l": 4}}
@@ -52,13 +54,18 @@ class Chart:
 
 
 def colour(analysis: Analysis, arm: str, opacity: float = 1.0) -> str:
-    """An arm has the same one in every figure."""
-    own = GREY if arm == BASELINE else COLOURS[list(analysis.study.arms).index(arm) % len(COLOURS)]
-    return "rgba({},{},{},{})".format(*bytes.fromhex(own[1:]), opacity)
+    """The colour of an arm, which is the same in every figure."""
+    if arm == BASELINE:
+        code = GREY
+    else:
+        index = list(analysis.study.arms).index(arm)
+        code = COLOURS[index % len(COLOURS)]
+    red, green, blue = bytes.fromhex(code.removeprefix("#"))
+    return f"rgba({red},{green},{blue},{opacity})"
 
 
 def named(label: str, in_legend: bool = True) -> Json:
-    """A click in the legend hides all the traces of that name."""
+    """The keys that name a trace. A click in the legend hides all the traces of that name."""
     return {"name": text(label[:40]), "legendgroup": text(label), "showlegend": in_legend}
 
 
@@ -68,8 +75,16 @@ def dots(x: Iterable[Any], y: Iterable[Any], label: str, in_legend: bool = True,
 
 
 def short(values: Iterable[Any]) -> list[Any]:
-    """With no more digits than a screen can show, which keeps the report small."""
-    return [(float(f"{x:.7g}") if math.isfinite(x) else None) if isinstance(x, float) else x for x in values]
+    """Rounds numbers to the digits that a screen can show, which keeps the report small."""
+    return [_shortened(value) for value in values]
+
+
+def _shortened(value: Any) -> Any:
+    if not isinstance(value, float):
+        return value
+    if not math.isfinite(value):
+        return None
+    return float(f"{value:.7g}")
 
 
 def error_bar(centre: float, interval: Sequence[float] | None, paint: str = INK) -> Json:
@@ -84,16 +99,20 @@ def axis(title: str = "", **options: Any) -> Json:
 
 def rows_axis(labels: Iterable[str]) -> Json:
     """A y axis with one labelled row for each label, from the top."""
-    ticks = [wrapped(label if len(label) <= 48 else label[:47] + "…", 18) for label in labels]
+    ticks = []
+    for label in labels:
+        shown = label if len(label) <= 48 else label[:47] + "…"
+        ticks.append(wrapped(shown, 18))
     rows: Json = {"tickvals": list(range(len(ticks))), "ticktext": ticks, "range": [len(ticks) - 0.4, -0.6]}
     return axis(showgrid=False, ticksuffix=" ", **rows)
 
 
 def score_axis(analysis: Analysis, what: str = "") -> Json:
-    """`what` names a score of the search, on an upright axis that may be short."""
+    """An axis of scores. `what` names a score of the search, for an upright axis that may be short."""
     study = analysis.study
     better = "lower" if study.scoring.direction == "minimize" else "higher"
-    title = f"{text(what)}<br>({better} is better)" if what else wrapped(f"{study.score_name} ({better} is better)", 34)
+    hint = f"({better} is better)"
+    title = f"{text(what)}<br>{hint}" if what else wrapped(f"{study.score_name} {hint}", 34)
     return axis() | {"title": {"text": title, "standoff": 6}}
 
 
@@ -103,20 +122,25 @@ def panels(x_axes: list[Json], y_axis: Json) -> tuple[Json, int]:
     rows = math.ceil(len(x_axes) / columns)
     layout = {"grid": {"rows": rows, "columns": columns, "pattern": "independent", "xgap": 0.25, "ygap": 0.35}}
     for index, x_axis in enumerate(x_axes):
-        place = panel(index)
-        layout[f"xaxis{place['xaxis'][1:]}"] = x_axis
-        layout[f"yaxis{place['yaxis'][1:]}"] = axis(matches="y") if index else y_axis
+        number = _axis_number(index)
+        layout[f"xaxis{number}"] = x_axis
+        layout[f"yaxis{number}"] = axis(matches="y") if index else y_axis
     return layout, 60 + PANEL_HEIGHT * rows
 
 
 def panel(index: int) -> Json:
-    """What puts a trace in that one."""
-    number = index + 1 if index else ""
+    """The keys that put a trace in the panel with that index."""
+    number = _axis_number(index)
     return {"xaxis": f"x{number}", "yaxis": f"y{number}"}
 
 
+def _axis_number(index: int) -> str:
+    """Plotly calls its axes x, x2, x3 and so on."""
+    return str(index + 1) if index else ""
+
+
 def text(value: object) -> str:
-    """Plotly reads tags in any label, and TeX between dollars."""
+    """Escapes a label, in which Plotly would read tags, and TeX between dollars."""
     return html.escape(str(value), quote=False).replace("$", "&#36;")
 
 

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterable
+from itertools import chain
 from statistics import fmean
 
 import numpy as np
 import pandas as pd
 
 from tuner.analysis import Analysis
+from tuner.analysis.importance import Importance
 from tuner.analysis.scores import trial_scores
 from tuner.pages.figures.chart import (
     COLOURS,
@@ -34,24 +36,22 @@ _STAR = {"symbol": "star", "size": 15, "line": {"width": 1, "color": INK}}
 
 
 def luck(analysis: Analysis) -> Chart:
-    merit, repeats = analysis.study.scoring.merit, range(analysis.study.search.repeats)
-    rows: dict[str, list[float | None]] = {}
+    """Draws each arm's best trial score, and the score that its winner was chosen on, beside its test mean."""
+    rows: dict[str, list[float | None]] = {}  # by arm, with a score for each of the marks
     for name in analysis.ranking:
-        winners = [each for each in analysis.arms[name]["winners"] if each["search_reward"] is not None]
-        by_repeat = [[score for _, score in trial_scores(analysis.history, name, repeat)] for repeat in repeats]
-        luckiest = [max(scores, key=merit) for scores in by_repeat if scores]
-        if winners:
-            chosen_on = fmean(each["search_reward"] for each in winners)
-            rows[name] = [fmean(luckiest) if luckiest else None, chosen_on, analysis.arms[name]["mean_reward"]]
+        arm = analysis.arms[name]
+        if arm.search_rewards:
+            rows[name] = [_best_trial_score(analysis, name), fmean(arm.search_rewards), arm.mean_reward]
     marks: dict[str, Json] = {
         "best trial score": {"symbol": "x-thin-open", "color": COLOURS[4]},
         "score when chosen": {"symbol": "circle-open", "color": GREY},
         "test mean": {"symbol": "diamond", "color": INK},
     }
-    traces = [
-        dots(scores, range(len(rows)), label, size=11, line={"width": 2}, **marker) | {"hoverinfo": "x+name"}
-        for (label, marker), scores in zip(marks.items(), zip(*rows.values(), strict=True), strict=False)
-    ]
+    columns = zip(*rows.values(), strict=True)
+    traces = []
+    for (label, marker), scores in zip(marks.items(), columns, strict=False):
+        trace = dots(scores, range(len(rows)), label, size=11, line={"width": 2}, **marker)
+        traces.append(trace | {"hoverinfo": "x+name"})
     caption = (
         "A usual tuner reports the best score that its search saw. The winner was chosen on another score, and then "
         "tested on fresh seeds. Whatever the first two have over the test mean was luck."
@@ -61,7 +61,9 @@ def luck(analysis: Analysis) -> Chart:
 
 
 def history(analysis: Analysis) -> Chart:
-    searched, traces = _searched(analysis).query("repeat == 0"), []
+    """Draws the settings' search scores, in the order in which they were tried."""
+    searched = _searched(analysis).query("repeat == 0")
+    traces = []
     for name, own in searched.groupby("arm", sort=False):
         symbols = np.where(own.state == "complete", "circle", "x").tolist()
         paint = colour(analysis, name, 0.7)
@@ -70,17 +72,22 @@ def history(analysis: Analysis) -> Chart:
         won = own[own.winner]
         traces.append(dots(won.trial.tolist(), won.search_reward, name, False, color=colour(analysis, name), **_STAR))
     caption = "Each dot is a setting, in the order in which they were tried. Its search score is the mean of its runs."
-    caption += _stars(searched) + (" Crosses diverged or were pruned." if (searched.state != "complete").any() else "")
+    caption += _stars(searched)
+    if (searched.state != "complete").any():
+        caption += " Crosses diverged or were pruned."
     layout = {"xaxis": axis("trial"), "yaxis": score_axis(analysis, "search score"), "showlegend": True}
     return Chart("The search", caption + _first_repeat(analysis), traces, layout)
 
 
 def race(analysis: Analysis) -> Chart:
+    """Draws each finalist's mean as its race runs come in, with a panel for each arm."""
     runs = analysis.runs.query("phase == 'confirm' and repeat == 0").dropna(subset="mean_reward")
-    arms, traces = list(runs.arm.unique()), []
+    arms = list(runs.arm.unique())
+    traces = []
     winners = {(row.arm, row.trial) for row in analysis.trials.query("winner and repeat == 0").itertuples()}
     for (name, trial), own in runs.groupby(["arm", "trial"], sort=False):
-        has_won, means = (name, trial) in winners, own.mean_reward.expanding().mean()
+        has_won = (name, trial) in winners
+        means = own.mean_reward.expanding().mean()
         paint = colour(analysis, name, 1 if has_won else 0.35)
         line = dots(range(1, len(own) + 1), means, f"trial {trial}", False, color=paint, size=8 if has_won else 5)
         line |= {"mode": "lines+markers", "line": {"width": 3 if has_won else 1.3}}
@@ -92,52 +99,88 @@ def race(analysis: Analysis) -> Chart:
         "The most promising settings trained again on fresh seeds, and after each round the worse half dropped out. "
         "Each line is the mean of one setting's race runs so far."
     )
-    caption += " A thick line is a winner." if winners else ""
+    if winners:
+        caption += " A thick line is a winner."
     return Chart("The race", caption + _first_repeat(analysis), traces, layout, height)
 
 
 def parameters(analysis: Analysis) -> Chart:
+    """Draws the search score against each parameter, with a panel for each."""
     searched = _searched(analysis)
     spaces = {name: analysis.history.dimensions(name) for name in searched.arm.unique()}
     shown: dict[tuple[str, str], list[Range | Choices]] = {}  # by name and scale, since arms may differ in that
-    for key, dimension in (pair for space in spaces.values() for pair in space.items()):
-        shown.setdefault((key, _scale(dimension)), []).append(dimension)
-    every, traces = math.ceil(len(searched) * len(shown) / MOST_DOTS), []
+    for space in spaces.values():
+        for key, dimension in space.items():
+            shown.setdefault((key, _scale(dimension)), []).append(dimension)
+
+    stride = math.ceil(len(searched) * len(shown) / MOST_DOTS)
+    traces = []
     for name, own in searched.groupby("arm", sort=False):
+        paint = colour(analysis, name, 0.6)
+        won = own[own.winner]
         for index, (key, dimension) in enumerate(spaces[name].items()):
-            scale, paint = _scale(dimension), colour(analysis, name, 0.6)
-            place, some, won = panel(list(shown).index((key, scale))), own[::every], own[own.winner]
-            traces += [
-                dots(_along(some, key, scale), some.search_reward, name, index == 0, color=paint, size=5) | place,
-                dots(_along(won, key, scale), won.search_reward, name, False, color=paint, **_STAR) | place,
-            ]
-    x_axes = [_parameter_axis(*key, dimensions) for key, dimensions in shown.items()]
+            scale = _scale(dimension)
+            place = panel(list(shown).index((key, scale)))
+            some = own[::stride]
+            settings = dots(_along(some, key, scale), some.search_reward, name, index == 0, color=paint, size=5)
+            winners = dots(_along(won, key, scale), won.search_reward, name, False, color=paint, **_STAR)
+            traces += [settings | place, winners | place]
+
+    x_axes = [_parameter_axis(key, scale, dimensions) for (key, scale), dimensions in shown.items()]
     layout, height = panels(x_axes, score_axis(analysis, "search score"))
     caption = "Each dot is a setting, at the mean of its search runs." + _stars(searched)
-    caption += f" One setting in {every} is shown." if every > 1 else ""
+    if stride > 1:
+        caption += f" One setting in {stride} is shown."
     return Chart("Score against each parameter", caption, traces, layout | {"showlegend": True}, height)
 
 
 def importances(analysis: Analysis, arms: Iterable[str] | None = None) -> Chart:
+    """Draws how much each parameter matters in those arms, or by default in all."""
     title = "What sets the best trials apart"
-    found = {arm: each for arm, each in analysis.importances.items() if arms is None or arm in arms}
-    if not found:
+    by_arm = {arm: shares for arm, shares in analysis.importances.items() if arms is None or arm in arms}
+    if not by_arm:
         blank = {"xaxis": {"visible": False}, "yaxis": {"visible": False}}
         return Chart(title, "This study cannot tell which parameters matter.", [], blank, height=20)
-    names, traces = list(dict.fromkeys(name for each in found.values() for name in each)), []
-    for arm, own in found.items():
-        bars = [error_bar(each.share, each.interval) for each in own.values()]
-        errors = bars[0] | {key: short(bar[key][0] for bar in bars) for key in ("array", "arrayminus")}
-        trace: Json = {"type": "bar", "orientation": "h", "x": short(each.share for each in own.values())}
-        trace |= {"y": [names.index(name) for name in own], "error_x": errors | {"thickness": 1}}
-        traces.append(trace | {"marker": {"color": colour(analysis, arm)}, "hovertemplate": "%{x:.0%}"} | named(arm))
+
+    names = list(dict.fromkeys(chain.from_iterable(by_arm.values())))
+    traces = []
+    for arm, shares in by_arm.items():
+        bars = {
+            "type": "bar",
+            "orientation": "h",
+            "x": short(importance.share for importance in shares.values()),
+            "y": [names.index(name) for name in shares],
+            "error_x": _error_bars(shares.values()),
+            "marker": {"color": colour(analysis, arm)},
+            "hovertemplate": "%{x:.0%}",
+        }
+        traces.append(bars | named(arm))
     caption = (
         "Each parameter's share in what sets the best tenth of the trials apart from the rest (PED-ANOVA). One that "
         "the search settled early gets little, though it may matter. Lines are 90% intervals."
     )
     layout = {"xaxis": axis("share of importance", tickformat=".0%"), "yaxis": rows_axis(names), "showlegend": True}
-    height = 110 + len(names) * (26 + 10 * len(found))
+    height = 110 + len(names) * (26 + 10 * len(by_arm))
     return Chart(title, caption + _first_repeat(analysis), traces, layout, height)
+
+
+def _error_bars(shares: Iterable[Importance]) -> Json:
+    bars = [error_bar(importance.share, importance.interval) for importance in shares]
+    return bars[0] | {
+        "array": short(bar["array"][0] for bar in bars),
+        "arrayminus": short(bar["arrayminus"][0] for bar in bars),
+        "thickness": 1,
+    }
+
+
+def _best_trial_score(analysis: Analysis, arm: str) -> float | None:
+    """The score that a usual tuner would report, as a mean over the arm's searches."""
+    luckiest = []
+    for repeat in range(analysis.study.search.repeats):
+        scores = [score for _, score in trial_scores(analysis.history, arm, repeat)]
+        if scores:
+            luckiest.append(max(scores, key=analysis.study.scoring.merit))
+    return fmean(luckiest) if luckiest else None
 
 
 def _searched(analysis: Analysis) -> pd.DataFrame:
@@ -155,14 +198,21 @@ def _first_repeat(analysis: Analysis) -> str:
 def _scale(dimension: Range | Choices) -> str:
     if isinstance(dimension, Choices):
         return "category"
-    return "near_one" if dimension.log == "near_one" else "log" if dimension.log else "linear"
+    if dimension.log == "near_one":
+        return "near_one"
+    return "log" if dimension.log else "linear"
 
 
 def _along(settings: pd.DataFrame, key: str, scale: str) -> pd.Series:
+    """The places of the settings along a parameter's axis."""
     values = settings.get(f"params_{key}", pd.Series(np.nan, settings.index))
     if scale == "category":
-        return values.map(lambda value: text(f"{value:g}" if isinstance(value, float) else value), na_action="ignore")
+        return values.map(_category, na_action="ignore")
     return 1 - values if scale == "near_one" else values
+
+
+def _category(value: object) -> str:
+    return text(f"{value:g}" if isinstance(value, float) else value)
 
 
 def _parameter_axis(key: str, scale: str, dimensions: list[Range | Choices]) -> Json:
@@ -177,7 +227,7 @@ def _parameter_axis(key: str, scale: str, dimensions: list[Range | Choices]) -> 
 
 
 def _log_ticks(low: float, high: float) -> list[float]:
-    """Three to five round values. Plotly's own may be a single one."""
+    """Chooses three to five round values for a log axis, on which Plotly may show a single one."""
     powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
     for digits in ((1,), (1, 3), (1, 2, 5)):
         ticks = [digit * 10.0**power for power in powers for digit in digits]
