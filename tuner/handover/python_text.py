@@ -15,6 +15,7 @@ class Python:
         self.imports: set[str] = set()
 
     def name(self, name: str) -> str:
+        """Writes a `module:name` as a dotted name, and notes its import."""
         module, attribute = modules.split(name)
         self.imports.add(module)
         return f"{module}.{attribute}"
@@ -30,17 +31,20 @@ class Python:
             case dict() if all(map(_is_argument_name, value)):
                 return f"dict({', '.join(self.arguments(value))})"
             case dict():
-                return "{" + ", ".join(f"{key!r}: {self.value(inner)}" for key, inner in value.items()) + "}"
+                items = [f"{key!r}: {self.value(inner)}" for key, inner in value.items()]
+                return "{" + ", ".join(items) + "}"
             case list():
                 return f"[{', '.join(map(self.value, value))}]"
         return repr(value)
 
-    def call(self, name: str, kwargs: dict[str, Any], *first: str) -> str:
-        """`first` is the source of positional arguments."""
-        return f"{self.name(name)}({', '.join([*first, *self.arguments(kwargs)])})"
+    def call(self, name: str, kwargs: dict[str, Any], *positional: str) -> str:
+        """Writes a call. The positional arguments are given as source."""
+        function = self.name(name)
+        arguments = [*positional, *self.arguments(kwargs)]
+        return f"{function}({', '.join(arguments)})"
 
     def arguments(self, kwargs: dict[str, Any]) -> list[str]:
-        """A name such as `lambda` or `max-speed` can only be passed in a dict."""
+        """Writes keyword arguments. A name such as `lambda` or `max-speed` can only be passed in a dict."""
         named = [f"{name}={self.value(value)}" for name, value in kwargs.items() if _is_argument_name(name)]
         others = {name: value for name, value in kwargs.items() if not _is_argument_name(name)}
         return [*named, f"**{self.value(others)}"] if others else named

@@ -16,19 +16,24 @@ from tuner.tools.text import figure
 
 
 def retrain(analysis: Analysis, setting: Setting, seed: int | None, timesteps: int | None, to: str | None) -> str:
+    """Trains a setting again and saves its model. Gives the message for the user."""
     if seed is not None and not 0 <= seed < 2**32:
         raise InputError(f"--seed must be from 0 to {2**32 - 1}, not {seed}")
     if timesteps and setting.study.arms[setting.arm].definition.is_function:
         raise InputError("--timesteps does not apply to a training function")
     parent = analysis.folder / "retrained" / analysis.header.folder_name(setting.arm)
-    replicate = next(k for k in count() if not (parent / str(k)).exists())
-    folder = _new_folder(to) or parent / str(replicate)
+    replicate = next(index for index in count() if not (parent / str(index)).exists())
+    in_study = parent / str(replicate)
+    folder = _new_folder(to) or in_study
     job = setting.job(Phase.RETRAIN, replicate)
-    job = replace(job, seed=job.seed if seed is None else seed, timesteps=timesteps or job.timesteps)
+    if seed is not None:
+        job = replace(job, seed=seed)
+    if timesteps:
+        job = replace(job, timesteps=timesteps)
     outcome = setting.train(job)
     _save(folder, setting, outcome)
     if to:  # the record stays with the study, so that the next retraining takes another seed
-        _save(parent / str(replicate), setting, replace(outcome, files={}))
+        _save(in_study, setting, replace(outcome, files={}))
     if outcome.run.score is None:
         raise StudyError(f"{setting} diverged on seed {job.seed}: {outcome.run.cause}")
     score = f"{figure(outcome.run.score)} over {len(job.episode_seeds)} episodes"
@@ -38,31 +43,41 @@ def retrain(analysis: Analysis, setting: Setting, seed: int | None, timesteps: i
 def replay(
     analysis: Analysis, seed: int, arm: str | None, number: int | None, repeat: int | None, to: str | None
 ) -> str:
+    """Trains a stored run once more, and checks that it scores the same. Gives the message for the user."""
     folder = _new_folder(to)
-    found = [
-        (trial, replicate, run)
-        for trial in analysis.history.trials(arm)
-        for replicate, run in trial.runs.items()
-        if run.seed == seed and number in (None, trial.setting) and repeat in (None, trial.repeat)
-    ]
-    if not found:
-        raise InputError(f"no stored run fits seed {seed}; `tuner report --csv` lists them in runs.csv")
-    if len(found) > 1:
-        options = "; ".join(_flags_for(trial) for trial, _, _ in found)
-        raise InputError(f"several runs have seed {seed}. Add one of: {options}")
-    trial, replicate, run = found[0]
+    trial, replicate = _find_run(analysis, seed, arm, number, repeat)
+    run = trial.runs[replicate]
     setting = choose(analysis, trial.arm, trial.setting, trial.repeat)
-    job = replace(setting.job(trial.phase, replicate), thresholds=trial.thresholds, keep_model=folder is not None)
+    job = setting.job(trial.phase, replicate)
+    job = replace(job, thresholds=trial.thresholds, keep_model=folder is not None)
     outcome = setting.train(job)
     if folder:
         _save(folder, setting, outcome)
-    if (outcome.run.state, outcome.run.returns) != (run.state, run.returns):
+    if outcome.run.state != run.state or outcome.run.returns != run.returns:
         raise StudyError(
             f"the replay scores {figure(outcome.run.score)}, but the stored run {figure(run.score)} ({run.state}). "
             "The environment cannot be seeded, or its code, its data, a library or the processor is another one"
         )
+    if not run.returns:
+        return f"Replayed {setting} on seed {seed}: it diverged again."
     same = f"all {len(run.returns)} returns are the same, with a mean of {figure(run.score)}"
-    return f"Replayed {setting} on seed {seed}: {same if run.returns else 'it diverged again'}."
+    return f"Replayed {setting} on seed {seed}: {same}."
+
+
+def _find_run(
+    analysis: Analysis, seed: int, arm: str | None, number: int | None, repeat: int | None
+) -> tuple[Trial, int]:
+    """Finds the trial and the replicate of the one stored run that fits the flags."""
+    fitting = []
+    for trial in analysis.history.trials(arm):
+        if number in (None, trial.setting) and repeat in (None, trial.repeat):
+            fitting += [(trial, replicate) for replicate, run in trial.runs.items() if run.seed == seed]
+    if not fitting:
+        raise InputError(f"no stored run fits seed {seed}; `tuner report --csv` lists them in runs.csv")
+    if len(fitting) > 1:
+        options = "; ".join(_flags_for(trial) for trial, _ in fitting)
+        raise InputError(f"several runs have seed {seed}. Add one of: {options}")
+    return fitting[0]
 
 
 def _flags_for(trial: Trial) -> str:
@@ -70,12 +85,17 @@ def _flags_for(trial: Trial) -> str:
 
 
 def _new_folder(to: str | None) -> Path | None:
-    if to and Path(to).exists() and (Path(to).is_file() or any(Path(to).iterdir())):
+    """The folder that --to names, which must be empty or absent."""
+    if not to:
+        return None
+    folder = Path(to)
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise InputError(f"{to} exists and is not an empty folder; choose another --to")
-    return Path(to) if to else None
+    return folder
 
 
 def _save(folder: Path, setting: Setting, outcome: Outcome) -> None:
-    record = json.dumps({"arm": setting.arm, "trial": setting.number, "params": setting.params} | asdict(outcome.run))
-    for name, content in (outcome.files | {"run.json": record.encode()}).items():
+    record = {"arm": setting.arm, "trial": setting.number, "params": setting.params} | asdict(outcome.run)
+    files = outcome.files | {"run.json": json.dumps(record).encode()}
+    for name, content in files.items():
         write_whole(folder / name, content)

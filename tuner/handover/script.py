@@ -10,6 +10,7 @@ from tuner.handover.shape import Shape, lost_in_export, shape_of
 from tuner.jobs import Job
 from tuner.records.phases import Phase
 from tuner.study_file.envs import EnvSpec
+from tuner.tools.values import Params
 from tuner.training.arguments import callbacks, constructor_arguments
 from tuner.usercode import modules
 
@@ -43,7 +44,7 @@ _KEEP_STATISTICS = """\
 running = env.get_attr("obs_rms")[0]  # of NormalizeObservation. The model acts only on observations scaled by these
 model.observation_statistics = dict(mean=running.mean.tolist(), var=running.var.tolist())
 """
-_WRAPPER = '''
+_SEEDED_RESETS = '''
 
 class SeededResets(gymnasium.Wrapper):
     """{meaning}"""
@@ -72,86 +73,136 @@ _SCHEMES = {
 
 
 def training_script(setting: Setting) -> str:
-    job, paths = setting.job(Phase.RETRAIN, 0), setting.workplace.paths
+    """Writes the source of a script that trains the setting."""
+    job = setting.job(Phase.RETRAIN, 0)
     if job.env is None or job.definition.is_function:
         raise InputError(f"{job.algorithm} is your own training function; `tuner show` prints its settings")
-    params, python, shape = job.params, Python(), shape_of(setting)
+    shape = shape_of(setting)
+    python = Python()
 
-    env_lines = _env_lines(job.env, shape, python)
-    if shape.floats is not None:
-        env_lines.append(f"env = {python.call('tuner:AsFloats', shape.floats, 'env')}")
-    scheme = None if job.definition.plays_candidates else _SCHEMES.get(params["seeding"])
-    if scheme:
-        env_lines.append("env = SeededResets(env, index)")
-        python.imports |= {"gymnasium", "numpy"}
+    environment, vec_classes = _environment(setting, job, shape, python)
+    vec_wrappers = _vec_wrappers(job, shape)
+    stack = ""
+    for name, kwargs in vec_wrappers.items():
+        stack += f"env = {name}(env, {', '.join(python.arguments(kwargs))})\n"
+    model = _model_parts(job, shape, python)
 
-    stack = {"VecNormalize": shape.normalize} if shape.normalize else {}
-    if (params.get("frame_stack") or 1) > 1:
-        stack["VecFrameStack"] = {"n_stack": params["frame_stack"]}
-
-    kwargs = constructor_arguments(job, shape.action_shape)
-    if log := job.extra("tensorboard_log"):
-        kwargs["tensorboard_log"] = log
-    if shape.is_seeded_ars:
-        kwargs["seeding"] = params["seeding"]
-    is_alias = not modules.split(params["policy"])[0]
-    parts = {
-        "algorithm": _algorithm(job, shape, python),
-        "policy": repr(params["policy"]) if is_alias else python.name(params["policy"]),
-        "callback": f", callback={python.value(callbacks(job))}" if callbacks(job) else "",
-        "arguments": ",\n    ".join(python.arguments(kwargs)),
-        "stack": "".join(f"env = {name}(env, {', '.join(python.arguments(each))})\n" for name, each in stack.items()),
-    }
-
+    # Only now has `python` seen all that the script imports.
     if "__main__" in python.imports or setting.workplace.definitions.pickled:
         raise InputError("a script cannot import what the study's notebook or script defined; move that to a module")
-    if shape.is_vector:
-        classes = [] if shape.is_monitored else ["VecMonitor"]
-        environment = "".join(f"{line}\n" for line in (*env_lines, *(f"env = {name}(env)" for name in classes)))
-    else:
-        classes, environment = _instances(setting, shape, env_lines, scheme)
-    imports = [f"import {name}" for name in sorted(python.imports)]
-    if not (shape.is_vector or shape.is_monitored):
-        imports.append("from stable_baselines3.common.monitor import Monitor")
-    if classes or stack:
-        imports.append(f"from stable_baselines3.common.vec_env import {', '.join([*classes, *sorted(stack)])}")
-    own = sorted(modules.local_files(python.imports, paths).keys() & {f"{name}.py" for name in python.imports})
-    head, guard, rest = _SCRIPT.format(
-        **parts,
-        about=f" Keep it beside {', '.join(own)}." if own else "",
-        imports="\n".join(imports),
-        environment=environment,
-        seed="SEED if hasattr(env.unwrapped, 'seed') else None" if shape.is_vector else "SEED",
+    script = _SCRIPT.format(
+        **model,
+        about=_keep_beside(setting, python),
         caveats="".join(f"# {line}\n" for line in caveats(setting)),
+        imports=_imports(shape, python, [*vec_classes, *sorted(vec_wrappers)]),
+        environment=environment,
+        stack=stack,
         timesteps=job.timesteps,
         keep_statistics=_KEEP_STATISTICS if shape.has_normalizer else "",
         save_normalizer=_SAVE_NORMALIZER if shape.normalize or shape.has_vec_normalize else "",
-    ).partition("SEED = 0\n")
+    )
     if shape.is_vector:  # its slots may be processes, which import this script
-        rest = '\nif __name__ == "__main__":\n' + indent(rest, "    ")
-    return head + guard + rest
+        return _guarded(script)
+    return script
+
+
+def _guarded(script: str) -> str:
+    """Puts all that follows the seed under a main guard."""
+    head, seed, rest = script.partition("SEED = 0\n")
+    return head + seed + '\nif __name__ == "__main__":\n' + indent(rest, "    ")
+
+
+def _keep_beside(setting: Setting, python: Python) -> str:
+    """The sentence that names the user's own modules among the imports, if there are any."""
+    local = modules.local_files(python.imports, setting.workplace.paths)
+    own = sorted(local.keys() & {f"{name}.py" for name in python.imports})
+    return f" Keep it beside {', '.join(own)}." if own else ""
+
+
+def _imports(shape: Shape, python: Python, vec_classes: list[str]) -> str:
+    lines = [f"import {name}" for name in sorted(python.imports)]
+    if not (shape.is_vector or shape.is_monitored):
+        lines.append("from stable_baselines3.common.monitor import Monitor")
+    if vec_classes:
+        lines.append(f"from stable_baselines3.common.vec_env import {', '.join(vec_classes)}")
+    return "\n".join(lines)
+
+
+def _model_parts(job: Job, shape: Shape, python: Python) -> dict[str, str]:
+    """The fields of the template that make and train the model."""
+    kwargs = constructor_arguments(job, shape.action_shape)
+    log = job.extra("tensorboard_log")
+    if log:
+        kwargs["tensorboard_log"] = log
+    if shape.is_seeded_ars:
+        kwargs["seeding"] = job.params["seeding"]
+    policy = job.params["policy"]
+    policy_module, _ = modules.split(policy)  # an alias such as MlpPolicy has none
+    return {
+        "algorithm": _algorithm(job, shape, python),
+        "policy": python.name(policy) if policy_module else repr(policy),
+        "seed": "SEED if hasattr(env.unwrapped, 'seed') else None" if shape.is_vector else "SEED",
+        "callback": f", callback={python.value(callbacks(job))}" if callbacks(job) else "",
+        "arguments": ",\n    ".join(python.arguments(kwargs)),
+    }
+
+
+def _vec_wrappers(job: Job, shape: Shape) -> dict[str, Params]:
+    """The arguments of the wrappers around the VecEnv, by class, from the inside out."""
+    wrappers = {}
+    if shape.normalize:
+        wrappers["VecNormalize"] = shape.normalize
+    frames = job.params.get("frame_stack") or 1
+    if frames > 1:
+        wrappers["VecFrameStack"] = {"n_stack": frames}
+    return wrappers
+
+
+def _environment(setting: Setting, job: Job, shape: Shape, python: Python) -> tuple[str, list[str]]:
+    """The code that makes the VecEnv, and the classes that it needs from SB3's `vec_env`."""
+    assert job.env is not None
+    lines = _env_lines(job.env, shape, python)
+    if shape.floats is not None:
+        lines.append(f"env = {python.call('tuner:AsFloats', shape.floats, 'env')}")
+    scheme = None if job.definition.plays_candidates else _SCHEMES.get(job.params["seeding"])
+    if scheme:
+        lines.append("env = SeededResets(env, index)")
+        python.imports |= {"gymnasium", "numpy"}
+    if not shape.is_vector:
+        return _instances(setting, shape, lines, scheme)
+
+    classes = []
+    if not shape.is_monitored:
+        classes.append("VecMonitor")
+        lines.append("env = VecMonitor(env)")
+    return "".join(f"{line}\n" for line in lines), classes
 
 
 def _instances(
     setting: Setting, shape: Shape, env_lines: list[str], scheme: dict[str, str] | None
-) -> tuple[list[str], str]:
-    """The class of the VecEnv, and the code that makes one of single environments."""
+) -> tuple[str, list[str]]:
+    """The code that makes a VecEnv of single environments, and the class that it needs."""
     n_envs = setting.params.get("n_envs", 1)
     in_processes = n_envs > 1 and setting.handling.instances != "many"
     vector = "SubprocVecEnv" if in_processes else "DummyVecEnv"
+    wrappers = _WITHOUT_OPTIONS if shape.lacks_options else ""
+    if scheme:
+        wrappers += _SEEDED_RESETS.format(**scheme)
     code = _INSTANCES.format(
-        wrapper=(_WITHOUT_OPTIONS if shape.lacks_options else "") + (_WRAPPER.format(**scheme) if scheme else ""),
+        wrapper=wrappers,
         env="\n".join(f"    {line}" for line in env_lines),
         result="env" if shape.is_monitored else "Monitor(env)",
         n_envs=n_envs,
         vector=vector,
         vector_options=', start_method="fork"' if in_processes else "",
     )
-    return [vector], code
+    return code, [vector]
 
 
 def caveats(setting: Setting) -> list[str]:
-    return lost_in_export(setting, seeds_generators=setting.study.arms[setting.arm].definition.plays_candidates)
+    """Lists the ways in which the script trains otherwise than the study did."""
+    algorithm = setting.study.arms[setting.arm].definition
+    return lost_in_export(setting, seeds_generators=algorithm.plays_candidates)
 
 
 def _algorithm(job: Job, shape: Shape, python: Python) -> str:
@@ -159,14 +210,13 @@ def _algorithm(job: Job, shape: Shape, python: Python) -> str:
     if shape.is_as_named:
         return python.name(name)
     seeded = python.name("tuner:SeededARS")
-    return (
-        seeded
-        if re.fullmatch(r"sb3_contrib[\w.]*:ARS", name)
-        else f'type("Seeded", ({python.name(name)}, {seeded}), {{}})'
-    )
+    if re.fullmatch(r"sb3_contrib[\w.]*:ARS", name):
+        return seeded
+    return f'type("Seeded", ({python.name(name)}, {seeded}), {{}})'
 
 
 def _env_lines(env: EnvSpec, shape: Shape, python: Python) -> list[str]:
+    """The statements that build one environment and wrap it."""
     module, _, name = env.id.rpartition(":")
     if shape.builder:
         calls = [python.call(shape.builder, shape.registered_kwargs | env.kwargs)]
@@ -185,5 +235,5 @@ def _env_lines(env: EnvSpec, shape: Shape, python: Python) -> list[str]:
         limit = {"max_episode_steps": env.max_episode_steps} if env.max_episode_steps else {}
         calls = [python.call("gymnasium:make", limit | env.kwargs, repr(name))]
     for wrapper in env.wrappers:
-        calls += [python.call(each, kwargs, "env") for each, kwargs in wrapper.items()]
+        calls += [python.call(cls, kwargs, "env") for cls, kwargs in wrapper.items()]
     return [f"env = {call}" for call in calls]

@@ -12,7 +12,8 @@ from tuner.executors.wire import Failure
 from tuner.jobs import Job, Outcome, job_errand, make_job
 from tuner.records.handling import Handling
 from tuner.records.phases import Phase
-from tuner.records.runs import ONLY_TASK
+from tuner.records.plans import Winner
+from tuner.records.runs import ONLY_TASK, Trial
 from tuner.study_file.model import Study
 from tuner.study_file.stored import start_folders, stored_workplace
 from tuner.tools.text import joined
@@ -22,6 +23,8 @@ from tuner.usercode.workplace import Workplace
 
 @dataclass(frozen=True)
 class Setting:
+    """A stored setting, with all that is needed to train it again."""
+
     study: Study
     workplace: Workplace
     folders: list[str]  # that the study may have been started from, the likeliest first
@@ -38,10 +41,11 @@ class Setting:
             )
 
     def call(self, errand: Errand) -> Any:
-        """In a worker, from the first folder in which the user's code finds its files."""
+        """Runs an errand in a worker, from the first folder in which the user's code finds its files."""
         for folder in self.folders:
+            workplace = replace(self.workplace, folder=folder)
             with Processes(1) as executor:
-                executor.submit("setting", replace(errand, workplace=replace(self.workplace, folder=folder)))
+                executor.submit("setting", replace(errand, workplace=workplace))
                 result = executor.wait()[1]
             if not isinstance(result, Failure):
                 return result
@@ -58,32 +62,49 @@ class Setting:
 
 
 def choose(analysis: Analysis, arm: str | None, trial: int | None, repeat: int | None) -> Setting:
-    """By default the setting that the study recommends."""
-    study, history = analysis.study, analysis.history
+    """Finds the setting that the flags name. By default it is the one that the study recommends."""
+    study = analysis.study
     arm = arm or _default_arm(analysis, is_of_search=trial is not None or repeat is not None)
     if arm not in study.arms:
         raise InputError(f"the study has no arm '{arm}'. {suggest(arm, study.arms)}")
     if repeat is not None and not 0 <= repeat < study.search.repeats:
         raise InputError(f"there is no repeat {repeat}; choose from 0 to {study.search.repeats - 1}")
+    source: Winner | Trial
     if trial is None:
-        chosen = chosen_winner(history, arm, repeat)
-        if chosen is None:
-            yet = "" if analysis.header.finished else " yet"
-            raise InputError(f"{arm} has no winner{yet}; name a trial with --trial")
-        repeat, winner = chosen
-        number, params = winner.setting, winner.params
+        repeat, source = _winner(analysis, arm, repeat)
     else:
-        trials = history.searches.get((arm, repeat or 0), [])
-        if not 0 <= trial < len(trials):
-            valid = f"choose from 0 to {len(trials) - 1}" if trials else "it has no search"
-            raise InputError(f"{arm} has no trial {trial}; {valid}")
-        number, params = trials[trial].setting, trials[trial].params
-    workplace, folders = stored_workplace(study, analysis.folder), start_folders(study, analysis.folder)
-    return Setting(study, workplace, folders, analysis.header.handlings[ONLY_TASK], arm, repeat or 0, number, params)
+        repeat = repeat or 0
+        source = _trial(analysis, arm, repeat, trial)
+    return Setting(
+        study=study,
+        workplace=stored_workplace(study, analysis.folder),
+        folders=start_folders(study, analysis.folder),
+        handling=analysis.header.handlings[ONLY_TASK],
+        arm=arm,
+        repeat=repeat,
+        number=source.setting,
+        params=source.params,
+    )
+
+
+def _winner(analysis: Analysis, arm: str, repeat: int | None) -> tuple[int, Winner]:
+    chosen = chosen_winner(analysis.history, arm, repeat)
+    if chosen is None:
+        yet = "" if analysis.header.finished else " yet"
+        raise InputError(f"{arm} has no winner{yet}; name a trial with --trial")
+    return chosen
+
+
+def _trial(analysis: Analysis, arm: str, repeat: int, number: int) -> Trial:
+    trials = analysis.history.searches.get((arm, repeat), [])
+    if not 0 <= number < len(trials):
+        valid = f"choose from 0 to {len(trials) - 1}" if trials else "it has no search"
+        raise InputError(f"{arm} has no trial {number}; {valid}")
+    return trials[number]
 
 
 def _default_arm(analysis: Analysis, is_of_search: bool) -> str:
-    """A trial or a repeat is one of a search, so then it is the best arm that has a search."""
+    """Chooses an arm when none is named. For a trial or a repeat, it is the best arm that has a search."""
     tuned = analysis.study.tuned_arms()
     if is_of_search and tuned:
         return next(arm for arm in [*analysis.ranking, *tuned] if arm in tuned)

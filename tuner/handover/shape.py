@@ -21,6 +21,8 @@ from tuner.usercode import modules
 
 
 class Shape(NamedTuple):
+    """The facts about a setting's environment and algorithm that decide what an export writes."""
+
     normalize: Params | None  # VecNormalize's arguments
     floats: Params | None  # AsFloats's arguments
     has_normalizer: bool  # whether the environment has a NormalizeObservation
@@ -39,12 +41,14 @@ class Shape(NamedTuple):
 
 
 def shape_of(setting: Setting) -> Shape:
+    """Builds the setting's environment in a worker, and reports on it."""
     return setting.call(Errand(f"{__name__}:_shape", setting.job(Phase.RETRAIN, 0)))
 
 
 def _shape(job: Job) -> Shape:
     assert job.env is not None
-    cls, call = algorithm_class(job), class_call(job.env)
+    cls = algorithm_class(job)
+    call = class_call(job.env)
     with open_instances(job.env, Handling()) as instances:
         env = instances.first()
         innermost = old_gym.layers(env)[-1]
@@ -63,22 +67,23 @@ def _shape(job: Job) -> Shape:
             time_limit=call and call.time_limit,
             shim=old_gym.shim_for(innermost) if is_old else None,
             lacks_seed_method=is_old and old_gym.lacks_seed_method(innermost),
-            lacks_options=any(isinstance(each, WithoutOptions) for each in old_gym.layers(env)),
+            lacks_options=any(isinstance(layer, WithoutOptions) for layer in old_gym.layers(env)),
             is_seeded_ars=issubclass(cls, SeededARS),
             is_as_named=cls is modules.load(job.definition.code),
         )
 
 
 def lost_in_export(setting: Setting, seeds_generators: bool) -> list[str]:
-    """What the study did for its environment, and an export does not."""
-    handling, found = setting.handling, list[str]()
+    """Lists what the study did for its environment, and an export does not."""
     if setting.params["seeding"] == "native":
-        return found
-    if handling.generators and not seeds_generators:
-        names = joined(
-            ["generators of its own" if name in ("own", "entropy") else name for name in handling.generators]
+        return []
+    caveats = []
+    generators = setting.handling.generators
+    if generators and not seeds_generators:
+        names = ["generators of its own" if name in ("own", "entropy") else name for name in generators]
+        caveats.append(
+            f"The environment draws from {joined(names)}. The study seeded that for each episode; this cannot."
         )
-        found.append(f"The environment draws from {names}. The study seeded that for each episode; this cannot.")
     if setting.study.env and setting.study.env.instances == "fresh":
-        found.append("The study gave each training episode a new instance of the environment; this keeps one.")
-    return found
+        caveats.append("The study gave each training episode a new instance of the environment; this keeps one.")
+    return caveats

@@ -26,7 +26,7 @@ _REMEDY = 'To be recorded, it must take render_mode="rgb_array", and its render(
 
 
 def record(analysis: Analysis, arm: str | None, episodes: int, to: str | None) -> Iterator[str]:
-    """The run's first test episodes, so that none is picked for its looks. Gives a line for each file."""
+    """Records a run's first test episodes, so that none is picked for its looks. Gives a line for each file."""
     if not find_spec("moviepy"):
         raise InputError("recording needs moviepy. In tuner's checkout, run: pip install '.[video]'")
     trial, run = choose_run(analysis, arm, None)
@@ -35,7 +35,8 @@ def record(analysis: Analysis, arm: str | None, episodes: int, to: str | None) -
     if analysis.study.defaults.traits.slots:
         raise InputError("a VecEnv cannot be recorded here. Put SB3's VecVideoRecorder around the agent's make_env()")
     _need_no_screen()
-    folder, deterministic = Path(to or analysis.folder / "videos").absolute(), analysis.study.evaluation.deterministic
+    folder = Path(to or analysis.folder / "videos").absolute()
+    deterministic = analysis.study.evaluation.deterministic
     agent = agent_of(analysis, trial, run)
     with closing(_filmable(agent)) as env, tempfile.TemporaryDirectory() as scratch:
         recorder = RecordVideo(env, f"{scratch}/new", episode_trigger=lambda episode: True)
@@ -45,11 +46,13 @@ def record(analysis: Analysis, arm: str | None, episodes: int, to: str | None) -
                 total, steps, _ = play(agent, View(None), recorder, seed, deterministic)
                 recorder.stop_recording()
             path = folder / f"{analysis.header.folder_name(trial.arm)}-{run.seed}-episode-{index}.mp4"
-            write_whole(path, Path(scratch, "new", f"rl-video-episode-{index}.mp4").read_bytes())
+            recorded = Path(scratch, "new", f"rl-video-episode-{index}.mp4")
+            write_whole(path, recorded.read_bytes())
             yield f"Wrote {path}: a return of {figure(total)} in {steps:,} steps."
 
 
 def _need_no_screen() -> None:
+    """Tells the usual renderers to draw off screen, unless the user has chosen otherwise."""
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     os.environ.setdefault("MPLBACKEND", "Agg")
@@ -58,14 +61,18 @@ def _need_no_screen() -> None:
 
 
 def _filmable(agent: Agent) -> gym.Env:
-    """One episode is begun on an instance of its own, since some environments remember their resets."""
+    """Makes the agent's environment so that it renders images, or says why it cannot.
+
+    It is tried on an instance of its own, since some environments remember their resets.
+    """
     kwargs = {"render_mode": "rgb_array"}
     try:
         with warnings.catch_warnings(action="ignore"):
             try:
                 env = agent.make_env(**kwargs)
             except TypeError:  # it may draw images without being asked
-                env = agent.make_env(**(kwargs := {}))
+                kwargs = {}
+                env = agent.make_env()
             with closing(env):
                 env.reset(seed=0)
                 frame = env.render()
@@ -81,6 +88,6 @@ def _filmable(agent: Agent) -> gym.Env:
 
 
 class _Drawing(gym.Wrapper):
-    """The recorder goes by `render_mode`, which not every environment sets."""
+    """Declares the `render_mode` that the recorder goes by, which not every environment sets."""
 
     render_mode: Any = "rgb_array"

@@ -3,7 +3,7 @@
 import shlex
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tuner.algorithms.parameters import NOISE
 from tuner.analysis import Analysis
@@ -24,35 +24,52 @@ from tuner.usercode.references import holds_reference
 _EXPRESSIONS = ("policy_kwargs", "replay_buffer_class", "replay_buffer_kwargs")  # which the Zoo evaluates
 
 
+class _Target(NamedTuple):
+    """A setting's algorithm and environment, as the Zoo knows them."""
+
+    algorithm: str
+    env_id: str
+    module: str  # that registers the id, or "" if none is needed
+    shape: Shape
+
+    @property
+    def flags(self) -> str:
+        flags = f"--algo {self.algorithm} --env {self.env_id}"
+        if self.module:
+            flags += f" --gym-packages {self.module}"
+        return flags
+
+
 def entry_file(setting: Setting) -> str:
-    algorithm, env_id, packages, shape = _names(setting)
-    usage = f"python -m rl_zoo3.train --algo {algorithm} --env {env_id}{packages} --conf-file THIS_FILE"
-    scored = setting.job(Phase.SEARCH, 0).scoring_env
-    if scored and (kwargs := _env_kwargs(scored)):  # or it would evaluate without them
-        pairs = (f"{name}:{Python().value(value)}" for name, value in kwargs.items())
+    """Writes a Zoo file with the setting's entry, under comments that say how to use it."""
+    target = _target(setting)
+    usage = f"python -m rl_zoo3.train {target.flags} --conf-file THIS_FILE"
+    scoring_env = setting.job(Phase.SEARCH, 0).scoring_env
+    kwargs = _env_kwargs(scoring_env) if scoring_env else {}
+    if kwargs:  # or it would evaluate without them
+        pairs = [f"{name}:{Python().value(value)}" for name, value in kwargs.items()]
         usage += f" --eval-env-kwargs {shlex.join(pairs)}"
-    return "".join(f"# {line}\n" for line in (usage, *caveats(setting))) + to_yaml({env_id: _entry(setting, shape)})
+    comments = "".join(f"# {line}\n" for line in (usage, *caveats(setting)))
+    return comments + to_yaml({target.env_id: _entry(setting, target.shape)})
 
 
 def caveats(setting: Setting) -> list[str]:
-    scheme, found = setting.params["seeding"], []
+    """Lists the ways in which the Zoo trains or evaluates otherwise than the study did."""
+    scheme = setting.params["seeding"]
+    normalize = setting.params["normalize"]
+    algorithm = setting.study.arms[setting.arm].definition
+    job = setting.job(Phase.SEARCH, 0)
+    assert job.env and job.scoring_env
+
+    found = []
     if scheme not in ("independent", "native"):
         found.append(f"This result depends on {scheme} seeding, which the Zoo lacks. `--format script` keeps it.")
-    if (
-        setting.study.arms[setting.arm].definition.plays_candidates
-        and scheme != "native"
-        and setting.params["normalize"]
-    ):
+    if algorithm.plays_candidates and scheme != "native" and normalize:
         found.append("Here the normaliser was frozen during each iteration; in the Zoo it moves at every step.")
-    job, normalize = setting.job(Phase.SEARCH, 0), setting.params["normalize"]
-    assert job.env and job.scoring_env
-    if (
-        isinstance(normalize, dict)
-        and "gamma" in job.params
-        and normalize.get("gamma") not in (None, job.params["gamma"])
-    ):
-        found.append(f"The Zoo replaces normalize.gamma, which is {normalize['gamma']} here, by the algorithm's gamma.")
-    if (job.env.id, job.env.wrappers) != (job.scoring_env.id, job.scoring_env.wrappers):
+    own_gamma = normalize.get("gamma") if isinstance(normalize, dict) else None
+    if "gamma" in job.params and own_gamma not in (None, job.params["gamma"]):
+        found.append(f"The Zoo replaces normalize.gamma, which is {own_gamma} here, by the algorithm's gamma.")
+    if job.env.id != job.scoring_env.id or job.env.wrappers != job.scoring_env.wrappers:
         found.append("The Zoo evaluates with the id and wrappers of training, and not with those of evaluation.env.")
     if any(isinstance(value, str) and value.startswith("lin_") for value in job.params.values()):
         found.append(
@@ -67,26 +84,35 @@ def caveats(setting: Setting) -> list[str]:
 
 
 def write_enjoy_folder(analysis: Analysis, setting: Setting, root: Path) -> str:
-    algorithm, env_id, packages, shape = _names(setting)
-    config, name = _entry(setting, shape), env_id.replace("/", "-")
-    number = next(n for n in count(1) if not (root / algorithm / f"{name}_{n}").exists())
+    """Writes a model and its entry where rl_zoo3.enjoy looks for them. Gives the message for the user."""
+    target = _target(setting)
+    config = _entry(setting, target.shape)
+    name = target.env_id.replace("/", "-")
+    parent = root / target.algorithm
+    number = next(number for number in count(1) if not (parent / f"{name}_{number}").exists())
+
     files, origin = _model(analysis, setting)
-    if statistics := saved_statistics(files["model.zip"]):
-        config["env_wrapper"] = [*config.get("env_wrapper", []), {"tuner.with_statistics": statistics._asdict()}]
+    statistics = saved_statistics(files["model.zip"])
+    if statistics:
+        wrapper = {"tuner.with_statistics": statistics._asdict()}
+        config["env_wrapper"] = [*config.get("env_wrapper", []), wrapper]
+
     places = {"model.zip": f"{name}.zip", "vecnormalize.pkl": f"{name}/vecnormalize.pkl"}
     contents = {places[file]: content for file, content in files.items()}
-    for place, content in (contents | {f"{name}/config.yml": to_yaml(config).encode()}).items():
-        write_whole(root / algorithm / f"{name}_{number}" / place, content)
-    usage = f"--algo {algorithm} --env {env_id}{packages} -f {shlex.quote(str(root))} --exp-id {number}"
+    contents[f"{name}/config.yml"] = to_yaml(config).encode()
+    for place, content in contents.items():
+        write_whole(parent / f"{name}_{number}" / place, content)
+    usage = f"{target.flags} -f {shlex.quote(str(root))} --exp-id {number}"
     return f"Exported {setting}: {origin}. To watch it:\npython -m rl_zoo3.enjoy {usage}"
 
 
 def _model(analysis: Analysis, setting: Setting) -> tuple[dict[str, bytes], str]:
-    """The best of the setting's kept models, or a new one if it has none."""
+    """Gives the files of the setting's best kept model, or else of a new one, and says where they come from."""
     runs = analysis.runs[(analysis.runs.arm == setting.arm) & analysis.runs.model.notna()]
     if setting.number is not None:
         runs = runs[(runs.trial == setting.number) & (runs["repeat"] == setting.repeat)]
-    for run in runs.sort_values("mean_reward", ascending=False, key=analysis.study.scoring.merit).itertuples():
+    best_first = runs.sort_values("mean_reward", ascending=False, key=analysis.study.scoring.merit)
+    for run in best_first.itertuples():
         paths = [Path(str(run.model), name) for name in ("model.zip", "vecnormalize.pkl")]
         if paths[0].exists():
             origin = f"the best of its {len(runs)} test runs, so its score of {figure(run.mean_reward)} is optimistic"
@@ -97,19 +123,21 @@ def _model(analysis: Analysis, setting: Setting) -> tuple[dict[str, bytes], str]
     return outcome.files, f"a newly trained model, which scores {figure(outcome.run.score)}"
 
 
-def _names(setting: Setting) -> tuple[str, str, str, Shape]:
-    """The Zoo's names for the algorithm and the environment, the flag that imports the latter, and its shape."""
-    algorithm, env = setting.study.arms[setting.arm].definition, setting.study.env
+def _target(setting: Setting) -> _Target:
+    """Finds the Zoo's names for a setting, or refuses one that the Zoo cannot train."""
+    algorithm = setting.study.arms[setting.arm].definition
+    env = setting.study.env
     if algorithm.zoo_name is None or env is None:
         raise InputError(f"the Zoo cannot train {algorithm.name}; try --format script")
     shape = shape_of(setting)
     if shape.builder:
         raise InputError(f"the Zoo needs an id of Gymnasium's, but {env.id} is built as a class; try --format script")
     module, _, env_id = env.id.rpartition(":")
-    return algorithm.zoo_name, env_id, f" --gym-packages {module}" if module else "", shape
+    return _Target(algorithm.zoo_name, env_id, module, shape)
 
 
 def _entry(setting: Setting, shape: Shape) -> dict[str, Any]:
+    """The setting's parameters under the Zoo's keys."""
     job = setting.job(Phase.RETRAIN, 0)
     assert job.env is not None
     arguments = constructor_arguments(job)
@@ -131,11 +159,16 @@ def _entry(setting: Setting, shape: Shape) -> dict[str, Any]:
 
 
 def _env_kwargs(env: EnvSpec) -> dict[str, Any]:
-    return ({"max_episode_steps": env.max_episode_steps} if env.max_episode_steps else {}) | env.kwargs
+    limit = {"max_episode_steps": env.max_episode_steps} if env.max_episode_steps else {}
+    return limit | env.kwargs
 
 
-def _dotted(named: list[dict[str, Any]]) -> list[dict[str, Any]] | None:
-    return [{name.replace(":", "."): kwargs for name, kwargs in each.items()} for each in named] or None
+def _dotted(calls: list[dict[str, Any]]) -> list[dict[str, Any]] | None:
+    """Renames wrappers or callbacks from `module:name` to the Zoo's `module.name`. It is None if there are none."""
+    renamed = []
+    for call in calls:
+        renamed.append({name.replace(":", "."): kwargs for name, kwargs in call.items()})
+    return renamed or None
 
 
 def _expression(value: Any) -> str | None:
@@ -143,7 +176,7 @@ def _expression(value: Any) -> str | None:
 
 
 class _ZooPython(Python):
-    """For the Zoo's eval, which knows `nn` and no other module."""
+    """Writes source for the Zoo's eval, which knows `nn` and no other module."""
 
     def name(self, name: str) -> str:
         module, attribute = modules.split(name)
