@@ -85,6 +85,7 @@ def load_results(folder: str | os.PathLike[str], *, storage: str | None = None) 
 
 
 def load_analysis(folder: str | os.PathLike[str], storage: str | None = None) -> Analysis:
+    """Reads a study's history as `load_results` does, for the commands that need more than `Results`."""
     out = find_folder(folder)
     with reading(out, storage) as (_, history):
         return Analysis(history, out)
