@@ -1,4 +1,5 @@
-"""The fast engine. SB3 makes the model, compiled kernels train it, and the result goes back into the model.
+"""The fast engine trains an SB3 model in compiled kernels.
 
-ARS, PPO and evaluation reach an environment only through `lanes.Lanes`.
+SB3 makes the model, the kernels train it, and the result goes back into the model. ARS, PPO and
+evaluation reach an environment only through `lanes.Lanes`.
 """

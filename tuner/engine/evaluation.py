@@ -1,4 +1,4 @@
-"""Deterministic episodes of a model, with the engine's forward pass."""
+"""This module plays a model's deterministic episodes, with the engine's forward pass."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +9,19 @@ from tuner.engine.lanes import Lanes, Played
 
 
 def play_model(
-    model: BaseAlgorithm, lanes: Lanes, seeds: list[int], snapshot: tuple[NDArray, NDArray] | None = None
+    model: BaseAlgorithm,
+    lanes: Lanes,
+    seeds: list[int],
+    snapshot: tuple[NDArray, NDArray] | None = None,
 ) -> Played:
-    """The model is policy 0 of the result. A `snapshot` has the weights and the scaler that it had earlier."""
-    weights, scaler = snapshot or (bridge.flat_weights(model.policy), bridge.observation_scaler(model))
-    return lanes.play(bridge.actor_network(model.policy), weights[None], scaler, np.array([seeds], np.int64))
+    """Play one episode for each seed. The model is policy 0 of the result.
+
+    A `snapshot` has the weights and the scaler that the model had earlier, to play with instead.
+    """
+    if snapshot:
+        weights, scaler = snapshot
+    else:
+        weights = bridge.flat_weights(model.policy)
+        scaler = bridge.observation_scaler(model)
+    network = bridge.actor_network(model.policy)
+    return lanes.play(network, weights[None], scaler, np.array([seeds], np.int64))

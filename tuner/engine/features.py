@@ -1,4 +1,7 @@
-"""An observation as the flat features that SB3's networks see: a Box as it is, and a choice as one-hot."""
+"""Features are the flat numbers that SB3's networks see of an observation.
+
+A Box is seen as it is, and a choice as one-hot.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -10,47 +13,65 @@ from numpy.typing import NDArray
 from stable_baselines3.common.preprocessing import is_image_space
 
 Writer = Callable[[Any], None]
-_PLAIN = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+_FLAT_SPACE = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 
 
 def parts(space: spaces.Space) -> Iterator[tuple[str | None, spaces.Space, slice]]:
-    """The key, the space and the features of each part. Only a Dict has keys."""
+    """Yield the key, the space and the features of each part of an observation.
+
+    Only a Dict has keys. Any other space is one part, whose key is None.
+    """
+    keyed = space.spaces.items() if isinstance(space, spaces.Dict) else [(None, space)]
     start = 0
-    for key, inner in space.spaces.items() if isinstance(space, spaces.Dict) else [(None, space)]:
-        yield key, inner, slice(start, start := start + spaces.flatdim(inner))
+    for key, part in keyed:
+        end = start + spaces.flatdim(part)
+        yield key, part, slice(start, end)
+        start = end
+
+
+def choice_sizes(space: Any) -> list[int]:
+    """Give the number of values that each choice of a Discrete or MultiDiscrete space has."""
+    sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    return np.ravel(sizes).tolist()
 
 
 def why_not_flat(space: spaces.Space) -> str | None:
-    for _, inner, _ in parts(space):
-        if is_image_space(inner):
+    """Say why the engine cannot turn a space's observations into features, if it cannot."""
+    for _, part, _ in parts(space):
+        if is_image_space(part):
             return "the observations are images"
-        if not isinstance(inner, _PLAIN):
-            return f"the observations hold a {type(inner).__name__}"
+        if not isinstance(part, _FLAT_SPACE):
+            return f"the observations hold a {type(part).__name__}"
     return None
 
 
 def writer(space: spaces.Space, column: NDArray) -> Writer:
-    """A function that puts an observation into `column`."""
-    writers = [(key, _writer(inner, column[features])) for key, inner, features in parts(space)]
+    """Make a function that puts an observation's features into `column`."""
+    writers = {}
+    for key, part, features in parts(space):
+        writers[key] = _part_writer(part, column[features])
     if not isinstance(space, spaces.Dict):
-        return writers[0][1]
+        return writers[None]
+    keyed_writers = list(writers.items())
 
-    def write(observation: dict[str, Any]) -> None:
-        for key, write_part in writers:
-            write_part(observation[key])  # type: ignore[index]
+    def write(observation: dict[Any, Any]) -> None:
+        for key, write_part in keyed_writers:
+            write_part(observation[key])
 
     return write
 
 
-def _writer(space: Any, features: NDArray) -> Writer:
+def _part_writer(space: Any, features: NDArray) -> Writer:
     if isinstance(space, spaces.Box | spaces.MultiBinary):
-        return partial(features.reshape(space.shape).__setitem__, ...)
-    sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+        shaped = features.reshape(space.shape)
+        return partial(shaped.__setitem__, ...)  # shaped[...] = observation, with no Python frame
+    sizes = choice_sizes(space)
     starts = np.cumsum([0, *sizes]).tolist()
 
     def write_one_hot(observation: Any) -> None:
         features.fill(0)
-        for start, size, value in zip(starts, sizes, np.ravel(observation).tolist(), strict=False):
+        values = np.ravel(observation).tolist()
+        for start, size, value in zip(starts, sizes, values, strict=False):
             if not 0 <= value < size:
                 raise ValueError(f"the observation {observation} is outside {space}")
             features[start + int(value)] = 1

@@ -1,4 +1,4 @@
-"""Choosing the kind of lanes for an environment. A new kind is one more case here."""
+"""This module chooses the kind of lanes for an environment. A new kind is one more case here."""
 
 import gymnasium as gym
 
@@ -13,32 +13,44 @@ from tuner.envs.old_gym import layers
 from tuner.envs.seeding import SeededGenerators
 from tuner.envs.spaces import AsDeclared
 
-_HARMLESS = WithoutOptions, SeededGenerators, AsDeclared
+_HARMLESS_WRAPPERS = WithoutOptions, SeededGenerators, AsDeclared
 
 
 def open_lanes(instances: Instances, real: bool = False) -> Lanes:
-    """The quickest kind that behaves as the instances do. With `real`, it is the instances themselves."""
-    env, handling = instances.first(), instances.handling
-    if not real and handling.compiled and (dynamics := classic_dynamics(env)):
-        return ClassicLanes(dynamics, env)
-    if not real and handling.own_dynamics and offers_dynamics(env) and not why_not_own(instances):
+    """Open the quickest kind of lanes that behaves as the instances do.
+
+    With `real`, the lanes step the instances themselves.
+    """
+    env = instances.first()
+    handling = instances.handling
+    if real:
+        return RealLanes(instances)
+    if handling.compiled:
+        dynamics = classic_dynamics(env)
+        if dynamics:
+            return ClassicLanes(dynamics, env)
+    if handling.own_dynamics and offers_dynamics(env) and not why_not_own(instances):
         return OwnLanes(instances)
     return RealLanes(instances)
 
 
 def offers_dynamics(env: gym.Env) -> bool:
+    """Say whether an environment offers compiled dynamics of its own."""
     return env.has_wrapper_attr("compiled_dynamics")
 
 
 def why_not_own(instances: Instances) -> str | None:
-    """Why the compiled dynamics that an environment offers cannot stand for it."""
-    env, handling = instances.first(), instances.handling
+    """Say why the compiled dynamics that an environment offers cannot stand for it, if they cannot."""
+    env = instances.first()
+    handling = instances.handling
     if handling.remembers:
         return "it remembers earlier episodes, which compiled steps would not leave behind"
     if handling.instances == "isolated" or isinstance(env, NewEachEpisode):
         return "it needs a new instance or process again and again"
-    if wrappers := [each for each in layers(env)[:-1] if not (is_stock_wrapper(each) or type(each) in _HARMLESS)]:
-        return f"the wrapper {type(wrappers[-1]).__name__} is Python"
+    wrappers = layers(env)[:-1]
+    for wrapper in reversed(wrappers):
+        if not is_stock_wrapper(wrapper) and type(wrapper) not in _HARMLESS_WRAPPERS:
+            return f"the wrapper {type(wrapper).__name__} is Python"
     if not isinstance(env.observation_space, gym.spaces.Box):
         return "its observations are no Box"
     return None
