@@ -1,4 +1,4 @@
-"""ARS on the fast engine: SeededARS's algorithm, with the same initial weights and the same directions."""
+"""This is SeededARS's algorithm on the fast engine, with the same initial weights and directions."""
 
 from typing import Any
 
@@ -17,37 +17,48 @@ from tuner.records.seeds import ars_resets
 
 
 def learn(model: Any, job: Job, lanes: Lanes, curve: Curve) -> None:
-    network, weights = bridge.actor_network(model.policy), bridge.flat_weights(model.policy)
+    """Train an ARS model for the job's timesteps, and add its training returns to `curve`."""
+    network = bridge.actor_network(model.policy)
+    weights = bridge.flat_weights(model.policy)
     scaler = bridge.observation_scaler(model)
-    resets = ars_resets(model.seeding, job.seed, model.n_delta, model.n_eval_episodes)
-    directions = torch.empty(model.n_delta, len(weights))
-    deltas = directions.numpy()  # the same memory
-    candidates, top = np.empty((2 * model.n_delta, len(weights)), np.float32), np.empty((model.n_top, 3))
-    bonus, is_scaled = float(model.alive_bonus_offset), scaler[COUNT].any()
+    is_scaled = scaler[COUNT].any()
+    alive_bonus = float(model.alive_bonus_offset)
+    reset_seeds = ars_resets(model.seeding, job.seed, model.n_delta, model.n_eval_episodes)
+
+    torch_deltas = torch.empty(model.n_delta, len(weights))  # torch draws them, as in SeededARS
+    deltas = torch_deltas.numpy()  # the same memory
+    candidates = np.empty((2 * model.n_delta, len(weights)), np.float32)
+    top = np.empty((model.n_top, ars.TOP_COLUMNS))
+
+    table = np.empty((1, 1))  # has the type of the returns, the lengths and the sums
     perturb = bound(ars.perturb, weights, deltas, 0.0, candidates)
-    update, merge = bound(ars.update, weights, deltas, top, top, 0.0, 0.0, top), bound(ars.merge_sums, scaler, top, 0)
-    steps, log = 0, Log(model, job.timesteps)
+    update = bound(ars.update, weights, deltas, table, table, 0.0, 0.0, top)
+    merge_sums = bound(ars.merge_sums, scaler, table, 0)
+
+    log = Log(model, job.timesteps)
     curve.snapshot = lambda: (weights.copy(), scaler.copy())
+    steps = 0
     try:
         while steps < job.timesteps:
-            left = 1 - steps / job.timesteps
-            directions.normal_()
+            left = 1 - steps / job.timesteps  # the share of the training, which schedules take
+            torch_deltas.normal_()
             perturb(weights, deltas, model.delta_std_schedule(left), candidates)
-            returns, lengths, sums, _ = lanes.play(network, candidates, scaler, next(resets))
-            total, taken = update(weights, deltas, returns, lengths, bonus, model.lr_schedule(left), top)
+            returns, lengths, sums, _ = lanes.play(network, candidates, scaler, next(reset_seeds))
+            learning_rate = model.lr_schedule(left)
+            return_sum, new_steps = update(weights, deltas, returns, lengths, alive_bonus, learning_rate, top)
             if is_scaled:
-                merge(scaler, sums, taken)
-            steps += taken
+                merge_sums(scaler, sums, new_steps)
+            steps += new_steps
             model._n_updates += 1
-            curve.add(steps, total, returns.size)
+            curve.add(steps, return_sum, returns.size)
             if log.is_due(steps):
-                log.write(steps, _logged(model, returns, lengths, left))
+                log.write(steps, _logged_values(model, returns, lengths, left))
     finally:  # a pruned run is scored too
         bridge.write_back(model, weights, steps, scaler)
         model.weights = torch.from_numpy(weights)
 
 
-def _logged(model: Any, returns: NDArray, lengths: NDArray, left: float) -> dict[str, float]:
+def _logged_values(model: Any, returns: NDArray, lengths: NDArray, left: float) -> dict[str, float]:
     return {
         "rollout/ep_rew_mean": returns.mean(),
         "rollout/ep_len_mean": lengths.mean(),

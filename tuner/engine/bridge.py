@@ -1,4 +1,4 @@
-"""From SB3's objects to the arrays that kernels take, and back."""
+"""The bridge turns SB3's objects into the arrays that kernels take, and writes the arrays back."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -11,89 +11,128 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 
-from tuner.engine.features import parts
+from tuner.engine.features import choice_sizes, parts
 from tuner.engine.kernels.network import ARGMAX, CLIP, SQUASH, THRESHOLD, Network
-from tuner.engine.kernels.scaler import COUNT, EPSILON, FACTOR, LIMIT, MEAN, VARIANCE
+from tuner.engine.kernels.scaler import COUNT, EPSILON, FACTOR, LIMIT, MEAN, SCALER_ROWS, VARIANCE
 
 
 def flat_weights(policy: BasePolicy) -> NDArray:
+    """Copy all of a policy's parameters into one vector, in torch's order."""
     return torch.nn.utils.parameters_to_vector(policy.parameters()).detach().numpy()
 
 
 def actor_network(policy: BasePolicy) -> Network:
+    """Describe the MLP that chooses a policy's actions."""
     if isinstance(policy, ActorCriticPolicy):
         return _network(policy, [*policy.mlp_extractor.policy_net, policy.action_net])
     return _network(policy, policy.action_net)
 
 
 def critic_network(policy: ActorCriticPolicy) -> Network:
+    """Describe the MLP that estimates a policy's values."""
     return _network(policy, [*policy.mlp_extractor.value_net, policy.value_net])
 
 
 def _network(policy: BasePolicy, modules: Iterable[torch.nn.Module]) -> Network:
-    parameters = list(policy.parameters())
-    starts = np.cumsum([0] + [each.numel() for each in parameters])
-    offsets: dict[Any, int] = dict(zip(parameters, starts, strict=False))
-    linear = [module for module in modules if isinstance(module, torch.nn.Linear)]
-    layers = np.array([(offsets[each.weight], each.in_features, each.out_features) for each in linear], np.int64)
-    relu, bias = policy.activation_fn is torch.nn.ReLU, linear[0].bias is not None
-    return Network(layers, bias, relu, *output_for(policy.action_space, policy.squash_output))
+    offsets = {}  # of each parameter in the flat weights
+    offset = 0
+    for parameter in policy.parameters():
+        offsets[parameter] = offset
+        offset += parameter.numel()
+    linears = [module for module in modules if isinstance(module, torch.nn.Linear)]
+    layers = []
+    for linear in linears:
+        layers.append((offsets[linear.weight], linear.in_features, linear.out_features))
+    output, bounds = output_for(policy.action_space, policy.squash_output)
+    return Network(
+        layers=np.array(layers, np.int64),
+        bias=linears[0].bias is not None,
+        relu=policy.activation_fn is torch.nn.ReLU,
+        output=output,
+        bounds=bounds,
+    )
 
 
 def output_for(space: Any, squashes: bool = False) -> tuple[int, NDArray]:
-    """The `output` and the `bounds` of a Network."""
+    """Give the `output` and the `bounds` of a Network that acts in a space."""
     if isinstance(space, spaces.Box):
-        return SQUASH if squashes else CLIP, np.array([space.low.ravel(), space.high.ravel()], np.float32)
+        output = SQUASH if squashes else CLIP
+        return output, np.array([space.low.ravel(), space.high.ravel()], np.float32)
     if isinstance(space, spaces.MultiBinary):
         return THRESHOLD, np.zeros((2, spaces.flatdim(space)), np.float32)
-    ends = np.cumsum([0, *np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)])
-    return ARGMAX, np.array([ends[:-1], ends[1:]], np.float32)
+    edges = np.cumsum([0, *choice_sizes(space)])
+    return ARGMAX, np.array([edges[:-1], edges[1:]], np.float32)
 
 
-def unscaled(size: int) -> NDArray:
-    """A scaler that changes nothing."""
-    scaler = np.zeros((6, size))
-    scaler[FACTOR], scaler[LIMIT] = 1, np.inf
+def unscaled(features: int) -> NDArray:
+    """Make a scaler that changes nothing."""
+    scaler = np.zeros((SCALER_ROWS, features))
+    scaler[FACTOR] = 1
+    scaler[LIMIT] = np.inf
     return scaler
 
 
 def observation_scaler(model: BaseAlgorithm) -> NDArray:
-    scaler, source = unscaled(spaces.flatdim(model.observation_space)), model.get_vec_normalize_env()
-    for running, features in _observation_statistics(model):
-        _fill(scaler[:, features], running, source.clip_obs, source.epsilon)  # type: ignore[union-attr]
+    """Make a scaler that treats observations as the model's VecNormalize does, if it has one."""
+    scaler = unscaled(spaces.flatdim(model.observation_space))
+    vec_normalize: Any = model.get_vec_normalize_env()
+    for statistics, features in _observation_statistics(model):
+        _fill_scaler(scaler[:, features], statistics, vec_normalize.clip_obs, vec_normalize.epsilon)
     return scaler
 
 
 def reward_scaler(model: BaseAlgorithm) -> NDArray:
-    scaler, source = unscaled(1), model.get_vec_normalize_env()
-    if source and source.norm_reward:
-        _fill(scaler, source.ret_rms, source.clip_reward, source.epsilon)
+    """Make a scaler that treats rewards as the model's VecNormalize does, if it has one."""
+    scaler = unscaled(1)
+    vec_normalize = model.get_vec_normalize_env()
+    if vec_normalize and vec_normalize.norm_reward:
+        _fill_scaler(scaler, vec_normalize.ret_rms, vec_normalize.clip_reward, vec_normalize.epsilon)
     return scaler
 
 
 def write_back(
-    model: BaseAlgorithm, weights: NDArray, steps: int, observations: NDArray, rewards: NDArray | None = None
+    model: BaseAlgorithm,
+    weights: NDArray,
+    steps: int,
+    observations: NDArray,
+    rewards: NDArray | None = None,
 ) -> None:
-    """Make `model` what SB3's own training would have left. The last two are scalers."""
+    """Make a model what SB3's own training would have left.
+
+    `observations` and `rewards` are scalers.
+    """
     model.policy.load_from_vector(weights.copy())
     model.num_timesteps = steps
-    pairs = [(running, observations[:, features]) for running, features in _observation_statistics(model)]
+    for statistics, features in _observation_statistics(model):
+        _fill_statistics(statistics, observations[:, features])
     if rewards is not None and rewards[COUNT, 0]:
-        pairs.append((model.get_vec_normalize_env().ret_rms, rewards))  # type: ignore[union-attr]
-    for running, scaler in pairs:
-        running.mean, running.var = (scaler[row].reshape(running.mean.shape).copy() for row in (MEAN, VARIANCE))
-        running.count = float(scaler[COUNT, 0])
+        vec_normalize: Any = model.get_vec_normalize_env()
+        _fill_statistics(vec_normalize.ret_rms, rewards)
 
 
 def _observation_statistics(model: BaseAlgorithm) -> Iterator[tuple[RunningMeanStd, slice]]:
-    source: Any = model.get_vec_normalize_env()
-    if not (source and source.norm_obs):
+    """Yield the statistics and the features of each part of an observation that is normalised."""
+    vec_normalize: Any = model.get_vec_normalize_env()
+    if not (vec_normalize and vec_normalize.norm_obs):
         return
     for key, _, features in parts(model.observation_space):
-        if key is None or key in source.norm_obs_keys:
-            yield source.obs_rms if key is None else source.obs_rms[key], features
+        if key is None:
+            yield vec_normalize.obs_rms, features
+        elif key in vec_normalize.norm_obs_keys:
+            yield vec_normalize.obs_rms[key], features
 
 
-def _fill(scaler: NDArray, running: RunningMeanStd, limit: float, epsilon: float) -> None:
-    scaler[MEAN], scaler[VARIANCE], scaler[COUNT] = running.mean.ravel(), running.var.ravel(), running.count
-    scaler[FACTOR], scaler[LIMIT], scaler[EPSILON] = 1 / np.sqrt(scaler[VARIANCE] + epsilon), limit, epsilon
+def _fill_scaler(scaler: NDArray, statistics: RunningMeanStd, limit: float, epsilon: float) -> None:
+    scaler[MEAN] = statistics.mean.ravel()
+    scaler[VARIANCE] = statistics.var.ravel()
+    scaler[COUNT] = statistics.count
+    scaler[FACTOR] = 1 / np.sqrt(scaler[VARIANCE] + epsilon)
+    scaler[LIMIT] = limit
+    scaler[EPSILON] = epsilon
+
+
+def _fill_statistics(statistics: RunningMeanStd, scaler: NDArray) -> None:
+    shape = statistics.mean.shape
+    statistics.mean = scaler[MEAN].reshape(shape).copy()
+    statistics.var = scaler[VARIANCE].reshape(shape).copy()
+    statistics.count = float(scaler[COUNT, 0])

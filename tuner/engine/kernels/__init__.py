@@ -1,7 +1,8 @@
-"""Code that numba compiles. Sizes and settings are arguments, so no trial compiles anything again.
+"""The kernels are the code that numba compiles.
 
-Kernels allocate nothing and call no library, since that is most of what takes numba long to compile. Their arrays
-come from Python.
+Sizes and settings are arguments, so no trial compiles anything again. Kernels allocate nothing and
+call no library, since that is most of what takes numba long to compile. Their arrays come from
+Python.
 """
 
 import contextlib
@@ -22,10 +23,16 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _cache_folder() -> Path | None:
-    """One for each version of the kernels and each kind of processor. Numba misses a change in a function's callees."""
-    source = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    """Make the folder for compiled kernels, or give None if that is impossible.
+
+    Each version of the source has its own, since numba misses a change in a function's callees.
+    So does each kind of processor.
+    """
+    files = sorted(Path(__file__).parent.glob("*.py"))
+    source = b"".join(path.read_bytes() for path in files)
+    digest = hashlib.sha256(source + native.processor().encode()).hexdigest()
     root = Path(os.environ.get("NUMBA_CACHE_DIR") or user_cache_path("tuner"))
-    folder = root / f"kernels-{hashlib.sha256(source + native.processor().encode()).hexdigest()[:12]}"
+    folder = root / f"kernels-{digest[:12]}"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "lock").touch()
@@ -41,28 +48,34 @@ _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, **
 
 
 def kernel(function: Function) -> Function:
-    """Python calls it, through `bound`."""
-    return native.cached_in(_CACHE, function, _OPTIONS) if _CACHE else numba.njit(**_OPTIONS)(function)
+    """Mark a function as a kernel: compiled code that Python calls, through `bound` or `run`."""
+    if _CACHE:
+        return native.cached_in(_CACHE, function, _OPTIONS)
+    return numba.njit(**_OPTIONS)(function)
 
 
-part = numba.njit(**_OPTIONS, **native.INNER)  # it is compiled and cached with the kernels that call it
-section = numba.njit(**_OPTIONS, inline="always")  # has one caller; compiling it apart would take longer
+# A part is called only by compiled code. It is compiled and cached with the kernels that call it.
+part = numba.njit(**_OPTIONS, **native.INNER)
+# A section is inlined into its one caller, since compiling it apart would take longer.
+section = numba.njit(**_OPTIONS, inline="always")
+
+_bound: dict[Any, Callable[..., Any]] = {}  # by kernel, since each has one set of types
 
 
 def bound(function: Any, *examples: Any) -> Callable[..., Any]:
-    """A kernel for arguments like these. It skips numba's look at their types, which costs more than a step.
+    """Give a kernel's compiled code for arguments of the same types as `examples`.
 
-    It is compiled once per machine: the first process holds a lock, and the others then load its result.
+    Calling that skips numba's look at the types, which costs more than a step. A kernel is compiled
+    once per machine: the first process holds a lock, and the others then load its result.
     """
     if function not in _bound:
-        with FileLock(_CACHE / "lock") if _CACHE else contextlib.nullcontext():
+        lock = FileLock(_CACHE / "lock") if _CACHE else contextlib.nullcontext()
+        with lock:
             _bound[function] = native.specialised(function, examples)
     return _bound[function]
 
 
-_bound: dict[Any, Callable[..., Any]] = {}  # each kernel has one set of types
-
-
 def run(function: Any, *arguments: Any) -> Any:
-    """One call of a kernel."""
-    return bound(function, *arguments)(*arguments)
+    """Call a kernel once."""
+    compiled = bound(function, *arguments)
+    return compiled(*arguments)

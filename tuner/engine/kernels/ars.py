@@ -1,4 +1,4 @@
-"""The two halves of an ARS iteration, as sb3-contrib computes them."""
+"""These kernels are the two halves of an ARS iteration, as sb3-contrib computes them."""
 
 import math
 
@@ -8,67 +8,101 @@ from numpy.typing import NDArray
 from tuner.engine.kernels import kernel
 from tuner.engine.kernels.scaler import merge
 
-DIRECTION, PLUS, MINUS = range(3)  # the columns of `top`
+# The columns of `top`: a direction's index, and the fitnesses of its two candidates.
+TOP_COLUMNS = 3
+DIRECTION, PLUS, MINUS = range(TOP_COLUMNS)
 
 
 @kernel
 def perturb(weights: NDArray, deltas: NDArray, delta_std: float, candidates: NDArray) -> None:
-    """The + candidates, then the - candidates."""
+    """Fill `candidates` with the weights plus each delta, and then with the weights minus each."""
     n_delta = len(deltas)
-    for k in range(n_delta):
+    for direction in range(n_delta):
+        opposite = n_delta + direction
         for i in range(len(weights)):
-            candidates[k, i] = weights[i] + deltas[k, i] * float32(delta_std)
-            candidates[n_delta + k, i] = weights[i] - deltas[k, i] * float32(delta_std)
+            candidates[direction, i] = weights[i] + deltas[direction, i] * float32(delta_std)
+            candidates[opposite, i] = weights[i] - deltas[direction, i] * float32(delta_std)
 
 
 @kernel
 def update(
-    weights: NDArray, deltas: NDArray, returns: NDArray, lengths: NDArray, bonus: float, rate: float, top: NDArray
+    weights: NDArray,
+    deltas: NDArray,
+    returns: NDArray,
+    lengths: NDArray,
+    alive_bonus: float,
+    learning_rate: float,
+    top: NDArray,
 ) -> tuple[float, int]:
-    """Step along the best directions, as many as `top` has room for. Gives the sums of the returns and the lengths.
+    """Step the weights along the best directions, as many as `top` has room for.
 
-    weights += rate / (n_top × std) × Σ (fitness(+delta) − fitness(−delta)) × delta, where std is that of the
-    2 × n_top fitnesses in the sum. This is Algorithm 2 of Mania, Guy and Recht (2018, arXiv 1803.07055).
-    Returns and lengths are [candidate, episode], and `top` is float64 scratch [place, (direction, +, -)].
+        weights += learning_rate / (n_top × std) × Σ (fitness(+delta) − fitness(−delta)) × delta
+
+    Here std is that of the 2 × n_top fitnesses in the sum. This is Algorithm 2 of Mania, Guy and
+    Recht (2018, arXiv 1803.07055).
+
+    `returns` and `lengths` are [candidate, episode], and `top` is float64 scratch [rank, column].
+    Gives the sum of the returns and the sum of the lengths.
     """
-    n_delta, n_top, all_returns, all_steps = len(deltas), len(top), 0.0, 0.0
-    for k in range(n_delta):
-        plus = minus = 0.0
+    n_delta = len(deltas)
+    n_top = len(top)
+    return_sum = 0.0
+    length_sum = 0.0
+    for direction in range(n_delta):
+        opposite = n_delta + direction
+        plus = 0.0
+        minus = 0.0
         for episode in range(returns.shape[1]):
-            plus += returns[k, episode] + bonus * lengths[k, episode]
-            minus += returns[n_delta + k, episode] + bonus * lengths[n_delta + k, episode]
-            all_returns += returns[k, episode] + returns[n_delta + k, episode]
-            all_steps += lengths[k, episode] + lengths[n_delta + k, episode]
-        plus, minus = float(float32(plus)), float(float32(minus))  # sb3-contrib ranks them so
-        best, place = plus if plus > minus else minus, k if k < n_top else n_top
+            plus += returns[direction, episode] + alive_bonus * lengths[direction, episode]
+            minus += returns[opposite, episode] + alive_bonus * lengths[opposite, episode]
+            return_sum += returns[direction, episode] + returns[opposite, episode]
+            length_sum += lengths[direction, episode] + lengths[opposite, episode]
+        # sb3-contrib ranks the fitnesses as float32.
+        plus = float(float32(plus))
+        minus = float(float32(minus))
+        best = plus if plus > minus else minus
+
         # An insertion sort, in which the first of equals stays ahead.
-        while place > 0 and best > top[place - 1, PLUS] and best > top[place - 1, MINUS]:
-            for column in range(3 if place < n_top else 0):
-                top[place, column] = top[place - 1, column]
-            place -= 1
-        if place < n_top:
-            top[place, DIRECTION], top[place, PLUS], top[place, MINUS] = k, plus, minus
-    mean = squares = 0.0
-    for place in range(n_top):
-        mean += (top[place, PLUS] + top[place, MINUS]) / (2 * n_top)
-    for place in range(n_top):
-        plus, minus = top[place, PLUS] - mean, top[place, MINUS] - mean
-        squares += plus * plus + minus * minus
+        rank = direction if direction < n_top else n_top
+        while rank > 0 and best > top[rank - 1, PLUS] and best > top[rank - 1, MINUS]:
+            if rank < n_top:
+                for column in range(TOP_COLUMNS):
+                    top[rank, column] = top[rank - 1, column]
+            rank -= 1
+        if rank < n_top:
+            top[rank, DIRECTION] = direction
+            top[rank, PLUS] = plus
+            top[rank, MINUS] = minus
+
+    mean = 0.0
+    for rank in range(n_top):
+        mean += (top[rank, PLUS] + top[rank, MINUS]) / (2 * n_top)
+    squares = 0.0
+    for rank in range(n_top):
+        plus_distance = top[rank, PLUS] - mean
+        minus_distance = top[rank, MINUS] - mean
+        squares += plus_distance * plus_distance + minus_distance * minus_distance
     std = math.sqrt(squares / (2 * n_top - 1))
-    step_size = rate / (n_top * std + 1e-6)
-    for place in range(n_top):
-        step = float32(step_size * (top[place, PLUS] - top[place, MINUS]))
-        k = int(top[place, DIRECTION])
+
+    step_size = learning_rate / (n_top * std + 1e-6)
+    for rank in range(n_top):
+        step = float32(step_size * (top[rank, PLUS] - top[rank, MINUS]))
+        direction = int(top[rank, DIRECTION])
         for i in range(len(weights)):
-            weights[i] += step * deltas[k, i]
-    return all_returns, int(all_steps)
+            weights[i] += step * deltas[direction, i]
+    return return_sum, int(length_sum)
 
 
 @kernel
 def merge_sums(scaler: NDArray, sums: NDArray, added: int) -> None:
-    """Take in `added` observations, by the sums[2 × feature, episode] of `population.play`."""
-    for i in range(scaler.shape[1]):
-        total = squares = 0.0
+    """Take `added` observations into a scaler.
+
+    They are given by the sums[2 × feature, episode] of `population.play`.
+    """
+    for feature in range(scaler.shape[1]):
+        distances = 0.0
+        squares = 0.0
         for episode in range(sums.shape[1]):
-            total, squares = total + sums[2 * i, episode], squares + sums[2 * i + 1, episode]
-        merge(scaler, i, total, squares, added)
+            distances += sums[2 * feature, episode]
+            squares += sums[2 * feature + 1, episode]
+        merge(scaler, feature, distances, squares, added)

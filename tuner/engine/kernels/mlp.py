@@ -1,4 +1,7 @@
-"""One MLP on a chunk of samples, forwards and backwards."""
+"""This module runs one MLP on a chunk of samples, forwards and backwards.
+
+A "slope" is the derivative of the loss by some values.
+"""
 
 from typing import NamedTuple
 
@@ -7,97 +10,152 @@ from numpy.typing import NDArray
 
 from tuner.engine.kernels import part
 from tuner.engine.kernels.native import address
-from tuner.engine.kernels.network import Network
+from tuner.engine.kernels.network import INPUTS, OFFSET, OUTPUTS, Network
 from tuner.engine.kernels.population import relu, tanh
 from tuner.engine.kernels.product import Matrix, multiply, transpose_square
 from tuner.engine.kernels.vectors import WIDE, aligned, load_wide, padded, store, vectorised, where
 
 CHUNK = 64  # samples, so that a layer's values stay in the first-level cache
+_MATRIX_ROW = 3  # the column of `Mlp.layers` that follows those of a Network
+_BYTES = 4  # of a float32
+
+# The slope before an activation, from the slope and the value after it.
+_before_relu = vectorised(lambda slope, value: where(value > 0, slope, 0))
+_before_tanh = vectorised(lambda slope, value: slope * (1 - value * value))
 
 
 class Mlp(NamedTuple):
-    layers: NDArray  # int64 [layer, 4]: as in a Network, and then the layer's first row in `memory`
-    relu: bool
-    # float32 [row, feature]. A chunk of rows for the input, for each layer's values and for two slopes. Then a row of
-    # zeros, a row of ones, and each layer's matrix as [input, output], with its bias below it.
-    memory: NDArray
+    """An Mlp is a network's layers, with the memory in which it computes.
+
+    The rows of the memory are, in order:
+
+    - a chunk for the input, and a chunk for each layer's values;
+    - two chunks for slopes;
+    - a row of zeros, and a row of ones;
+    - each layer's matrix as [input, output], with its bias below it.
+    """
+
+    layers: NDArray  # int64 [layer, column]: as in a Network, and then the matrix's row in `memory`
+    relu: bool  # or else tanh
+    memory: NDArray  # float32 [row, feature]
 
 
 def new_mlp(network: Network) -> Mlp:
+    """Lay out the memory for a network. `take_weights` puts its weights there."""
     layers = network.layers
-    firsts = np.cumsum([(len(layers) + 3) * CHUNK + 2, *(layers[:, 1] + 1)])
-    memory = aligned(firsts[-1], padded(int(layers[:, 1:].max()), WIDE))
-    memory[firsts[0] - 1] = 1
-    return Mlp(np.ascontiguousarray(np.c_[layers, firsts[:-1]]), network.relu, memory)
+    chunks = 1 + len(layers) + 2
+    ones_row = chunks * CHUNK + 1
+    heights = layers[:, INPUTS] + 1  # of each matrix with its bias
+    edges = np.cumsum([ones_row + 1, *heights])
+    widest = int(layers[:, [INPUTS, OUTPUTS]].max())
+    memory = aligned(edges[-1], padded(widest, WIDE))
+    memory[ones_row] = 1
+    with_matrix_rows = np.ascontiguousarray(np.c_[layers, edges[:-1]])
+    return Mlp(with_matrix_rows, network.relu, memory)
 
 
 @part
 def head_row(mlp: Mlp) -> int:
-    """Where the last layer's values start. Those before it are a chunk earlier, and their slopes a chunk later."""
+    """Give the row at which the last layer's values start.
+
+    The values of the layer before it are a chunk earlier, and the last layer's slopes a chunk later.
+    """
     return len(mlp.layers) * CHUNK
 
 
 @part
 def take_weights(mlp: Mlp, weights: NDArray) -> None:
-    """Torch has each matrix as [output, input]. Whole squares are turned at once, and the rest number by number."""
-    memory, base, width = mlp.memory, address(mlp.memory), mlp.memory.shape[1]
-    for index in range(len(mlp.layers)):
-        offset, inputs = mlp.layers[index, 0], mlp.layers[index, 1]
-        outputs, first = mlp.layers[index, 2], mlp.layers[index, 3]
-        whole_inputs, whole_outputs = inputs - inputs % WIDE, outputs - outputs % WIDE
+    """Copy the weights into the memory. Torch has each matrix as [output, input], so it is turned."""
+    memory = mlp.memory
+    base = address(memory)
+    width = memory.shape[1]
+    for layer in range(len(mlp.layers)):
+        offset = mlp.layers[layer, OFFSET]
+        inputs = mlp.layers[layer, INPUTS]
+        outputs = mlp.layers[layer, OUTPUTS]
+        matrix_row = mlp.layers[layer, _MATRIX_ROW]
+
+        # Whole squares are turned at once.
+        whole_inputs = inputs - inputs % WIDE
+        whole_outputs = outputs - outputs % WIDE
         for j in range(0, whole_outputs, WIDE):
             for i in range(0, whole_inputs, WIDE):
-                square = Matrix(address(weights) + 4 * (offset + j * inputs + i), inputs, 1)
-                transpose_square(Matrix(base + 4 * ((first + i) * width + j), width, 1), square)
+                source = Matrix(address(weights) + _BYTES * (offset + j * inputs + i), inputs, 1)
+                target = Matrix(base + _BYTES * ((matrix_row + i) * width + j), width, 1)
+                transpose_square(target, source)
+
+        # The rest, and the bias, go number by number.
         for j in range(outputs):
-            for i in range(whole_inputs if j < whole_outputs else 0, inputs):
-                memory[np.uint64(first + i), np.uint64(j)] = weights[np.uint64(offset + j * inputs + i)]
-            memory[first + inputs, j] = weights[offset + inputs * outputs + j]
+            first_left_over = whole_inputs if j < whole_outputs else 0
+            for i in range(first_left_over, inputs):
+                # Unsigned indices spare numba's check for negative ones.
+                weight = weights[np.uint64(offset + j * inputs + i)]
+                memory[np.uint64(matrix_row + i), np.uint64(j)] = weight
+            memory[matrix_row + inputs, j] = weights[offset + inputs * outputs + j]
 
 
 @part
 def forward(mlp: Mlp, samples: int) -> None:
-    """From the first rows of the memory."""
-    memory, base, width = mlp.memory, address(mlp.memory), mlp.memory.shape[1]
-    for index in range(len(mlp.layers)):
-        inputs, outputs, first = mlp.layers[index, 1], mlp.layers[index, 2], mlp.layers[index, 3]
-        x, y = index * CHUNK, (index + 1) * CHUNK
-        matrix, bias = Matrix(base + 4 * first * width, width, 1), Matrix(base + 4 * (first + inputs) * width, 0, 1)
-        result, given = Matrix(base + 4 * y * width, width, 1), Matrix(base + 4 * x * width, width, 1)
-        multiply(result, given, matrix, bias, samples, inputs, outputs)
-        for sample in range(samples if index < len(mlp.layers) - 1 else 0):
-            for j in range(0, outputs, WIDE):
-                values = load_wide(memory, y + sample, j)
-                values = relu(values) if mlp.relu else tanh(values)
-                store(memory, y + sample, j, values)
+    """Compute every layer's values, from the inputs in the first rows of the memory."""
+    memory = mlp.memory
+    base = address(memory)
+    width = memory.shape[1]
+    for layer in range(len(mlp.layers)):
+        inputs = mlp.layers[layer, INPUTS]
+        outputs = mlp.layers[layer, OUTPUTS]
+        matrix_row = mlp.layers[layer, _MATRIX_ROW]
+        input_row = layer * CHUNK
+        output_row = (layer + 1) * CHUNK
+
+        matrix = Matrix(base + _BYTES * matrix_row * width, width, 1)
+        bias = Matrix(base + _BYTES * (matrix_row + inputs) * width, 0, 1)
+        layer_output = Matrix(base + _BYTES * output_row * width, width, 1)
+        layer_input = Matrix(base + _BYTES * input_row * width, width, 1)
+        multiply(layer_output, layer_input, matrix, bias, samples, inputs, outputs)
+
+        is_hidden = layer < len(mlp.layers) - 1
+        if is_hidden:
+            for sample in range(samples):
+                for j in range(0, outputs, WIDE):
+                    values = load_wide(memory, output_row + sample, j)
+                    values = relu(values) if mlp.relu else tanh(values)
+                    store(memory, output_row + sample, j, values)
 
 
 @part
 def backward(mlp: Mlp, weights: NDArray, gradient: NDArray, samples: int) -> None:
     """Add to the network's part of `gradient`, from the loss's slope at its last layer."""
-    memory, base, width = mlp.memory, address(mlp.memory), mlp.memory.shape[1]
-    known, unknown = head_row(mlp) + CHUNK, head_row(mlp) + 2 * CHUNK  # the rows of two layers' slopes
-    zeros, ones = (
-        Matrix(base + 4 * (unknown + CHUNK) * width, 0, 1),
-        Matrix(base + 4 * (unknown + CHUNK + 1) * width, 0, 0),
-    )
-    for index in range(len(mlp.layers) - 1, -1, -1):
-        offset, inputs, outputs = mlp.layers[index, 0], mlp.layers[index, 1], mlp.layers[index, 2]
-        slope, x = Matrix(base + 4 * known * width, width, 1), Matrix(base + 4 * index * CHUNK * width, width, 1)
-        by_matrix = Matrix(address(gradient) + 4 * offset, inputs, 1)
-        by_bias = Matrix(address(gradient) + 4 * (offset + inputs * outputs), 0, 1)
-        multiply(by_matrix, Matrix(slope.address, 1, width), x, by_matrix, outputs, samples, inputs)
-        multiply(by_bias, ones, slope, by_bias, np.int64(1), samples, outputs)
-        if index > 0:
-            matrix = Matrix(address(weights) + 4 * offset, inputs, 1)
-            multiply(Matrix(base + 4 * unknown * width, width, 1), slope, matrix, zeros, samples, outputs, inputs)
+    memory = mlp.memory
+    base = address(memory)
+    width = memory.shape[1]
+    # The two chunks of slopes take turns: one is at a layer's output, and the other at its input.
+    output_slope_row = head_row(mlp) + CHUNK
+    input_slope_row = head_row(mlp) + 2 * CHUNK
+    zeros_row = input_slope_row + CHUNK
+    zeros = Matrix(base + _BYTES * zeros_row * width, 0, 1)
+    ones = Matrix(base + _BYTES * (zeros_row + 1) * width, 0, 0)
+    for layer in range(len(mlp.layers) - 1, -1, -1):
+        offset = mlp.layers[layer, OFFSET]
+        inputs = mlp.layers[layer, INPUTS]
+        outputs = mlp.layers[layer, OUTPUTS]
+        input_row = layer * CHUNK
+
+        output_slope = Matrix(base + _BYTES * output_slope_row * width, width, 1)
+        transposed_slope = Matrix(output_slope.address, 1, width)
+        layer_input = Matrix(base + _BYTES * input_row * width, width, 1)
+        by_matrix = Matrix(address(gradient) + _BYTES * offset, inputs, 1)
+        by_bias = Matrix(address(gradient) + _BYTES * (offset + inputs * outputs), 0, 1)
+        multiply(by_matrix, transposed_slope, layer_input, by_matrix, outputs, samples, inputs)
+        multiply(by_bias, ones, output_slope, by_bias, np.int64(1), samples, outputs)
+
+        if layer > 0:
+            matrix = Matrix(address(weights) + _BYTES * offset, inputs, 1)
+            input_slope = Matrix(base + _BYTES * input_slope_row * width, width, 1)
+            multiply(input_slope, output_slope, matrix, zeros, samples, outputs, inputs)
             for sample in range(samples):
                 for i in range(0, inputs, WIDE):
-                    after, values = load_wide(memory, unknown + sample, i), load_wide(memory, index * CHUNK + sample, i)
-                    before = _by_relu(after, values) if mlp.relu else _by_tanh(after, values)
-                    store(memory, unknown + sample, i, before)
-            known, unknown = unknown, known
-
-
-_by_relu = vectorised(lambda slope, value: where(value > 0, slope, 0))
-_by_tanh = vectorised(lambda slope, value: slope * (1 - value * value))
+                    slope = load_wide(memory, input_slope_row + sample, i)
+                    values = load_wide(memory, input_row + sample, i)
+                    slope = _before_relu(slope, values) if mlp.relu else _before_tanh(slope, values)
+                    store(memory, input_slope_row + sample, i, slope)
+            output_slope_row, input_slope_row = input_slope_row, output_slope_row

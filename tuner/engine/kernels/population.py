@@ -1,4 +1,4 @@
-"""Many deterministic policies of one shape, each playing its own episode in its own lane."""
+"""A population is many deterministic policies of one shape. Each plays an episode in its lane."""
 
 from typing import Any
 
@@ -7,93 +7,162 @@ from numpy.typing import NDArray
 from tuner.engine.kernels import functions, kernel, part, section
 from tuner.engine.kernels.board import LENGTHS, PLAYING, RETURNS, REWARDS, TERMINATED, TRUNCATED, Board
 from tuner.engine.kernels.native import call
-from tuner.engine.kernels.network import ARGMAX, SQUASH, THRESHOLD, Network
+from tuner.engine.kernels.network import ARGMAX, HIGH, INPUTS, LOW, OFFSET, OUTPUTS, SQUASH, THRESHOLD, Network
 from tuner.engine.kernels.scaler import FACTOR, LIMIT, MEAN
 from tuner.engine.kernels.vectors import LANES, SINGLE, Vector, load, repeat, store, total, vectorised, where
 
+relu = vectorised(functions.relu)
+tanh = vectorised(functions.tanh)
+_clip = vectorised(functions.clip)
+_zeros_like = vectorised(lambda vector: repeat(vector.builder, 0, SINGLE, LANES))
+_add = vectorised(lambda a, b: a + b)
+_multiply_add = vectorised(lambda a, b, c: a * b + c)
+_is_positive = vectorised(lambda logit: (logit > 0).to(SINGLE))
+
 
 @kernel
-def play(network: Network, weights: NDArray, scaler: NDArray, board: Board, sums: NDArray, scratch: NDArray) -> int:
-    """Choose the actions. If the dynamics are compiled, also step them, until every episode has ended.
+def play(
+    network: Network,
+    weights: NDArray,
+    scaler: NDArray,
+    board: Board,
+    sums: NDArray,
+    scratch: NDArray,
+) -> int:
+    """Choose the actions. If the dynamics are compiled, also step them until every episode ends.
 
-    weights[parameter, lane] is float32. The observations' distances from the mean, and their squares, are added to
-    sums[2 × feature, lane]. `scratch` is float32 [2 × width, lane]. Gives the dynamics' error, or 0.
+    `weights` is float32 [parameter, lane], and `scratch` is float32 [2 × width, lane]. The
+    observations' distances from the mean, and their squares, are added to sums[2 × feature, lane].
+    Gives the dynamics' error, or 0.
     """
-    facts, lanes = board.facts, board.facts.shape[1]
+    facts = board.facts
+    lanes = facts.shape[1]
     while True:
+        # Scale the observations into the first rows of `scratch`.
         for lane in range(0, lanes, LANES):
-            for i in range(len(board.raw)):
-                raw, playing = load(board.raw, i, lane), load(facts, PLAYING, lane)
-                distances, squares = load(sums, 2 * i, lane), load(sums, 2 * i + 1, lane)
-                mean, factor, limit = scaler[MEAN, i], scaler[FACTOR, i], scaler[LIMIT, i]
-                x, distances, squares = _observed(raw, playing, distances, squares, mean, factor, limit, -limit)
-                store(scratch, i, lane, x)
-                store(sums, 2 * i, lane, distances)
-                store(sums, 2 * i + 1, lane, squares)
+            for feature in range(len(board.raw)):
+                raw = load(board.raw, feature, lane)
+                playing = load(facts, PLAYING, lane)
+                distances = load(sums, 2 * feature, lane)
+                squares = load(sums, 2 * feature + 1, lane)
+                mean = scaler[MEAN, feature]
+                factor = scaler[FACTOR, feature]
+                limit = scaler[LIMIT, feature]
+                observation, distances, squares = _observe(
+                    raw, playing, distances, squares, mean, factor, -limit, limit
+                )
+                store(scratch, feature, lane, observation)
+                store(sums, 2 * feature, lane, distances)
+                store(sums, 2 * feature + 1, lane, squares)
+
         head = _forward(network, weights, scratch)
-        _choose(network, scratch, head, board.actions)
+        _choose_actions(network, scratch, head, board.actions)
         if not board.step:
             return 0
         error = call(board.step, board.context)
         if error:
             return error
-        left = 0.0
+
+        still_playing = 0.0
         for lane in range(0, lanes, LANES):
-            returns, lengths = load(facts, RETURNS, lane), load(facts, LENGTHS, lane)
-            playing, reward = load(facts, PLAYING, lane), load(facts, REWARDS, lane)
+            returns = load(facts, RETURNS, lane)
+            lengths = load(facts, LENGTHS, lane)
+            playing = load(facts, PLAYING, lane)
+            reward = load(facts, REWARDS, lane)
             ended = _add(load(facts, TERMINATED, lane), load(facts, TRUNCATED, lane))
-            returns, lengths, playing = _counted(returns, lengths, playing, reward, ended, board.time_limit)
+            returns, lengths, playing = _count_step(returns, lengths, playing, reward, ended, board.time_limit)
             store(facts, RETURNS, lane, returns)
             store(facts, LENGTHS, lane, lengths)
             store(facts, PLAYING, lane, playing)
-            left += total(playing)
-        if not left:
+            still_playing += total(playing)
+        if not still_playing:
             return 0
 
 
 @vectorised
-def _observed(raw: Any, playing: Any, sums: Any, squares: Any, mean: Any, factor: Any, high: Any, low: Any) -> Any:
-    counted = where(playing > 0, raw - mean, 0)
-    return functions.clip((raw - mean) * factor, low, high).to(SINGLE), sums + counted, squares + counted * counted
+def _observe(
+    raw: Vector,
+    playing: Vector,
+    distances: Vector,
+    squares: Vector,
+    mean: Any,
+    factor: Any,
+    low: Any,
+    high: Any,
+) -> tuple[Vector, Vector, Vector]:
+    """Give the scaled observation, and the two sums with it added in the lanes that play."""
+    distance = where(playing > 0, raw - mean, 0)
+    observation = functions.clip((raw - mean) * factor, low, high).to(SINGLE)
+    return observation, distances + distance, squares + distance * distance
 
 
 @vectorised
-def _counted(returns: Any, lengths: Any, playing: Any, reward: Any, ended: Any, limit: Any) -> Any:
+def _count_step(
+    returns: Vector,
+    lengths: Vector,
+    playing: Vector,
+    reward: Vector,
+    ended: Vector,
+    time_limit: Any,
+) -> tuple[Vector, Vector, Vector]:
+    """Add a step to the returns and lengths of the lanes that play, and say which of them go on."""
     lengths = lengths + playing
-    goes_on = (playing > 0) & (ended < 1) & (lengths < limit)
-    return returns + where(playing > 0, reward, 0), lengths, goes_on
+    goes_on = (playing > 0) & (ended < 1) & (lengths < time_limit)
+    returns = returns + where(playing > 0, reward, 0)
+    return returns, lengths, goes_on
 
 
 @section
 def _forward(network: Network, weights: NDArray, scratch: NDArray) -> int:
-    """The two halves of `scratch` take turns as input and output. Gives the row at which the last layer starts."""
-    lanes, x, y = scratch.shape[1], 0, len(scratch) // 2
-    for index in range(len(network.layers)):
-        offset, inputs, outputs = network.layers[index, 0], network.layers[index, 1], network.layers[index, 2]
-        biases, last = offset + inputs * outputs, outputs - 1
+    """Run each lane's MLP, and give the row of `scratch` at which the last layer starts.
+
+    The two halves of `scratch` take turns as a layer's input and output.
+    """
+    lanes = scratch.shape[1]
+    input_row = 0
+    output_row = len(scratch) // 2
+    for layer in range(len(network.layers)):
+        offset = network.layers[layer, OFFSET]
+        inputs = network.layers[layer, INPUTS]
+        outputs = network.layers[layer, OUTPUTS]
+        biases = offset + inputs * outputs
+        last_output = outputs - 1
+        is_hidden = layer < len(network.layers) - 1
         for lane in range(0, lanes, LANES):
-            for j0 in range(0, outputs, 4):  # four sums do not wait for each other. Past the last, that is done again
-                j1, j2, j3 = _at_most(j0 + 1, last), _at_most(j0 + 2, last), _at_most(j0 + 3, last)
-                s0 = s1 = s2 = s3 = _zero(load(scratch, x, lane))
+            # Four sums at a time do not wait for each other. Past the last, that one is done again.
+            for j0 in range(0, outputs, 4):
+                j1 = _at_most(j0 + 1, last_output)
+                j2 = _at_most(j0 + 2, last_output)
+                j3 = _at_most(j0 + 3, last_output)
+                sum0 = sum1 = sum2 = sum3 = _zeros_like(load(scratch, input_row, lane))
                 if network.bias:
-                    s0, s1 = load(weights, biases + j0, lane), load(weights, biases + j1, lane)
-                    s2, s3 = load(weights, biases + j2, lane), load(weights, biases + j3, lane)
+                    sum0 = load(weights, biases + j0, lane)
+                    sum1 = load(weights, biases + j1, lane)
+                    sum2 = load(weights, biases + j2, lane)
+                    sum3 = load(weights, biases + j3, lane)
                 for i in range(inputs):
-                    given, row = load(scratch, x + i, lane), offset + i
-                    s0 = _multiply_add(load(weights, row + j0 * inputs, lane), given, s0)
-                    s1 = _multiply_add(load(weights, row + j1 * inputs, lane), given, s1)
-                    s2 = _multiply_add(load(weights, row + j2 * inputs, lane), given, s2)
-                    s3 = _multiply_add(load(weights, row + j3 * inputs, lane), given, s3)
-                if index < len(network.layers) - 1 and network.relu:
-                    s0, s1, s2, s3 = relu(s0), relu(s1), relu(s2), relu(s3)
-                elif index < len(network.layers) - 1:
-                    s0, s1, s2, s3 = tanh(s0), tanh(s1), tanh(s2), tanh(s3)
-                store(scratch, y + j0, lane, s0)
-                store(scratch, y + j1, lane, s1)
-                store(scratch, y + j2, lane, s2)
-                store(scratch, y + j3, lane, s3)
-        x, y = y, x
-    return x
+                    value = load(scratch, input_row + i, lane)
+                    row = offset + i
+                    sum0 = _multiply_add(load(weights, row + j0 * inputs, lane), value, sum0)
+                    sum1 = _multiply_add(load(weights, row + j1 * inputs, lane), value, sum1)
+                    sum2 = _multiply_add(load(weights, row + j2 * inputs, lane), value, sum2)
+                    sum3 = _multiply_add(load(weights, row + j3 * inputs, lane), value, sum3)
+                if is_hidden and network.relu:
+                    sum0 = relu(sum0)
+                    sum1 = relu(sum1)
+                    sum2 = relu(sum2)
+                    sum3 = relu(sum3)
+                elif is_hidden:
+                    sum0 = tanh(sum0)
+                    sum1 = tanh(sum1)
+                    sum2 = tanh(sum2)
+                    sum3 = tanh(sum3)
+                store(scratch, output_row + j0, lane, sum0)
+                store(scratch, output_row + j1, lane, sum1)
+                store(scratch, output_row + j2, lane, sum2)
+                store(scratch, output_row + j3, lane, sum3)
+        input_row, output_row = output_row, input_row
+    return input_row
 
 
 @part
@@ -102,32 +171,37 @@ def _at_most(value: int, limit: int) -> int:
 
 
 @section
-def _choose(network: Network, scratch: NDArray, head: int, actions: NDArray) -> None:
+def _choose_actions(network: Network, scratch: NDArray, head: int, actions: NDArray) -> None:
+    """Turn the last layer, which starts at row `head` of `scratch`, into actions."""
     for j in range(len(actions)):
-        low, high = network.bounds[0, j], network.bounds[1, j]
+        low = network.bounds[LOW, j]
+        high = network.bounds[HIGH, j]
         for lane in range(0, actions.shape[1], LANES):
             if network.output == ARGMAX:
-                best = load(scratch, head + int(low), lane)
-                action = _zero(best)
-                for k in range(int(high - low)):
-                    best, action = _better(best, action, load(scratch, head + int(low) + k, lane), k)
+                first_logit = head + int(low)
+                best = load(scratch, first_logit, lane)
+                action = _zeros_like(best)
+                for choice in range(int(high - low)):
+                    logit = load(scratch, first_logit + choice, lane)
+                    best, action = _keep_better(best, action, logit, choice)
             elif network.output == SQUASH:
-                action = _squashed(load(scratch, head + j, lane), low, high - low)
+                action = _squash(load(scratch, head + j, lane), low, high - low)
             elif network.output == THRESHOLD:
                 action = _is_positive(load(scratch, head + j, lane))
             else:
-                action = _clipped(load(scratch, head + j, lane), low, high)
+                action = _clip(load(scratch, head + j, lane), low, high)
             store(actions, j, lane, action)
 
 
 @vectorised
-def _better(best: Vector, choice: Vector, logit: Vector, index: Any) -> tuple[Vector, Vector]:
-    return where(logit > best, logit, best), where(logit > best, index, choice)
+def _keep_better(best: Vector, action: Vector, logit: Vector, choice: Any) -> tuple[Vector, Vector]:
+    """Give the highest logit so far, and the choice that has it."""
+    new_best = where(logit > best, logit, best)
+    new_action = where(logit > best, choice, action)
+    return new_best, new_action
 
 
-relu, tanh, _clipped = vectorised(functions.relu), vectorised(functions.tanh), vectorised(functions.clip)
-_zero = vectorised(lambda like: repeat(like.builder, 0, SINGLE, LANES))
-_add = vectorised(lambda a, b: a + b)
-_multiply_add = vectorised(lambda a, b, c: a * b + c)
-_is_positive = vectorised(lambda logit: (logit > 0).to(SINGLE))
-_squashed = vectorised(lambda x, low, width: 0.5 * (functions.tanh(x) + 1) * width + low)
+@vectorised
+def _squash(value: Vector, low: Any, span: Any) -> Vector:
+    """Map a value through tanh into [low, low + span]."""
+    return 0.5 * (functions.tanh(value) + 1) * span + low

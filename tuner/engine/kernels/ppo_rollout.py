@@ -1,6 +1,7 @@
-"""Collecting PPO's rollout, in the order of SB3's `collect_rollouts` behind VecNormalize.
+"""These kernels collect PPO's rollout, in the order of SB3's `collect_rollouts` behind VecNormalize.
 
-The weights stand still during a rollout, so the values wait until its end, and are then computed in chunks.
+The weights stand still during a rollout, so the values wait until its end, and are then computed in
+chunks.
 """
 
 from typing import NamedTuple
@@ -13,12 +14,15 @@ from tuner.engine.kernels.board import LENGTHS, RETURNS, REWARDS, TERMINATED, TR
 from tuner.engine.kernels.distributions import Policy, draw, log_probability, refresh
 from tuner.engine.kernels.mlp import CHUNK
 from tuner.engine.kernels.native import call
-from tuner.engine.kernels.network import CLIP
+from tuner.engine.kernels.network import CLIP, HIGH, LOW
 from tuner.engine.kernels.scaler import FACTOR, LIMIT, scaled, update
 
 
 class Rollout(NamedTuple):
-    """float32. Sample t * n_envs + env is that environment's step t."""
+    """A rollout holds the samples for one update, as float32.
+
+    Sample t * n_envs + env is that environment's step t.
+    """
 
     observations: NDArray  # [sample, feature], with one more step than the others
     actions: NDArray  # [sample, action], before clipping
@@ -30,14 +34,18 @@ class Rollout(NamedTuple):
 
 
 class Normalizer(NamedTuple):
+    """A normalizer holds the arrays that stand in for VecNormalize."""
+
     observations: NDArray  # a scaler
-    rewards: NDArray
-    discounted: NDArray  # float64 [1, env]
+    rewards: NDArray  # a scaler
+    discounted: NDArray  # float64 [1, env]: the discounted returns, whose spread scales the rewards
     gamma: float
 
 
 class Schedule(NamedTuple):
-    noise_steps: int  # for which one draw of noise lasts
+    """A schedule holds the settings of a rollout that concern time."""
+
+    noise_steps: int  # the length of a *period*, for which one draw of noise lasts
     gamma: float
     gae_lambda: float
 
@@ -53,12 +61,14 @@ def advance(
     last: NDArray,
     t: int,
 ) -> int:
-    """Record step t − 1 from the board, and choose the actions of step t. Gives the next t, or the dynamics' -error.
+    """Record step t − 1 from the board, and choose the actions of step t.
 
-    Compiled dynamics are stepped here too, until an episode ends. The caller then resets it, and keeps its final
-    observation in last[feature, env]. Past the last step, this completes the rollout instead of acting.
+    Compiled dynamics are stepped here too, until an episode ends. The caller then resets it, and
+    keeps its last observation in last[feature, env]. Past the last step, this completes the rollout
+    instead of acting. Gives the next t, or the dynamics' error with a minus sign.
     """
-    n_envs, facts = normalizer.discounted.shape[1], board.facts
+    n_envs = normalizer.discounted.shape[1]
+    facts = board.facts
     if t == 0:
         refresh(policy)
     while True:
@@ -67,7 +77,8 @@ def advance(
         if t * n_envs == len(rollout.rewards):
             _finish(policy, rollout, schedule)
             return t + 1
-        _act(policy, rollout, noise, t // schedule.noise_steps, board.actions, t * n_envs, n_envs)
+        period = t // schedule.noise_steps
+        _act(policy, rollout, noise, period, board.actions, t * n_envs, n_envs)
         t += 1
         if not board.step:
             return t
@@ -86,78 +97,134 @@ def advance(
 
 @kernel
 def take_first_observations(rollout: Rollout, normalizer: Normalizer, raw: NDArray) -> None:
-    _take_observations(rollout.observations, int64(0), normalizer.observations, raw, normalizer.discounted.shape[1])
+    """Begin a run's first rollout with the observations raw[feature, env] of the first resets."""
+    n_envs = normalizer.discounted.shape[1]
+    _take_observations(rollout.observations, int64(0), normalizer.observations, raw, n_envs)
 
 
 @part
 def _take_observations(observations: NDArray, first: int, scaler: NDArray, raw: NDArray, n_envs: int) -> None:
+    """Update the scaler with one step's observations, and store them scaled from sample `first`."""
     update(scaler, raw, n_envs)
     for env in range(n_envs):
-        for i in range(len(raw)):
-            observations[first + env, i] = scaled(scaler, i, raw[i, env])
+        for feature in range(len(raw)):
+            observations[first + env, feature] = scaled(scaler, feature, raw[feature, env])
 
 
 @part
-def _forward(network: mlp.Mlp, observations: NDArray, first: int, end: int) -> int:
-    """One chunk from `first`. Gives its number of samples."""
+def _forward_chunk(network: mlp.Mlp, observations: NDArray, first: int, end: int) -> int:
+    """Run an MLP on the first chunk of observations[first:end], and give its number of samples."""
     count = end - first if end - first < CHUNK else CHUNK
     for k in range(count):
-        for i in range(observations.shape[1]):
-            network.memory[k, i] = observations[first + k, i]
+        for feature in range(observations.shape[1]):
+            network.memory[k, feature] = observations[first + k, feature]
     mlp.forward(network, count)
     return count
 
 
 @section
 def _act(
-    policy: Policy, rollout: Rollout, noise: NDArray, time: int, actions: NDArray, first: int, n_envs: int
+    policy: Policy,
+    rollout: Rollout,
+    noise: NDArray,
+    period: int,
+    actions: NDArray,
+    first: int,
+    n_envs: int,
 ) -> None:
-    for start in range(0, n_envs, CHUNK):
-        for k in range(_forward(policy.actor, rollout.observations, first + start, first + n_envs)):
-            head, env, sample = mlp.head_row(policy.actor) + k, start + k, first + start + k
-            draw(policy, head, noise, time, env, rollout.actions, sample)
-            rollout.log_probabilities[sample] = log_probability(policy, head, rollout.actions, sample)
+    """Draw the actions of the step that begins at sample `first`.
+
+    The rollout gets them as they are drawn, and actions[action, env] gets them clipped.
+    """
+    actor = policy.actor
+    for first_env in range(0, n_envs, CHUNK):
+        count = _forward_chunk(actor, rollout.observations, first + first_env, first + n_envs)
+        for k in range(count):
+            head = mlp.head_row(actor) + k
+            env = first_env + k
+            sample = first + first_env + k
+            draw(policy, head, noise, period, env, rollout.actions, sample)
+            log_p = log_probability(policy, head, rollout.actions, sample)
+            rollout.log_probabilities[sample] = log_p
             for j in range(len(actions)):
-                action, low, high = rollout.actions[sample, j], policy.bounds[0, j], policy.bounds[1, j]
-                actions[j, env] = (
-                    action if policy.output != CLIP else low if action < low else high if action > high else action
-                )
+                action = rollout.actions[sample, j]
+                low = policy.bounds[LOW, j]
+                high = policy.bounds[HIGH, j]
+                if policy.output == CLIP:
+                    if action < low:
+                        action = low
+                    elif action > high:
+                        action = high
+                actions[j, env] = action
 
 
 @section
 def _record(
-    policy: Policy, rollout: Rollout, normalizer: Normalizer, gamma: float, board: Board, last: NDArray, t: int
+    policy: Policy,
+    rollout: Rollout,
+    normalizer: Normalizer,
+    gamma: float,
+    board: Board,
+    last: NDArray,
+    t: int,
 ) -> None:
-    facts, discounted, critic = board.facts, normalizer.discounted, policy.critic
+    """Store what step t left on the board: its rewards, its ends and the next observations."""
+    facts = board.facts
+    discounted = normalizer.discounted
+    critic = policy.critic
     n_envs = discounted.shape[1]
-    _take_observations(rollout.observations, (t + 1) * n_envs, normalizer.observations, board.raw, n_envs)
+    next_first = (t + 1) * n_envs
+    _take_observations(rollout.observations, next_first, normalizer.observations, board.raw, n_envs)
     for env in range(n_envs):
         discounted[0, env] = discounted[0, env] * normalizer.gamma + float32(facts[REWARDS, env])
     update(normalizer.rewards, discounted, n_envs)
+
     for env in range(n_envs):
-        sample, terminated, truncated = t * n_envs + env, facts[TERMINATED, env], facts[TRUNCATED, env]
-        reward, limit = facts[REWARDS, env] * normalizer.rewards[FACTOR, 0], normalizer.rewards[LIMIT, 0]
-        rollout.rewards[sample] = -limit if reward < -limit else limit if reward > limit else reward
+        sample = t * n_envs + env
+        terminated = facts[TERMINATED, env]
+        truncated = facts[TRUNCATED, env]
+        reward = facts[REWARDS, env] * normalizer.rewards[FACTOR, 0]
+        limit = normalizer.rewards[LIMIT, 0]
+        if reward < -limit:
+            reward = -limit
+        elif reward > limit:
+            reward = limit
+        rollout.rewards[sample] = reward
         rollout.ends[sample] = terminated + truncated > 0
         if terminated or truncated:
-            discounted[0, env] = facts[TERMINATED, env] = facts[TRUNCATED, env] = 0
-        if truncated and not terminated:  # the time limit is no part of the task
-            for i in range(len(last)):
-                critic.memory[0, i] = scaled(normalizer.observations, i, last[i, env])
+            discounted[0, env] = 0
+            facts[TERMINATED, env] = 0
+            facts[TRUNCATED, env] = 0
+        if truncated and not terminated:
+            # The time limit is no part of the task, so the last observation's value is added.
+            for feature in range(len(last)):
+                raw = last[feature, env]
+                critic.memory[0, feature] = scaled(normalizer.observations, feature, raw)
             mlp.forward(critic, int64(1))
             rollout.rewards[sample] += gamma * critic.memory[mlp.head_row(critic), 0]
 
 
 @section
 def _finish(policy: Policy, rollout: Rollout, schedule: Schedule) -> None:
-    """A = error + gamma × lambda × the next step's A (Schulman et al., 2015, arXiv 1506.02438, equation 16)."""
-    for first in range(0, len(rollout.values), CHUNK):
-        for k in range(_forward(policy.critic, rollout.observations, first, len(rollout.values))):
-            rollout.values[first + k] = policy.critic.memory[mlp.head_row(policy.critic) + k, 0]
-    samples, gamma = len(rollout.rewards), schedule.gamma
-    n_envs = len(rollout.values) - samples
+    """Compute the values and the advantages of a full rollout.
+
+        advantage = error + gamma × lambda × the next step's advantage
+
+    This is equation 16 of Schulman et al. (2015, arXiv 1506.02438).
+    """
+    critic = policy.critic
+    values = rollout.values
+    for first in range(0, len(values), CHUNK):
+        count = _forward_chunk(critic, rollout.observations, first, len(values))
+        for k in range(count):
+            values[first + k] = critic.memory[mlp.head_row(critic) + k, 0]
+
+    samples = len(rollout.rewards)
+    n_envs = len(values) - samples
+    gamma = schedule.gamma
     for sample in range(samples - 1, -1, -1):
-        following, going_on = sample + n_envs, 1 - rollout.ends[sample]
-        error = rollout.rewards[sample] + gamma * going_on * rollout.values[following] - rollout.values[sample]
-        later = rollout.advantages[following] if following < samples else 0.0
-        rollout.advantages[sample] = error + gamma * schedule.gae_lambda * going_on * later
+        next_sample = sample + n_envs
+        goes_on = 1 - rollout.ends[sample]
+        error = rollout.rewards[sample] + gamma * goes_on * values[next_sample] - values[sample]
+        next_advantage = rollout.advantages[next_sample] if next_sample < samples else 0.0
+        rollout.advantages[sample] = error + gamma * schedule.gae_lambda * goes_on * next_advantage
