@@ -19,7 +19,7 @@ from tuner.records.handling import Handling
 def with_dynamics(handling: Handling, jobs: dict[str, list[Job]]) -> tuple[Handling, list[str]]:
     """`jobs` has some settings of each arm that may use the fast engine, the usual one first. Also gives warnings."""
     from tuner.check.own_dynamics import hold_to_real
-    from tuner.engine.classic_lanes import differs_from_compiled
+    from tuner.engine.classic_match import differs_from_compiled
     from tuner.engine.jitting import CannotCompile
     from tuner.engine.kinds import offers_dynamics
     from tuner.training.run import with_missed_habits

@@ -1,6 +1,7 @@
-"""Compiled dynamics as C functions, which the kernels call by address. So new dynamics compile no kernel again.
+"""This module makes compiled dynamics into C functions, which the kernels call by address.
 
-Each function takes the address of a *context*: integers that give the sizes and addresses of its arrays.
+So new dynamics compile no kernel again. Each function takes the address of a *context*: integers
+that give the sizes and addresses of its arrays.
 """
 
 from collections.abc import Callable
@@ -17,95 +18,127 @@ from numpy.typing import NDArray
 
 from tuner.engine.kernels.board import PLAYING, REWARDS, TERMINATED, TRUNCATED, Board
 from tuner.engine.kernels.classic import Physics
-from tuner.engine.kernels.native import Slots, pointer
+from tuner.engine.kernels.generator import UNIFORMS
+from tuner.engine.kernels.native import INTEGER, SlotLayout, pointer
 from tuner.engine.kernels.vectors import DOUBLE, LANES, SINGLE, Vector, read, where, write
 
-RAW, ACTIONS, FACTS, STATE, WIDTH, FEATURES, OUTPUTS = range(7)  # the context
-DRAWN, FRESH, OPTION, STATE_ROWS = 4, 8, 9, 10  # rows of a classic state, after those of its physics
-_INTEGER = ir.IntType(64)
+# A context has the addresses of four arrays, and then the numbers of lanes, features and actions.
+CONTEXT_SIZE = 7
+RAW, ACTIONS, FACTS, STATE, N_LANES, N_FEATURES, N_ACTIONS = range(CONTEXT_SIZE)
+
+# The rows of a classic state, after those of its physics.
+DRAWN = 4  # the first of the uniform numbers from which an episode starts
+FRESH = DRAWN + UNIFORMS  # 1 in a lane that is yet to start from them
+OPTION = FRESH + 1  # the environment's one keyword argument
+STATE_ROWS = OPTION + 1
 
 
 def context_of(board: Board, state: NDArray) -> NDArray:
-    addresses = [each.ctypes.data for each in (board.raw, board.actions, board.facts, state)]
-    return np.array([*addresses, board.raw.shape[1], len(board.raw), len(board.actions)], np.int64)
+    """Make the context for a board, and for the array in which the dynamics keep their state."""
+    arrays = board.raw, board.actions, board.facts, state
+    addresses = [array.ctypes.data for array in arrays]
+    n_features, n_lanes = board.raw.shape
+    return np.array([*addresses, n_lanes, n_features, len(board.actions)], np.int64)
 
 
 @cache
 def classic_functions(physics: Physics) -> tuple[Any, Any]:
-    """One that starts the lanes that are marked as fresh, and one that steps all lanes."""
+    """Compile two C functions: one starts the lanes that are marked as fresh, and one steps all."""
 
-    def start(lanes: _Lanes) -> None:
-        fresh, drawn = lanes.read(STATE, FRESH) > 0, [lanes.read(STATE, DRAWN + k) for k in range(4)]
-        lanes.show(physics, [where(fresh, new, lanes.read(STATE, k)) for k, new in enumerate(physics.start(drawn))])
-        lanes.write(STATE, FRESH, where(fresh, 0, 0))  # none is fresh any more
+    def start(group: _LaneGroup) -> None:
+        is_fresh = group.read(STATE, FRESH) > 0
+        uniforms = [group.read(STATE, DRAWN + k) for k in range(UNIFORMS)]
+        state = []
+        for row, initial in enumerate(physics.start(uniforms)):
+            current = group.read(STATE, row)
+            state.append(where(is_fresh, initial, current))
+        group.set_state(physics, state)
+        group.write(STATE, FRESH, where(is_fresh, 0, 0))  # none is fresh any more
 
-    def step(lanes: _Lanes) -> None:
-        state = [lanes.read(STATE, row) for row in range(physics.rows)]
-        state, reward, terminated = physics.step(state, lanes.read(ACTIONS, 0), lanes.read(STATE, OPTION))
-        lanes.show(physics, state)
-        lanes.write(FACTS, REWARDS, reward)
-        lanes.write(FACTS, TERMINATED, terminated)
+    def step(group: _LaneGroup) -> None:
+        state = [group.read(STATE, row) for row in range(physics.rows)]
+        action = group.read(ACTIONS, 0)
+        option = group.read(STATE, OPTION)
+        state, reward, terminated = physics.step(state, action, option)
+        group.set_state(physics, state)
+        group.write(FACTS, REWARDS, reward)
+        group.write(FACTS, TERMINATED, terminated)
 
     return _for_all_lanes(start), _for_all_lanes(step)
 
 
-class _Lanes:
-    """One group of lanes, in the arrays of a context."""
+class _LaneGroup:
+    """A lane group reads and writes one vector of lanes, in the arrays of a context."""
 
-    def __init__(self, builder: ir.IRBuilder, context: list[ir.Value], first: ir.Value) -> None:
-        self._builder, self._context, self._first = builder, context, first
+    def __init__(self, builder: ir.IRBuilder, context: list[ir.Value], first_lane: ir.Value) -> None:
+        self._builder = builder
+        self._context = context
+        self._first_lane = first_lane
 
     def read(self, array: int, row: int) -> Vector:
-        return read(self._builder, self._pointer(array, row), SINGLE if array == ACTIONS else DOUBLE, LANES)
+        return read(self._builder, self._pointer(array, row), _element_of(array), LANES)
 
     def write(self, array: int, row: int, vector: Vector) -> None:
         write(self._pointer(array, row), vector.to(DOUBLE))
 
-    def show(self, physics: Physics, state: list[Vector]) -> None:
+    def set_state(self, physics: Physics, state: list[Vector]) -> None:
+        """Store a state, and put its observation on the board, rounded to float32."""
         for row, value in enumerate(state):
             self.write(STATE, row, value)
         for row, value in enumerate(physics.observe(state)):
             self.write(RAW, row, value.to(SINGLE))
 
     def _pointer(self, array: int, row: int) -> ir.Value:
-        builder, element = self._builder, SINGLE if array == ACTIONS else DOUBLE
-        index = builder.add(builder.mul(self._context[WIDTH], _INTEGER(row)), self._first)
-        return builder.gep(builder.inttoptr(self._context[array], element.as_pointer()), [index])
+        builder = self._builder
+        row_start = builder.mul(self._context[N_LANES], INTEGER(row))
+        index = builder.add(row_start, self._first_lane)
+        base = builder.inttoptr(self._context[array], _element_of(array).as_pointer())
+        return builder.gep(base, [index])
 
 
-def _for_all_lanes(body: Callable[[_Lanes], None]) -> Any:
+def _element_of(array: int) -> ir.Type:
+    return SINGLE if array == ACTIONS else DOUBLE
+
+
+def _for_all_lanes(body: Callable[[_LaneGroup], None]) -> Any:
+    """Compile a C function that does `body` for each group of lanes."""
+
     @intrinsic
-    def whole(_: Any, address: Any) -> Any:
+    def loop(_: Any, address: Any) -> Any:
         def emit(_: Any, builder: Any, signature: Any, args: Any) -> Any:
-            table = builder.inttoptr(args[0], _INTEGER.as_pointer())
-            context = [builder.load(builder.gep(table, [_INTEGER(k)])) for k in range(WIDTH + 1)]
-            with cgutils.for_range_slice(builder, _INTEGER(0), context[WIDTH], _INTEGER(LANES)) as (first, _):
-                body(_Lanes(builder, context, first))
-            return _INTEGER(0)
+            base = builder.inttoptr(args[0], INTEGER.as_pointer())
+            context = [builder.load(builder.gep(base, [INTEGER(k)])) for k in range(N_LANES + 1)]
+            groups = cgutils.for_range_slice(builder, INTEGER(0), context[N_LANES], INTEGER(LANES))
+            with groups as (first_lane, _):
+                body(_LaneGroup(builder, context, first_lane))
+            return INTEGER(0)
 
         return types.int64(types.int64), emit
 
-    return numba.cfunc("int64(int64)")(lambda address: whole(address))
+    return numba.cfunc("int64(int64)")(lambda address: loop(address))
 
 
-def own_function(step: Any, slots: Slots, rounds: bool) -> Any:
-    """One that calls the user's `step` for each lane that plays. If that raises, it gives the lane's number plus 1.
+def own_function(step: Any, layout: SlotLayout, is_float32: bool) -> Any:
+    """Compile a C function that calls the user's `step` for each lane that plays.
 
-    A lane's slot has its constants, its state, a copy of that, its action, its generator and its observation.
-    `rounds` is for observations that are float32.
+    If `step` raises, the function gives the lane's number plus 1. A lane's slot has its constants,
+    its state, a copy of that, its action, its generator and its observation. `is_float32` says that
+    the observations are float32, and so have to be rounded.
     """
-    read_slot, size = slots.read, slots.size
+    read_slot = layout.read
+    slot_size = layout.size
 
     def step_all(address: int) -> int:
-        context = carray(pointer(address), OUTPUTS + 1, np.int64)
-        width = context[WIDTH]
-        raw = carray(pointer(context[RAW]), (context[FEATURES], width), np.float64)
-        actions = carray(pointer(context[ACTIONS]), (context[OUTPUTS], width), np.float32)
-        facts = carray(pointer(context[FACTS]), (PLAYING + 1, width), np.float64)
-        for lane in range(width):
+        context = carray(pointer(address), CONTEXT_SIZE, np.int64)
+        n_lanes = context[N_LANES]
+        raw = carray(pointer(context[RAW]), (context[N_FEATURES], n_lanes), np.float64)
+        actions = carray(pointer(context[ACTIONS]), (context[N_ACTIONS], n_lanes), np.float32)
+        facts = carray(pointer(context[FACTS]), (PLAYING + 1, n_lanes), np.float64)
+        for lane in range(n_lanes):
             if not facts[PLAYING, lane]:
                 continue
-            constants, state, before, action, rng, observation = read_slot(context[STATE] + lane * size)
+            slot_address = context[STATE] + lane * slot_size
+            constants, state, before, action, rng, observation = read_slot(slot_address)
             for i in range(len(state)):
                 before[i] = state[i]
             for j in range(len(action)):
@@ -115,9 +148,10 @@ def own_function(step: Any, slots: Slots, rounds: bool) -> Any:
             except Exception:
                 return lane + 1
             facts[REWARDS, lane] = reward
-            facts[TERMINATED, lane], facts[TRUNCATED, lane] = bool(terminated), bool(truncated)
+            facts[TERMINATED, lane] = bool(terminated)
+            facts[TRUNCATED, lane] = bool(truncated)
             for i in range(len(observation)):
-                raw[i, lane] = np.float32(observation[i]) if rounds else observation[i]
+                raw[i, lane] = np.float32(observation[i]) if is_float32 else observation[i]
         return 0
 
     return numba.cfunc("int64(int64)")(step_all)

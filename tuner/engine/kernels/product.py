@@ -1,4 +1,7 @@
-"""Products and transposes of small float32 matrices. At these sizes BLAS spends a third of its time repacking them."""
+"""This module multiplies and transposes small float32 matrices.
+
+At these sizes BLAS spends a third of its time repacking them.
+"""
 
 from typing import Any, NamedTuple
 
@@ -8,101 +11,157 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from tuner.engine.kernels import part
+from tuner.engine.kernels.native import INTEGER
 from tuner.engine.kernels.vectors import INDEX, SINGLE, WIDE, Vector, read, repeat, where, write
 
-_VECTORS = 4 if WIDE == 16 else 2  # across a tile. With its rows, they fill most of the registers
-_ROWS = 4 if WIDE == 16 else 6
-_INTEGER = ir.IntType(64)
+# A wide tile fills most of the registers. A narrow tile is one vector across.
+_WIDE_TILE_VECTORS = 4 if WIDE == 16 else 2
+_WIDE_TILE_ROWS = 4 if WIDE == 16 else 6
+_WIDE_TILE_COLUMNS = _WIDE_TILE_VECTORS * WIDE
+_NARROW_TILE_ROWS = 8
 
 
 class Matrix(NamedTuple):
-    """An address, and the steps between rows and between columns, in numbers. A step of 0 repeats one."""
+    """A matrix is an address, with the steps between its rows and between its columns.
+
+    The steps count numbers, not bytes. A step of 0 repeats one row or column.
+    """
 
     address: int
-    row: int
-    column: int
+    row_step: int
+    column_step: int
 
 
 @part
-def multiply(result: Matrix, a: Matrix, b: Matrix, start: Matrix, rows: int, inner: int, columns: int) -> None:
-    """result = start + a @ b. All but `a` have contiguous rows, which are read up to a whole vector."""
-    whole = columns - columns % (_VECTORS * WIDE)
-    for column in range(0, whole, _VECTORS * WIDE):
-        for row in range(0, rows, _ROWS):
+def multiply(
+    result: Matrix,
+    a: Matrix,
+    b: Matrix,
+    start: Matrix,
+    rows: int,
+    inner: int,
+    columns: int,
+) -> None:
+    """Compute result = start + a @ b, where `a` is [rows, inner] and `b` is [inner, columns].
+
+    All but `a` have contiguous rows, which are read up to a whole vector.
+    """
+    wide_columns = columns - columns % _WIDE_TILE_COLUMNS
+    for column in range(0, wide_columns, _WIDE_TILE_COLUMNS):
+        for row in range(0, rows, _WIDE_TILE_ROWS):
             _wide_tile(result, a, b, start, (row, rows, inner, column, columns))
-    for column in range(whole, columns, WIDE):
-        for row in range(0, rows, 8):
+    for column in range(wide_columns, columns, WIDE):
+        for row in range(0, rows, _NARROW_TILE_ROWS):
             _narrow_tile(result, a, b, start, (row, rows, inner, column, columns))
 
 
 def _tile(height: int, vectors: int) -> Any:
-    """A block of the result, summed in registers. Past the last row, that row is done again."""
+    """Make the intrinsic that computes a tile: a block of the result that is summed in registers.
+
+    Where a tile reaches past the last row, that row is done again.
+    """
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
-        result, a, b, start, (first_row, rows, inner, first_column, columns) = (
-            cgutils.unpack_tuple(builder, each) for each in args
-        )
+        result, a, b, start, place = (cgutils.unpack_tuple(builder, arg) for arg in args)
+        first_row, rows, inner, first_column, columns = place
 
         def at(matrix: list[ir.Value], row: ir.Value, column: ir.Value) -> ir.Value:
-            along = builder.mul(column, matrix[2]) if matrix is a else column
-            index = builder.add(builder.mul(row, matrix[1]), along)
-            return builder.gep(builder.inttoptr(matrix[0], SINGLE.as_pointer()), [index])
+            """Point to matrix[row, column]."""
+            address, row_step, column_step = matrix
+            along_row = builder.mul(column, column_step) if matrix is a else column
+            index = builder.add(builder.mul(row, row_step), along_row)
+            return builder.gep(builder.inttoptr(address, SINGLE.as_pointer()), [index])
 
-        last = builder.sub(rows, _INTEGER(1))
-        wanted = [builder.add(first_row, _INTEGER(k)) for k in range(height)]
-        own_rows = [builder.select(builder.icmp_signed("<", row, rows), row, last) for row in wanted]
-        own_columns = [builder.add(first_column, _INTEGER(k * WIDE)) for k in range(vectors)]
-        sums = [
-            [
-                cgutils.alloca_once_value(builder, read(builder, at(start, row, c), SINGLE, WIDE).value)
-                for c in own_columns
-            ]
-            for row in own_rows
-        ]
+        last_row = builder.sub(rows, INTEGER(1))
+        wanted_rows = [builder.add(first_row, INTEGER(k)) for k in range(height)]
+        tile_rows = []
+        for row in wanted_rows:
+            exists = builder.icmp_signed("<", row, rows)
+            tile_rows.append(builder.select(exists, row, last_row))
+        tile_columns = [builder.add(first_column, INTEGER(k * WIDE)) for k in range(vectors)]
+
+        # A cell holds the running sum of one vector of the tile.
+        cells_by_row = []
+        for row in tile_rows:
+            cells = []
+            for column in tile_columns:
+                initial = read(builder, at(start, row, column), SINGLE, WIDE)
+                cells.append(cgutils.alloca_once_value(builder, initial.value))
+            cells_by_row.append(cells)
+
         with cgutils.for_range(builder, inner) as loop:
-            of_b = [read(builder, at(b, loop.index, column), SINGLE, WIDE) for column in own_columns]
-            for row, cells in zip(own_rows, sums, strict=True):
-                of_a = repeat(builder, builder.load(at(a, row, loop.index)), SINGLE, WIDE)
-                for cell, vector in zip(cells, of_b, strict=True):
-                    builder.store((of_a * vector + Vector(builder, builder.load(cell))).value, cell)
-        for row, cells in zip(own_rows, sums, strict=True):
-            for column, cell in zip(own_columns, cells, strict=True):
-                vector = Vector(builder, builder.load(cell))
-                if vectors == 1:
-                    _write_first(at(result, row, column), vector, builder.sub(columns, column))
-                else:
-                    write(at(result, row, column), vector)
+            b_vectors = []
+            for column in tile_columns:
+                b_vectors.append(read(builder, at(b, loop.index, column), SINGLE, WIDE))
+            for row, cells in zip(tile_rows, cells_by_row, strict=True):
+                a_number = builder.load(at(a, row, loop.index))
+                a_vector = repeat(builder, a_number, SINGLE, WIDE)
+                for cell, b_vector in zip(cells, b_vectors, strict=True):
+                    running_sum = a_vector * b_vector + Vector(builder, builder.load(cell))
+                    builder.store(running_sum.value, cell)
 
-    return intrinsic(lambda _, result, a, b, start, place: (types.none(result, a, b, start, place), emit))
+        for row, cells in zip(tile_rows, cells_by_row, strict=True):
+            for column, cell in zip(tile_columns, cells, strict=True):
+                vector = Vector(builder, builder.load(cell))
+                target = at(result, row, column)
+                if vectors == 1:  # only a narrow tile can reach past the last column
+                    _write_first(target, vector, builder.sub(columns, column))
+                else:
+                    write(target, vector)
+
+    @intrinsic
+    def tile(_: Any, result: Any, a: Any, b: Any, start: Any, place: Any) -> Any:
+        return types.none(result, a, b, start, place), emit
+
+    return tile
 
 
 def _write_first(pointer: ir.Value, vector: Vector, count: ir.Value) -> None:
-    """The numbers after the first `count` are left as they are in memory."""
+    """Write a vector's first `count` numbers, and leave the rest as they are in memory."""
     builder = vector.builder
-    indices = ir.VectorType(INDEX, WIDE)([*range(WIDE)])
-    mask = builder.icmp_signed("<", indices, repeat(builder, builder.trunc(count, INDEX), INDEX, WIDE).value)
-    write(pointer, where(Vector(builder, mask), vector, read(builder, pointer, SINGLE, WIDE)))
+    indices = ir.VectorType(INDEX, WIDE)(list(range(WIDE)))
+    counts = repeat(builder, builder.trunc(count, INDEX), INDEX, WIDE)
+    is_written = Vector(builder, builder.icmp_signed("<", indices, counts.value))
+    in_memory = read(builder, pointer, SINGLE, WIDE)
+    write(pointer, where(is_written, vector, in_memory))
 
 
-_wide_tile, _narrow_tile = _tile(_ROWS, _VECTORS), _tile(8, 1)
+_wide_tile = _tile(_WIDE_TILE_ROWS, _WIDE_TILE_VECTORS)
+_narrow_tile = _tile(_NARROW_TILE_ROWS, 1)
 
 
 @intrinsic
-def transpose_square(_: Any, result: Any, given: Any) -> Any:
-    """The first WIDE rows and columns. Shuffling the rows like two halves of a deck, log₂ WIDE times, does that."""
+def transpose_square(_: Any, result: Any, source: Any) -> Any:
+    """Transpose the first WIDE rows and columns of `source` into `result`.
+
+    Shuffling the rows like two halves of a deck, log₂ WIDE times, does that.
+    """
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
-        def rows_of(matrix: ir.Value) -> list[ir.Value]:
-            address, step, _ = cgutils.unpack_tuple(builder, matrix)
+        def row_pointers(matrix: ir.Value) -> list[ir.Value]:
+            address, row_step, _ = cgutils.unpack_tuple(builder, matrix)
             first = builder.inttoptr(address, SINGLE.as_pointer())
-            return [builder.gep(first, [builder.mul(step, _INTEGER(row))]) for row in range(WIDE)]
+            pointers = []
+            for row in range(WIDE):
+                offset = builder.mul(row_step, INTEGER(row))
+                pointers.append(builder.gep(first, [offset]))
+            return pointers
 
-        half, in_turns = WIDE // 2, [k // 2 + k % 2 * WIDE for k in range(2 * WIDE)]
-        masks = [ir.VectorType(INDEX, WIDE)(each) for each in (in_turns[:WIDE], in_turns[WIDE:])]
-        rows = [read(builder, row, SINGLE, WIDE).value for row in rows_of(args[1])]
+        in_turns = []  # the indices that take a number from each of two rows in turn
+        for k in range(WIDE):
+            in_turns += [k, WIDE + k]
+        first_mask = ir.VectorType(INDEX, WIDE)(in_turns[:WIDE])
+        second_mask = ir.VectorType(INDEX, WIDE)(in_turns[WIDE:])
+
+        half = WIDE // 2
+        rows = [read(builder, pointer, SINGLE, WIDE).value for pointer in row_pointers(args[1])]
         for _ in range(half.bit_length()):
-            rows = [builder.shuffle_vector(rows[k], rows[k + half], mask) for k in range(half) for mask in masks]
-        for place, row in zip(rows_of(args[0]), rows, strict=True):
-            write(place, Vector(builder, row))
+            shuffled = []
+            for upper, lower in zip(rows[:half], rows[half:], strict=True):
+                shuffled.append(builder.shuffle_vector(upper, lower, first_mask))
+                shuffled.append(builder.shuffle_vector(upper, lower, second_mask))
+            rows = shuffled
+        for pointer, row in zip(row_pointers(args[0]), rows, strict=True):
+            write(pointer, Vector(builder, row))
 
-    return types.none(result, given), emit
+    return types.none(result, source), emit
