@@ -1,7 +1,7 @@
-"""Lanes: episodes that are played side by side, so that one forward pass serves them all.
+"""Lanes are episodes that are played side by side, so that one forward pass serves them all.
 
-The two loops are here: whole episodes for ARS and evaluation, and rollouts for PPO. A kind of environment only says
-how a lane is reset and stepped.
+The two loops are here: whole episodes for ARS and evaluation, and rollouts for PPO. A kind of
+environment only says how a lane is reset and stepped.
 """
 
 from collections.abc import Callable
@@ -12,39 +12,47 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tuner.engine.kernels import bound, population, ppo_rollout
-from tuner.engine.kernels.board import FACTS, LENGTHS, PLAYING, RETURNS, TERMINATED, TRUNCATED, Board
-from tuner.engine.kernels.network import Network
+from tuner.engine.kernels import bound, population
+from tuner.engine.kernels.board import FACT_ROWS, LENGTHS, PLAYING, RETURNS, TERMINATED, TRUNCATED, Board
+from tuner.engine.kernels.network import INPUTS, OUTPUTS, Network
 from tuner.engine.kernels.vectors import LANES, aligned, padded
 from tuner.envs.building import EndlessEpisode, episode_cap
 
-ResetSeeds = Callable[[ArrayLike, ArrayLike], NDArray]  # of a lane and the number of its episode; they broadcast
+# It gives the seed for a lane and the number of its episode. The two arguments broadcast.
+ResetSeeds = Callable[[ArrayLike, ArrayLike], NDArray]
 _SEEDS_AHEAD = 64  # episodes, since deriving one seed takes as long as deriving many
 
 
 class Played(NamedTuple):
-    returns: NDArray  # [policy, episode]
-    lengths: NDArray  # likewise, and float64 too
-    sums: NDArray  # [2 × feature, episode], of the observations that were acted on, for the normaliser
+    """These are the results of whole episodes."""
+
+    returns: NDArray  # float64 [policy, episode]
+    lengths: NDArray  # float64 [policy, episode]
+    sums: NDArray  # [2 × feature, episode], of the observations that were acted on, for the scaler
     infos: list[dict[str, Any]]  # of each episode's last step; compiled dynamics have none
 
 
 class Lanes:
-    """An instance serves either `play`, or `start` and `collect`. No lane's arithmetic depends on another's."""
+    """Lanes play episodes of one environment side by side. Each kind of environment is a subclass.
+
+    An instance serves either `play`, or `start` and `collect`. No lane's arithmetic depends on
+    another's.
+    """
 
     is_compiled = True
 
     def __init__(self, env: gym.Env, side_by_side: int) -> None:
         self.features = gym.spaces.flatdim(env.observation_space)
-        self._outputs = int(np.prod(env.action_space.shape or ()))
-        self._side_by_side, self._cap = side_by_side, episode_cap(env)
+        self._action_size = int(np.prod(env.action_space.shape or ()))
+        self._side_by_side = side_by_side
+        self._episode_cap = episode_cap(env)
         self._count = 0  # of the lanes that are open
         self.infos: list[dict[str, Any]] = []
 
     # What each kind of environment has to say.
 
     def attach(self, board: Board, count: int) -> Board:
-        """Get ready to play that many lanes on this board. Compiled dynamics put themselves on it."""
+        """Get ready to play `count` lanes on a board. Compiled dynamics put themselves on it."""
         raise NotImplementedError
 
     def reset(self, first: int, seeds: NDArray) -> None:
@@ -56,92 +64,144 @@ class Lanes:
         return True
 
     def fail(self, lane: int) -> None:
-        """Raise the error that compiled dynamics met in that lane."""
+        """Raise the error that compiled dynamics met in a lane."""
 
     def watched(self) -> AbstractContextManager:
+        """Give the context in which the environment's own code has to run."""
         return nullcontext()
 
-    # The loops.
-
-    def play(self, network: Network, policies: NDArray, scaler: NDArray, seeds: NDArray) -> Played:
-        """One whole episode for each of seeds[policy, episode]. `policies` are flat weight vectors."""
-        flat, most, episodes = seeds.ravel(), self._side_by_side, seeds.shape[1]
-        batches, infos = [], []
-        with self.watched():
-            for first in range(0, flat.size, most):
-                end = min(first + most, flat.size)
-                own = policies[first:end] if episodes == 1 else policies[np.arange(first, end) // episodes]
-                self._play_batch(network, own, scaler, flat[first:end])
-                batches.append(self._table[RETURNS:, : end - first].copy())
-                infos += self.infos[: end - first]
-        results = batches[0] if len(batches) == 1 else np.hstack(batches)
-        return Played(results[0].reshape(seeds.shape), results[1].reshape(seeds.shape), results[2:], infos)
-
-    def start(self, count: int, reset_seeds: ResetSeeds) -> NDArray:
-        """Begin an episode in each of `count` lanes, and give the observations [feature, lane]."""
-        self.open(count)
-        self._reset_seeds, self._numbers = reset_seeds, [0] * count
-        self._seeds = np.array(reset_seeds(np.arange(count)[:, None], np.arange(_SEEDS_AHEAD)))
-        self._last = np.zeros_like(self.board.raw)
-        self.board.facts[PLAYING, :count] = 1
-        with self.watched():
-            self.reset(0, self._seeds[:, 0].copy())
-        return self.board.raw
-
-    def collect(self, arguments: tuple, steps: int) -> tuple[float, int]:
-        """Fill a rollout, by the first `arguments` of `advance`. Gives the sum and number of the episodes' returns."""
-        arguments, t, finished = (*arguments, self.board, self._last), 0, list[float]()
-        advance, facts = bound(ppo_rollout.advance, *arguments, t), self.board.facts
-        terminated, truncated = facts[TERMINATED, : self._count], facts[TRUNCATED, : self._count]
-        with self.watched():
-            while 0 <= (t := advance(*arguments, t)) <= steps:  # below, the dynamics failed; above, it is full
-                may_have_ended = self.step()
-                if may_have_ended:
-                    for lane in (terminated + truncated).nonzero()[0].tolist():
-                        finished.append(facts[RETURNS, lane])
-                        self._begin_next(lane)
-        if t < 0:
-            self.fail(-t - 1)
-        return float(sum(finished)), len(finished)
-
-    def _begin_next(self, lane: int) -> None:
-        self._last[:, lane] = self.board.raw[:, lane]
-        self.board.facts[RETURNS:, lane] = 0
-        self._numbers[lane] += 1
-        if (ahead := self._numbers[lane] % _SEEDS_AHEAD) == 0:
-            self._seeds[lane] = self._reset_seeds(lane, self._numbers[lane] + np.arange(_SEEDS_AHEAD))
-        self.reset(lane, self._seeds[lane, ahead : ahead + 1])
+    # The board, which both loops use.
 
     def open(self, count: int) -> None:
-        """The observations' sums lie below the board's facts, so that one call clears both, and one copies both."""
-        lanes = padded(count, LANES)
-        self._table = aligned(FACTS + 2 * self.features, lanes, dtype=float)
-        board = Board(aligned(self.features, lanes, dtype=float), aligned(self._outputs, lanes), self._table[:FACTS])
-        self.board, self._sums, self._count = self.attach(board, count), self._table[FACTS:], count
+        """Make a board with room for `count` lanes."""
+        width = padded(count, LANES)
+        # The observations' sums lie below the facts, so that one call clears both, and one copies both.
+        self._table = aligned(FACT_ROWS + 2 * self.features, width, dtype=float)
+        board = Board(
+            raw=aligned(self.features, width, dtype=float),
+            actions=aligned(self._action_size, width),
+            facts=self._table[:FACT_ROWS],
+        )
+        self.board = self.attach(board, count)
+        self._sums = self._table[FACT_ROWS:]
+        self._count = count
+
+    # Whole episodes.
+
+    def play(self, network: Network, policies: NDArray, scaler: NDArray, seeds: NDArray) -> Played:
+        """Play one whole episode for each of seeds[policy, episode].
+
+        Each row of `policies` is a flat vector of weights.
+        """
+        flat_seeds = seeds.ravel()
+        episodes_per_policy = seeds.shape[1]
+        batches = []
+        infos = []
+        with self.watched():
+            for first in range(0, flat_seeds.size, self._side_by_side):
+                end = min(first + self._side_by_side, flat_seeds.size)
+                count = end - first
+                if episodes_per_policy == 1:
+                    lane_policies = policies[first:end]
+                else:
+                    lane_policies = policies[np.arange(first, end) // episodes_per_policy]
+                self._play_batch(network, lane_policies, scaler, flat_seeds[first:end])
+                batches.append(self._table[RETURNS:, :count].copy())
+                infos += self.infos[:count]
+        results = batches[0] if len(batches) == 1 else np.hstack(batches)
+        returns = results[0].reshape(seeds.shape)
+        lengths = results[1].reshape(seeds.shape)
+        sums = results[2:]
+        return Played(returns, lengths, sums, infos)
 
     def _play_batch(self, network: Network, policies: NDArray, scaler: NDArray, seeds: NDArray) -> None:
+        """Play one episode in each lane, with a policy and a seed for each."""
         count = len(seeds)
         if count > self._count:
             self.open(count)
-            lanes, widest = self.board.facts.shape[1], int(network.layers[:, 1:].max())
-            self._weights, self._scratch = aligned(policies.shape[1], lanes), aligned(2 * widest, lanes)
-        board, facts = self.board, self.board.facts
+            width = self.board.facts.shape[1]
+            widest_layer = int(network.layers[:, INPUTS : OUTPUTS + 1].max())
+            self._weights = aligned(policies.shape[1], width)
+            self._scratch = aligned(2 * widest_layer, width)
+        board = self.board
+        facts = board.facts
         self._weights[:, :count] = policies.T
         self._table.fill(0)
         facts[PLAYING, :count] = 1
         self.reset(0, seeds)
         arguments = network, self._weights, scaler, board, self._sums, self._scratch
         play = bound(population.play, *arguments)
-        if board.step:
-            if error := play(*arguments):
+
+        if board.step:  # the kernel steps compiled dynamics itself, to the end of every episode
+            error = play(*arguments)
+            if error:
                 self.fail(error - 1)
-            if board.time_limit > self._cap and facts[LENGTHS].max() > self._cap:
+            if board.time_limit > self._episode_cap and facts[LENGTHS].max() > self._episode_cap:
                 raise EndlessEpisode
             return
-        for _ in range(self._cap):
+
+        for _ in range(self._episode_cap):
             play(*arguments)
-            if self.step():
-                facts[PLAYING] *= facts[TERMINATED] + facts[TRUNCATED] == 0
+            may_have_ended = self.step()
+            if may_have_ended:
+                facts[PLAYING] *= (facts[TERMINATED] + facts[TRUNCATED]) == 0
                 if not facts[PLAYING].any():
                     return
         raise EndlessEpisode
+
+    # Rollouts, in which a lane begins its next episode as soon as one ends.
+
+    def start(self, count: int, reset_seeds: ResetSeeds) -> NDArray:
+        """Begin an episode in each of `count` lanes, and give the observations [feature, lane]."""
+        self.open(count)
+        self._reset_seeds = reset_seeds
+        self._episode_numbers = [0] * count
+        lanes = np.arange(count)[:, None]
+        self._seeds = np.array(reset_seeds(lanes, np.arange(_SEEDS_AHEAD)))
+        self._last = np.zeros_like(self.board.raw)  # the observation that ended each lane's episode
+        self.board.facts[PLAYING, :count] = 1
+        with self.watched():
+            self.reset(0, self._seeds[:, 0].copy())
+        return self.board.raw
+
+    def collect(self, kernel: Any, arguments: tuple, steps: int) -> tuple[float, int]:
+        """Fill a rollout of `steps` steps. Gives the sum and the number of its episodes' returns.
+
+        `kernel(*arguments, board, last, t)` records step t − 1, clears the board's TERMINATED and
+        TRUNCATED, and chooses the actions of step t. last[feature, lane] is the observation that
+        ended a lane's latest episode. `ppo_rollout.advance` is such a kernel.
+
+        The kernel gives the next t, which is above `steps` once the rollout is full. If compiled
+        dynamics failed in a lane, it gives −1 − lane.
+        """
+        arguments = (*arguments, self.board, self._last)
+        t = 0
+        advance = bound(kernel, *arguments, t)
+        facts = self.board.facts
+        terminated = facts[TERMINATED, : self._count]
+        truncated = facts[TRUNCATED, : self._count]
+        returns: list[float] = []
+        with self.watched():
+            while True:
+                t = advance(*arguments, t)
+                if t < 0 or t > steps:
+                    break
+                may_have_ended = self.step()
+                if may_have_ended:
+                    ended_lanes = (terminated + truncated).nonzero()[0].tolist()
+                    for lane in ended_lanes:
+                        returns.append(facts[RETURNS, lane])
+                        self._begin_next_episode(lane)
+        if t < 0:
+            self.fail(-t - 1)
+        return float(sum(returns)), len(returns)
+
+    def _begin_next_episode(self, lane: int) -> None:
+        self._last[:, lane] = self.board.raw[:, lane]
+        self.board.facts[RETURNS:, lane] = 0  # the return and the length
+        self._episode_numbers[lane] += 1
+        episode = self._episode_numbers[lane]
+        column = episode % _SEEDS_AHEAD
+        if column == 0:
+            self._seeds[lane] = self._reset_seeds(lane, episode + np.arange(_SEEDS_AHEAD))
+        self.reset(lane, self._seeds[lane, column : column + 1])

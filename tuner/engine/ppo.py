@@ -1,4 +1,4 @@
-"""PPO on the fast engine, in the order of SB3's `learn`."""
+"""This is PPO on the fast engine, in the order of SB3's `learn`."""
 
 import math
 from functools import partial
@@ -10,125 +10,190 @@ from numpy.typing import NDArray
 
 from tuner.engine import bridge
 from tuner.engine.kernels import ppo_rollout, run
+from tuner.engine.kernels.adam import MEAN, SQUARE, WEIGHTS, new_adam
 from tuner.engine.kernels.distributions import Policy
 from tuner.engine.kernels.mlp import new_mlp
-from tuner.engine.kernels.network import ARGMAX, CLIP
+from tuner.engine.kernels.network import ARGMAX, CLIP, INPUTS, OUTPUTS, THRESHOLD
 from tuner.engine.kernels.ppo_rollout import Normalizer, Rollout, Schedule
-from tuner.engine.kernels.ppo_update import MEAN, SQUARE, WEIGHTS, Adam, Settings, train_epoch
-from tuner.engine.kernels.vectors import WIDE, aligned, padded
+from tuner.engine.kernels.ppo_update import Settings, train_epoch
 from tuner.engine.lanes import Lanes
-from tuner.engine.tensorboard import Log, RecentEpisodes, ppo_values
+from tuner.engine.ppo_log import RecentEpisodes, update_values
+from tuner.engine.tensorboard import Log
 from tuner.jobs import Job
 from tuner.records.curve import Curve, Diverged
 from tuner.records.seeds import env_resets
 
 
 def learn(model: Any, job: Job, lanes: Lanes, curve: Curve) -> None:
-    learner, steps = Learner(model, job, lanes), 0
-    log, recent = Log(model, job.timesteps), RecentEpisodes(model.n_envs, job.params.get("stats_window_size", 100))
-    curve.snapshot = lambda: (learner.policy.weights.copy(), learner.normalizer.observations.copy())
+    """Train a PPO model for the job's timesteps, and add its training returns to `curve`."""
+    learner = Learner(model, job, lanes)
+    weights = learner.policy.weights
+    log = Log(model, job.timesteps)
+    recent = RecentEpisodes(model.n_envs, job.params.get("stats_window_size", 100))
+    curve.snapshot = lambda: (weights.copy(), learner.normalizer.observations.copy())
+    steps = 0
     try:
         while steps < job.timesteps:
-            total, episodes = learner.collect()
+            return_sum, episodes = learner.collect()
             steps += model.n_steps * model.n_envs
-            curve.add(steps, total, episodes)
-            learner.update(left=1 - steps / job.timesteps)
-            if not np.isfinite(learner.policy.weights).all():
+            curve.add(steps, return_sum, episodes)
+            left = 1 - steps / job.timesteps
+            learner.update(left)
+            if not np.isfinite(weights).all():
                 raise Diverged(f"the weights became NaN or infinite, by step {steps:,}")
             if log.is_kept:
-                recent.add(total, learner.rollout)
+                recent.add(return_sum, learner.rollout)
             if log.is_due(steps):
-                settings = learner.settings(left=1 - steps / job.timesteps)
-                log.write(steps, recent.values() | ppo_values(model, learner.policy.weights, learner.rollout, settings))
+                settings = learner.settings(left)
+                values = recent.values() | update_values(model, weights, learner.rollout, settings)
+                log.write(steps, values)
             learner.carry_over()
     finally:  # a pruned run is scored too
         learner.write_back(steps)
 
 
 class Learner:
-    """The arrays that stand in for an SB3 model while it trains."""
+    """A learner holds the arrays that stand in for an SB3 model while it trains."""
 
     def __init__(self, model: Any, job: Job, lanes: Lanes) -> None:
-        self.model, self._lanes = model, lanes
+        self.model = model
+        self._lanes = lanes
         self.rng = np.random.default_rng([job.seed, 1])
-        actor, critic = bridge.actor_network(model.policy), bridge.critic_network(model.policy)
-        initial = bridge.flat_weights(model.policy)
-        self.adam = Adam(aligned(4, padded(len(initial), WIDE)), np.zeros(1, np.int64))
-        weights = self.adam.table[WEIGHTS, : len(initial)]
-        weights[:] = initial
-        _, latent, outputs = actor.layers[-1]
-        self._sources = latent if model.use_sde else 1  # of noise. gSDE has one for each latent feature
-        variances = np.zeros((self._sources if actor.output == CLIP else 0, outputs), np.float32)
-        mlps = new_mlp(actor), new_mlp(critic)
-        self.policy = Policy(*mlps, weights, variances, actor.output, actor.bounds, bool(model.use_sde))
 
-        n_envs, samples = model.n_envs, model.n_envs * model.n_steps
-        zeros = partial(np.zeros, dtype=np.float32)
-        self.rollout = Rollout(
-            observations=zeros((samples + n_envs, lanes.features)),
-            actions=zeros((samples, actor.bounds.shape[1])),
-            values=zeros(samples + n_envs),
-            **{name: zeros(samples) for name in ("rewards", "ends", "log_probabilities", "advantages")},
-        )
-        scalers = bridge.observation_scaler(model), bridge.reward_scaler(model)
-        gamma = getattr(model.get_vec_normalize_env(), "gamma", 0)
-        self.normalizer = Normalizer(*scalers, np.zeros((1, n_envs)), float(gamma))
-        sde_steps = model.sde_sample_freq if model.sde_sample_freq > 0 else model.n_steps
-        self.schedule = Schedule(int(sde_steps) if model.use_sde else 1, float(model.gamma), float(model.gae_lambda))
+        initial_weights = bridge.flat_weights(model.policy)
+        constants = model.policy.optimizer.defaults  # torch's betas, and SB3's epsilon of 1e-5
+        self.adam = new_adam(initial_weights, constants["betas"], constants["eps"])
+        self.policy = _new_policy(model, self.adam.table[WEIGHTS, : len(initial_weights)])
+        self.rollout = _new_rollout(model, lanes.features, self.policy.bounds.shape[1])
+        self.normalizer = _new_normalizer(model)
+        self.schedule = Schedule(_noise_steps(model), float(model.gamma), float(model.gae_lambda))
 
-        observations = lanes.start(n_envs, partial(env_resets, job.params["seeding"], job.seed, n_envs))
+        reset_seeds = partial(env_resets, job.params["seeding"], job.seed, model.n_envs)
+        observations = lanes.start(model.n_envs, reset_seeds)
         run(ppo_rollout.take_first_observations, self.rollout, self.normalizer, observations)
 
     def collect(self) -> tuple[float, int]:
-        arguments = self.policy, self.rollout, self.normalizer, self.schedule, self.draw_noise()
-        return self._lanes.collect(arguments, self.model.n_steps)
+        """Fill the rollout. Gives the sum and the number of its episodes' returns."""
+        noise = self.draw_noise()
+        arguments = self.policy, self.rollout, self.normalizer, self.schedule, noise
+        return self._lanes.collect(ppo_rollout.advance, arguments, self.model.n_steps)
 
     def draw_noise(self) -> NDArray:
-        """For one rollout: [time, source, output, env]."""
-        sources, outputs = self._sources, self.policy.actor.layers[-1, 2]
-        shape = math.ceil(self.model.n_steps / self.schedule.noise_steps), sources, outputs, self.model.n_envs
-        if self.policy.output != CLIP:
-            return (self.rng.gumbel if self.policy.output == ARGMAX else self.rng.logistic)(size=shape).astype(
-                np.float32
-            )
-        std = np.exp(self.policy.weights[: sources * outputs]).reshape(sources, outputs, 1)
+        """Draw the noise for one rollout's actions, as [period, source, output, env]."""
+        policy = self.policy
+        periods = math.ceil(self.model.n_steps / self.schedule.noise_steps)
+        sources = policy.actor.layers[-1, INPUTS] if policy.sde else 1
+        outputs = policy.actor.layers[-1, OUTPUTS]
+        shape = periods, sources, outputs, self.model.n_envs
+        if policy.output == ARGMAX:
+            return self.rng.gumbel(size=shape).astype(np.float32)
+        if policy.output == THRESHOLD:
+            return self.rng.logistic(size=shape).astype(np.float32)
+        log_std = policy.weights[: sources * outputs]
+        std = np.exp(log_std).reshape(sources, outputs, 1)
         return self.rng.standard_normal(shape, np.float32) * std
 
     def settings(self, left: float) -> Settings:
+        """Give an update's settings, when the share `left` of the training is still to come."""
         model = self.model
         return Settings(
-            int(model.batch_size),
-            float(model.lr_schedule(left)),
-            float(model.clip_range(left)),
-            float(model.clip_range_vf(left)) if model.clip_range_vf else np.inf,
-            bool(model.normalize_advantage),
-            float(model.ent_coef),
-            float(model.vf_coef),
-            float(model.max_grad_norm),
-            np.inf if model.target_kl is None else float(model.target_kl),
+            batch_size=int(model.batch_size),
+            learning_rate=float(model.lr_schedule(left)),
+            clip_range=float(model.clip_range(left)),
+            clip_range_vf=float(model.clip_range_vf(left)) if model.clip_range_vf else np.inf,
+            normalize_advantage=bool(model.normalize_advantage),
+            ent_coef=float(model.ent_coef),
+            vf_coef=float(model.vf_coef),
+            max_grad_norm=float(model.max_grad_norm),
+            target_kl=np.inf if model.target_kl is None else float(model.target_kl),
         )
 
     def update(self, left: float) -> None:
-        model, rollout, settings = self.model, self.rollout, self.settings(left)
-        for _ in range(model.n_epochs):
-            model._n_updates += 1
-            arguments = self.policy, self.adam, rollout, self.rng.permutation(len(rollout.ends)), settings
-            if not run(train_epoch, *arguments):
+        """Train on the rollout for the model's epochs, or until target_kl ends the update."""
+        settings = self.settings(left)
+        for _ in range(self.model.n_epochs):
+            self.model._n_updates += 1
+            order = self.rng.permutation(len(self.rollout.ends))
+            goes_on = run(train_epoch, self.policy, self.adam, self.rollout, order, settings)
+            if not goes_on:
                 break
 
     def carry_over(self) -> None:
-        """The next rollout starts from this one's last observations."""
-        observations, n_envs = self.rollout.observations, self.model.n_envs
+        """Start the next rollout from this one's last observations."""
+        observations = self.rollout.observations
+        n_envs = self.model.n_envs
         observations[:n_envs] = observations[-n_envs:]
 
     def write_back(self, steps: int) -> None:
-        bridge.write_back(self.model, self.policy.weights, steps, self.normalizer.observations, self.normalizer.rewards)
+        """Make the model what SB3's own training would have left, with its optimiser."""
+        bridge.write_back(
+            self.model,
+            self.policy.weights,
+            steps,
+            self.normalizer.observations,
+            self.normalizer.rewards,
+        )
         parameters = list(self.model.policy.parameters())
-        sizes = [each.numel() for each in parameters]
-        means, squares = (torch.from_numpy(self.adam.table[row, : sum(sizes)]).split(sizes) for row in (MEAN, SQUARE))
-        for each, mean, square in zip(parameters, means, squares, strict=True):
-            self.model.policy.optimizer.state[each] = {
+        sizes = [parameter.numel() for parameter in parameters]
+        table = self.adam.table[:, : sum(sizes)]
+        means = torch.from_numpy(table[MEAN]).split(sizes)
+        squares = torch.from_numpy(table[SQUARE]).split(sizes)
+        for parameter, mean, square in zip(parameters, means, squares, strict=True):
+            self.model.policy.optimizer.state[parameter] = {
                 "step": torch.tensor(float(self.adam.steps[0])),
-                "exp_avg": mean.view_as(each).clone(),
-                "exp_avg_sq": square.view_as(each).clone(),
+                "exp_avg": mean.view_as(parameter).clone(),
+                "exp_avg_sq": square.view_as(parameter).clone(),
             }
+
+
+def _new_policy(model: Any, weights: NDArray) -> Policy:
+    actor = bridge.actor_network(model.policy)
+    critic = bridge.critic_network(model.policy)
+    _, latent_features, outputs = actor.layers[-1]
+    if actor.output != CLIP:
+        variance_rows = 0
+    elif model.use_sde:
+        variance_rows = latent_features
+    else:
+        variance_rows = 1
+    return Policy(
+        actor=new_mlp(actor),
+        critic=new_mlp(critic),
+        weights=weights,
+        variances=np.zeros((variance_rows, outputs), np.float32),
+        output=actor.output,
+        bounds=actor.bounds,
+        sde=bool(model.use_sde),
+    )
+
+
+def _new_rollout(model: Any, features: int, action_size: int) -> Rollout:
+    samples = model.n_envs * model.n_steps
+    with_next_step = samples + model.n_envs
+    return Rollout(
+        observations=np.zeros((with_next_step, features), np.float32),
+        actions=np.zeros((samples, action_size), np.float32),
+        rewards=np.zeros(samples, np.float32),
+        ends=np.zeros(samples, np.float32),
+        log_probabilities=np.zeros(samples, np.float32),
+        values=np.zeros(with_next_step, np.float32),
+        advantages=np.zeros(samples, np.float32),
+    )
+
+
+def _new_normalizer(model: Any) -> Normalizer:
+    return Normalizer(
+        observations=bridge.observation_scaler(model),
+        rewards=bridge.reward_scaler(model),
+        discounted=np.zeros((1, model.n_envs)),
+        gamma=float(getattr(model.get_vec_normalize_env(), "gamma", 0)),
+    )
+
+
+def _noise_steps(model: Any) -> int:
+    """Give the number of steps for which one draw of noise lasts."""
+    if not model.use_sde:
+        return 1
+    if model.sde_sample_freq > 0:
+        return int(model.sde_sample_freq)
+    return int(model.n_steps)
