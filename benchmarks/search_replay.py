@@ -23,7 +23,7 @@ from tuner.records.seeds import run_seeds
 from tuner.search.budgets import plan_budgets
 from tuner.search.method import METHOD_VERSION, Method
 from tuner.search.search import Search
-from tuner.study_file.model import SearchSection, Study
+from tuner.study_file.model import Study
 
 METHODS = {
     "tpe-1": {"sampler": "tpe", "seeds_per_trial": 1, "finalists": 0, "window": 1},
@@ -76,7 +76,7 @@ def main():
     parser.add_argument("--runs", type=int, default=100)
     parser.add_argument("--searches", type=int, default=50, help="per task and method")
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--window", type=int, default=SearchSection().window, help="of the auto method")
+    parser.add_argument("--window", type=int, help="of the auto method")
     parser.add_argument("--methods", nargs="+", default=list(METHODS), choices=METHODS)
     parser.add_argument("--workers", type=int)
     args = parser.parse_args()
@@ -86,7 +86,7 @@ def main():
     table = {}
     with ProcessPoolExecutor(args.workers, multiprocessing.get_context("spawn")) as pool:
         for method in args.methods:
-            settings = {"runs": args.runs, "window": args.window} | METHODS[method]
+            settings = {"runs": args.runs} | ({"window": args.window} if args.window else {}) | METHODS[method]
             jobs = [[pool.submit(regret, args.folder, task, settings, s) for s in seeds] for task in tasks]
             regrets = np.array([[job.result() for job in row] for row in jobs])
             error = np.sqrt(regrets.var(axis=1, ddof=1).sum() / len(seeds)) / len(tasks)

@@ -164,9 +164,9 @@ def crashes_often(params, seed, episode_seeds):
 
 def reporting(params, seed, episode_seeds):
     """Reports its progress until a file exists."""
-    from tuner.executors.progress import report
+    from tuner.executors.progress import reporting
 
-    while not Path(params["until"]).exists():
-        report(lambda: {"steps": 7})
-        time.sleep(0.01)
+    with reporting(lambda: {"steps": 7}):
+        while not Path(params["until"]).exists():
+            time.sleep(0.01)
     return 0.0

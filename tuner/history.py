@@ -46,6 +46,7 @@ class Header(BaseModel):
     spent_tests: list[SpentTests] = Field(default_factory=list)  # of the studies that this one was started from
     first_points: dict[str, list[Params]] = Field(default_factory=dict)  # by arm, from search.start_from
     anchors: dict[str, Params] = Field(default_factory=dict)  # by arm: the baseline's values of what it searches
+    portfolios: dict[str, list[Params]] = Field(default_factory=dict)  # by arm. A point may lack some parameters
     removed: dict[str, Arm] = Field(default_factory=dict)  # arms that the file no longer has. Their runs are kept
     folders: dict[str, str] = Field(default_factory=dict)  # by arm, where its name would not do for its models
     budgets: list[Budget] = Field(default_factory=list)
@@ -107,20 +108,23 @@ class History:
         return self.study.scoring
 
     def trials(self, arm: str | None = None) -> list[Trial]:
-        """Of the searches, then of the tests. A removed arm's are left out, unless that arm is named."""
+        """The trials of the searches, then of the tests. A removed arm's are left out, unless that arm is named."""
         arms = self.study.arms if arm is None else [arm]
         searches = self.searches if arm is None else self._searches
         lists = (*searches.values(), self.tests)
         return [trial for trials in lists for trial in trials if trial.arm in arms and not trial.dropped]
 
     def all_trials(self) -> list[Trial]:
-        """Of every phase, also those that are dropped, or of a removed arm."""
+        """The trials of every phase, also those that are dropped, or of a removed arm."""
         lists = (*self._searches.values(), *self._after_searches.values())
         return [trial for trials in lists for trial in trials]
 
     def trials_of(self, phase: Phase) -> list[Trial]:
-        """For a phase that comes after the searches."""
+        """The trials of a phase that is no part of a search."""
         return self._after_searches[phase]
+
+    def early_trials(self, arm: str) -> list[Trial]:
+        return [trial for trial in self.trials_of(Phase.EARLY) if trial.arm == arm]
 
     def scored_runs(self, trial: Trial) -> list[Run]:
         """The runs that a trial's score is over. One that adds test seeds to an earlier one is scored over them all."""
@@ -150,14 +154,15 @@ class History:
         return self._budgets[arm, repeat]
 
     def winners(self, arm: str) -> list[Winner | None]:
-        """Those of the last look, by repeat. Empty if the arm was not in it."""
+        """An arm's winners in the last look, by repeat. Empty if the arm was not in it."""
         return self.header.looks[-1].winners.get(arm, []) if self.header.looks else []
 
     def winner(self, arm: str, repeat: int) -> Winner | None:
-        return next(iter(self.winners(arm)[repeat:]), None)
+        winners = self.winners(arm)
+        return winners[repeat] if repeat < len(winners) else None
 
     def reported_replicates(self) -> set[int]:
-        """Those of the last look, which the summary is about."""
+        """The replicates of the last look, which the summary is about."""
         return {replicate for look in self.header.looks[-1:] for row in look.replicates for replicate in row}
 
     def reported_runs(self, arm: str) -> list[Run]:
@@ -240,6 +245,10 @@ class History:
             self.unsaved.trials.pop(id(trial), None)
             self.unsaved.runs = [pair for pair in self.unsaved.runs if pair[0] is not trial]
             self.unsaved.withdrawn.append(trial)
+
+    def forget_phase(self, phase: Phase) -> None:
+        """Withdraw all trials of a phase that is no part of a search."""
+        self.withdraw_trials(list(self.trials_of(phase)))
 
     def finish(self) -> None:
         """Close the test trials. They stay open until now, so that the dashboard shows no half-finished test."""

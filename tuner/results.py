@@ -9,7 +9,7 @@ import pandas as pd
 
 from tuner.analysis import Analysis
 from tuner.pages.summary import summarise
-from tuner.storage.opening import find_folder, reading
+from tuner.storage.opening import find_folder, is_running, reading
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -87,5 +87,8 @@ def load_results(folder: str | os.PathLike[str], *, storage: str | None = None) 
 def load_analysis(folder: str | os.PathLike[str], storage: str | None = None) -> Analysis:
     """Reads a study's history as `load_results` does, for the commands that need more than `Results`."""
     out = find_folder(folder)
-    with reading(out, storage) as (_, history):
+    with reading(out, storage) as (store, history):
+        status = store.read_status()
+    if history.header.finished or not is_running(out, status):
         return Analysis(history, out)
+    return Analysis(history, out, is_running=True, status=status if status and status.is_fresh else None)

@@ -1,7 +1,9 @@
 """The definition of an algorithm: all that the rest of the package knows about it."""
 
+import json
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from importlib.resources import files
 
 from tuner.algorithms.parameters import NO_DEFAULT, Parameters
 from tuner.tools.values import Params
@@ -68,7 +70,12 @@ class Algorithm:
         return self.family in ("function", "objective")
 
     def defaults(self) -> Params:
-        return {name: each.default for name, each in self.parameters.items() if each.default is not NO_DEFAULT}
+        return {name: own.default for name, own in self.parameters.items() if own.default is not NO_DEFAULT}
+
+    def portfolio(self) -> list[Params]:
+        """Settings that are good on many tasks, best first. benchmarks/portfolio.py makes them."""
+        text = files(__package__).joinpath("portfolios.json").read_text(encoding="utf-8")
+        return json.loads(text).get(self.family, [])
 
     def resolve(self, params: Params, policy: str) -> Params:
         """One setting's complete values. `policy` is the default for the environment."""

@@ -12,15 +12,19 @@ from tuner.analysis.comparisons import Comparison, compare_arms, compare_winner
 from tuner.analysis.importance import Importance, importances
 from tuner.analysis.scores import Scores, pays_to_fail, scores_of
 from tuner.history import History
+from tuner.records.live import Status
 from tuner.study_file.model import BASELINE
 
 
 class Analysis:
     """The numbers of a study, each worked out when it is first asked for. docs/api.md lists keys and columns."""
 
-    def __init__(self, history: History, folder: Path) -> None:
+    def __init__(self, history: History, folder: Path, is_running: bool = False, status: Status | None = None) -> None:
+        """`status` is the latest of a study that is running."""
         self.history = history
         self.folder = folder
+        self.is_running = is_running
+        self.status = status
         self.header = history.header
         self.study = history.study
 

@@ -59,7 +59,7 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class _Shares:
+class Shares:
     """The parts of a look's error rate that one comparison of each kind may spend."""
 
     against_baseline: float
@@ -105,7 +105,14 @@ def compare_winner(history: History, arm: str, repeat: int, rival: str) -> Compa
     return _compare(arm, rival, scores, share, look, picked_from=history.study.search.repeats)
 
 
-def _shares(history: History) -> _Shares:
+def _shares(history: History) -> Shares:
+    tested = [look.winners.keys() for look in history.header.looks]
+    arms = max(len(names - {BASELINE}) for names in tested)
+    has_baseline = any(BASELINE in names for names in tested)
+    return shares_of(arms, has_baseline, has_repeats=history.study.search.repeats > 1 and bool(history.searches))
+
+
+def shares_of(arms: int, has_baseline: bool, has_repeats: bool) -> Shares:
     """Divides a look's error rate among the comparisons.
 
     A study answers two questions: which arms beat the baseline, and whether one arm beats all the others.
@@ -114,17 +121,14 @@ def _shares(history: History) -> _Shares:
     false claim that one arm is the best, it has to win the one comparison with the true best (Hung and Fithian,
     2019, arXiv 1610.03944). All other pairs of arms share a sixth, so their number costs the answer nothing.
     """
-    tested = [look.winners.keys() for look in history.header.looks]
-    arms = max(len(names - {BASELINE}) for names in tested)
-    has_baseline = any(BASELINE in names for names in tested)
     among_arms = 1 / 3 if has_baseline else 1
     against_baseline = (1 - among_arms) / arms if arms > 1 else 1
-    if history.study.search.repeats > 1 and history.searches:  # the other half is for `compare_winner`
+    if has_repeats:  # the other half is for `compare_winner`
         against_baseline /= 2
     if arms <= 2:
-        return _Shares(against_baseline, of_leader=among_arms, other=among_arms)
+        return Shares(against_baseline, of_leader=among_arms, other=among_arms)
     pairs = math.comb(arms, 2)
-    return _Shares(against_baseline, of_leader=among_arms / 2, other=among_arms / 2 / pairs)
+    return Shares(against_baseline, of_leader=among_arms / 2, other=among_arms / 2 / pairs)
 
 
 class _Evidence:

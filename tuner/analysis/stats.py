@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import bdtrc, fdtrc, ndtri, stdtrit
+from scipy.special import bdtrc, fdtrc, nctdtrinc, ndtri, stdtrit
 
 FALSE_VERDICTS = 0.05  # the chance of any, over all comparisons and all looks of a study
 FIRST_LOOK = 0.035  # the part of that chance which the first look may spend
@@ -93,6 +93,16 @@ def more_needed(differences: ArrayLike, alpha: float) -> int | None:
     for_power = ((z + ndtri(0.8)) * sample.std(ddof=1) / mean) ** 2 + z * z / 2
     needed = max(math.ceil(for_power), least_units(alpha))
     return max(1, needed - len(sample))
+
+
+def provable_gain(units: int, alpha: float) -> float:
+    """The gain that so many units prove 4 times in 5, in standard deviations of one unit's score.
+
+    It is for normal scores, and two arms whose luck on a seed is independent.
+    """
+    critical = stdtrit(units - 1, 1 - alpha / 2)
+    shift = nctdtrinc(units - 1, 0.2, critical)  # of a t statistic that stays below that one time in five
+    return float(shift * math.sqrt(2 / units))
 
 
 def chance_of_losses(only_a: int, only_b: int) -> float:

@@ -72,8 +72,9 @@ def curves_table(history: History) -> pd.DataFrame:
     for row in _rows(history):
         place = row.place
         evaluations = dict(row.run.evaluations)
-        for steps, training_return in row.run.curve:
-            rows.append([*place, steps, training_return, evaluations.get(steps, np.nan)])
+        training = dict(row.run.curve)
+        for steps in sorted(training.keys() | evaluations.keys()):
+            rows.append([*place, steps, training.get(steps, np.nan), evaluations.get(steps, np.nan)])
     return _frame(rows, [*_PLACE, "steps", "training_return", "evaluation_return"])
 
 

@@ -50,18 +50,19 @@ def init(args: Namespace) -> None:
 
     if args.algorithm not in BUILT_IN:
         raise InputError(f"there is no starter file for '{args.algorithm}'. {suggest(args.algorithm, BUILT_IN)}")
-    algorithm, timesteps = BUILT_IN[args.algorithm], _timesteps(args)
+    algorithm = BUILT_IN[args.algorithm]
+    timesteps = _timesteps(args)
     with _output_to_stderr():
         traits, warnings = look_at(args.env)
     if args.from_zoo:
         text, notes = zoo_starter_file(Path(args.from_zoo), algorithm, args.env, timesteps, traits)
     else:
-        text, notes = starter_file(algorithm, args.env, timesteps, traits), []
+        text = starter_file(algorithm, args.env, timesteps, traits)
+        notes = []
     _deliver(text, args.to, notes + warnings)
 
 
 def check(args: Namespace) -> None:
-    from tuner.coordinator.costs import least_seconds, study_seconds, too_short
     from tuner.coordinator.study import check_study
     from tuner.tools.quota import usable_cores
 
@@ -69,27 +70,41 @@ def check(args: Namespace) -> None:
         raise InputError(f"--workers must be 0 or more, not {args.workers}")
     workers = usable_cores() if args.workers is None else max(args.workers, 1)
     study, checked = check_study(_study_file(args), workers, times_functions=args.workers is not None)
-    seconds = study_seconds(study, checked, workers) if len(checked.seconds) == len(study.arms) else None
-    limit = study.limits.time
-    if limit and (least := least_seconds(study, checked, workers)) > limit:
-        raise too_short(limit, least, workers)
+    plan = _plan_lines(study, checked, 1 if checked.handling.alone else workers)
     _say(f"{study.name} is valid.")
     for finding in checked.findings:
         if finding not in checked.warnings:
             _say(f"  Environment: {finding}")
-    is_cut_short = limit and seconds and seconds > limit
-    for arm, engine in checked.engines.items():
-        runs = counted(study.search.repeats * study.test.seeds, "test run")
-        if arm in study.tuned_arms():
-            tuning = counted(study.search.repeats * study.search.runs, "tuning run")
-            runs = f"{'as many tuning runs as fit,' if is_cut_short else tuning} and {runs}"
-        _say(f"  {arm}: {runs}. Engine: {engine}.")
-    on = f"on {counted(workers, 'worker')}"
-    if limit and is_cut_short:
-        _say(f"It should take about {duration(limit)} {on}, of which the test needs about {duration(least)}.")
-    elif seconds is not None:
-        _say(f"It should take about {duration(seconds)} {on}, judged by a few settings.")
+    for line in plan:
+        _say(line)
     _warn(checked.warnings)
+
+
+def _plan_lines(study: Any, checked: Any, workers: int) -> list[str]:
+    from tuner.coordinator.planning import Planner, too_short
+    from tuner.pages.plan import runs_of_arm, what_the_test_proves
+
+    is_timed = checked.seconds.keys() == study.arms.keys()  # a training function may not have been called
+    untimed = dict.fromkeys(study.arms, 0.0)
+    planner = Planner(study, untimed | checked.seconds, untimed | checked.test_seconds, workers)
+    least = planner.smallest().seconds
+    if study.limits.time and least > study.limits.time:
+        raise too_short(study, least, workers)
+
+    plan = planner.plan()
+    lines = []
+    for arm, engine in checked.engines.items():
+        runs = runs_of_arm(study, arm, plan.search_runs, plan.race_runs, plan.test_seeds)
+        lines.append(f"  {arm}: {runs}. Engine: {engine}.")
+    total = f"It should take about {duration(plan.seconds)} on {counted(workers, 'worker')}"
+    if study.limits.time:
+        test = f"of which the test needs about {duration(plan.test_seconds)}"
+        lines.append(f"{total}, {test}. The study adjusts this plan to the runs' real times.")
+    elif is_timed:
+        lines.append(f"{total}, judged by a few settings.")
+    if proof := what_the_test_proves(study, plan.test_seeds):
+        lines.append(proof)
+    return lines
 
 
 def show(args: Namespace) -> None:
@@ -125,7 +140,8 @@ def video(args: Namespace) -> None:
 def retrain(args: Namespace) -> None:
     from tuner.handover import retraining
 
-    analysis, timesteps = _analysis(args), _timesteps(args)
+    analysis = _analysis(args)
+    timesteps = _timesteps(args)
     if args.replay is None:
         _say(retraining.retrain(analysis, _setting(analysis, args), args.seed, timesteps, args.to))
     elif args.seed is not None or timesteps:
@@ -145,7 +161,7 @@ def export(args: Namespace) -> None:
         _deliver(zoo_export.entry_file(setting), args.to, zoo_export.caveats(setting))
     else:
         _say(zoo_export.write_enjoy_folder(analysis, setting, Path(args.to or analysis.folder / "zoo")))
-        _warn([each for each in zoo_export.caveats(setting) if "lacks MaskablePPO" in each])
+        _warn([caveat for caveat in zoo_export.caveats(setting) if "lacks MaskablePPO" in caveat])
 
 
 def _options(args: Namespace) -> Any:

@@ -12,7 +12,7 @@ from tuner.analysis import Analysis
 from tuner.pages.conclusion import next_steps
 from tuner.pages.rows import TEXT_COLUMNS, arm_rows, comparison_rows, variant_rows
 from tuner.pages.settings import listed, other_values, tuned_values
-from tuner.pages.status import standing
+from tuner.pages.status import running_lines, standing, status_line
 from tuner.pages.summary import summarise
 from tuner.storage.location import Location
 from tuner.tools.text import printable
@@ -24,7 +24,9 @@ def print_json(analysis: Analysis) -> None:
 
 
 def print_results(analysis: Analysis) -> None:
-    console, summary, folder = Console(), summarise(analysis), analysis.folder
+    console = Console()
+    summary = summarise(analysis)
+    folder = analysis.folder
     if not console.is_terminal:
         console.width = 200  # a log has no edge to wrap at
 
@@ -37,8 +39,13 @@ def print_results(analysis: Analysis) -> None:
             console.print(_table(rows))
     for warning in summary["warnings"]:
         say(f"Warning: {warning}", "yellow")
-    for arm in () if summary["finished"] else analysis.study.arms:
-        say(standing(analysis.history, arm))
+    if analysis.status:
+        say(status_line(analysis.status))
+        for line in running_lines(analysis.status.running):
+            say(f"  {line}")
+    if not summary["finished"]:
+        for arm in analysis.study.arms:
+            say(standing(analysis.history, arm))
     say(f"\n{summary['conclusion']}\n", "bold")
     if chosen := analysis.recommended:
         for heading, values in (

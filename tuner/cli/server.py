@@ -20,6 +20,7 @@ from tuner.errors import StudyError
 from tuner.storage.dashboard import HEADLINE
 from tuner.storage.opening import NoStudy, find_folder, is_claimed, reading
 from tuner.storage.store import Store
+from tuner.tools.ticking import repeating
 
 GRACE = 5.0  # seconds that a `tuner run` may take to claim its folder
 
@@ -45,7 +46,12 @@ def serve_dashboard(folder: str, storage: str | None, port: int) -> None:
         except OSError as error:
             message = f"cannot listen on port {port}: {error.strerror}. Choose another --port"
             raise StudyError(message) from None
-        with server:
+
+        def notice_a_kill() -> None:
+            if store.read_status():  # it is running, or was when it was killed
+                restore_pages(out, storage)
+
+        with server, repeating(notice_a_kill, seconds=3):
             print(f"The dashboard is at http://127.0.0.1:{port}/ until you press Ctrl-C.", flush=True)
             server.serve_forever()
 

@@ -20,7 +20,7 @@ from tuner.study_file.space import dimension_from, is_searched
 # Keys that begin with one of these may change freely.
 _FREE = ("description", "module_paths", "limits.", "search.window")
 # These parts of a study are not from its file, so they are not compared.
-_DERIVED: Any = {"defaults": True, "recheck": {"old"}, "arms": {"__all__": {"family"}}}
+_DERIVED: Any = {"defaults": True, "clock_sets_seeds": True, "recheck": {"old"}, "arms": {"__all__": {"family"}}}
 _ABSENT = object()
 
 
@@ -82,7 +82,7 @@ def differences(history: History, new: Study, out: Path) -> list[Difference]:
             found.append(difference)
     _refuse_incomparable(history, found, out)
 
-    for name in {*replaced, *restored}:
+    for name in sorted({*replaced, *restored}):
         found.append(Difference(("arms", name), _ABSENT, name))
     return found
 
@@ -99,6 +99,8 @@ def _matters(difference: Difference, new: Study, replaced: list[str]) -> bool:
 
 def _refuse_incomparable(history: History, found: list[Difference], out: Path) -> None:
     refused = [difference for difference in found if not difference.is_allowed]
+    if not history.header.looks:  # no test has begun, so its size is still free
+        refused = [difference for difference in refused if difference.key != ("test", "seeds")]
     if pays_to_fail(history) or search_pays_to_fail(history):
         # Such a study has to change its failure_reward.
         must_change = ("evaluation", "failure_reward")
@@ -151,10 +153,10 @@ def remarks(history: History | None, new: Study, changes: list[Difference]) -> l
     """Return a warning for each change that will not have the effect that it asks for."""
     if history is None:
         return []
-    spent_runs = {}  # by arm
+    spent_runs: dict[str, int] = {}  # by arm
     for (arm, _), trials in history.searches.items():
         if arm in new.arms:
-            spent_runs[arm] = len(runs_of(trials))
+            spent_runs[arm] = max(len(runs_of(trials)), spent_runs.get(arm, 0))
 
     warnings = []
     most = max(spent_runs.values(), default=0)

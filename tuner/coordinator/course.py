@@ -9,7 +9,7 @@ from tuner.coordinator.clock import Clock, Stopwatch
 from tuner.coordinator.runner import Runner
 from tuner.history import History, Unsaved
 from tuner.jobs import Outcome
-from tuner.pages.status import Status
+from tuner.records.live import Status
 from tuner.records.runs import Trial, runs_of
 from tuner.tools.files import write_whole
 from tuner.tools.signals import uninterrupted
@@ -70,7 +70,8 @@ class Course:
         tests = self.history.test_trials()
         done = sum(len(trial.runs) for trial in tests)
         total = sum(len(trial.replicates) for trial in tests)
-        return Status(stage, self.tuning_runs, self.tuning_runs, done, total, self.runner.seconds_for(total - done))
+        seconds = self.runner.seconds_for(total - done)
+        return Status(stage, self.tuning_runs, self.tuning_runs, done, total, seconds, self.runner.running())
 
     def save(self, least_seconds: float = 0.5) -> None:
         """The study's time is saved too, once it has grown by that much."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from tuner.coordinator.changes import replaced_arms
 from tuner.coordinator.sources import code_hashes
-from tuner.coordinator.warm_start import anchors, first_points, spent_tests
+from tuner.coordinator.warm_start import anchors, first_points, portfolios, spent_tests
 from tuner.history import Header, History
 from tuner.jobs import CheckReport
 from tuner.records.notices import Notice
@@ -33,6 +33,7 @@ def begin(study: Study, report: CheckReport, out: Path) -> History:
         first_points=first_points(study),
         spent_tests=spent_tests(study.search.start_from),
         anchors=anchors(study, report.implied),
+        portfolios=portfolios(study),
         folders=_folders(study.arms, [], {}),
         notices=report.notices,
     )
@@ -58,6 +59,8 @@ def go_on(history: History, study: Study, report: CheckReport, out: Path) -> Non
     new_arms = [name for name in study.arms if name not in known]
     unsearched = [*new_arms, *replaced]
     firsts = first_points(study) if set(unsearched) & set(study.tuned_arms()) else {}
+    # Arms are tuned alike, so a new one gets no portfolio in a study that was begun without.
+    new_portfolios = portfolios(study) if old.trained_by >= 3 else {}
     handling = old.handlings[ONLY_TASK].joined(report.handling)
     policies = {name: report.handling.policy_of(name) for name in unsearched}
     policies = {name: policy for name, policy in (handling.policies | policies).items() if policy != handling.policy}
@@ -73,6 +76,7 @@ def go_on(history: History, study: Study, report: CheckReport, out: Path) -> Non
         code=code_hashes(study),
         first_points=_updated(old.first_points, firsts, unsearched),
         anchors=_updated(old.anchors, anchors(study, report.implied), unsearched),
+        portfolios=_updated(old.portfolios, new_portfolios, unsearched),
         removed={name: arm for name, arm in known.items() if name not in study.arms},
         finished=False,
         published=False,
@@ -90,7 +94,9 @@ def drift(old: Header) -> list[Notice]:
 
 
 def _updated(old: dict[str, Any], new: dict[str, Any], arms: list[str]) -> dict[str, Any]:
-    return {arm: old[arm] for arm in old if arm not in arms} | {arm: new[arm] for arm in new if arm in arms}
+    """The values of `new` for these arms, and those of `old` for the others."""
+    kept = {arm: value for arm, value in old.items() if arm not in arms}
+    return kept | {arm: value for arm, value in new.items() if arm in arms}
 
 
 def _forget_changed_variants(history: History, study: Study) -> None:
@@ -99,14 +105,14 @@ def _forget_changed_variants(history: History, study: Study) -> None:
     for trial in history.tests:
         for replicate, run in trial.runs.items():
             if run.variants.keys() - same:
-                history.set_variants(
-                    trial, replicate, {name: run.variants[name] for name in run.variants.keys() & same}
-                )
+                kept = {name: returns for name, returns in run.variants.items() if name in same}
+                history.set_variants(trial, replicate, kept)
 
 
 def _folders(arms: Iterable[str], taken: list[str], folders: dict[str, str]) -> dict[str, str]:
     """To macOS and Windows, names that differ only in case are the same."""
-    used, folders = {name.casefold() for name in taken}, dict(folders)
+    used = {name.casefold() for name in taken}
+    folders = dict(folders)
     for arm in arms:
         if file_name(arm).casefold() in used:
             folders[arm] = hashed(file_name(arm, 240), arm)

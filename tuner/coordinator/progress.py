@@ -5,14 +5,16 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from tuner.pages.status import Status
+from tuner.pages.status import running_lines, status_line
+from tuner.records.live import Status
 from tuner.tools.text import printable
 
-LINE_SECONDS = 10
+LINE_SECONDS = 7  # so that with the wait for the next status, a log's last line is under 10 s old
 _log = logging.getLogger("tuner")
 
 
@@ -22,14 +24,16 @@ def progress_display(shown: bool) -> Iterator[Callable[[Status], None]]:
     if not shown:
         yield lambda status: None
         return
-    display, level, propagate = _Display(), _log.level, _log.propagate
+    display = _Display()
+    level = _log.level
+    propagate = _log.propagate
     _log.addHandler(display)
     _log.setLevel(logging.INFO)
     _log.propagate = False
     try:
         yield display.update
     finally:
-        display.bar.live.stop()
+        display.live.stop()
         _log.removeHandler(display)
         _log.setLevel(level)
         _log.propagate = propagate
@@ -39,19 +43,29 @@ class _Display(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self._console = Console(stderr=True, soft_wrap=True, force_jupyter=False)
-        self.bar = Progress(BarColumn(), TextColumn("{task.description}"), console=self._console, transient=True)
-        self._task = self.bar.add_task("")
-        self._phase, self._printed = "", 0.0
+        self.live = Live(console=self._console, transient=True)
+        self._stage = ""
+        self._printed_at = 0.0
 
     def emit(self, record: logging.LogRecord) -> None:
         text = printable(record.getMessage())
-        self._console.print(Text(f"Warning: {text}", "bold yellow") if record.levelno > logging.INFO else Text(text))
+        if record.levelno > logging.INFO:
+            self._console.print(Text(f"Warning: {text}", "bold yellow"))
+        else:
+            self._console.print(Text(text))
 
     def update(self, status: Status) -> None:
         if self._console.is_terminal:
-            self.bar.start()
             total = None if status.to_tune is None else status.to_tune + status.to_test
-            self.bar.update(self._task, description=str(status), completed=status.tuned + status.tested, total=total)
-        elif status.phase != self._phase or time.monotonic() > self._printed + LINE_SECONDS:
-            self._console.print(Text(str(status)))
-            self._phase, self._printed = status.phase, time.monotonic()
+            bar = ProgressBar(total, status.tuned + status.tested, width=40)
+            self.live.update(Group(_text(status), bar))
+            self.live.start()
+        elif status.stage != self._stage or time.monotonic() > self._printed_at + LINE_SECONDS:
+            self._console.print(_text(status))
+            self._stage = status.stage
+            self._printed_at = time.monotonic()
+
+
+def _text(status: Status) -> Text:
+    runs = [f"  {printable(line)}" for line in running_lines(status.running)]
+    return Text("\n".join([status_line(status), *runs]))

@@ -13,8 +13,10 @@ from tuner.history import History
 from tuner.pages.dashboard import final_pages, live_pages, without_results
 from tuner.pages.figures import all_charts
 from tuner.pages.report import write_report
-from tuner.pages.status import Status
-from tuner.storage.opening import is_claimed, reading
+from tuner.records.live import RunningRun, Status
+from tuner.records.phases import Phase
+from tuner.records.runs import Trial, mean_curve
+from tuner.storage.opening import is_claimed, is_running, reading
 from tuner.storage.store import Store
 
 EVERY = 2.0  # seconds
@@ -22,20 +24,36 @@ EVERY = 2.0  # seconds
 
 class Publisher:
     def __init__(self, store: Store, history: History, out: Path) -> None:
-        self._store, self._history, self._out = store, history, out
+        self._store = store
+        self._history = history
+        self._out = out
         self._due = 0.0
         self._status: Status | None = None
 
     def now_and_then(self, status: Status) -> None:
-        is_first, self._status = self._status is None, status
-        if time.monotonic() > self._due and status.phase != "done":
+        is_first = self._status is None
+        self._status = status
+        if time.monotonic() > self._due and status.stage != "done":
             pages = live_pages(self._history, status)
-            self._store.show(without_results(pages) if is_first else pages)
+            self._store.show(without_results(pages) if is_first else pages, status, self._curves(status))
             self._due = time.monotonic() + EVERY
 
     def stopped(self) -> None:
         if self._status and not self._history.header.finished:
             self._store.show(live_pages(self._history, self._status, is_stopped=True))
+
+    def _curves(self, status: Status) -> list[tuple[Trial, dict[int, float]]]:
+        """The curve so far of each trial that has a run in flight."""
+        by_trial: dict[int, list[RunningRun]] = {}
+        trials = {}
+        for run in status.running:
+            if run.number is not None and run.steps is not None:
+                phase = Phase(run.phase)
+                listed = self._history.searches[run.arm, run.repeat] if phase.rules.tunes else self._history.tests
+                trial = listed[run.number]
+                trials[id(trial)] = trial
+                by_trial.setdefault(id(trial), []).append(run)
+        return [(trials[key], _curve_so_far(trials[key], runs)) for key, runs in by_trial.items()]
 
     def finish(self) -> Analysis:
         analysis = Analysis(self._history, self._out)
@@ -50,12 +68,29 @@ class Publisher:
         return analysis
 
 
+def _curve_so_far(trial: Trial, running: list[RunningRun]) -> dict[int, float]:
+    """The mean at each checkpoint. A trial of one run also gets that run's latest return, between two checkpoints."""
+    curve = mean_curve([*trial.runs.values(), *running])
+    latest = running[0]
+    if len(trial.replicates) == 1 and latest.steps and latest.training_return is not None:
+        curve.setdefault(latest.steps, latest.training_return)
+    return curve
+
+
 def restore_pages(out: Path, storage: str | None) -> None:
-    """Bring back the pages and figures that were lost in optuna-dashboard. A study that runs does that itself."""
+    """Bring back the pages that were lost in optuna-dashboard, and mark a study that was killed as stopped.
+
+    A study that runs keeps its pages itself.
+    """
     if is_claimed(out):
         return
     with reading(out, storage) as (store, history), suppress(StudyError):  # the database may be read-only
+        status = store.read_status()
+        if is_running(out, status):
+            return
         store.restore_view(history)
-        if store.has_bare_pages and history.header.finished:
+        if status and not history.header.finished:
+            store.show(live_pages(history, status, is_stopped=True))
+        elif store.has_bare_pages and history.header.finished:
             analysis = Analysis(history, out)
             store.show(final_pages(analysis, all_charts(analysis)))

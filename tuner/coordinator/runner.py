@@ -11,14 +11,17 @@ from itertools import chain, zip_longest
 from statistics import fmean, median
 from typing import Any
 
-from tuner.coordinator.costs import OVERHEAD, wall_seconds
 from tuner.coordinator.outage import PROBES, SUSPECTS, Witnesses, outage
+from tuner.coordinator.planning import OVERHEAD, Batch, wall_seconds
 from tuner.coordinator.sources import data_hashes, data_name
 from tuner.errors import StudyError
 from tuner.executors import Executor
+from tuner.executors.progress import Report
 from tuner.executors.wire import Failure
 from tuner.history import History
 from tuner.jobs import Job, Outcome, PaysItself, Rescore, job_errand, job_of
+from tuner.records.live import RunningRun
+from tuner.records.phases import Phase
 from tuner.records.runs import Run, Trial
 from tuner.study_file.model import Study
 from tuner.tools.ticking import repeating
@@ -42,13 +45,24 @@ class _Attempt:
     failed_at: int = 0  # the last ticket that had been given out by then
     is_witnessed: bool = False
 
+    @property
+    def is_spare(self) -> bool:
+        """Nothing waits for a spare run. If it fails, the test makes it again, with all its retries."""
+        return self.trial.phase == Phase.EARLY
+
+    @property
+    def is_awaited(self) -> bool:
+        return not (self.is_probe or self.is_spare)
+
 
 class Runner:
     """A run's last attempt waits until another run has shown that the simulator works; see `outage`."""
 
     def __init__(self, executor: Executor, study: Study, history: History, workplace: Workplace) -> None:
         """`study` has paths that hold from here."""
-        self._executor, self._study, self._workplace = executor, study, workplace
+        self._executor = executor
+        self._study = study
+        self._workplace = workplace
         self._handlings = history.header.handlings
         self._is_alone = any(handling.alone for handling in self._handlings.values())
         self._witnesses = Witnesses(history)
@@ -56,6 +70,7 @@ class Runner:
         self._out: dict[int, _Attempt] = {}  # by ticket
         self._suspects: list[_Attempt] = []  # failures that wait for a witness
         self._ended: deque[tuple[Trial, int, Outcome]] = deque()
+        self._spares_begun: set[tuple[int, int]] = set()  # by the trial's number and the replicate
         self._tickets = 0
         self._data: set[str] = set()  # the paths that outcomes have named
         self._causes = Counter[str]()
@@ -64,9 +79,10 @@ class Runner:
         self._answered: float | None = None
 
     def __bool__(self) -> bool:
-        """Whether any run is still to come. A probe is none, since its outcome is not kept."""
-        pending = chain(self._waiting, self._out.values())
-        return bool(self._suspects or self._ended) or not all(map(_is_probe, pending))
+        """Whether the study waits for any run."""
+        if self._suspects or self._ended or not all(map(_is_probe, self._waiting)):
+            return True
+        return any(attempt.is_awaited for attempt in self._out.values())
 
     def workers(self) -> int:
         return 1 if self._is_alone else max(self._executor.slots, 1)
@@ -77,16 +93,60 @@ class Runner:
         return median(self._between) if self._between else OVERHEAD
 
     def seconds_for(self, runs: int) -> float | None:
-        """At the pace of the latest ones. None until one has ended."""
+        """How long so many runs take, at the pace of the latest ones. None until one has ended."""
         if not self._seconds:
             return None
-        return wall_seconds([(runs, fmean(self._seconds))], self.workers(), self.overhead)
+        return wall_seconds([Batch(runs, fmean(self._seconds))], self.workers(), self.overhead)
 
     def add(self, trials: Iterable[Trial]) -> None:
         """Queue the runs that these trials lack. The trials take turns, so each shows early how it does."""
-        lacking = [[(trial, each) for each in trial.replicates if each not in trial.runs] for trial in trials]
-        self._waiting += filter(None, chain.from_iterable(zip_longest(*filter(None, lacking))))
+        begun = {(id(attempt.trial), attempt.replicate) for attempt in self._out.values() if attempt.is_awaited}
+        queues = []
+        for trial in trials:
+            lacking = [replicate for replicate in trial.replicates if replicate not in trial.runs]
+            queues.append([(trial, replicate) for replicate in lacking if (id(trial), replicate) not in begun])
+        for turn in zip_longest(*filter(None, queues)):
+            self._waiting.extend(filter(None, turn))
         self._fill()
+
+    def is_short_of_work(self) -> bool:
+        """Whether a worker is idle while others are busy."""
+        return bool(self) and not self._waiting and 0 < len(self._out) < self.workers()
+
+    def add_spare(self, trials: Iterable[Trial], most: int) -> None:
+        """Give idle workers runs of these early trials, so that at most `most` of those are out."""
+        idle = self.workers() - len(self._out)
+        allowed = most - sum(attempt.is_spare for attempt in self._out.values())
+        lacking = []
+        for trial in trials:
+            for replicate in trial.replicates:
+                if replicate not in trial.runs and (trial.number, replicate) not in self._spares_begun:
+                    lacking.append((trial, replicate))
+        for trial, replicate in lacking[: max(min(idle, allowed), 0)]:
+            self._spares_begun.add((trial.number, replicate))
+            self._waiting.append((trial, replicate))
+        self._fill()
+
+    def take_over_spare(self, trials: list[Trial]) -> None:
+        """The spare runs that are out become runs of these trials. The outcomes of any others will be dropped."""
+        owners = {(trial.arm, replicate): trial for trial in trials for replicate in trial.replicates}
+        for ticket, attempt in list(self._out.items()):
+            if not attempt.is_spare:
+                continue
+            if owner := owners.get((attempt.trial.arm, attempt.replicate)):
+                attempt.trial = owner
+            else:
+                del self._out[ticket]
+
+    def running(self) -> list[RunningRun]:
+        """The runs that workers have begun, as they last reported."""
+        now = time.time()
+        runs = []
+        for ticket, report in sorted(self._executor.reports.latest().items()):
+            attempt = self._out.get(ticket)
+            if attempt and not attempt.is_probe:
+                runs.append(_as_running(attempt, report, now))
+        return runs
 
     def add_rescore(self, trial: Trial, replicate: int, work: Rescore) -> None:
         self._waiting.append(_Attempt(trial, replicate, work.job, work.files))
@@ -129,20 +189,28 @@ class Runner:
                 _log.warning("%d attempts failed like this: %s", count, cause)
 
     def _take(self, ticket: int, result: Any) -> None:
-        attempt = self._out.pop(ticket)
-        if isinstance(result, Failure):
-            self._take_failure(attempt, result)
+        attempt = self._out.pop(ticket, None)
+        if attempt is None:  # a spare run that no test wants
             return
-        self._witnesses.note(attempt.trial, attempt.replicate, ticket)
+        if isinstance(result, Failure):
+            if not attempt.is_spare:
+                self._take_failure(attempt, result)
+            return
         self._seconds.append(result.run.seconds)
         if not attempt.is_probe:
             run = replace(result.run, attempts=len(attempt.failures) + 1)
             self._ended.append((attempt.trial, attempt.replicate, replace(result, run=run)))
-        cleared = [each for each in self._suspects if self._witnesses.has_one_after(each.failed_at, each.trial.arm)]
-        for suspect in cleared:
-            self._suspects.remove(suspect)
-            suspect.is_witnessed = True
-            self._go_on_with(suspect)
+        if not attempt.is_spare:
+            self._take_witness(attempt, ticket)
+
+    def _take_witness(self, attempt: _Attempt, ticket: int) -> None:
+        """A run has worked, so the failures before it were no outage."""
+        self._witnesses.note(attempt.trial, attempt.replicate, ticket)
+        for suspect in list(self._suspects):
+            if self._witnesses.has_one_after(suspect.failed_at, suspect.trial.arm):
+                self._suspects.remove(suspect)
+                suspect.is_witnessed = True
+                self._go_on_with(suspect)
 
     def _take_failure(self, attempt: _Attempt, failure: Failure) -> None:
         if isinstance(failure.bad_input, PaysItself):
@@ -169,31 +237,42 @@ class Runner:
         elif left:
             self._waiting.appendleft(attempt)
         else:
-            job, last = attempt.job, attempt.failures[-1]
-            cause, seconds = f"{last.cause}\n{last.traceback}".strip(), sum(each.seconds for each in attempt.failures)
-            run = Run(
-                job.seed, job.episode_seeds, "failed", seconds=seconds, cause=cause, attempts=len(attempt.failures)
-            )
-            self._ended.append((attempt.trial, attempt.replicate, Outcome(run, data=[])))
-            if not self._witnesses:
-                self._witnesses.stop_if_nothing_works(attempt.trial, attempt.replicate, run, self._busy_arms())
+            self._give_up(attempt)
+
+    def _give_up(self, attempt: _Attempt) -> None:
+        last = attempt.failures[-1]
+        run = Run(
+            attempt.job.seed,
+            attempt.job.episode_seeds,
+            "failed",
+            seconds=sum(failure.seconds for failure in attempt.failures),
+            cause=f"{last.cause}\n{last.traceback}".strip(),
+            attempts=len(attempt.failures),
+        )
+        self._ended.append((attempt.trial, attempt.replicate, Outcome(run, data=[])))
+        if not self._witnesses:
+            self._witnesses.stop_if_nothing_works(attempt.trial, attempt.replicate, run, self._busy_arms())
 
     def _probe_if_needed(self) -> None:
-        if not self._suspects or any(each.is_probe for each in self._out.values()):
+        if not self._suspects or any(map(_is_probe, chain(self._waiting, self._out.values()))):
             return
         latest = self._suspects[-1]
-        may_get_one = self._waiting or any(ticket > latest.failed_at for ticket in self._out)
-        if (len(self._suspects) >= SUSPECTS or not may_get_one) and not any(map(_is_probe, self._waiting)):
+        later = [ticket for ticket, attempt in self._out.items() if ticket > latest.failed_at and not attempt.is_spare]
+        may_get_witness = self._waiting or later
+        if len(self._suspects) >= SUSPECTS or not may_get_witness:
             trial, replicate = self._witnesses.to_repeat(latest.trial.arm)
             job = replace(self.job(trial, replicate), keep_model=False, variants={})
             self._waiting.appendleft(_Attempt(trial, replicate, job, is_probe=True))
             self._fill()
 
     def _busy_arms(self) -> set[str]:
-        trials = (
-            each.trial if isinstance(each, _Attempt) else each[0] for each in (*self._waiting, *self._out.values())
-        )
-        return {trial.arm for trial in trials}
+        arms = set()
+        for run in chain(self._waiting, self._out.values()):
+            if not isinstance(run, _Attempt):
+                arms.add(run[0].arm)
+            elif not run.is_spare:
+                arms.add(run.trial.arm)
+        return arms
 
     def _mention(self, arm: str, cause: str) -> None:
         kind = _kind(cause)
@@ -211,7 +290,7 @@ class Runner:
             self._out[self._tickets] = attempt
             work = Rescore(attempt.job, attempt.saved) if attempt.saved else attempt.job
             errand = job_errand(work, self._workplace)
-            avoid = [each.place for each in attempt.failures if each.place]
+            avoid = [failure.place for failure in attempt.failures if failure.place]
             self._executor.submit(self._tickets, errand, self._study.limits.seconds_per_run, avoid)
 
     def _most_out(self) -> int:
@@ -220,11 +299,29 @@ class Runner:
         On a cluster, a run that waits behind a long one could not go to a worker that joins.
         """
         are_long = not self._seconds or max(self._seconds) > 5
-        return self.workers() * (1 if self._is_alone or (self._executor.is_shared and are_long) else 2)
+        if self._is_alone or (self._executor.is_shared and are_long):
+            return self.workers()
+        return 2 * self.workers()
+
+
+def _as_running(attempt: _Attempt, report: Report, now: float) -> RunningRun:
+    values = report.values
+    counts_steps = "steps" in values and not values["is_scoring"]
+    return RunningRun(
+        arm=attempt.trial.arm,
+        phase=Phase.TEST if attempt.is_spare else attempt.trial.phase,
+        repeat=attempt.trial.repeat,
+        number=None if attempt.is_spare else attempt.trial.number,
+        seed=attempt.job.seed,
+        timesteps=attempt.job.timesteps,
+        seconds=now - report.started,
+        still_seconds=now - (report.changed if counts_steps else report.received),
+        **values,
+    )
 
 
 def _kind(cause: str) -> str:
-    """Without its numbers, since a message may hold the seed or a value."""
+    """A cause without its numbers, since a message may hold the seed or a value."""
     return re.sub(r"0x[0-9a-f]+|\d[\d.e-]*", "#", cause)
 
 

@@ -5,12 +5,14 @@ import math
 
 from tuner.analysis.scores import search_pays_to_fail
 from tuner.coordinator.course import Course
+from tuner.coordinator.early import runs_in_flight, use_idle_workers
 from tuner.errors import StudyError
 from tuner.history import SearchKey
 from tuner.pages.cautions import failing_pays
-from tuner.pages.status import Status
+from tuner.records.live import Status
 from tuner.records.phases import Phase
 from tuner.records.plans import Winner
+from tuner.records.runs import runs_of
 from tuner.search.budgets import even_out
 from tuner.search.looks import Winners, standing_winner
 from tuner.search.method import Method
@@ -50,7 +52,10 @@ class Searching:
 
     def _take_next_run(self) -> None:
         course = self._course
+        use_idle_workers(course)
         trial = course.keep_next_run(self._status)
+        if not trial.phase.rules.tunes:
+            return
         if any(run.is_lost for run in trial.runs.values()):
             self._stop_if_failing_pays(least_scores=ENOUGH_SCORES)
         if course.clock and course.clock.after_run(self._searches, course.runner.overhead):
@@ -84,25 +89,31 @@ class Searching:
     def _status(self) -> Status:
         course = self._course
         history = self._history
-        study = self._study
+        study = history.study  # the clock may have changed its test seeds
         budgets = [history.budgets(*key) for key in history.searches]
         planned = sum(own[-1].runs for own in budgets if own)
         is_racing = all(trials and trials[-1].phase == Phase.RACE for trials in history.searches.values())
         stage = "race" if is_racing else "search"
         to_test = len(study.arms) * study.search.repeats * study.test.seeds
+        running = course.runner.running()
         if course.clock and study.search.runs * len(history.searches) > planned:
-            return Status(stage, course.tuning_runs, None, 0, to_test, course.clock.seconds_left())
-        seconds = course.runner.seconds_for(max(planned - course.tuning_runs, 0) + to_test)
-        return Status(stage, course.tuning_runs, planned, 0, to_test, seconds)
+            return Status(stage, course.tuning_runs, None, 0, to_test, course.clock.seconds_left(), running)
+        early = len(runs_of(history.trials_of(Phase.EARLY)))
+        seconds = course.runner.seconds_for(max(planned - course.tuning_runs, 0) + max(to_test - early, 0))
+        return Status(stage, course.tuning_runs, planned, 0, to_test, seconds, running)
 
     def _mention_idle_workers(self) -> None:
-        search = self._study.search
         workers = self._course.runner.workers()
-        runs_per_trial = len(self._searches) * search.runs_per_trial  # over all searches
-        if workers > runs_per_trial * search.window and not self._study.recheck:
-            _log.warning(
-                "The search keeps at most %d of %d workers busy. Raise search.window to %d to use them all.",
-                runs_per_trial * search.window,
-                workers,
-                math.ceil(2 * workers / runs_per_trial),
-            )
+        busy = runs_in_flight(self._history)
+        if workers <= busy or not busy or self._study.recheck:
+            return
+        runs_per_trial = len(self._searches) * self._study.search.runs_per_trial  # over all searches
+        others = " The others test the baseline meanwhile." if BASELINE in self._study.arms else ""
+        _log.info(
+            "Once it goes by scores, the search keeps at most %d of %d workers busy.%s Raise search.window to %d to "
+            "use them all, at the cost of proposals that have seen fewer scores.",
+            busy,
+            workers,
+            others,
+            math.ceil(2 * workers / runs_per_trial),
+        )

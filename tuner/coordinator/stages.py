@@ -1,6 +1,7 @@
 """The stages of a study, in their order. Resuming is this same code from the top: each runs what is missing."""
 
 from tuner.coordinator.course import Course
+from tuner.coordinator.early import take_over_early_runs
 from tuner.coordinator.searching import Searching
 from tuner.coordinator.variants import score_missing_variants
 from tuner.search.looks import Winners, missing_trials, next_look
@@ -21,12 +22,15 @@ def run_stages(course: Course) -> None:
 
 def _test(course: Course, winners: Winners) -> None:
     history = course.history
+    if course.clock:
+        course.clock.before_test(winners)
     look = next_look(history, winners)
     trials = missing_trials(history, look)
     # Without new runs it is the same look, though the winners' search scores may have moved.
     earlier = history.header.looks if trials else history.header.looks[:-1]
     history.change_header(looks=[*earlier, look])
     history.add_trials(trials)
+    take_over_early_runs(course)
     course.save()
     course.runner.add(history.test_trials())
     while course.runner:

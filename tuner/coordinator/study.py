@@ -23,6 +23,7 @@ from tuner.coordinator.changes import (
 )
 from tuner.coordinator.clock import Clock, Stopwatch
 from tuner.coordinator.course import Course
+from tuner.coordinator.early import forget_unless_alike
 from tuner.coordinator.progress import progress_display
 from tuner.coordinator.publisher import Publisher
 from tuner.coordinator.runner import Runner
@@ -37,7 +38,7 @@ from tuner.executors.processes import Processes
 from tuner.history import History
 from tuner.jobs import Check, CheckReport
 from tuner.pages.cautions import failing_pays
-from tuner.pages.status import Status
+from tuner.records.live import Status
 from tuner.records.notices import ABOUT_THE_FILE, about_the_file, warnings_among
 from tuner.results import Results
 from tuner.search.budgets import plan_budgets, plan_finish, spent
@@ -54,6 +55,7 @@ from tuner.usercode import modules
 from tuner.usercode.workplace import Workplace
 
 TIMED_SETTINGS = 4
+LONG_LIMIT = 300  # seconds
 _log = logging.getLogger("tuner")
 
 
@@ -119,26 +121,26 @@ def conduct(file: StudyFile, out: str | os.PathLike[str] | None, options: Option
             refuse_missing_models(history, study, folder)
         workplace = study.workplace()
         with open_executor(study, options) as executor:
-            is_timed = bool(study.limits.time)
-            study, report = suited(
-                file,
-                study,
-                lambda each: run_check(executor, check_before_run(each, history, executor, is_timed), workplace),
-            )
+
+            def check(study: Study) -> CheckReport:
+                return run_check(executor, _check_before_run(study, history, executor), workplace)
+
+            study, report = suited(file, study, check)
             if history:
                 _make_comparable(history, study, report, folder, executor, workplace)
             is_new_plan = not history or bool(changes) or study.limits.time != history.study.limits.time
             has_grown = bool(history and has_more_time(history.study, study))
-            history = _prepare(
-                study, history, report, folder, [*file.remarks(study), *remarks(history, study, changes)]
-            )
+            on_the_file = [*file.remarks(study), *remarks(history, study, changes)]
+            history = _prepare(study, history, report, folder, on_the_file)
+
             runner = Runner(executor, study, history, workplace)
             watch = Stopwatch(history.seconds, options.started)
-            clock = Clock(history, report, watch, runner.workers, has_grown) if is_timed else None
+            clock = Clock(history, report, watch, runner.workers, has_grown) if study.limits.time else None
             if clock is None:
                 plan_budgets(history, Method())
             elif is_new_plan:
                 clock.refuse_if_short()
+
             store = claim.store()
             store.save(history, replacing=None if found is history else found)
             _write_resolved(study, folder)
@@ -148,17 +150,28 @@ def conduct(file: StudyFile, out: str | os.PathLike[str] | None, options: Option
         return _conclude(publisher)
 
 
+def _check_before_run(study: Study, history: History | None, executor: Executor) -> Check:
+    """Timing a training function takes a whole run. Under a long limit, the search's first runs tell that instead."""
+    limit = study.limits.time or 0
+    check = check_before_run(study, history, executor, is_timed=bool(limit))
+    if limit > LONG_LIMIT and study.searches():
+        return replace(check, times_functions=False)
+    return check
+
+
 def finish(given: str, options: Options) -> Analysis:
     """Race what a stored study has proposed, and test the winners. It needs no study file."""
     folder = find_folder(given)
     with reading(folder, options.storage) as (store, _):
         name = store.name
     with _explained(), Claim(folder, options.storage, name) as claim, progress_display(options.progress) as show:
-        history, store = claim.read(), claim.store()
+        history = claim.read()
+        store = claim.store()
         assert history
         if history.header.finished:
             return _conclude(Publisher(store, history, folder))
-        study, workplace = as_found(history.study, folder), stored_workplace(history.study, folder)
+        study = as_found(history.study, folder)
+        workplace = stored_workplace(history.study, folder)
         with chdir(workplace.folder):
             workplace.enter()  # the coordinator calls `suggest` itself
             check_spaces(study)
@@ -181,7 +194,7 @@ def check_study(file: StudyFile, workers: int, times_functions: bool) -> tuple[S
         first_points(study)
         check = Check(study, TIMED_SETTINGS, times_functions or bool(study.limits.time), workers=workers)
         workplace = study.workplace()
-        study, report = suited(file, study, lambda each: run_check(executor, replace(check, study=each), workplace))
+        study, report = suited(file, study, lambda study: run_check(executor, replace(check, study=study), workplace))
     return study, replace(report, notices=[*report.notices, *about_the_file(file.remarks(study))])
 
 
@@ -209,7 +222,7 @@ def _coordinate(
             store.save(history)
             publisher.stopped()
         raise
-    except StudyError:
+    except (StudyError, InputError):
         store.database.hurry()
         with suppress(StudyError):
             publisher.stopped()
@@ -235,7 +248,7 @@ def open_executor(study: Study, options: Options) -> Executor:
 
 
 def _has_work(history: History, study: Study, changes: list[Difference]) -> bool:
-    if not history.header.finished or any(each.makes_work for each in changes):
+    if not history.header.finished or any(change.makes_work for change in changes):
         return True
     can_grow = any(spent(trials) < study.search.runs for trials in history.searches.values())
     return (can_grow and has_more_time(history.study, study)) or bool(second_chances(history, study))
@@ -265,6 +278,7 @@ def _make_comparable(
 ) -> None:
     """Refuse a study whose new runs would not be like its stored ones. Failed runs that may now work are made again."""
     refuse_other_handling(history, report, out)
+    forget_unless_alike(history, study, bool(changed_sources(history, study)))
     failed = second_chances(history, study)
     refuse_other_results(history, study, executor, workplace)
     for trial, replicate in failed:
@@ -276,7 +290,7 @@ def _prepare(
 ) -> History:
     """Begin the history, or make it ready to go on. Without `remarks`, those on the study file stay as they are."""
     for engine in dict.fromkeys(report.engines.values()):
-        arms = ", ".join(arm for arm, each in report.engines.items() if each == engine)
+        arms = ", ".join(arm for arm, own in report.engines.items() if own == engine)
         _log.info("Engine for %s: %s.", arms, engine)
     if history is None:
         history = headers.begin(study, report, out)

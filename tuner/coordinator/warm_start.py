@@ -1,4 +1,4 @@
-"""The first trials of a search: an earlier study's best settings, and then the baseline's."""
+"""The first trials of a search: an earlier study's best settings, the baseline's, and the portfolio."""
 
 import math
 from pathlib import Path
@@ -10,6 +10,7 @@ from tuner.results import load_analysis
 from tuner.search.looks import first_unused_replicate
 from tuner.study_file.merging import merge
 from tuner.study_file.model import BASELINE, Study
+from tuner.study_file.portfolio import nearest_point
 from tuner.study_file.space import Choices, Space, value_at
 from tuner.study_file.stored import as_found
 from tuner.tools.values import Params
@@ -33,6 +34,24 @@ def anchors(study: Study, implied: Params) -> dict[str, Params]:
     return {name: point for name, point in points.items() if point}
 
 
+def portfolios(study: Study) -> dict[str, list[Params]]:
+    """By arm: the portfolio of its algorithm, moved into its ranges. A point lacks what the portfolio does not know."""
+    if study.search.sampler != "auto" or study.recheck:
+        return {}
+    by_arm = {}
+    for name in study.tuned_arms():
+        arm = study.arms[name]
+        space = Space(arm.params)
+        points: list[Params] = []
+        for setting in arm.definition.portfolio():
+            point = nearest_point(space, setting | arm.definition.equivalents(setting))
+            if point and point not in points:
+                points.append(point)
+        if points:
+            by_arm[name] = points
+    return by_arm
+
+
 def first_points(study: Study) -> dict[str, list[Params]]:
     """By arm: the best settings of the earlier arm of that name, or of all earlier arms if there is none."""
     if study.search.start_from is None:
@@ -51,7 +70,8 @@ def first_points(study: Study) -> dict[str, list[Params]]:
     table = table.sort_values(["winner", "confirm_runs", "merit"], ascending=False)
     points = {}
     for arm in study.tuned_arms():
-        space, rows = Space(study.arms[arm].params), table[table.arm == arm]
+        space = Space(study.arms[arm].params)
+        rows = table[table.arm == arm]
         best = (table if rows.empty else rows).head(MAX_POINTS).to_dict("records")
         points[arm] = [_asked(row) | _nearest(space, row) for row in best]
         if not study.arms[arm].suggest:

@@ -36,7 +36,7 @@ def learn(model: Any, job: Job, lanes: Lanes, curve: Curve) -> None:
     merge_sums = bound(ars.merge_sums, scaler, table, 0)
 
     log = Log(model, job.timesteps)
-    curve.snapshot = lambda: (weights.copy(), scaler.copy())
+    curve.copy_policy = lambda: (weights.copy(), scaler.copy())
     steps = 0
     try:
         while steps < job.timesteps:
@@ -44,6 +44,8 @@ def learn(model: Any, job: Job, lanes: Lanes, curve: Curve) -> None:
             torch_deltas.normal_()
             perturb(weights, deltas, model.delta_std_schedule(left), candidates)
             returns, lengths, sums, _ = lanes.play(network, candidates, scaler, next(reset_seeds))
+            if curve.keeps_snapshots:
+                curve.policy_holds_until(steps + int(lengths.sum()))
             learning_rate = model.lr_schedule(left)
             return_sum, new_steps = update(weights, deltas, returns, lengths, alive_bonus, learning_rate, top)
             if is_scaled:

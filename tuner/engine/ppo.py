@@ -30,12 +30,14 @@ def learn(model: Any, job: Job, lanes: Lanes, curve: Curve) -> None:
     weights = learner.policy.weights
     log = Log(model, job.timesteps)
     recent = RecentEpisodes(model.n_envs, job.params.get("stats_window_size", 100))
-    curve.snapshot = lambda: (weights.copy(), learner.normalizer.observations.copy())
+    curve.copy_policy = lambda: (weights.copy(), learner.normalizer.observations.copy())
+    rollout_steps = model.n_steps * model.n_envs
     steps = 0
     try:
         while steps < job.timesteps:
+            curve.policy_holds_until(steps + rollout_steps)
             return_sum, episodes = learner.collect()
-            steps += model.n_steps * model.n_envs
+            steps += rollout_steps
             curve.add(steps, return_sum, episodes)
             left = 1 - steps / job.timesteps
             learner.update(left)

@@ -33,6 +33,7 @@ class RealLanes(Lanes):
         env = instances.first()
         super().__init__(env, instances.side_by_side)
         self._instances = instances
+        self.steps_taken = 0  # by all lanes, to show a run's progress
         self._observation_space = env.observation_space
         self._action_type = action_type(env.action_space)
         self._actions_shape = (-1, *(env.action_space.shape or ()))
@@ -67,6 +68,7 @@ class RealLanes(Lanes):
         rewards = self._rewards
         returns = self._returns
         self._steps += 1
+        self.steps_taken += len(self._playing)
         for lane, step, write in self._playing:
             observation, reward, terminated, truncated, info = step(actions[lane])
             write(observation)

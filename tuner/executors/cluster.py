@@ -134,6 +134,8 @@ class Cluster(Executor):
         for future, sent in list(self._sent.items()):
             if future.key == task_name:
                 self.reports.add(sent.key, values)
+                if future not in self._sent:  # its result came just now
+                    self.reports.remove(sent.key)
 
     def _workers(self) -> dict[str, int]:
         """Return the number of threads of each Dask worker, by its address."""

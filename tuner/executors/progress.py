@@ -3,9 +3,10 @@
 A report is only ever shown, so no decision depends on when it came.
 """
 
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 EVERY = 1.0  # seconds between two reports of one errand
@@ -18,27 +19,51 @@ class Report(NamedTuple):
     values: Values
     started: float
     received: float
+    changed: float  # when the values were last others
 
 
-class _Channel:
-    """Where the running errand's reports go, and when the next one is due."""
+class _Reporter:
+    """Sends the running errand's values from a thread of its own, since one update of a model may take minutes.
 
-    def __init__(self, send: Callable[[Values], None]) -> None:
-        self.send = send
-        self.due = time.monotonic() + EVERY
-
-
-_channel: _Channel | None = None
-
-
-def report(values: Callable[[], Values]) -> None:
-    """Report the running errand's progress, if a report is due.
-
-    Only then is `values` called, so call this as often as you like.
+    The thread serves one errand after another, so that short ones do not pay for its start.
     """
-    if _channel and time.monotonic() >= _channel.due:
-        _channel.due = time.monotonic() + EVERY
-        _channel.send(values())
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.send: Callable[[Values], None] | None = None
+        self.values: Callable[[], Values] | None = None
+        self._thread: threading.Thread | None = None
+
+    def wake(self) -> None:
+        with self.lock:
+            if self.send and not (self._thread and self._thread.is_alive()):
+                self._thread = threading.Thread(target=self._report, daemon=True)
+                self._thread.start()
+
+    def _report(self) -> None:
+        while True:
+            time.sleep(EVERY)
+            with self.lock:
+                if not (self.send and self.values):
+                    self._thread = None
+                    return
+                with suppress(OSError):  # the errand will meet a lost coordinator itself
+                    self.send(self.values())
+
+
+_reporter = _Reporter()
+
+
+@contextmanager
+def reporting(values: Callable[[], Values]) -> Iterator[None]:
+    """Report the running errand's progress until the block ends. Another thread calls `values`."""
+    _reporter.values = values
+    _reporter.wake()
+    try:
+        yield
+    finally:
+        with _reporter.lock:  # no report may come between the bytes of the result
+            _reporter.values = None
 
 
 @contextmanager
@@ -47,14 +72,14 @@ def reporting_to(send: Callable[[Values], None]) -> Iterator[None]:
 
     An empty first report says that the errand has begun.
     """
-    global _channel
-    outer = _channel
-    _channel = _Channel(send)
+    outer = _reporter.send
+    send({})
+    _reporter.send = send
     try:
-        send({})
         yield
     finally:
-        _channel = outer
+        with _reporter.lock:
+            _reporter.send = outer
 
 
 class Reports:
@@ -65,9 +90,9 @@ class Reports:
 
     def add(self, key: Any, values: Values) -> None:
         now = time.time()
-        earlier = self._latest.get(key)
-        started = earlier.started if earlier else now
-        self._latest[key] = Report(values, started, received=now)
+        earlier = self._latest.get(key) or Report(values, now, now, now)
+        changed = earlier.changed if values == earlier.values else now
+        self._latest[key] = Report(values, earlier.started, now, changed)
 
     def remove(self, key: Any) -> None:
         self._latest.pop(key, None)

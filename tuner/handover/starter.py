@@ -23,12 +23,14 @@ seed: 0  # every other seed derives from this one
 params:  # SB3's own names. A value is fixed; {{low, high}} or {{choices}} is searched
 {params}
 {baseline}
+limits:
+  time: 8h  # the study ends sooner if its runs do. `tuner check` prints the plan
 search:
-  runs: 100  # training runs, confirmation included
+  runs: 100  # at most this many training runs
 evaluation:
   episodes: 50  # per run
 test:
-  seeds: 30  # fresh training seeds, for the winner and for the baseline
+  # seeds: 30  # fresh training seeds for the winner and the baseline. Left out, as many as fit, from 3 to 30
 """
 
 

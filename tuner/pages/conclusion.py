@@ -24,7 +24,8 @@ def conclusion_parts(analysis: Analysis) -> dict[str, list[str]]:
     """The sentences of the conclusion, in three parts: the choice, the evidence and the doubts."""
     chosen = analysis.recommended
     if not analysis.header.finished:
-        return {"choice": ["The study has not finished, so there is no verdict yet."]}
+        state = "It is running." if analysis.is_running else "It has stopped."
+        return {"choice": ["The study has not finished, so there is no verdict yet.", state]}
     if analysis.pays_to_fail:
         return {"choice": ["Nothing can be recommended."], "doubts": [failing_pays(analysis.study)]}
     if chosen is None:
@@ -319,6 +320,8 @@ def next_steps(analysis: Analysis) -> list[str]:
     """Suggests the commands to run next."""
     folder = shlex.quote(str(analysis.folder))
     chosen = analysis.recommended
+    if analysis.is_running:
+        return []
     if not analysis.header.finished:
         return [f"Run the same command again to go on, or test the best setting so far with: tuner finish {folder}"]
     if chosen is None or analysis.study.arms[chosen].definition.is_function:

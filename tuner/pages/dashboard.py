@@ -11,7 +11,8 @@ from tuner.pages.conclusion import called, conclusion, next_steps
 from tuner.pages.figures.chart import Chart, Json, wrapped
 from tuner.pages.figures.search import importances
 from tuner.pages.rows import Rows, arm_rows, comparison_rows, race_rows
-from tuner.pages.status import Status, standing
+from tuner.pages.status import progress, running_lines, seconds_left, standing
+from tuner.records.live import RunningRun, Status
 from tuner.storage.dashboard import Page
 from tuner.storage.view import search_name
 from tuner.tools.text import figure
@@ -23,20 +24,33 @@ _LUCK = 'The "best trial" of a search is only its luckiest.'
 
 
 def live_pages(history: History, status: Status, is_stopped: bool = False) -> dict[str, Page]:
-    now = datetime.now().astimezone().strftime("%H:%M:%S %Z on %Y-%m-%d")
+    when = _time_of_day(status.made_at)
     if is_stopped:
-        lead = [f"Stopped in the {status.progress}.", f"That was at {now}. The same command goes on from here."]
+        lead = [f"Stopped in the {progress(status)}.", f"That was at {when}. The same command goes on from here."]
     else:
-        lead = [f"Running the {status}.", f"Updated at {now}, and every few seconds while it runs."]
+        lead = [f"Running the {progress(status)}.", f"Updated at {when}. If that time stands still, it has stopped."]
+        if (seconds := seconds_left(status)) is not None:
+            lead.append(f"It should end at about {_time_of_day(status.made_at + seconds)}.")
+    runs = [] if is_stopped else status.running
 
-    def page(score: str, standings: list[str]) -> Page:
-        lines = [*lead, *standings, "A leader's score is optimistic. Only the test gives a verdict."]
+    def page(score: str, standings: list[str], own_runs: list[RunningRun]) -> Page:
+        lines = [*lead, *running_lines(own_runs), *standings]
+        lines.append("A leader's score is optimistic. Only the test gives a verdict.")
         note = "\n\n".join(map(_plain, lines))
-        return Page(f"{score} ({status.progress})", "\n".join(lines), note, {"status": _card(lines)})
+        label = f"{score} ({'stopped in the ' if is_stopped else ''}{progress(status)})"
+        return Page(label, "\n".join(lines), note, {"status": _card(lines)})
 
     name = history.study.name
-    pages = {search_name(name, *key): page("trial score", [standing(history, *key)]) for key in history.searches}
-    return pages | {name: page("test mean", [standing(history, arm) for arm in history.study.arms])}
+    pages = {}
+    for arm, repeat in history.searches:
+        own_runs = [run for run in runs if (run.arm, run.repeat) == (arm, repeat)]
+        pages[search_name(name, arm, repeat)] = page("trial score", [standing(history, arm, repeat)], own_runs)
+    pages[name] = page("test mean", [standing(history, arm) for arm in history.study.arms], runs)
+    return pages
+
+
+def _time_of_day(timestamp: float) -> str:
+    return datetime.fromtimestamp(timestamp).astimezone().strftime("%H:%M:%S %Z on %Y-%m-%d")
 
 
 def without_results(pages: dict[str, Page]) -> dict[str, Page]:

@@ -8,6 +8,7 @@ from tuner.analysis.arms import ArmSummary, VariantSummary, WinnerSummary
 from tuner.analysis.comparisons import Comparison
 from tuner.pages.cautions import cautions
 from tuner.pages.conclusion import conclusion, noise_advice
+from tuner.records.live import RunningRun
 from tuner.records.notices import findings_among
 from tuner.study_file.model import BASELINE
 
@@ -19,6 +20,7 @@ def summarise(analysis: Analysis) -> dict[str, Any]:
     return {
         "study": analysis.study.name,
         "finished": analysis.header.finished,
+        "running": [_running_dict(run) for run in analysis.status.running] if analysis.status else [],
         "looks": len(analysis.header.looks),
         "arms": arms,
         "baseline": baseline,
@@ -28,6 +30,17 @@ def summarise(analysis: Analysis) -> dict[str, Any]:
         "advice": noise_advice(analysis),
         "environment": findings_among(analysis.header.notices),
         "warnings": cautions(analysis.history),
+    }
+
+
+def _running_dict(run: RunningRun) -> dict[str, Any]:
+    return {
+        "arm": run.arm,
+        "phase": str(run.phase),
+        "seed": run.seed,
+        "steps": run.steps,
+        "training_return": run.training_return,
+        "stands_still": run.stands_still,
     }
 
 

@@ -1,8 +1,11 @@
 """The learning curve of a run, and the two reasons to end a run early."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
+
+RECENT_EPISODES = 20  # whose mean is shown while a run trains
 
 
 class Diverged(Exception):
@@ -14,28 +17,51 @@ class Pruned(Exception):
 
 
 class Snapshot(NamedTuple):
-    checkpoints: list[int]  # that it was taken at
+    """A policy as it was during training."""
+
+    checkpoints: list[int]  # at which the run had this policy
     policy: Any
-    statistics: Any
+    statistics: Any  # of a normaliser inside the environment
 
 
 class Curve:
-    """The mean return of the training episodes in each of some equal parts of the budget."""
+    """Follows a run's training at its checkpoints, which divide its timesteps into equal parts.
+
+    A checkpoint has the mean return of the training episodes that ended in its part, if any did. It may also have a
+    snapshot of the policy, as all the updates up to that step had made it.
+    """
 
     def __init__(
         self, timesteps: int, checkpoints: int, thresholds: Mapping[str, float], prunes_high: bool = False
     ) -> None:
         self.points: list[tuple[int, float]] = []
-        self.steps = 0
-        self.snapshot: Callable[[], Any] = lambda: None  # the engine sets this, to copy what the policy is now
-        self.statistics: Callable[[], Any] = lambda: None  # gives those of a normaliser inside the environment
-        self.true_returns: Callable[[], list[float]] | None = None  # set if the learner gets other rewards
         self.snapshots: list[Snapshot] = []
         self.keeps_snapshots = False
-        rounded_up = ((timesteps * k + checkpoints - 1) // checkpoints for k in range(1, checkpoints + 1))
-        self._checkpoints = sorted(set(rounded_up))  # those that are still to come
-        self._thresholds, self._timesteps, self._prunes_high = thresholds, timesteps, prunes_high
-        self._total, self._episodes = 0.0, 0
+        self.steps = 0
+
+        # The engine sets these.
+        self.copy_policy: Callable[[], Any] = lambda: None
+        self.copy_statistics: Callable[[], Any] = lambda: None
+        self.steps_now: Callable[[], int] = lambda: self.steps  # also in the middle of a long rollout
+        self.true_returns: Callable[[], list[float]] | None = None  # if the learner gets other rewards
+
+        self._timesteps = timesteps
+        self._thresholds = thresholds
+        self._prunes_high = prunes_high
+        rounded_up = {(timesteps * k + checkpoints - 1) // checkpoints for k in range(1, checkpoints + 1)}
+        self._to_pass = sorted(rounded_up)
+        self._to_copy = self._to_pass[:-1]  # the last checkpoint has the trained policy itself
+        self._total = 0.0  # of the returns since the last checkpoint
+        self._episodes = 0
+        self._recent: deque[tuple[float, int]] = deque(maxlen=RECENT_EPISODES)  # totals, with their episodes
+
+    def policy_holds_until(self, steps: int) -> None:
+        """No update will change the policy before training has taken that many steps."""
+        if not (self.keeps_snapshots and self._to_copy and self._to_copy[0] < steps):
+            return
+        due = [checkpoint for checkpoint in self._to_copy if checkpoint < steps]
+        del self._to_copy[: len(due)]
+        self.snapshots.append(Snapshot(due, self.copy_policy(), self.copy_statistics()))
 
     def add(self, steps: int, total: float, episodes: int) -> None:
         """Training has now taken `steps`, and has finished `episodes` more, whose returns sum to `total`."""
@@ -46,20 +72,37 @@ class Curve:
             returns = self.true_returns()
             total = sum(returns)
             episodes = len(returns)
-        self._total += total
-        self._episodes += episodes
-        if not (self._episodes and self._checkpoints and steps >= self._checkpoints[0]):
+        if episodes:
+            self._total += total
+            self._episodes += episodes
+            self._recent.append((total, episodes))
+        if self._to_pass and steps >= self._to_pass[0]:
+            self._pass_checkpoints()
+
+    def recent_return(self) -> float | None:
+        """The mean return of the latest training episodes. Any thread may ask."""
+        total = 0.0
+        episodes = 0
+        for batch_total, batch_episodes in reversed(list(self._recent)):
+            if episodes < RECENT_EPISODES:
+                total += batch_total
+                episodes += batch_episodes
+        return total / episodes if episodes else None
+
+    def _pass_checkpoints(self) -> None:
+        passed = [checkpoint for checkpoint in self._to_pass if checkpoint <= self.steps]
+        del self._to_pass[: len(passed)]
+        if not self._episodes:
             return
-        passed = [checkpoint for checkpoint in self._checkpoints if checkpoint <= steps]
-        del self._checkpoints[: len(passed)]
         value = self._total / self._episodes
         self.points += [(checkpoint, value) for checkpoint in passed]
-        self._total, self._episodes = 0.0, 0
-        if self.keeps_snapshots and self._checkpoints:
-            self.snapshots.append(Snapshot(passed, self.snapshot(), self.statistics()))
+        self._total = 0.0
+        self._episodes = 0
+
         threshold = self._thresholds.get(str(passed[-1]))
-        if threshold is None or steps >= self._timesteps:
+        if threshold is None or self.steps >= self._timesteps:
             return
-        if value > threshold if self._prunes_high else value < threshold:
+        is_hopeless = value > threshold if self._prunes_high else value < threshold
+        if is_hopeless:
             side = "above" if self._prunes_high else "below"
-            raise Pruned(f"its training return of {value:.4g} at step {steps:,} was {side} {threshold:.4g}")
+            raise Pruned(f"its training return of {value:.4g} at step {self.steps:,} was {side} {threshold:.4g}")

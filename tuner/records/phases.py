@@ -9,6 +9,7 @@ class Phase(StrEnum):
 
     SEARCH = "search"
     RACE = "confirm"
+    EARLY = "early"  # test runs that idle workers make during the search, and that the first test takes over
     TEST = "test"
     RETRAIN = "retrain"
 
@@ -22,11 +23,13 @@ class Rules(NamedTuple):
     tunes: bool  # whether its trials belong to a search. The other phases come after all searches
     on_test_env: bool  # whether it is scored on the real test environment, and not on that of evaluation
     keeps_models: bool
+    is_shown: bool = True  # whether its trials are in the dashboard
 
 
 _RULES = {
     Phase.SEARCH: Rules("search", tunes=True, on_test_env=False, keeps_models=False),
     Phase.RACE: Rules("confirm", tunes=True, on_test_env=False, keeps_models=False),
+    Phase.EARLY: Rules("test", tunes=False, on_test_env=True, keeps_models=True, is_shown=False),
     Phase.TEST: Rules("test", tunes=False, on_test_env=True, keeps_models=True),
     Phase.RETRAIN: Rules("retrain", tunes=False, on_test_env=True, keeps_models=True),
 }

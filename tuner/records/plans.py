@@ -15,6 +15,7 @@ class Budget:
     runs: int  # the number at which the race ends
     asked: int = 0  # the value of search.runs that it answers; 0 if the clock made it
     field: tuple[int, ...] | None = None  # the only settings that may race or win, best first
+    least_window: int = 0  # that keeps the workers busy. Only the clock sets it
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
-from typing import Literal
+from typing import Literal, Protocol
 
 from tuner.records.phases import Phase
 from tuner.tools.values import Params
@@ -96,7 +96,14 @@ def runs_of(trials: Iterable[Trial]) -> list[Run]:
     return [run for trial in trials for run in trial.finished_runs()]
 
 
-def returns_by_checkpoint(runs: Iterable[Run]) -> dict[int, list[float]]:
+class HasCurve(Protocol):
+    """A run, whether it has ended or is in flight."""
+
+    @property
+    def curve(self) -> list[tuple[int, float]]: ...
+
+
+def returns_by_checkpoint(runs: Iterable[HasCurve]) -> dict[int, list[float]]:
     """The training returns at each checkpoint, in the order of the checkpoints' steps."""
     returns: dict[int, list[float]] = {}
     for run in runs:
@@ -105,5 +112,5 @@ def returns_by_checkpoint(runs: Iterable[Run]) -> dict[int, list[float]]:
     return dict(sorted(returns.items()))
 
 
-def mean_curve(runs: Iterable[Run]) -> dict[int, float]:
+def mean_curve(runs: Iterable[HasCurve]) -> dict[int, float]:
     return {steps: fmean(returns) for steps, returns in returns_by_checkpoint(runs).items()}

@@ -54,7 +54,8 @@ def most_runs(history: History) -> int:
 
 def planned_runs(history: History, key: SearchKey) -> int:
     """How many runs will have chosen the search's winner."""
-    budgets, made = history.budgets(*key), spent(history.searches[key])
+    budgets = history.budgets(*key)
+    made = spent(history.searches[key])
     if not budgets:
         return made
     if _is_restored(budgets[-1]):  # its growth was undone, so the runs of that chose nothing
@@ -78,7 +79,8 @@ def spent(trials: list[Trial]) -> int:
 
 def has_raced(history: History, key: SearchKey) -> bool:
     """Whether the race under a search's last budget has begun, or has its field."""
-    budgets, trials = history.budgets(*key), history.searches[key]
+    budgets = history.budgets(*key)
+    trials = history.searches[key]
     if budgets and budgets[-1].field is not None:
         return True
     return bool(trials) and (trials[-1].phase, trials[-1].budget) == (Phase.RACE, len(budgets) - 1)
@@ -94,11 +96,16 @@ def unstarted(trials: list[Trial]) -> list[Trial]:
 
 
 def _lowered(history: History, key: SearchKey, method: Method) -> list[Budget]:
-    runs, trials, budgets = history.study.search.runs, history.searches[key], history.budgets(*key)
-    if spent(trials) >= budgets[-1].runs and has_raced(history, key):
+    """The budget, if any, with which a search goes on after search.runs has been lowered."""
+    runs = history.study.search.runs
+    trials = history.searches[key]
+    budgets = history.budgets(*key)
+    ended_without_race = budgets[-1].proposals == budgets[-1].runs and all(trial.done for trial in trials)
+    if spent(trials) >= budgets[-1].runs and (has_raced(history, key) or ended_without_race):
         return []  # it is over, and its runs stay
     history.withdraw_trials(unstarted(trials))
-    if any(runs <= budget.runs <= spent(trials) for budget in budgets[:-1]) and (restored := _restored(history, key)):
+    undoes_growth = any(runs <= budget.runs <= spent(trials) for budget in budgets[:-1])
+    if undoes_growth and (restored := _restored(history, key)):
         return [restored]
     if spent(trials) + 2 > runs:  # there is no room for a race below the new number
         return [_closing(history, key, runs, method)]
@@ -113,8 +120,9 @@ def _closing(history: History, key: SearchKey, runs: int, method: Method) -> Bud
 
 
 def _restored(history: History, key: SearchKey) -> Budget | None:
-    """One that ends the search with the winner that the last look tested."""
-    winner, runs = history.winner(*key), spent(history.searches[key])
+    """A budget that ends the search with the winner that the last look tested."""
+    winner = history.winner(*key)
+    runs = spent(history.searches[key])
     if winner is None or winner.setting is None:
         return None
     return Budget(*key, runs, runs, history.study.search.runs, field=(winner.setting,))
@@ -122,4 +130,4 @@ def _restored(history: History, key: SearchKey) -> Budget | None:
 
 def _race_runs(history: History, runs: int, method: Method) -> int:
     keys = history.study.search
-    return keys.runs if history.study.recheck else race_runs(keys.model_copy(update={"runs": runs}), method)
+    return keys.runs if history.study.recheck else race_runs(keys, runs, method)

@@ -12,11 +12,12 @@ from tuner.search.state import Estimates, SearchState
 
 
 class Entrants:
-    """It makes the race's first round. So a setting's number is its rank in the old study."""
+    """The entrants make the race's first round, so a setting's number is its rank in the old study."""
 
     def __init__(self, state: SearchState, header: Header) -> None:
         assert header.study.recheck
-        self._state, self._entrants = state, header.study.recheck.entrants
+        self._state = state
+        self._entrants = header.study.recheck.entrants
         self._header = header
 
     def is_over(self) -> bool:

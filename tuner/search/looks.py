@@ -11,12 +11,13 @@ Winners = dict[str, list[Winner | None]]  # by arm and repeat
 
 
 def next_look(history: History, winners: Winners) -> Look:
-    """It keeps the replicates of the last look if it can, and adds those that `test.seeds` asks for.
+    """The next look keeps the replicates of the last one if it can, and adds those that `test.seeds` asks for.
 
     Once test scores have been seen, a new winner must not meet those seeds. Comparisons are paired, so then
     every arm moves on to unused ones.
     """
-    looks, study = history.header.looks, history.study
+    looks = history.header.looks
+    study = history.study
     unused = first_unused_replicate(history)
     kept = looks[-1].replicates if looks and not _winner_changed(looks[-1], winners) else []
     replicates = []
@@ -25,13 +26,16 @@ def next_look(history: History, winners: Winners) -> Look:
         lacking = study.test.seeds - len(row)
         replicates.append([*row, *range(unused, unused + lacking)])
         unused += lacking
-    removed = {arm: row for look in looks[-1:] for arm, row in look.winners.items() if arm not in winners and kept}
+    removed = {}  # arms that still count, since their scores on these seeds have been seen
+    if kept:
+        removed = {arm: row for arm, row in looks[-1].winners.items() if arm not in winners}
     return Look(winners | removed, replicates)
 
 
 def first_unused_replicate(history: History) -> int:
     """The first test replicate whose seeds neither this study has used, nor any that it was started from."""
-    header, study = history.header, history.study
+    header = history.header
+    study = history.study
     ends = [replicate + 1 for look in header.looks for row in look.replicates for replicate in row]
     for spent in header.spent_tests:
         if spent.seed == study.seed:  # the episodes' seeds are numbered on from one replicate to the next
@@ -40,7 +44,7 @@ def first_unused_replicate(history: History) -> int:
 
 
 def standing_winner(history: History, arm: str, repeat: int) -> Winner | None:
-    """That of the last look, if its search has not gone on since. A later method might choose another."""
+    """The winner of the last look, if its search has not gone on since. A later method might choose another."""
     winner = history.winner(arm, repeat)
     return winner if winner and winner.trials == len(history.searches[arm, repeat]) else None
 
@@ -65,6 +69,7 @@ def missing_trials(history: History, look: Look) -> list[Trial]:
                 trial = Trial(arm, repeat, number, Phase.TEST, winner.setting, {}, winner.params, replicates)
                 if winner.setting is not None:
                     first = history.searches[arm, repeat][winner.setting]
-                    trial.point, trial.distributions = first.point, first.distributions
+                    trial.point = first.point
+                    trial.distributions = first.distributions
                 trials.append(trial)
     return trials

@@ -1,5 +1,6 @@
-"""The constants of the search. They are the same for every task."""
+"""The constants of the search. They are the same for every task, and its parts follow from the budget."""
 
+import math
 from dataclasses import dataclass
 
 # A study stores this. Raise it when the same study file would lead to other trials, winners or verdicts.
@@ -8,17 +9,41 @@ METHOD_VERSION = 3
 
 @dataclass(frozen=True)
 class Method:
-    design_share: float = 0.4  # of the proposals, for the Sobol design that comes before the model
+    portfolio_share: float = 0.5  # the most of the proposals that go to settings which are known to work elsewhere
+    design_share: float = 0.4  # of the proposals, which come before the model. The portfolio is among them
     design_limits: tuple[int, int] = (4, 80)  # trials
+    least_sobol_points: int = 2  # after the portfolio, in case that suits the task badly
     optimism: tuple[float, float] = (4.5, 1.5)  # standard deviations, for the model's first and last proposal
     inward: float = 1.5  # how much more optimism the middle of the space gets at first, than a typical point
     rank_weight: float = 0.4  # of the scores' ranks beside the scores, for proposals. The race's model has none
     max_settings: int = 400  # in the model, which bounds the cost of a proposal in a search of any length
+    window_share: float = 1 / 7  # of the trials
+    widest_window: int = 10
     batch_share: float = 0.25  # of the window: that many proposals share one state of the model
-    race_share: float = 0.25  # of the runs
+    race_share: float = 0.25  # of the runs, in a large search
+    race_ramp: tuple[int, int] = (30, 100)  # the runs between which the race grows from nothing to that share
+    shortlist: int = 3  # the model's favourites, among which their own runs decide
     prune_quantile: float = 0.25
-    prune_after: int = 8  # runs that must have passed a checkpoint before it gets a threshold
+    prune_share: float = 0.2  # of the proposals, which must have passed a checkpoint before it gets a threshold
+    prune_limits: tuple[int, int] = (3, 8)  # runs
 
-    def design_size(self, proposals: int) -> int:
-        least, most = self.design_limits
-        return min(max(int(proposals * self.design_share), least), most)
+    def design_size(self, proposals: int, known: int = 0) -> int:
+        """How many trials come before the model. The first `known` of them are not from the Sobol design."""
+        size = _clip(int(proposals * self.design_share), self.design_limits)
+        return max(size, known + self.least_sobol_points)
+
+    def window(self, trials: int) -> int:
+        return min(math.ceil(trials * self.window_share), self.widest_window) or 1
+
+    def race_share_at(self, runs: float) -> float:
+        none, whole = self.race_ramp
+        grown = (runs - none) / (whole - none)
+        return self.race_share * min(max(grown, 0), 1)
+
+    def prune_after(self, proposals: int) -> int:
+        return _clip(int(proposals * self.prune_share), self.prune_limits)
+
+
+def _clip(number: int, limits: tuple[int, int]) -> int:
+    least, most = limits
+    return min(max(number, least), most)

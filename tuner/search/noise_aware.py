@@ -28,28 +28,41 @@ class NoiseAwareSampler:
     def __init__(
         self, cube: Cube, settle: Callable[[NDArray], NDArray], method: Method, seed: int, revisit: bool
     ) -> None:
-        self._cube, self._settle, self._method, self._seed, self._revisit = cube, settle, method, seed, revisit
+        self._cube = cube
+        self._settle = settle
+        self._method = method
+        self._seed = seed
+        self._revisit = revisit
         self._design = qmc.Sobol(cube.dimensions, seed=seed).random(_DESIGN_POINTS)
-        self._kernel: tuple[tuple[int, View], Kernel] | None = None  # a cache, with what it was fitted on
+        self._kernel: Kernel | None = None
+        self._kernel_key: tuple[int, View] | None = None  # the trials that it was fitted on, and how it saw them
 
-    def propose(self, positions: NDArray, evidence: Evidence, count: int, planned: int) -> list[NDArray | int]:
+    def design_point(self, number: int) -> NDArray:
+        return self._design[number % _DESIGN_POINTS]
+
+    def propose(
+        self, positions: NDArray, evidence: Evidence, count: int, planned: int, design_size: int
+    ) -> list[NDArray | int]:
         """Each is a position, or the index of an earlier trial to repeat. The search has `planned` proposals in all."""
-        number, design_size = len(positions), self._method.design_size(planned)
+        number = len(positions)
         if number < design_size or len(evidence.scored) < 3:
-            return [self._design[(number + k) % _DESIGN_POINTS] for k in range(count)]
-        model = self.model(evidence, planned, self._method.rank_weight)
-        rng = np.random.default_rng([self._seed, number])
+            return [self.design_point(number + k) for k in range(count)]
+        model = self.model(evidence, design_size, self._method.rank_weight)
         spent = min((number - design_size) / max(planned - design_size, 1), 1)
         first, last = self._method.optimism
-        optimism, inward = first + (last - first) * spent, self._method.inward * (1 - spent)
+        optimism = first + (last - first) * spent
+        inward = self._method.inward * (1 - spent)
 
-        promising = model.firsts[np.argsort(-model.posterior.fitted, kind="stable")[:100]]
-        posterior = model.posterior.at(points := evidence.points[promising])
-        tried = promising[np.argsort(model.penalty(points) - posterior.mean - optimism * posterior.deviation)[:20]]
-        fresh = self._settle(np.vstack([rng.random((200, positions.shape[1])), _near(positions[tried[:5]], rng)]))
-        tried = tried if self._revisit or not len(fresh) else tried[:0]
+        # The candidates are the best of the tried settings, and fresh ones near those and all over the space.
+        rng = np.random.default_rng([self._seed, number])
+        tried = _most_promising(model, evidence, optimism)
+        anywhere = rng.random((200, positions.shape[1]))
+        fresh = self._settle(np.vstack([anywhere, _near(positions[tried[:5]], rng)]))
+        if not self._revisit and len(fresh):
+            tried = tried[:0]
         points = np.vstack([evidence.points[tried], self._cube.features(fresh)])
-        posterior, penalty = model.posterior.at(points), model.penalty(points)
+        posterior = model.posterior.at(points)
+        penalty = model.penalty(points)
         bonus = optimism + inward * self._cube.centrality(np.vstack([positions[tried], fresh]))
 
         proposals: list[NDArray | int] = []
@@ -57,24 +70,37 @@ class NoiseAwareSampler:
             best = int(np.argmax(posterior.mean - penalty + bonus * posterior.deviation))
             proposals.append(int(tried[best]) if best < len(tried) else fresh[best - len(tried)])
             posterior.add_pending(best)
-            penalty[best] += 0 if self._revisit else np.inf
+            if not self._revisit:
+                penalty[best] = np.inf
         return proposals
 
-    def model(self, evidence: Evidence, planned: int, rank_weight: float) -> Model:
+    def model(self, evidence: Evidence, design_size: int, rank_weight: float) -> Model:
         # Fitting costs as much as twenty proposals, so it is done each time that the scores grow by a quarter.
-        scored, view = evidence.scored, View(self._method.design_size(planned), rank_weight, self._method.max_settings)
+        scored = evidence.scored
         growths = int(np.log(len(scored)) / np.log(1.25))
-        fitted = int(scored[min(len(scored), int(1.25**growths) + 1) - 1]) + 1
-        if self._kernel is None or self._kernel[0] != (fitted, view):
-            self._kernel = (fitted, view), kernel_for(evidence.first(fitted), view)
-        return Model(evidence, self._kernel[1], view)
+        scores_to_fit = min(len(scored), int(1.25**growths) + 1)
+        trials_to_fit = int(scored[scores_to_fit - 1]) + 1
+        view = View(design_size, rank_weight, self._method.max_settings)
+        if self._kernel is None or self._kernel_key != (trials_to_fit, view):
+            self._kernel = kernel_for(evidence.first(trials_to_fit), view)
+            self._kernel_key = (trials_to_fit, view)
+        return Model(evidence, self._kernel, view)
+
+
+def _most_promising(model: Model, evidence: Evidence, optimism: float) -> NDArray:
+    """The first trials of the 20 tried settings with the best upper bounds, from the best down."""
+    good = model.firsts[np.argsort(-model.posterior.fitted, kind="stable")[:100]]
+    points = evidence.points[good]
+    posterior = model.posterior.at(points)
+    return good[np.argsort(model.penalty(points) - posterior.mean - optimism * posterior.deviation)[:20]]
 
 
 def _near(leaders: NDArray, rng: np.random.Generator) -> NDArray:
     """Positions around the leaders, at short and long distances."""
     centres = leaders.repeat(40, axis=0)
     moved = centres + rng.normal(size=centres.shape) * rng.choice([0.03, 0.1, 0.25], (len(centres), 1))
-    if (unused := np.isnan(moved)).any():  # another branch may need them
+    unused = np.isnan(moved)
+    if unused.any():  # another branch may need them
         moved[unused] = rng.random(unused.sum())
     reflected = 1 - np.abs(1 - np.abs(moved) % 2)
     return np.where(rng.random(moved.shape) < 0.5, moved.clip(0, 1), reflected)  # the best value may be a bound

@@ -6,41 +6,48 @@ import numpy as np
 
 from tuner.history import Header
 from tuner.records.phases import Phase
-from tuner.records.plans import Winner
+from tuner.records.plans import Budget, Winner
 from tuner.records.runs import Trial, returns_by_checkpoint, runs_of
-from tuner.search.asking import Asking
+from tuner.search.asking import Asking, Outlook
 from tuner.search.hazard import COST
 from tuner.search.method import Method
 from tuner.search.state import Estimates, SearchState
+from tuner.study_file.arm_space import Drawn
+from tuner.study_file.model import SearchSection
 
 
 class Proposals:
     """A proposal sees the scores of a fixed set of older trials, even if newer ones have finished.
 
-    That is why the number of workers changes nothing.
+    That is why the number of workers changes nothing. The first trials are an earlier study's best settings, the
+    baseline's values, and the portfolio. The sampler chooses the others.
     """
 
     def __init__(self, state: SearchState, header: Header, asking: Asking, method: Method) -> None:
-        study = header.study
-        self._state, self._asking, self._method, self._keys = state, asking, method, study.search
-        self._seeds = study.search.runs_per_trial
+        self._state = state
         self._header = header
-        self._prunes_high = study.evaluation.prunes_high_returns
+        self._asking = asking
+        self._method = method
+        self._keys = header.study.search
+        self._seeds = self._keys.runs_per_trial
         self._first_points = list(header.first_points.get(state.arm, []))
-        if (anchor := header.anchors.get(state.arm)) and anchor not in self._first_points:
+        anchor = header.anchors.get(state.arm)
+        if anchor and anchor not in self._first_points:
             self._first_points.append(anchor)
+        portfolio = header.portfolios.get(state.arm, [])
+        self._portfolio = [point for point in portfolio if point not in self._first_points]
 
     def is_over(self) -> bool:
         return self._state.spent + self._seeds > self._state.budget.proposals
 
     def next_trials(self) -> list[Trial]:
         state = self._state
-        number = len(state.trials)
-        visible = self._asking.visible()
-        if state.done < visible:
+        outlook = self._outlook()
+        visible = self._asking.visible(outlook)
+        if state.done < visible and not self._may_go_ahead(outlook):
             return []
-        given = self._asking.space.at(self._first_points[number]) if number < len(self._first_points) else None
-        point, params, distributions = given or self._asking.ask(state.budget.proposals // self._seeds)
+        number = len(state.trials)
+        point, params, distributions = self._draw(number, outlook)
         earlier = state.setting_at(point)
         trial = Trial(
             state.arm,
@@ -58,25 +65,69 @@ class Proposals:
         return [trial]
 
     def winner(self) -> Winner | None:
-        field = self._state.budget.field
-        return self._state.best(field[:1] if field else self._state.settings(), Phase.SEARCH)
+        field = self._state.budget.field or self.favourites(1)
+        return self._state.best(field[:1], Phase.SEARCH)
 
     def favourites(self, count: int) -> list[int]:
-        """The most promising settings, best first. For a race, the model chooses them if there is one."""
-        ranked = self._state.rank(self._state.settings(), Phase.SEARCH)
-        if self._keys.finalists != 0 and (estimates := self._asking.estimates(ranked)):
-            risks = self._state.risks()
-            ranked.sort(key=lambda setting: COST * risks.get(setting, 0) - estimates[setting].promise)
+        """The most promising settings, best first. The model chooses them if there is one."""
+        state = self._state
+        ranked = state.rank(state.settings(), Phase.SEARCH)
+        estimates = self._asking.estimates(ranked)
+        if not estimates:
+            return ranked[:count]
+        risks = state.risks()
+        runs = state.runs(Phase.SEARCH)
+
+        def standing(setting: int) -> tuple[bool, float]:
+            was_completed = any(run.state == "complete" for run in runs[setting])
+            return was_completed, estimates[setting].promise - COST * risks.get(setting, 0)
+
+        ranked.sort(key=standing, reverse=True)
+        size = self._method.shortlist
+        ranked[:size] = state.rank(ranked[:size], Phase.SEARCH, estimates)
         return ranked[:count]
 
     def estimates(self, settings: list[int]) -> Estimates:
         return self._asking.estimates(settings)
 
+    def _outlook(self) -> Outlook:
+        budget = self._state.budget
+        proposals = budget.proposals // self._seeds
+        known = len(self._first_points) + self._portfolio_size(proposals)
+        design = self._method.design_size(proposals, known)
+        return Outlook(proposals, design, window_of(self._keys, budget, self._method))
+
+    def _portfolio_size(self, proposals: int) -> int:
+        room = int(proposals * self._method.portfolio_share) - len(self._first_points)
+        return min(max(room, 0), len(self._portfolio))
+
+    def _may_go_ahead(self, outlook: Outlook) -> bool:
+        """A trial of the design needs no scores, so it waits only if the user or the clock limits what is in flight."""
+        is_limited = self._keys.window or self._keys.prune or self._state.budget.least_window
+        return self._asking.is_in_design(outlook) and not is_limited
+
+    def _draw(self, number: int, outlook: Outlook) -> Drawn:
+        place = number - len(self._first_points)  # in the portfolio
+        if place < 0:
+            return self._asking.space.at(self._first_points[number]) or self._asking.ask(outlook)
+        if place < self._portfolio_size(outlook.proposals):
+            return self._asking.ask(outlook, known=self._portfolio[place])
+        return self._asking.ask(outlook)
+
     def _thresholds(self, trials: Sequence[Trial]) -> dict[str, float]:
         """For each checkpoint, the training return beyond which a run is hopeless."""
-        quantile = 1 - self._method.prune_quantile if self._prunes_high else self._method.prune_quantile
-        return {
-            str(steps): float(np.quantile(returns, quantile))
-            for steps, returns in returns_by_checkpoint(runs_of(trials)).items()
-            if len(returns) >= self._method.prune_after
-        }
+        quantile = self._method.prune_quantile
+        if self._header.study.evaluation.prunes_high_returns:
+            quantile = 1 - quantile
+        least_runs = self._method.prune_after(self._state.budget.proposals)
+        thresholds = {}
+        for steps, returns in returns_by_checkpoint(runs_of(trials)).items():
+            if len(returns) >= least_runs:
+                # With Weibull's quantile, a new run falls beyond it as often as it should, however few these are.
+                thresholds[str(steps)] = float(np.quantile(returns, quantile, method="weibull"))
+        return thresholds
+
+
+def window_of(keys: SearchSection, budget: Budget, method: Method) -> int:
+    """How many trials may be in flight, under a budget."""
+    return keys.window or max(method.window(budget.runs // keys.runs_per_trial), budget.least_window)

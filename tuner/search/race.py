@@ -14,13 +14,14 @@ from tuner.search.state import SearchState, Source
 from tuner.study_file.model import SearchSection
 from tuner.tools.values import Params
 
-_LEAST_RUNS = 8  # of a search that keeps any back for a race by default
-
 
 class Race:
     def __init__(self, state: SearchState, keys: SearchSection, source: Source, anchor: Params | None) -> None:
         """`anchor` is the baseline's point."""
-        self._state, self._keys, self._source, self._anchor = state, keys, source, anchor
+        self._state = state
+        self._keys = keys
+        self._source = source
+        self._anchor = anchor
 
     def is_over(self) -> bool:
         return self._keys.finalists == 0 or self._state.spent >= self._state.budget.runs
@@ -35,15 +36,16 @@ class Race:
             field = survivors or self._source.favourites(1)  # if every finalist broke down
             return self._round(last[0].round + 1, field, left)
         size = min(field_size(self._keys, left), left)
-        return self._round(0, list(state.budget.field or self.finalists(size))[:size], left)
+        field = list(state.budget.field or self.finalists(size))
+        return self._round(0, field[:size], left)
 
     def winner(self) -> Winner | None:
         """The best of the last round, or of an earlier one if that has no score."""
         state = self._state
-        if last := _settings(self._last_round()):
-            return state.best(last, Phase.RACE, self._source.estimates(last)) or state.best(
-                state.runs(Phase.RACE), Phase.RACE
-            )
+        last = _settings(self._last_round())
+        if last:
+            best_of_last = state.best(last, Phase.RACE, self._source.estimates(last))
+            return best_of_last or state.best(state.runs(Phase.RACE), Phase.RACE)
         field = state.budget.field
         return state.best(self.holder() if field is None else field[:1], Phase.RACE)
 
@@ -59,9 +61,11 @@ class Race:
         """The winner of the latest race, if there has been one."""
         raced = [trial for trial in self._state.trials if trial.phase == Phase.RACE]
         last = [trial for trial in raced if trial.race_round == raced[-1].race_round]
-        if last and self._state.done < len(self._state.trials):  # the clock may ask while the model waits for runs
+        if not last:
+            return []
+        if self._state.done < len(self._state.trials):  # the clock may ask while the model waits for runs
             return self._state.rank(_settings(last), Phase.RACE)[:1]
-        return self._ranked(last)[:1] if last else []
+        return self._ranked(last)[:1]
 
     def _ranked(self, trials: list[Trial]) -> list[int]:
         settings = _settings(trials)
@@ -70,10 +74,12 @@ class Race:
     def _round(self, number: int, field: list[int], left: int) -> list[Trial]:
         if not field:
             return []
-        state, trials = self._state, list[Trial]()
+        state = self._state
+        trials: list[Trial] = []
         earlier = state.runs(Phase.RACE)
         for setting, runs in zip(field, share_out(left, len(field)), strict=True):
-            first, start = state.trials[setting], len(earlier.get(setting, []))
+            first = state.trials[setting]
+            start = len(earlier.get(setting, []))
             trial = Trial(
                 state.arm,
                 state.repeat,
@@ -102,12 +108,19 @@ def field_size(keys: SearchSection, runs: int) -> int:
     return keys.finalists or max(2, round(1.8 * math.sqrt(runs)))
 
 
-def race_runs(keys: SearchSection, method: Method) -> int:
-    """How many of a search's runs are kept back for the race."""
-    if keys.finalists == 0 or (keys.finalists is None and keys.runs < _LEAST_RUNS):
+def race_share(keys: SearchSection, runs: float, method: Method) -> float:
+    """The share of the race in a search of that many runs. In a small one, more proposals are worth more."""
+    if keys.finalists is None:
+        return method.race_share_at(runs)
+    return method.race_share if keys.finalists else 0
+
+
+def race_runs(keys: SearchSection, runs: int, method: Method) -> int:
+    """How many runs a search of that many keeps back for its race."""
+    wanted = max(round(race_share(keys, runs, method) * runs), keys.finalists or 0)
+    if wanted < 2 and not keys.finalists:  # one run compares nothing
         return 0
-    wanted = max(round(method.race_share * keys.runs), keys.finalists or 4)
-    return min(wanted, keys.runs - keys.runs_per_trial)  # one proposal has to come first
+    return min(wanted, runs - keys.runs_per_trial)  # one proposal has to come first
 
 
 def _settings(trials: list[Trial]) -> list[int]:
@@ -117,9 +130,9 @@ def _settings(trials: list[Trial]) -> list[int]:
 def share_out(runs: int, field: int) -> list[int]:
     """The runs of each finalist in the next round, of the `runs` that are left for all rounds."""
     rounds = max(1, math.ceil(math.log2(field)))
-    each = max(1, runs // rounds // field)
-    affords_another = runs - each * field >= math.ceil(field / 2)
+    per_finalist = max(1, runs // rounds // field)
+    affords_another = runs - per_finalist * field >= math.ceil(field / 2)
     if rounds > 1 and affords_another:
-        return [each] * field
-    each, extra = divmod(runs, field)  # the last round takes all that is left
-    return [each + 1] * extra + [each] * (field - extra)
+        return [per_finalist] * field
+    per_finalist, extra = divmod(runs, field)  # the last round takes all that is left
+    return [per_finalist + 1] * extra + [per_finalist] * (field - extra)

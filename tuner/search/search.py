@@ -13,7 +13,7 @@ from tuner.search.state import SearchState, Source, Stage
 
 
 class Search:
-    """It follows the last budget that the history has for it. Adding a smaller one ends it sooner."""
+    """A search follows the last budget that the history has for it. Adding a smaller one ends it sooner."""
 
     def __init__(self, history: History, arm: str, repeat: int, method: Method) -> None:
         study = history.study
@@ -29,7 +29,7 @@ class Search:
         self._stages: list[Stage] = [source, self._race]
 
     def next_trials(self) -> list[Trial]:
-        """The caller adds them to the history before it asks again. There are none for now, or for good."""
+        """The trials that can be made now, if any. The caller adds them to the history before it asks again."""
         self._state.catch_up()
         for stage in self._stages:
             if not stage.is_over():
@@ -37,19 +37,22 @@ class Search:
         return []
 
     def winner(self) -> Winner | None:
-        """That of the last stage that has one."""
+        """The winner of the last stage that has one."""
         self._state.catch_up()
-        return next(filter(None, (stage.winner() for stage in reversed(self._stages))), None)
+        for stage in reversed(self._stages):
+            if winner := stage.winner():
+                return winner
+        return None
 
     # The clock asks the following, to know whose test it must leave time for.
 
     def finalists(self, size: int) -> list[int]:
-        """Those that would race now. No run may be out."""
+        """The settings that would race now. No run may be out."""
         self._state.catch_up()
         return self._race.finalists(size)
 
     def leaders(self, count: int) -> list[int]:
-        """By their mean scores, which is quick."""
+        """The best settings by their mean scores, which is quick."""
         self._state.catch_up()
         return self._state.rank(self._state.settings(), Phase.SEARCH)[:count]
 

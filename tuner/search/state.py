@@ -54,7 +54,9 @@ class Source(Stage, Protocol):
 class SearchState:
     def __init__(self, history: History, arm: str, repeat: int, place: Callable[[list[Trial]], NDArray]) -> None:
         """`place` gives the coordinates of trials' settings, between 0 and 1."""
-        self.arm, self.repeat, self._place = arm, repeat, place
+        self.arm = arm
+        self.repeat = repeat
+        self._place = place
         self.trials = history.searches[arm, repeat]
         self.scoring = history.scoring
         self.spent = 0  # runs that trials have been given
@@ -97,11 +99,13 @@ class SearchState:
     def rank(self, settings: Iterable[int], phase: Phase, estimates: Estimates | None = None) -> list[int]:
         """Best first. Those whose runs were all pruned come last, and those with no finite score are left out.
 
-        In the race, a setting's search runs can count against it but not for it. It was chosen for their luck, so
-        good ones say little, while a bad one may be a rare mode that its few runs in the race have missed.
-        So it is with `estimates`, which bring in the runs of the settings nearby.
+        In the search, the model's estimate counts as one more run. In the race, a setting's search runs can count
+        against it but not for it. It was chosen for their luck, so good ones say little, while a bad one may be a
+        rare mode that its few runs in the race have missed. So it is there with the estimate, which brings in the runs
+        of the settings nearby.
         """
-        own, searched = self.runs(phase), self.runs(Phase.SEARCH)
+        own = self.runs(phase)
+        searched = self.runs(Phase.SEARCH)
         scores = [run.score for run in runs_of(self.trials) if run.score is not None]
         worst = min(map(self.scoring.merit, scores), default=0.0)
         spread = float(np.std(scores or [0])) or 1.0
@@ -109,13 +113,20 @@ class SearchState:
 
         def standing(setting: int) -> tuple[bool, float, int]:
             runs = own.get(setting, [])
-            earlier = [run for run in searched.get(setting, []) if run.state != "pruned"] if phase == Phase.RACE else []
-            merits = (self.scoring.merits_for_search(each, worst) for each in (runs, runs + earlier))
-            mean = min(fmean(each) for each in merits if each)
-            if estimate := (estimates or {}).get(setting):
+            estimate = (estimates or {}).get(setting)
+            earlier = []
+            if phase == Phase.RACE:
+                earlier = [run for run in searched.get(setting, []) if run.state != "pruned"]
+            merits = self.scoring.merits_for_search(runs, worst)
+            with_earlier = self.scoring.merits_for_search(runs + earlier, worst)
+            mean = min(fmean(sample) for sample in (merits, with_earlier) if sample)
+            if estimate and phase == Phase.RACE:
                 mean = min(mean, (mean + estimate.merit) / 2) - estimate.shortfall
+            elif estimate:
+                mean = fmean([*merits, estimate.merit]) - estimate.shortfall
             was_completed = any(run.state == "complete" for run in runs + earlier)
-            return was_completed, mean - COST * spread * risks.get(setting, 0), -sum(run.is_lost for run in runs)
+            lost = sum(run.is_lost for run in runs)
+            return was_completed, mean - COST * spread * risks.get(setting, 0), -lost
 
         def has_score(setting: int) -> bool:
             return any(run.score is not None for run in own.get(setting, []) + searched.get(setting, []))
@@ -126,24 +137,31 @@ class SearchState:
         """By setting, the share of runs that it loses by its own fault."""
         if not (self.scoring.counts_losses and any(run.is_lost for run in runs_of(self.trials))):
             return {}
-        lost_by_seed: dict[int, list[bool]] = defaultdict(list)
-        for trial in filter(lambda trial: trial.phase == Phase.RACE, self.trials):
-            for replicate, run in trial.runs.items():
-                lost_by_seed[replicate].append(run.is_lost)
-        # A seed on which every finalist is lost says nothing about any of them.
-        bad_seeds = {seed for seed, losses in lost_by_seed.items() if len(losses) > 2 and all(losses)}
+        bad_seeds = self._bad_race_seeds()
         lost: dict[int, list[bool]] = {setting: [] for setting in self.settings()}
         for trial in self.trials:
             for replicate, run in trial.runs.items():
                 if trial.phase != Phase.RACE or replicate not in bad_seeds:
                     lost[trial.setting or 0].append(run.is_lost)
         points = self._place([self.trials[setting] for setting in lost])
-        hazard = Hazard(points, np.array([*map(len, lost.values())]), np.array([*map(sum, lost.values())]))
-        return dict(zip(lost, hazard.risk(points).tolist(), strict=True))
+        runs = np.array([len(flags) for flags in lost.values()])
+        losses = np.array([sum(flags) for flags in lost.values()])
+        risks = Hazard(points, runs, losses).risk(points)
+        return dict(zip(lost, risks.tolist(), strict=True))
+
+    def _bad_race_seeds(self) -> set[int]:
+        """The replicates on which every finalist was lost. They say nothing about any of them."""
+        lost: dict[int, list[bool]] = defaultdict(list)
+        for trial in self.trials:
+            if trial.phase == Phase.RACE:
+                for replicate, run in trial.runs.items():
+                    lost[replicate].append(run.is_lost)
+        return {replicate for replicate, flags in lost.items() if len(flags) > 2 and all(flags)}
 
     def best(self, settings: Iterable[int], phase: Phase, estimates: Estimates | None = None) -> Winner | None:
+        """The best of these settings, among those that have a score in the phase."""
         runs = self.runs(phase)
-        scored = [each for each in settings if any(run.score is not None for run in runs.get(each, []))]
+        scored = [setting for setting in settings if any(run.score is not None for run in runs.get(setting, []))]
         if not scored:
             return None
         best = self.rank(scored, phase, estimates)[0]

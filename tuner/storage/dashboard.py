@@ -16,7 +16,9 @@ from tuner.storage import rows
 from tuner.storage.record import NOTES
 
 HEADLINE = "tuner_says"  # the key of a study's user attribute
-_NOTE, _VERSION, _FIGURE = "dashboard:note_str:", "dashboard:note_ver", "dashboard:plot_data:"
+_NOTE = "dashboard:note_str:"
+_VERSION = "dashboard:note_ver"
+_FIGURE = "dashboard:plot_data:"
 _NOTE_KEY = re.compile(r"dashboard:(?:(?P<trial_id>\d+):)?note(?P<rest>_.*)")
 _LABEL = "study:metric_names"
 _PIECE = 2045  # letters of a text in one attribute
@@ -32,7 +34,7 @@ _OF_FORMAT_1 = re.compile(
 
 @dataclass(frozen=True)
 class Page:
-    """That of one Optuna study."""
+    """What the dashboard shows of one Optuna study, beside its trials."""
 
     label: str  # of the trials' values, which is the only text of ours on a plain dashboard's first screen
     headline: str

@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from tuner.errors import InputError, StudyError, suggest
 from tuner.history import History
+from tuner.records.live import Status
 from tuner.storage import record
 from tuner.storage.database import Database, create_sqlite
 from tuner.storage.earlier.catalog import Catalog
@@ -38,6 +39,14 @@ def is_claimed(out: Path) -> bool:
             return False
     except Timeout:
         return True
+
+
+def is_running(out: Path, status: Status | None) -> bool:
+    """Whether a coordinator runs the study. The lock tells, unless its folder is elsewhere or cannot be written."""
+    lock = out / ".lock"
+    if os.access(lock, os.W_OK):
+        return is_claimed(out)
+    return bool(status and status.is_fresh)
 
 
 def find_folder(given: str | os.PathLike[str]) -> Path:

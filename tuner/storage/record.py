@@ -1,7 +1,7 @@
 """The record of a study, in tables of its own. optuna-dashboard does not know them, so nothing done there harms it."""
 
 import json
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from functools import cache
 from importlib import metadata
 from typing import Any
@@ -11,6 +11,7 @@ from sqlalchemy import Column, Connection, Float, Integer, Table, Text, delete, 
 
 from tuner.errors import InputError
 from tuner.history import Header, History, Unsaved
+from tuner.records.live import RunningRun, Status
 from tuner.records.phases import Phase
 from tuner.records.runs import Run, Trial
 from tuner.tools.text import encodable
@@ -35,6 +36,7 @@ _TRIALS = Table("tuner_trials", _METADATA, *_trial_key(), Column("json", Text))
 _RUNS = Table(
     "tuner_runs", _METADATA, *_trial_key(), Column("replicate", Integer, primary_key=True), Column("json", Text)
 )
+_STATUSES = Table("tuner_statuses", _METADATA, Column("study", Text, primary_key=True), Column("json", Text))
 NOTES = Table("tuner_notes", _METADATA, *_trial_key(), Column("json", Text))  # copies of those of the dashboard
 
 
@@ -115,6 +117,21 @@ def write(connection: Connection, name: str, history: History, unsaved: Unsaved)
     for trial, replicate in unsaved.runs:
         run = trial.runs.get(replicate)
         _put(connection, _RUNS, _key(name, trial) | {"replicate": replicate}, run and _fields(run))
+
+
+def read_status(connection: Connection, name: str) -> Status | None:
+    if not sqlalchemy.inspect(connection).has_table(_STATUSES.name):
+        return None
+    text = connection.scalar(select(_STATUSES.c.json).filter_by(study=name))
+    if text is None:
+        return None
+    stored = json.loads(text)
+    running = [RunningRun(**run) for run in stored.pop("running")]
+    return Status(**stored, running=running)
+
+
+def write_status(connection: Connection, name: str, status: Status | None) -> None:
+    _put(connection, _STATUSES, {"study": name}, status and asdict(status))
 
 
 def erase(connection: Connection, name: str) -> None:

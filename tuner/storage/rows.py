@@ -18,9 +18,13 @@ from optuna.trial import TrialState
 from sqlalchemy import Connection, delete, func, insert, select, update
 
 _TABLES = models.BaseModel.metadata.tables
-_STUDIES, _TRIALS, _PARAMS = (_TABLES[name] for name in ("studies", "trials", "trial_params"))
-_USER, _SYSTEM = _TABLES["trial_user_attributes"], _TABLES["trial_system_attributes"]
-_VALUES, _CURVES = _TABLES["trial_values"], _TABLES["trial_intermediate_values"]
+_STUDIES = _TABLES["studies"]
+_TRIALS = _TABLES["trials"]
+_PARAMS = _TABLES["trial_params"]
+_USER = _TABLES["trial_user_attributes"]
+_SYSTEM = _TABLES["trial_system_attributes"]
+_VALUES = _TABLES["trial_values"]
+_CURVES = _TABLES["trial_intermediate_values"]
 Points = dict[str, tuple[Any, BaseDistribution]]
 
 
@@ -105,7 +109,7 @@ def trial_states(connection: Connection, study_id: int) -> dict[int, tuple[int, 
 
 
 def add_study(connection: Connection, name: str, direction: str) -> int:
-    """Gives its id. If another study has been given that name, it takes one like it."""
+    """Add a study, and give its id. If another study has been given that name, it takes one like it."""
     taken = study_ids(connection)
     while name in taken:
         name += "'"
@@ -123,7 +127,7 @@ def delete_study(connection: Connection, study_id: int) -> None:
 
 
 def add_trial(connection: Connection, study_id: int, number: int, shown: Shown) -> int:
-    """Gives its id."""
+    """Add a trial, and give its id."""
     row = {"study_id": study_id, "number": number, "state": shown.state, "datetime_start": _now()}
     row["datetime_complete"] = _now() if shown.state.is_finished() else None
     trial_id = connection.execute(insert(_TRIALS), row).inserted_primary_key[0]  # type: ignore[index]
@@ -132,7 +136,7 @@ def add_trial(connection: Connection, study_id: int, number: int, shown: Shown) 
 
 
 def change_trial(connection: Connection, trial_id: int, shown: Shown, our_keys: Collection[str]) -> None:
-    """User attributes that are not among `our_keys` stay."""
+    """Write a trial anew. User attributes that are not among `our_keys` stay."""
     completed = func.coalesce(_TRIALS.c.datetime_complete, _now()) if shown.state.is_finished() else None
     trial = update(_TRIALS).filter_by(trial_id=trial_id)
     connection.execute(trial.values(state=shown.state, datetime_complete=completed))
@@ -142,8 +146,13 @@ def change_trial(connection: Connection, trial_id: int, shown: Shown, our_keys: 
     _insert_shown(connection, trial_id, shown)
 
 
+def replace_curve(connection: Connection, trial_id: int, curve: dict[int, float]) -> None:
+    connection.execute(delete(_CURVES).filter_by(trial_id=trial_id))
+    _insert_curve(connection, trial_id, curve)
+
+
 def delete_trial_attributes(connection: Connection, study_id: int, prefix: str) -> None:
-    """The system attributes of a study's trials whose keys start so."""
+    """Delete the system attributes of a study's trials whose keys start so."""
     own = select(_TRIALS.c.trial_id).filter_by(study_id=study_id)
     connection.execute(delete(_SYSTEM).where(_SYSTEM.c.trial_id.in_(own), _SYSTEM.c.key.startswith(prefix)))
 
@@ -167,9 +176,13 @@ def _insert_shown(connection: Connection, trial_id: int, shown: Shown) -> None:
     _insert(connection, _USER, trial_id, _attributes(shown.attributes))
     if shown.value is not None:
         _insert(connection, _VALUES, trial_id, [{"objective": 0, "value": shown.value, "value_type": "FINITE"}])
+    _insert_curve(connection, trial_id, shown.curve or {})
+
+
+def _insert_curve(connection: Connection, trial_id: int, curve: dict[int, float]) -> None:
     points = [
         {"step": step, "intermediate_value": height, "intermediate_value_type": "FINITE"}
-        for step, height in (shown.curve or {}).items()
+        for step, height in curve.items()
         if step < 2**31  # the column's limit
     ]
     _insert(connection, _CURVES, trial_id, points)
@@ -181,10 +194,11 @@ def _now() -> datetime:
 
 
 def _params(params: Points) -> list[dict[str, Any]]:
-    return [
-        {"param_name": name, "param_value": each.to_internal_repr(value), "distribution_json": to_json(each)}
-        for name, (value, each) in params.items()
-    ]
+    rows = []
+    for name, (value, distribution) in params.items():
+        internal = distribution.to_internal_repr(value)
+        rows.append({"param_name": name, "param_value": internal, "distribution_json": to_json(distribution)})
+    return rows
 
 
 def _attributes(values: dict[str, Any]) -> list[dict[str, Any]]:

@@ -1,11 +1,14 @@
 """Reading and writing one study: its record, and the view of it that Optuna has."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from sqlalchemy import Connection
 
 from tuner.errors import InputError
 from tuner.history import History, Unsaved
+from tuner.records.live import Status
+from tuner.records.runs import Trial
 from tuner.storage import dashboard, record, rows
 from tuner.storage.database import Database
 from tuner.storage.earlier.catalog import drop_header_copy
@@ -77,8 +80,20 @@ class Store:
         if not self.is_outdated:
             self.database.transact(self._keep_notes)
 
-    def show(self, pages: dict[str, dashboard.Page]) -> None:
-        """By their own names. One that the user has just deleted is left out, until the next save makes it again."""
+    def read_status(self) -> Status | None:
+        """The last status of a coordinator that is running, or that was killed."""
+        return self.database.transact(lambda connection: record.read_status(connection, self.name), write=False)
+
+    def show(
+        self,
+        pages: dict[str, dashboard.Page],
+        status: Status | None = None,
+        curves: Sequence[tuple[Trial, dict[int, float]]] = (),
+    ) -> None:
+        """Write pages by their own names. One that the user has just deleted is left out, until the next save.
+
+        A study that is running also gives its status, and the curves of its trials in flight.
+        """
 
         def work(connection: Connection) -> None:
             found = self._view.find(connection)
@@ -87,6 +102,9 @@ class Store:
                 dashboard.write_page(connection, found[name], pages[name])
             if not self.is_outdated:
                 self._keep_notes(connection)
+                record.write_status(connection, self.name, status)
+                for trial, curve in curves:
+                    self._view.show_curve(connection, trial, curve)
 
         self.database.transact(work)
         self.has_bare_pages = False

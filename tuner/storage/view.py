@@ -62,6 +62,13 @@ class View:
         self._put(connection, history, unsaved.trials.values())
         return bare
 
+    def show_curve(self, connection: Connection, trial: Trial, curve: dict[int, float]) -> None:
+        """Show the curve so far of a trial that is running. Its page may just have been deleted."""
+        name = self._page_of(trial)
+        trial_id = self._trial_ids.get(name, {}).get(trial.number)
+        if trial_id and not trial.closed and self.find(connection).get(name) == self.study_ids.get(name):
+            rows.replace_curve(connection, trial_id, curve)
+
     def erase(self, connection: Connection, history: History) -> None:
         found = self.find(connection)
         for name in found.keys() & set(self._page_names(history, Unsaved())):
@@ -71,7 +78,7 @@ class View:
     def _page_names(self, history: History, unsaved: Unsaved) -> Iterable[str]:
         searches = (search_name(self._name, *key) for key in history.searches)
         trials = unsaved.trials.values() if self.study_ids else history.all_trials()
-        return dict.fromkeys([self._name, *searches, *self.study_ids, *map(self._page_of, trials)])
+        return dict.fromkeys([self._name, *searches, *self.study_ids, *map(self._page_of, _shown_among(trials))])
 
     def _open_page(self, connection: Connection, history: History, name: str, study_id: int | None) -> None:
         """Make the page if it is missing, and write the trials that it lacks or has in another state."""
@@ -93,7 +100,7 @@ class View:
 
     def _put(self, connection: Connection, history: History, trials: Iterable[Trial]) -> None:
         """A trial that is there keeps its id, which the dashboard's notes go by."""
-        for trial in trials:
+        for trial in _shown_among(trials):
             name = self._page_of(trial)
             ids = self._trial_ids[name]
             shown = self._shown(history, trial)
@@ -132,6 +139,10 @@ class View:
 
     def _page_of(self, trial: Trial) -> str:
         return _page_name(self._name, record.part_of(trial))
+
+
+def _shown_among(trials: Iterable[Trial]) -> list[Trial]:
+    return [trial for trial in trials if trial.phase.rules.is_shown]
 
 
 def _attributes(trial: Trial) -> dict[str, Any]:

@@ -15,7 +15,8 @@ from tuner.study_file.space import searched
 from tuner.tools.values import Count, Integer, Params, Positive, Real, Section, Text, lowercase
 from tuner.usercode.workplace import Definitions, Workplace
 
-MAIN, BASELINE = "main", "baseline"  # the names of a lone arm, and of what tuning has to beat
+MAIN = "main"  # the name of a lone arm
+BASELINE = "baseline"  # what tuning has to beat
 MAX_RUNS = 100_000
 MAX_EPISODES = 10_000
 MAX_EPISODES_PER_PHASE = 100_000_000  # each has its own seed, from a stream of 2**27
@@ -35,7 +36,7 @@ class SearchSection(Section):
     finalists: Annotated[Annotated[Integer, Field(ge=0)] | None, _reads_auto, _writes_auto] = None
     sampler: Annotated[Literal["auto", "tpe", "gp", "random"], lowercase] = "auto"
     repeats: Annotated[Count, Field(le=100)] = 1
-    window: Annotated[Count, Field(le=1000)] = 10  # trials in flight per search
+    window: Annotated[Annotated[Count, Field(le=1000)] | None, _reads_auto, _writes_auto] = None  # trials in flight
     prune: bool = False
     start_from: str | None = None  # the folder of an earlier study, whose best settings go first
 
@@ -184,6 +185,7 @@ class Study(Shared):
     arms: dict[str, Arm]  # the baseline too, last
     recheck: Recheck | None = None  # if set, the arm `main` races these trials, and proposes none
     defaults: Defaults = Defaults()
+    clock_sets_seeds: bool = False  # whether the file gives a time limit, and leaves test.seeds out
 
     @property
     def scoring(self) -> Scoring:
@@ -195,8 +197,15 @@ class Study(Shared):
         return "score" if any(arm.family == "objective" for arm in self.arms.values()) else self.evaluation.metric
 
     def tuned_arms(self) -> list[str]:
-        """Those that have something to search."""
-        return [MAIN] if self.recheck else [name for name, arm in self.arms.items() if arm.is_tuned]
+        """The arms that have something to search."""
+        if self.recheck:
+            return [MAIN]
+        return [name for name, arm in self.arms.items() if arm.is_tuned]
+
+    def untuned_arms(self) -> list[str]:
+        """The arms that have one setting, such as the baseline."""
+        tuned = self.tuned_arms()
+        return [name for name in self.arms if name not in tuned]
 
     def searches(self) -> list[tuple[str, int]]:
         """The arm and repeat of each search."""
@@ -211,9 +220,8 @@ class Study(Shared):
         training = self.env.with_params(extras_among(params, self.arms[arm].algorithm))
         evaluation = training.under(self.evaluation.env, training)
         test = evaluation.under(self.test.env, training)
-        return Envs(
-            training, evaluation, test, {name: test.with_kwargs(each) for name, each in self.test.variants.items()}
-        )
+        variants = {name: test.with_kwargs(kwargs) for name, kwargs in self.test.variants.items()}
+        return Envs(training, evaluation, test, variants)
 
     def names(self) -> set[str]:
         """Every text that may name code."""
@@ -231,9 +239,17 @@ class Study(Shared):
         search = self.search.model_copy(update={"start_from": start_from})
         return self.model_copy(update={"module_paths": paths, "search": search})
 
+    def with_test_seeds(self, seeds: int) -> Self:
+        """The clock's number becomes the study's default, so that its file still resolves to it."""
+        test = self.test.model_copy(update={"seeds": seeds})
+        keys = self.defaults.keys | {"test": self.defaults.keys.get("test", {}) | {"seeds": seeds}}
+        return self.model_copy(update={"test": test, "defaults": self.defaults.model_copy(update={"keys": keys})})
+
     def as_file(self) -> dict[str, Any]:
         """The contents of a study file that resolves to this study again."""
-        shared = self.model_dump(exclude={"arms", "recheck", "defaults"})
+        shared = self.model_dump(exclude={"arms", "recheck", "defaults", "clock_sets_seeds"})
+        if self.clock_sets_seeds:
+            del shared["test"]["seeds"]
         arms = {name: arm.model_dump(exclude={"family"}) for name, arm in self.arms.items()}
         baseline = arms.pop(BASELINE, None)
         algorithm = next(iter(arms.values()))["algorithm"]
@@ -249,6 +265,8 @@ def _texts(value: Any) -> Iterator[str]:
     """Every string in `value`, keys too."""
     if isinstance(value, str):
         yield value
-    elif isinstance(value, dict | list):
-        for inner in [*value, *value.values()] if isinstance(value, dict) else value:
+    elif isinstance(value, dict):
+        yield from _texts([*value, *value.values()])
+    elif isinstance(value, list):
+        for inner in value:
             yield from _texts(inner)

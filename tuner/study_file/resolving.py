@@ -44,7 +44,9 @@ def resolve(written: Written, earlier: Defaults, uses_default_ranges: bool) -> S
     first_arms = earlier.arms or list(file.compare) or [MAIN]
     defaults = earlier.model_copy(deep=True, update={"keys": keys, "arms": first_arms})
     arms = _Arms(file, defaults, uses_default_ranges).all()
-    study = Study(**{key: getattr(file, key) for key in Shared.model_fields}, arms=arms, defaults=defaults)
+    shared = {key: getattr(file, key) for key in Shared.model_fields}
+    clock_sets_seeds = bool(file.limits.time) and "seeds" not in written.test.model_fields_set
+    study = Study(**shared, arms=arms, defaults=defaults, clock_sets_seeds=clock_sets_seeds)
     _check_budget(study)
     _check_scoring(study.evaluation)
     return study
@@ -54,7 +56,9 @@ class _Arms:
     """Makes the arms of a file, and adds the defaults that they take to `defaults`."""
 
     def __init__(self, file: Written, defaults: Defaults, uses_default_ranges: bool) -> None:
-        self._file, self._defaults, self._uses_default_ranges = file, defaults, uses_default_ranges
+        self._file = file
+        self._defaults = defaults
+        self._uses_default_ranges = uses_default_ranges
         self._top = _find(file.algorithm, ("algorithm",))
 
     def all(self) -> dict[str, Arm]:
@@ -95,7 +99,10 @@ class _Arms:
         )
         if self._defaults.traits.slots and not algorithm.is_function:
             _check_slots(arm, self._defaults.traits.slots, key)
-        (_check_function if algorithm.is_function else _check_agent)(arm, self._file, key)
+        if algorithm.is_function:
+            _check_function(arm, self._file, key)
+        else:
+            _check_agent(arm, self._file, key)
         return arm
 
     def _inherited(self, algorithm: Algorithm, timesteps: int | None) -> Params:
@@ -222,7 +229,8 @@ def _check_scoring(evaluation: EvaluationSection) -> None:
 
 def _check_budget(study: Study) -> None:
     search = study.search
-    seeds, finalists = search.runs_per_trial, search.finalists or 0
+    seeds = search.runs_per_trial
+    finalists = search.finalists or 0
     if seeds > search.runs:
         raise BadKey(("search", "seeds_per_trial"), f"{seeds} is above search.runs, which is {search.runs}")
     needed = finalists * (seeds + 1)

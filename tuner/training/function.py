@@ -5,6 +5,7 @@ import random
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 import optuna
 
 from tuner.errors import InputError
+from tuner.executors.progress import reporting
 from tuner.jobs import Job, Outcome
 from tuner.optuna_glue.copies import thawed
 from tuner.optuna_glue.trials import AnsweredTrial
@@ -53,22 +55,29 @@ def run_objective(job: Job) -> Outcome:
 
 
 def _run(job: Job, call: Callable[[Any], Any]) -> Outcome:
-    function, start = modules.load(job.algorithm), time.perf_counter()
+    function = modules.load(job.algorithm)
+    start = time.perf_counter()
     modules.enter_folder_of(modules.split(job.algorithm)[0])
-    given = call(function)
-    seconds, wanted = time.perf_counter() - start, len(job.episode_seeds)
+    with reporting(dict):  # it has no steps to report, but that shows it to be alive
+        given = call(function)
+    run = Run(job.seed, job.episode_seeds, seconds=time.perf_counter() - start, engine="function")
+    returns = _as_returns(given, job)
+    if are_finite(returns):
+        return Outcome(replace(run, returns=returns))
+    cause = "the training function gave a return that is NaN or infinite"
+    if job.family == "objective":
+        cause = "the objective gave NaN or infinity, or pruned the trial"
+    return Outcome(replace(run, state="diverged", cause=cause))
+
+
+def _as_returns(given: Any, job: Job) -> list[float]:
+    wanted = len(job.episode_seeds)
     returns = np.array(list(given) if np.iterable(given) else given, float)
     if given is None or returns.shape not in ((), (wanted,)):
         got = f"{returns.size} values" if returns.ndim == 1 else repr(given)[:80]
-        each = "" if job.family == "objective" else f", or one return for each of {wanted} episode seeds"
-        raise ValueError(f"{job.algorithm} must give one number{each}, not {got}")
-    returns = returns.ravel()
-    if not are_finite(returns):
-        cause = "the training function gave a return that is NaN or infinite"
-        if job.family == "objective":
-            cause = "the objective gave NaN or infinity, or pruned the trial"
-        return Outcome(Run(job.seed, job.episode_seeds, "diverged", seconds=seconds, engine="function", cause=cause))
-    return Outcome(Run(job.seed, job.episode_seeds, returns=returns.tolist(), seconds=seconds, engine="function"))
+        or_else = "" if job.family == "objective" else f", or one return for each of {wanted} episode seeds"
+        raise ValueError(f"{job.algorithm} must give one number{or_else}, not {got}")
+    return returns.ravel().tolist()
 
 
 def _seed_globals(seed: int) -> None:

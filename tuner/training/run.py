@@ -20,6 +20,7 @@ from tuner.algorithms import BUILT_IN
 from tuner.envs.instances import Instances, MissedHabit
 from tuner.envs.true_task import for_training
 from tuner.executors import preload
+from tuner.executors.progress import Values, reporting
 from tuner.jobs import Job, Outcome, Rescore, job_errand
 from tuner.probing.experiments import Probe
 from tuner.records.curve import Curve, Diverged, Pruned
@@ -70,13 +71,14 @@ def _run(job: Job) -> Outcome:
     curve = Curve(job.timesteps, job.evaluation.checkpoints, job.thresholds, job.evaluation.prunes_high_returns)
     curve.keeps_snapshots = job.real_env  # the test runs, whose learning curves are shown
     with one_thread(), ExitStack() as held:
-        with open_for_training(job) as instances:
+        with reporting(partial(_progress, curve, is_scoring=False)), open_for_training(job) as instances:
             device = held.enter_context(placed(job.params, instances.first().observation_space))
             model = build_model(job, instances, device)
             with logging_to_tensorboard(job, model):
                 run = train(job, model, instances, curve)
             if job.definition.plays_candidates and run.state == "complete":
                 _require_no_memory(job, instances)
+        held.enter_context(reporting(partial(_progress, curve, is_scoring=True)))
         if run.state != "diverged":
             run = score(run, job, model)
             run = with_evaluations(run, job, model, curve)
@@ -88,9 +90,19 @@ def _run(job: Job) -> Outcome:
     return Outcome(replace(run, curve=curve.points, steps=curve.steps, seconds=seconds), files)
 
 
+def _progress(curve: Curve, is_scoring: bool) -> Values:
+    """What a worker reports while it runs. These are fields of a RunningRun."""
+    return {
+        "steps": int(curve.steps_now()),
+        "training_return": curve.recent_return(),
+        "curve": list(curve.points),
+        "is_scoring": is_scoring,
+    }
+
+
 def _rescore(files: dict[str, bytes], job: Job) -> Outcome:
     start = time.perf_counter()
-    with one_thread(), ExitStack() as held:
+    with one_thread(), reporting(lambda: {"is_scoring": True}), ExitStack() as held:
         with open_for_training(job) as instances:
             device = held.enter_context(placed(job.params, instances.first().observation_space))
             model = build_model(job, instances, device)
@@ -128,14 +140,18 @@ def train_briefly(algorithm: str) -> None:
 def train(job: Job, model: BaseAlgorithm, instances: Instances, curve: Curve) -> Run:
     learner = None if why_not_fast(job, model) else job.definition.fast_learner
     run = Run(job.seed, job.episode_seeds, engine="fast" if learner else "sb3")
-    curve.statistics = partial(statistics_in, instances)
+    curve.copy_statistics = partial(statistics_in, instances)
     if instances.first().has_wrapper_attr("take_true_returns"):
         curve.true_returns = lambda: list(chain.from_iterable(instances.ask("take_true_returns")))
     try:
         if learner:
             from tuner.engine.kinds import open_lanes
+            from tuner.engine.real_lanes import RealLanes
 
-            modules.load(learner)(model, job, open_lanes(instances), curve)
+            lanes = open_lanes(instances)
+            if isinstance(lanes, RealLanes):
+                curve.steps_now = lambda: lanes.steps_taken
+            modules.load(learner)(model, job, lanes, curve)
         else:
             sb3_engine.learn(model, job.timesteps, curve, build(callbacks(job)))
     except Pruned as pruned:

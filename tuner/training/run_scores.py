@@ -60,21 +60,20 @@ def with_sampled(run: Run, job: Job, model: BaseAlgorithm, curve: Curve) -> Run:
 
 def with_evaluations(run: Run, job: Job, model: BaseAlgorithm, curve: Curve) -> Run:
     """The last point is the run's score. The others are played after training, so they cannot change it."""
-    if run.score is None or not curve.points:
+    if run.score is None:
         return run
     assert job.env is not None
-    player, points = _Player(job, model, run.engine == "fast"), []
+    points = []
     if curve.snapshots:
-        affordable = CURVE_SHARE * (curve.steps + sum(run.lengths)) / fmean(run.lengths) / len(curve.snapshots)
-        played = player.at_snapshots(job.scoring_env or job.env, max(int(affordable), 1), curve.snapshots)
+        spare_steps = CURVE_SHARE * (curve.steps + sum(run.lengths))
+        affordable = max(int(spare_steps / fmean(run.lengths) / len(curve.snapshots)), 1)
+        player = _Player(job, model, run.engine == "fast")
+        played = player.at_snapshots(job.scoring_env or job.env, affordable, curve.snapshots)
         for snapshot, episodes in zip(curve.snapshots, played, strict=True):
-            if are_finite(scores := episode_scores(episodes, job.evaluation.metric)):
+            scores = episode_scores(episodes, job.evaluation.metric)
+            if are_finite(scores):
                 points += [(steps, fmean(scores)) for steps in snapshot.checkpoints]
-    last_snapshot = max((steps for snapshot in curve.snapshots for steps in snapshot.checkpoints), default=0)
-    remaining = [steps for steps, _ in curve.points if steps > last_snapshot]
-    if not job.real_env:  # only test runs show a whole curve
-        remaining = remaining[-1:]
-    return replace(run, evaluations=points + [(steps, run.score) for steps in remaining])
+    return replace(run, evaluations=[*points, (min(curve.steps, job.timesteps), run.score)])
 
 
 class _Player:

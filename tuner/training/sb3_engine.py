@@ -15,7 +15,8 @@ from tuner.records.curve import Curve, Diverged
 
 
 def learn(model: BaseAlgorithm, timesteps: int, curve: Curve, callbacks: list[BaseCallback]) -> None:
-    curve.snapshot = lambda: _snapshot(model)
+    curve.copy_policy = lambda: _snapshot(model)
+    curve.steps_now = lambda: model.num_timesteps
     try:
         model.learn(timesteps, [_Watch(curve), *callbacks])
     except (ValueError, RuntimeError) as error:
@@ -52,7 +53,7 @@ def _snapshot(model: Any) -> tuple[dict[str, Any], Any]:
         policy = copy.deepcopy(model.policy)
         policy.load_from_vector(model.weights.cpu().numpy().copy())  # type: ignore[attr-defined]
         weights = policy.state_dict()
-    return {name: each.clone() for name, each in weights.items()}, copy.deepcopy(statistics)
+    return {name: tensor.clone() for name, tensor in weights.items()}, copy.deepcopy(statistics)
 
 
 def _restore(model: Any, snapshot: tuple[dict[str, Any], Any]) -> None:
@@ -70,6 +71,7 @@ class _Watch(BaseCallback):
         self._curve = curve
 
     def _on_step(self) -> bool:
+        self._curve.policy_holds_until(self.model.num_timesteps)
         if not isinstance(self.model, ARS):
             self._add([info["episode"] for info in self.locals["infos"] if "episode" in info])
         return True
@@ -79,4 +81,5 @@ class _Watch(BaseCallback):
             self._add(list(self.model.ep_info_buffer or []))
 
     def _add(self, episodes: list[dict]) -> None:
-        self._curve.add(self.model.num_timesteps, sum(float(each["r"]) for each in episodes), len(episodes))
+        total = sum(float(episode["r"]) for episode in episodes)
+        self._curve.add(self.model.num_timesteps, total, len(episodes))

@@ -106,6 +106,7 @@ class SlotLayout:
 
 def _size_of(numba_type: Any) -> int:
     context = numba.core.registry.cpu_target.target_context
+    context.refresh()  # numba knows a generator's layout only once it has loaded its registries
     return context.get_abi_sizeof(context.get_value_type(numba_type))
 
 
