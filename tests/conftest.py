@@ -1,21 +1,84 @@
+import contextlib
+import gc
 import os
 import signal
+import sqlite3
 import sys
 
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import pytest
+import warm
 from hypothesis import settings
 
 from tuner.cli import main
+from tuner.executors.worker import Worker
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+FOR_AN_INSTANCE = (("tuner.envs.remote",),)  # what a worker imports that holds one instance of an environment
+
+
+def pytest_configure():
+    gc.set_threshold(200_000)  # as the command line does
 
 
 def pytest_collection_modifyitems(items):
     """The longest test goes first, or the other processes would wait for it at the end."""
     items.sort(key=lambda item: item.path.name != "test_notebooks.py")
+
+
+def pytest_collection_finish():
+    """The collector then no longer walks through the libraries, which takes it a third of a second each time."""
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def without_waiting_for_the_disk():
+    """That wait is a third of a small study's time, and only matters when the power fails. A kill is no such case."""
+    connect = sqlite3.connect
+
+    def connect_hastily(*arguments, **options):
+        connection = connect(*arguments, **options)
+        with contextlib.suppress(sqlite3.Error):  # a damaged or locked file is for the caller to find
+            (patience,) = connection.execute("PRAGMA busy_timeout").fetchone()
+            connection.execute("PRAGMA busy_timeout = 0")
+            try:
+                connection.execute("PRAGMA synchronous = OFF")
+            finally:
+                connection.execute(f"PRAGMA busy_timeout = {patience}")
+        return connection
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sqlite3, "connect", connect_hastily)
+        patch.setattr(sqlite3.dbapi2, "connect", connect_hastily)
+        patch.setattr(os, "fsync", lambda handle: None)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def warm_workers(request, monkeypatch):
+    """Workers are forks of a process that has their imports, unless the test is marked `cold` or sets a variable."""
+    if request.node.get_closest_marker("cold"):
+        return
+    at_the_start = variables()
+
+    def warmed(method):
+        def ask(worker, errand, *arguments, **options):
+            imports = errand.preload or FOR_AN_INSTANCE
+            with warm.forking(imports if variables() == at_the_start else None):
+                return method(worker, errand, *arguments, **options)
+
+        return ask
+
+    monkeypatch.setattr(Worker, "start", warmed(Worker.start))
+    monkeypatch.setattr(Worker, "call", warmed(Worker.call))
+
+
+def variables():
+    return {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
 
 
 @pytest.fixture(autouse=True)

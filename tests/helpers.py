@@ -13,6 +13,7 @@ from wsgiref.util import setup_testing_defaults
 import optuna
 import psutil
 import pytest
+import warm
 
 import tuner
 from tuner.check.running import suited
@@ -113,6 +114,12 @@ def python(*arguments, status=0, timeout=300, **options):
     )
     assert done.returncode == status, done.stdout + done.stderr
     return done
+
+
+def warm_python(*arguments, **options):
+    """Like `python`, with torch and SB3 imported already. That saves five seconds, where imports are not the point."""
+    with warm.forking((("sb3_contrib",), ("torch._dynamo",))):  # torch imports the second for its first optimiser
+        return python(*arguments, **options)
 
 
 def wait_for(condition, seconds=90):

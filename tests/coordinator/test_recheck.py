@@ -8,7 +8,7 @@ import numpy as np
 import objectives
 import optuna
 import pytest
-from helpers import TESTS, X, fingerprint, function_study, python, write
+from helpers import TESTS, X, fingerprint, function_study, warm_python, write
 from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend
 
@@ -134,7 +134,9 @@ def test_a_study_of_rl_zoos_own_search(recheck, cli):
     Path("ars.yml").write_text("CartPole-v1: {policy: LinearPolicy, n_timesteps: 100}")
     search = "--optimize-hyperparameters", "--n-trials", 3, "--no-optim-plots", "--n-evaluations", 1
     where = "--storage", "zoo.log", "--study-name", "zoo"
-    python("-m", "rl_zoo3.train", "--algo", "ars", "--env", "CartPole-v1", "--conf-file", "ars.yml", *search, *where)
+    warm_python(
+        "-m", "rl_zoo3.train", "--algo", "ars", "--env", "CartPole-v1", "--conf-file", "ars.yml", *search, *where
+    )
     content = {"algorithm": "ars", "env": "CartPole-v1", "timesteps": 100, "suggest": "objectives:zoo_params"}
     file = write(content | {"params": {"policy": "LinearPolicy"}, "evaluation": {"episodes": 2}})
     summary = recheck(None, "--study", file, "--runs", 6, "--seeds", 2, url="zoo.log")

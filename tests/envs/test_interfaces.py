@@ -9,7 +9,7 @@ import gymnasium as gym
 import habits
 import pytest
 from gymnasium.envs.classic_control import AcrobotEnv
-from helpers import TESTS, agent_study, check, fingerprint, job_of, outcome_of, python, run, write
+from helpers import TESTS, agent_study, check, fingerprint, job_of, outcome_of, python, run, warm_python, write
 from stable_baselines3 import PPO
 
 import tuner
@@ -32,7 +32,7 @@ def test_an_exported_script_runs_and_says_what_it_cannot_do(env, cli):
     run(agent_study("ppo", env, 64, {"n_envs": 2}))
     printed = cli("export", "out", "--format", "script", "--to", "train.py")
     assert ("this cannot" in printed.err) == ("this cannot" in Path("train.py").read_text()) == ("old" in env)
-    python("train.py", env=os.environ | {"PYTHONPATH": str(TESTS)})
+    warm_python("train.py", env=os.environ | {"PYTHONPATH": str(TESTS)})
     assert {each["l"] for each in PPO.load("model.zip").ep_info_buffer} == {4 if "old" in env else 12}
 
 
@@ -209,5 +209,7 @@ def test_what_a_script_defines_reaches_workers_and_retraining(cli):
 def test_importing_rl_zoo_changes_no_result_though_it_replaces_the_time_limit():
     study = write(agent_study("ppo", "Pendulum-v1", 256))
     code = f"import tuner; print(tuner.run_study({study!r}, OUT, workers=0).episodes.reward.tolist())"
-    plain, patched = (python("-c", start + code).stdout for start in ("OUT = 'a'; ", "import rl_zoo3; OUT = 'b'; "))
+    plain, patched = (
+        warm_python("-c", start + code).stdout for start in ("OUT = 'a'; ", "import rl_zoo3; OUT = 'b'; ")
+    )
     assert plain == patched

@@ -7,7 +7,7 @@ from pathlib import Path
 import aided
 import numpy as np
 import pytest
-from helpers import EVERY_TRAINER, TESTS, agent_study, check, checked_job, job_of, outcome_of, python, run
+from helpers import EVERY_TRAINER, TESTS, agent_study, check, checked_job, job_of, outcome_of, run, warm_python
 from stable_baselines3 import PPO
 from stable_baselines3.common.evaluation import evaluate_policy
 
@@ -77,7 +77,9 @@ def test_the_statistics_reach_a_new_variant_a_scoring_environment_without_the_wr
     assert bare.episodes.reward.tolist() == pytest.approx(first, abs=1e-4)
 
     command = cli("export", "out", "--format", "enjoy").out.splitlines()[-1].split()[1:]
-    printed = python(*command, "--no-render", "-n", 200, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)})
+    printed = warm_python(
+        *command, "--no-render", "-n", 200, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    )
     assert float(printed.stdout.split("Mean reward: ")[1].split()[0]) > -1.5
     names = {}
     exec(cli("export", "out", "--format", "script").out, names)

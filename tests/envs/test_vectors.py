@@ -5,7 +5,7 @@ from pathlib import Path
 
 import aided
 import pytest
-from helpers import TESTS, agent_study, fingerprint, python, run
+from helpers import TESTS, agent_study, fingerprint, run, warm_python
 from stable_baselines3 import PPO
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
@@ -100,5 +100,5 @@ def test_the_default_ranges_and_the_exported_script_suit_it(cli):
     results = run(content | {"search": {"runs": 2}, "baseline": None})
     assert results.summary()["arms"]["main"]["params"]["n_envs"] == 2
     cli("export", "out", "--format", "script", "--to", "train.py")
-    python("train.py", env=os.environ | {"PYTHONPATH": str(TESTS)})
+    warm_python("train.py", env=os.environ | {"PYTHONPATH": str(TESTS)})
     assert Path("vecnormalize.pkl").exists()

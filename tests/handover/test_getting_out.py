@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import TESTS, agent_study, function_study, python, run
+from helpers import TESTS, agent_study, function_study, python, run, warm_python
 from sb3_contrib import ARS
 from stable_baselines3 import PPO
 from stable_baselines3.common.buffers import ReplayBuffer
@@ -71,7 +71,7 @@ for cls, folder in zip((ARS, PPO), {folders}):
     env = VecNormalize.load(folder + "/vecnormalize.pkl", make_vec_env("CartPole-v1"))
     print(cls.load(folder + "/model.zip").predict(env.reset())[0].shape)
 """
-    assert python("-c", code).stdout.split() == ["(1,)", "(1,)"]
+    assert warm_python("-c", code).stdout.split() == ["(1,)", "(1,)"]
 
 
 @pytest.mark.parametrize(
@@ -88,17 +88,17 @@ def test_each_export_really_runs(algorithm, cls, params, cli):
         assert min(episode["r"] for episode in model.ep_info_buffer) > 490
 
     cli("export", "out", "--format", "script", "--to", "train.py")
-    python("train.py", **WITH_PROBES)
+    warm_python("train.py", **WITH_PROBES)
     check(cls.load("model.zip"))
     assert Path("vecnormalize.pkl").exists()
 
     assert "common seeding, which the Zoo lacks" in cli("export", "out", "--format", "zoo", "--to", "zoo.yml").err
     usage = Path("zoo.yml").read_text().splitlines()[0].replace("THIS_FILE", "zoo.yml")
-    python(*usage.split()[2:], "--eval-freq", -1, **WITH_PROBES)
+    warm_python(*usage.split()[2:], "--eval-freq", -1, **WITH_PROBES)
     check(cls.load(f"logs/{algorithm}/Walk-v0_1/Walk-v0.zip"))
 
     usage = cli("export", "out", "--format", "enjoy").out.splitlines()[-1]
-    watched = python(*shlex.split(usage)[1:], "--no-render", "-n", 20, **WITH_PROBES).stdout
+    watched = warm_python(*shlex.split(usage)[1:], "--no-render", "-n", 20, **WITH_PROBES).stdout
     assert "Loading running average" in watched
     assert float(re.search(r"Mean reward: (\S+)", watched)[1]) > 980
 

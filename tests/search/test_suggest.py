@@ -7,7 +7,7 @@ import numpy as np
 import optuna
 import pytest
 import verdicts
-from helpers import TESTS, agent_study, fingerprint, function_study, optuna_trials, python, run
+from helpers import TESTS, agent_study, fingerprint, function_study, optuna_trials, python, run, warm_python
 
 import tuner
 from tuner.optuna_glue.trials import AnsweredTrial
@@ -55,7 +55,7 @@ def test_a_function_that_returns_classes_and_schedules_trains_and_exports(cli):
     linear = trials.query("params_schedule == 'linear'").iloc[0]
     script = cli("export", "out", "--format", "script", "--trial", linear.trial).out
     Path("train.py").write_text(f"{script}print(model.lr_schedule(0.5))")
-    printed = python("train.py", env=os.environ | {"PYTHONPATH": str(TESTS)}).stdout
+    printed = warm_python("train.py", env=os.environ | {"PYTHONPATH": str(TESTS)}).stdout
     assert float(printed) == linear.params_learning_rate / 2
 
 

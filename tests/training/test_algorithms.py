@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import EVERY_TRAINER, TESTS, agent_study, check, job_of, model_of, outcome_of, python, run
+from helpers import EVERY_TRAINER, TESTS, agent_study, check, job_of, model_of, outcome_of, run, warm_python
 from sb3_contrib import RecurrentPPO
 from stable_baselines3 import TD3
 from stable_baselines3.common.env_util import make_vec_env
@@ -64,11 +64,13 @@ def test_the_zoo_trains_and_shows_the_exports(algorithm, env, params, cli):
     Path("counts.txt").unlink(missing_ok=True)
     cli("export", "out", "--format", "zoo", "--to", "entry.yml")
     usage = Path("entry.yml").read_text().splitlines()[0].replace("THIS_FILE", "entry.yml")
-    printed = python(*shlex.split(usage)[2:], "--eval-freq", 50, "--eval-episodes", 1, env=WITH_OUR_MODULES).stdout
+    printed = warm_python(*shlex.split(usage)[2:], "--eval-freq", 50, "--eval-episodes", 1, env=WITH_OUR_MODULES).stdout
     assert "Eval num_timesteps" in printed
     assert Path("counts.txt").exists() == ("callback" in params)
     usage = cli("export", "out", "--format", "enjoy").out.splitlines()[-1]
-    assert "Episode Reward" in python(*shlex.split(usage)[1:], "--no-render", "-n", 10, env=WITH_OUR_MODULES).stdout
+    assert (
+        "Episode Reward" in warm_python(*shlex.split(usage)[1:], "--no-render", "-n", 10, env=WITH_OUR_MODULES).stdout
+    )
 
 
 @pytest.mark.slow
