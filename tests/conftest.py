@@ -10,15 +10,13 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import pytest
 import warm
+from alembic.script import ScriptDirectory
 from hypothesis import settings
 
 from tuner.cli import main
-from tuner.executors.worker import Worker
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
-
-FOR_AN_INSTANCE = (("tuner.envs.remote",),)  # what a worker imports that holds one instance of an environment
 
 
 def pytest_configure():
@@ -58,27 +56,26 @@ def without_waiting_for_the_disk():
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def reading_optunas_migrations_once():
+    """Optuna loads them all whenever it opens a database, only to learn the latest one's name."""
+    read, known = ScriptDirectory.from_config, {}
+
+    def read_once(config):
+        folder = config.get_main_option("script_location")
+        if folder not in known:
+            known[folder] = read(config)
+        return known[folder]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ScriptDirectory, "from_config", read_once)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def warm_workers(request, monkeypatch):
-    """Workers are forks of a process that has their imports, unless the test is marked `cold` or sets a variable."""
-    if request.node.get_closest_marker("cold"):
-        return
-    at_the_start = variables()
-
-    def warmed(method):
-        def ask(worker, errand, *arguments, **options):
-            imports = errand.preload or FOR_AN_INSTANCE
-            with warm.forking(imports if variables() == at_the_start else None):
-                return method(worker, errand, *arguments, **options)
-
-        return ask
-
-    monkeypatch.setattr(Worker, "start", warmed(Worker.start))
-    monkeypatch.setattr(Worker, "call", warmed(Worker.call))
-
-
-def variables():
-    return {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
+    if not request.node.get_closest_marker("cold"):
+        warm.fork_workers(monkeypatch.setattr)
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,8 @@ a template in place of a new interpreter. The fork is the caller's own child, ru
 pipes, folder and variables, and is used once. So no test can leave anything in it for another.
 
 Three things differ from a new interpreter. The modules are there already. Whatever is read at an import or inherited,
-such as a limit, is the template's. And /proc shows the template's command and variables.
+such as a limit, is the template's. And /proc shows the template's command and variables. A test that is about any of
+those is marked `cold`, and calls `python` and not `warm_python`.
 """
 
 import contextlib
@@ -25,6 +26,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 SET_SUBREAPER = 36  # of prctl
+FOR_AN_INSTANCE = (("tuner.envs.remote",),)  # the imports of a worker that holds one instance of an environment
 TESTS = Path(__file__).resolve().parent
 NOT_INHERITED = {"TUNER_WORKER", "PYTHONPATH"}  # by a template, from the command that it is started for
 _START = "import sys; sys.path[:0] = sys.argv[2:]; __import__('warm').serve(int(sys.argv[1]))"
@@ -55,6 +57,26 @@ def forking(imports):
         yield
     finally:
         _wanted.imports = None
+
+
+def fork_workers(patch=setattr):
+    """From now on workers are forks, except while a variable is changed, since their imports might read it."""
+    from tuner.executors.worker import Worker
+
+    def variables():
+        return {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
+
+    def forked(method):
+        def ask(worker, errand, *arguments, **options):
+            imports = errand.preload or FOR_AN_INSTANCE
+            with forking(imports if variables() == at_the_start else None):
+                return method(worker, errand, *arguments, **options)
+
+        return ask
+
+    at_the_start = variables()
+    patch(Worker, "start", forked(Worker.start))
+    patch(Worker, "call", forked(Worker.call))
 
 
 def _fork_or_execute(process, *arguments):

@@ -186,6 +186,7 @@ def test_what_is_damaged_or_foreign_is_refused_and_left_alone(kind):
     assert {path: path.read_bytes() for path in Path("out").glob("[!.]*")} == before
 
 
+@pytest.mark.cold
 def test_files_processes_and_temporary_folders_do_not_pile_up(monkeypatch):
     Path("tmp").mkdir()
     monkeypatch.setenv("TMPDIR", str(Path("tmp").resolve()))

@@ -28,6 +28,7 @@ def test_any_number_of_workers_gives_the_same_study():
 
 
 @pytest.mark.slow
+@pytest.mark.cold
 def test_real_training_does_not_depend_on_workers_either():
     assert fingerprint(run("smoke", "a", workers=0)) == fingerprint(run("smoke", "b", workers=2))
 

@@ -162,8 +162,9 @@ def test_a_class_that_is_defined_anew_is_noticed(monkeypatch, caplog):
 
 SCRIPT = """
 import json, threading
-import gymnasium as gym, numpy as np, habits, tuner
+import gymnasium as gym, numpy as np, habits, tuner, warm
 
+warm.fork_workers()
 SHARED, PAY = [0], 3
 
 class Mine(habits.Clock):

@@ -34,6 +34,7 @@ def test_a_process_that_leaks_is_replaced_before_that_fails_a_run(name):
     assert set(run(simulated(name, 25), workers=1).runs.attempts) == {1}
 
 
+@pytest.mark.cold
 def test_a_crash_is_noticed_though_a_helper_holds_the_pipes(any_system, caplog):
     assert run(simulated("crashes_beside_a_helper", 3), workers=1).runs.attempts.tolist() == [2, 1, 1]
     assert "SIGSEGV" in caplog.text
@@ -46,6 +47,7 @@ def test_a_hang_is_ended_without_a_keeper_too(monkeypatch):
     assert sorted(run(content, workers=1).runs.attempts) == [1, 1, 1, 2]
 
 
+@pytest.mark.cold
 def test_workers_exit_normally_and_their_children_end_with_them():
     run(simulated("with_a_server", params={"folder": ".", "sleep": 0.05}), workers=2)
     assert len(calls("exits")) == len(calls("helpers")) == 2
@@ -97,6 +99,7 @@ def test_any_bytes_in_an_error_are_shown_once_and_then_counted(cli):
     assert Path("results/study/study.db").stat().st_size < 2_000_000
 
 
+@pytest.mark.cold
 def test_a_few_faults_of_any_kind_at_random_change_nothing():
     assert chaos.chaos(faults=8)[1].total() >= 8
 
