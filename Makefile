@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := --extra dask --extra gym --extra postgres --extra tensorboard
+unexport PYTHONDONTWRITEBYTECODE  # or each process that a test starts would compile its imports again
 
 .PHONY: run test quick lint pytest notebooks lowest newest
 
@@ -20,7 +21,7 @@ lint: .venv/dev.installed
 	$(BIN)/lint-imports
 
 pytest: .venv/dev.installed
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist worksteal --durations 30
 
 # The quick tier, with each dependency at the lowest version that pyproject.toml allows, or at its newest.
 lowest newest: .venv/dev.installed

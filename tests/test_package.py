@@ -19,7 +19,7 @@ def contents(folder):
     return {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
 
 
-def test_the_wheel_runs_ars_seeding_from_an_empty_folder_without_fork_or_writing_to_itself(tmp_path):
+def test_the_wheel_runs_a_study_from_an_empty_folder_without_fork_or_writing_to_itself(tmp_path):
     python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
     (wheel,) = tmp_path.glob("*.whl")
     assert {name.split("/")[0] for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name} == {"tuner"}
@@ -33,9 +33,11 @@ def test_the_wheel_runs_ars_seeding_from_an_empty_folder_without_fork_or_writing
     installed = contents(environment)
 
     empty.mkdir()
-    command = [environment / "bin/tuner", "run", "--study", "ars_seeding"]
-    variables = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
-    done = subprocess.run(command, cwd=empty, env=variables, capture_output=True, text=True, timeout=1200)
-    assert done.returncode == 0, done.stderr
-    assert "Which seeding scheme trains ARS best" in (empty / "results/ars_seeding/report.html").read_text()
+    variables = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache"), "PYTHONPATH": ""}
+    for arguments in ("run --study smoke --workers 1", "check --study ars_seeding"):
+        command = [environment / "bin/tuner", *arguments.split()]
+        done = subprocess.run(command, cwd=empty, env=variables, capture_output=True, text=True, timeout=1200)
+        assert done.returncode == 0, done.stderr
+    assert "to see that everything is installed" in (empty / "results/smoke/report.html").read_text()
+    assert "fast, on compiled dynamics" in done.stdout
     assert contents(environment) == installed  # permissions would prove nothing, since root ignores them
