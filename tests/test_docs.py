@@ -17,6 +17,8 @@ from stable_baselines3 import PPO
 
 import tuner
 from tuner.cli.arguments import parser
+from tuner.executors.processes import Processes
+from tuner.jobs import Outcome
 from tuner.study_file.merging import merge
 from tuner.study_file.model import Written
 from tuner.study_file.yaml_text import Document
@@ -62,9 +64,38 @@ def test_the_page_on_results_runs(cli):
 
 
 @pytest.mark.slow
-def test_the_page_on_time_runs(cli):
-    follow("time.md", cli)
+def test_the_page_on_time_runs(cli, monkeypatch):
+    run_it, check_it, finish_it = (shlex.split(code)[1:] for _, code in blocks("time.md"))
+    cli(*run_it)
     assert tuner.load_results("smoke").summary()["finished"]
+    cli(*check_it)
+
+    shutil.rmtree("results")
+    with monkeypatch.context() as patch:
+        press_ctrl_c(patch, at_run=4)
+        cli(*run_it, status=130)
+    stopped = tuner.load_results("smoke")
+    assert not stopped.summary()["finished"]
+    assert set(stopped.runs.phase) == {"search"}
+    cli(*finish_it)
+    summary = tuner.load_results("smoke").summary()
+    assert summary["finished"]
+    assert summary["arms"]["main"]["test_seeds"] == 10
+
+
+def press_ctrl_c(patch, at_run):
+    """When that many runs have come back from the workers."""
+    receive, outcomes = Processes.receive, []
+
+    def interrupted(executor, patience):
+        received = receive(executor, patience)
+        if received and isinstance(received[1], Outcome):
+            outcomes.append(received[1])
+        if len(outcomes) == at_run:
+            raise KeyboardInterrupt
+        return received
+
+    patch.setattr(Processes, "receive", interrupted)
 
 
 @pytest.mark.slow

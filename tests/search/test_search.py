@@ -10,6 +10,7 @@ from helpers import X, agent_study, function_study, optuna_trials, run
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import approx_fprime
+from scipy.stats import gmean
 
 import tuner
 from tuner.records.plans import Budget
@@ -103,8 +104,10 @@ def test_auto_finds_better_settings_than_one_seed_tpe():
         params = main_arm(function_study("mixed", 60, 1, MIXED, search, seed=seed))["params"]
         return -np.mean([truths.mixed(params, each, [0]) for each in range(200)])
 
-    auto, tpe = ([loss(seed, search) for seed in range(8)] for search in ({}, search_replay.METHODS["tpe-1"]))
+    auto, tpe = ([loss(seed, search) for seed in range(16)] for search in ({}, search_replay.METHODS["tpe-1"]))
     assert np.mean(auto) < np.mean(tpe)
+    # The ratio is about 1/4. This margin is three standard errors from that, so any 16 seeds should pass.
+    assert gmean(auto) / gmean(tpe) < 2 / 3
 
 
 def test_more_seeds_go_only_to_good_settings():
