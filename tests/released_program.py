@@ -7,6 +7,7 @@ and gives it the address of a Dask scheduler.
 import json
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import gymnasium as gym
@@ -204,6 +205,182 @@ for where in ("Pendulum-v1", gym.make("Pendulum-v1"), lambda: gym.make("Pendulum
     episodes = evaluate(model=model, env=where, seeds=[4, 5], deterministic=True)
     assert (episodes.seeds, episodes.lengths.tolist(), episodes.infos != []) == ([4, 5], [200, 200], True)
     assert episodes.returns.tolist() == evaluate(model, "Pendulum-v1", [4, 5], True).returns.tolist()
+
+# ---- Version 0.2
+
+Path("functions.py").write_text("""
+from pathlib import Path
+
+import numpy as np
+
+def ask(trial):
+    return {"x": trial.suggest_float("x", -1, 1)}
+
+def cost(params, seed, episode_seeds):
+    with open("calls.log", "a") as log:
+        log.write(".")
+    if Path("calls.log").stat().st_size == 6:
+        raise KeyboardInterrupt
+    return params["x"] ** 2 + seed % 3 / 100
+
+def objective(trial):
+    return trial.suggest_float("x", -1, 1) ** 2 + np.random.normal(0, 0.01)
+""")
+Path("lib/more.py").write_text("""
+import gymnasium as gym
+import numpy as np
+import optuna
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.utils import LinearSchedule
+
+def suggest(trial):
+    if trial.suggest_categorical("kind", ["falling", "absurd"]) == "absurd":
+        raise optuna.TrialPruned
+    return {"learning_rate": LinearSchedule(trial.suggest_float("rate", 1e-4, 1e-2, log=True), 0, 1)}
+
+def roll(state, action, constants, rng, observation):
+    state[0] += constants[0] * action[0]
+    observation[0] = state[0]
+    return -abs(state[0]), False, False
+
+class Cart(gym.Env):
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (1,))
+    action_space = gym.spaces.Box(-1, 1, (1,))
+
+    def __init__(self, power=0.5, shape=None, size=None):
+        self.power = power
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = self.np_random.uniform(-1, 1, 1)
+        return self.state.astype(np.float32), {}
+
+    def step(self, action):
+        observation = np.empty(1, np.float32)
+        return observation, *roll(self.state, action, (self.power,), self.np_random, observation), {}
+
+    def compiled_dynamics(self):
+        return roll, self.state, (self.power,)
+
+class Dial(gym.Env):
+    observation_space = action_space = gym.spaces.Discrete(3, start=-1)
+
+    def step(self, action):
+        return action, float(action), False, False, {}
+
+class Quiet(BaseCallback):
+    def _on_step(self):
+        return True
+""")
+Path("studies/more_keys.yaml").write_text("""
+algorithm: ppo
+env: {id: Pendulum-v1, max_episode_steps: 5, instances: many}
+timesteps: 16
+module_paths: [../lib]
+suggest: more:suggest
+params:
+  n_steps: 8
+  batch_size: 8
+  n_epochs: 1
+  frame_stack: 2
+  normalize: true
+  env_kwargs: {g: {low: 8, high: 10}}
+  env_wrapper: [{"mine:Told": {name: paid}}]
+  callback: ["more:Quiet"]
+  tensorboard_log: logs
+  policy_kwargs: {activation_fn: {import: "torch.nn:ReLU"}}
+compare:
+  asked: {}
+  noisy:
+    algorithm: td3
+    suggest: null
+    params: {noise_type: normal, noise_std: 0.2, buffer_size: 100, policy_kwargs: {net_arch: [4]}}
+baseline: null
+search: {runs: 2, finalists: 0}
+evaluation:
+  episodes: 2
+  env: {id: Pendulum-v1, kwargs: {g: 10}, max_episode_steps: 4, wrappers: [{"mine:Told": {name: paid}}]}
+  metric: paid
+  reduce: sum
+  direction: maximize
+test: {seeds: 2, env: {max_episode_steps: 3}}
+""")
+results = run_study("more_keys", workers=0)
+summary = results.summary()
+assert summary.keys() >= {"recommended", "environment"}
+assert summary["arms"]["asked"]["test_failures"] == 0
+assert "evaluation_return" in results.curves
+assert any(Path("logs").iterdir())
+schedule = summary["arms"]["asked"]["params"]["learning_rate"]
+assert schedule["call"] == "tuner:suggested"
+assert tuner.suggested(**schedule["kwargs"])(0) == 0
+
+played = results.episodes.query("arm == 'asked' and phase == 'test'").iloc[0]
+agent = results.load_agent(arm="asked", seed=played.seed)
+env = agent.make_env()
+observation, _ = env.reset(seed=int(played.episode_seed))
+state, paid = None, 0
+for step in range(played.length):
+    action, state = agent.predict(observation, state=state, episode_start=step == 0, deterministic=True)
+    observation, reward, *_ = env.step(action)
+    paid += reward
+assert abs(paid - played.reward) < 1e-4
+assert type(agent.model).__name__ == "PPO"
+assert results.load_agent().make_env(g=1.6).unwrapped.g == 1.6
+command("video more_keys --arm asked --episodes 2 --to videos")
+assert len(list(Path("videos").glob("*.mp4"))) == 2
+
+CART = {
+    "algorithm": "ars",
+    "module_paths": ["lib"],
+    "timesteps": 20,
+    "env": {
+        "id": "more:Cart",
+        "max_episode_steps": 5,
+        "kwargs": {
+            "shape": {"import": "math:sqrt"},
+            "size": {"call": "fractions:Fraction", "kwargs": {"numerator": 2}},
+        },
+    },
+    "params": {"n_delta": 2},
+    "engine": "fast",
+    "test": {"seeds": 2},
+}
+assert run_study(CART, "cart", workers=0).summary()["arms"]["main"]["engine"] == "fast"
+dial = tuner.StartAtZero(env=import_module("more").Dial())
+assert dial.action_space.start == 0
+assert dial.step(0)[1] == -1
+
+COST = {
+    "algorithm": "functions:cost",
+    "suggest": "functions:ask",
+    "evaluation": {"direction": "minimize"},
+    "test": {"seeds": 2},
+}
+Path("cost.json").write_text(json.dumps(COST))
+command("run --study cost.json --workers 0", status=130)
+assert not load_results("cost").summary()["finished"]
+summary = json.loads(command("finish cost --workers 1 --json"))
+assert summary["finished"]
+assert summary["arms"]["main"]["search_runs"] < 100
+searched = load_results("cost").trials.search_reward
+assert summary["arms"]["main"]["params"]["x"] ** 2 < searched.mean()
+assert json.loads(command(f"finish results/cost --cluster {SCHEDULER} --json")) == summary
+command(f"finish all {DATABASE}")
+timed = run_study(COST, "timed", 0, {"limits.time": "8h", "search.runs": 4})
+assert timed.summary()["finished"]
+command("check --study cost.json --workers 8")
+
+old = optuna.create_study(
+    storage="sqlite:///old.db", study_name="old", direction="minimize", sampler=optuna.samplers.RandomSampler(0)
+)
+old.optimize(import_module("functions").objective, n_trials=6)
+RECHECK = "recheck sqlite:///old.db --name old --top 3 --runs 6 --seeds 2"
+summary = json.loads(command(f"{RECHECK} --objective functions:objective --workers 0 --json"))
+assert summary == load_results("old_recheck").summary()
+assert summary["baseline"]["params"] == old.best_params
+command(f"{RECHECK} --study cost.json --out rechecked --cluster {SCHEDULER}")
+assert load_results("rechecked").summary()["finished"]
 
 # ---- Later releases add their lines above this one.
 print("All of it still works.")
