@@ -123,6 +123,7 @@ def test_the_examples_of_the_api_run(cli):
     assert (len(names["study"].trials), len(names["episodes"].returns)) == (5, 5)
 
 
+@pytest.mark.slow
 def test_the_examples_of_the_study_file_pass_the_check():
     text = "".join(code for language, code in blocks("study-file.md") if language == "yaml")
     Path("study.yaml").write_text(f"algorithm: ppo\ntimesteps: 1e5\n{text}")

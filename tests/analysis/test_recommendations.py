@@ -75,6 +75,7 @@ def test_an_unrelated_arm_changes_no_score_when_it_is_added_or_removed():
 
 
 @pytest.mark.parametrize(("direction", "level"), [("maximize", -200), ("minimize", 200)])
+@pytest.mark.slow
 def test_a_failure_reward_that_pays_best_stops_the_search_which_goes_on_once_it_is_mended(direction, level):
     def content(failure_reward):
         evaluation = {"episodes": 1, "failure_reward": failure_reward, "direction": direction}

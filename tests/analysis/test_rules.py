@@ -49,6 +49,7 @@ def with_run(scores, arm, seed, score):
 
 @MANY
 @given(studies(), DIRECTIONS, st.sampled_from([1 / 64, 1, 30, 1e6]))
+@pytest.mark.slow
 def test_a_worse_run_never_moves_the_recommendation_to_its_arm(scores, direction, by):
     before = analysis_of(scores, direction=direction)
     for arm, seed in finished_runs(scores)[::3]:
@@ -58,6 +59,7 @@ def test_a_worse_run_never_moves_the_recommendation_to_its_arm(scores, direction
 
 @MANY
 @given(studies(), DIRECTIONS, st.sampled_from(["failed", "diverged"]))
+@pytest.mark.slow
 def test_losing_a_run_never_moves_the_recommendation_to_its_arm_unless_that_run_was_worse_than_lost(
     scores, direction, fate
 ):
@@ -137,5 +139,6 @@ def test_with_no_lost_run_the_best_mean_is_recommended_and_a_tie_goes_to_the_bas
 
 @pytest.mark.parametrize("truth", [[1.5, 0], [0, 1.5]])
 @pytest.mark.parametrize("noise", recommendations.NOISE)
+@pytest.mark.slow
 def test_three_seeds_find_a_setting_that_is_better_by_one_and_a_half_deviations(truth, noise):
     assert recommendations.measure(truth, noise, 3, 1000, recommendations.todays_choice)[1] >= 0.9

@@ -40,6 +40,7 @@ def drawn(noise, rng, arms, seeds):
 @pytest.mark.parametrize(
     ("noise", "least"), [("normal", 0.94), ("bimodal 70/30", 0.93), ("gamma of shape 4", 0.93), ("lognormal", 0.92)]
 )
+@pytest.mark.slow
 def test_intervals_cover(noise, least):
     intervals = np.array([*map(stats.interval, drawn(noise, np.random.default_rng(0), STUDIES, 30))])
     assert ((intervals[:, 0] <= 0) & (intervals[:, 1] >= 0)).mean() >= least

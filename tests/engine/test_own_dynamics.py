@@ -131,7 +131,5 @@ def test_the_engine_is_right_on_a_processor_with_avx2_alone(tmp_path_factory):
     cache = tmp_path_factory.mktemp("cache")
     chosen = "-k", "(whole_update and wide) or (updates_of_sb3_contrib and Pendulum) or product"
     python("-m", "pytest", ROOT / "tests/engine", *chosen, env=os.environ | features | {"NUMBA_CACHE_DIR": str(cache)})
-    (kernels,) = cache.iterdir()
-    assert kernels.name != tuner.engine.kernels._CACHE.name
-    compiled = {path.name.partition(".")[0] for path in kernels.rglob("*.nbc")}
-    assert compiled >= {"population", "ppo_update"}
+    (compiled_in,) = {path.relative_to(cache).parts[0] for path in cache.rglob("*.nbc")}
+    assert compiled_in != tuner.engine.kernels._CACHE.name

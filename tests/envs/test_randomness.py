@@ -41,6 +41,7 @@ def test_an_environment_that_follows_the_conventions_is_left_alone(env):
 
 
 @pytest.mark.parametrize("name", DRAWS_FROM)
+@pytest.mark.slow
 def test_identical_candidates_get_the_same_return_side_by_side_and_other_seeds_another(name):
     content = agent_study(env=f"habits:{name}")
     report = check(content)

@@ -22,6 +22,7 @@ def stack(name):
 
 @EVERY_TRAINER
 @pytest.mark.parametrize("name", aided.STACKS)
+@pytest.mark.slow
 def test_wrappers_that_only_help_training_are_not_scored_or_drawn(name, algorithm, engine):
     true_return = aided.STACKS[name][1]
     done = outcome_of(checked_job(agent_study(algorithm, stack(name), 96, engine=engine))).run

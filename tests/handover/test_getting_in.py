@@ -33,6 +33,7 @@ ENTRIES = [
 
 
 @pytest.mark.parametrize(("algorithm", "env", "entry"), ENTRIES, ids=[f"{name}-{env}" for name, env, _ in ENTRIES])
+@pytest.mark.slow
 def test_each_zoo_entry_becomes_the_baseline_inside_the_default_ranges(algorithm, env, entry):
     Path("study.yaml").write_text(
         zoo_starter_file(ZOO / f"{algorithm}.yml", BUILT_IN[algorithm], env, None, Traits())[0]

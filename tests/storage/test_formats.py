@@ -87,6 +87,7 @@ def test_a_study_goes_on_to_the_result_that_the_release_gave_as_far_as_the_metho
 
 
 @pytest.mark.parametrize("name", [name for name in STUDIES if Path(name).name in FINISHED])
+@pytest.mark.slow
 def test_a_finished_study_trains_nothing(name, monkeypatch):
     file, expected = unpack(name)
     monkeypatch.delattr("tuner.coordinator.study.Runner")

@@ -72,6 +72,7 @@ def test_an_argument_that_pays_for_the_same_episode_is_refused_with_a_line_that_
         assert check(content | {"evaluation": {"env": overlay}}).warnings == []
 
 
+@pytest.mark.slow
 def test_an_argument_that_changes_the_episodes_too_gets_a_warning():
     (warning,) = check(agent_study(env="Pendulum-v1", params={"env_kwargs": {"g": {"low": 1, "high": 12}}})).warnings
     assert "evaluation.env: {kwargs: {g: 10.0}}" in warning
