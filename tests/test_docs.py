@@ -120,7 +120,8 @@ def test_the_readme_and_the_page_on_rechecking_run_with_a_module_of_ones_own(cli
 def test_the_examples_of_the_api_run(cli):
     names = follow("api.md", cli)
     assert names["results"].summary()["arms"]["main"]["search_runs"] == 20
-    assert (len(names["study"].trials), len(names["episodes"].returns)) == (5, 5)
+    assert len(names["study"].trials) == 5
+    assert len(names["episodes"].returns) == 5
 
 
 @pytest.mark.slow

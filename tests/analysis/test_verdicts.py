@@ -114,7 +114,8 @@ def test_with_repeats_the_searches_are_the_units():
     assert len({winner["params"]["x"] for winner in arm["winners"]}) == 4
     assert_like_students(arm["interval"], means)
     assert arm["params"] == arm["winners"][arm["repeat"]]["params"]
-    assert (arm["test_seeds"], arm["search_runs"]) == (4, 12)
+    assert arm["test_seeds"] == 4
+    assert arm["search_runs"] == 12
     assert "Over all its searches" in summary["conclusion"]
 
 

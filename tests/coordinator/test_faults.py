@@ -25,7 +25,8 @@ def test_a_fault_costs_only_its_own_run_which_is_retried_on_the_same_seeds(fault
     params = LOGGED | {"fault": fault, "marker": "happened"}
     content = function_study("faulty_once", params=params, limits={"seconds_per_run": 3})
     results = run(content, workers=2)
-    assert (len(calls()), len(set(calls()))) == (17, 16)
+    assert len(calls()) == 17
+    assert len(set(calls())) == 16
     assert sorted(results.runs.attempts) == [1] * 15 + [2]
     assert fingerprint(results) == fingerprint(run(content, "undisturbed"))
 
@@ -157,7 +158,9 @@ def test_a_read_only_folder_can_be_read_and_is_refused_for_writing():
     done = subprocess.run(
         [*command, "run", "--study", write(function_study(runs=20)), "--out", "out"], capture_output=True, text=True
     )
-    assert (done.returncode, "Permission denied" in done.stderr, "Traceback" in done.stderr) == (1, True, False)
+    assert done.returncode == 1
+    assert "Permission denied" in done.stderr
+    assert "Traceback" not in done.stderr
 
 
 def damaged():

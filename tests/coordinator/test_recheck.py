@@ -46,11 +46,14 @@ def test_the_old_best_is_shown_to_be_luck_and_its_storage_is_untouched(objective
     summary = recheck(objective, url=url)
     main, baseline = summary["arms"]["main"], summary["baseline"]
     assert {path: path.read_bytes() for path in Path().iterdir() if path.is_file()} == before
-    assert (baseline["params"], baseline["search_reward"]) == (old.best_params, old.best_value)
+    assert baseline["params"] == old.best_params
+    assert baseline["search_reward"] == old.best_value
     assert baseline["overstatement"] == pytest.approx(sign * (old.best_value - baseline["mean_reward"]))
     assert baseline["overstatement"] > 0.2
     assert main["params"] in [trial.params for trial in old.trials]
-    assert (main["search_runs"], main["test_seeds"], len(tuner.load_results("out").trials)) == (50, 30, 11)
+    assert main["search_runs"] == 50
+    assert main["test_seeds"] == 30
+    assert len(tuner.load_results("out").trials) == 11
     assert "overstated it by" in summary["conclusion"]
 
 
@@ -61,7 +64,8 @@ def test_it_is_the_same_on_workers_and_can_grow(recheck, cli, monkeypatch):
     cli("recheck", URL, "--objective", "objectives:noisy", "--seeds", 5, "--runs", 20, "--workers", 2)
     assert fingerprint(tuner.load_results("old_recheck")) == fingerprint(tuner.load_results("out"))
     grown = recheck("noisy", "--seeds", 8, "--runs", 40)["arms"]["main"]
-    assert (grown["search_runs"], grown["test_seeds"]) == (40, 8)
+    assert grown["search_runs"] == 40
+    assert grown["test_seeds"] == 8
 
 
 @pytest.mark.parametrize("objective", ["fixed_seed", "solves"])
@@ -99,7 +103,8 @@ def test_a_study_file_trains_the_trials_even_outside_its_ranges(recheck):
     old = old_study("fixed_seed")
     summary = recheck(None, "--study", write(function_study(params={"x": {"low": 0, "high": 0.1}, "noise": 0.01})))
     tenth_best = sorted(trial.params["x"] for trial in old.trials)[-10]
-    assert (summary["arms"]["main"]["params"], summary["recommended"]) == ({"x": tenth_best, "noise": 0.01}, "main")
+    assert summary["arms"]["main"]["params"] == {"x": tenth_best, "noise": 0.01}
+    assert summary["recommended"] == "main"
 
 
 @pytest.mark.parametrize(

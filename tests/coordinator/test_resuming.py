@@ -56,7 +56,8 @@ def test_a_budget_of_7_with_3_workers_run_twice():
     first = fingerprint(run(content, workers=3))
     stored = Path("out/study.db").read_bytes()
     assert fingerprint(run(content, workers=3)) == first
-    assert (len(calls()), Path("out/study.db").read_bytes()) == (7 + 2, stored)
+    assert len(calls()) == 7 + 2
+    assert Path("out/study.db").read_bytes() == stored
 
 
 @pytest.mark.slow
@@ -107,7 +108,9 @@ def test_more_test_seeds_and_a_new_arm_reuse_the_runs_and_count_as_looks():
     second = run(content, overrides={"test.seeds": 6, "compare.b.params.stream": 1}).summary()
     assert len(calls()) == 2 * 12 + 3 * 6
     assert second["arms"]["a"]["params"] == first["arms"]["a"]["params"]
-    assert (first["looks"], second["looks"], second["arms"]["a"]["test_seeds"]) == (1, 2, 6)
+    assert first["looks"] == 1
+    assert second["looks"] == 2
+    assert second["arms"]["a"]["test_seeds"] == 6
     assert pytest.approx(second["arms"]["a"]["mean_reward"]) in [trial.value for trial in optuna_trials("study")]
     assert second["comparisons"][0]["level"] > first["comparisons"][0]["level"]
 
@@ -121,7 +124,8 @@ def test_a_new_winner_is_tested_on_unused_seeds():
     assert set(second.runs.query("reported").seed).isdisjoint(first.runs.seed)
     assert len(calls()) == len(set(calls())) == 40 + 2 * 8
     baseline = second.trials.query("arm == 'baseline'").iloc[0]
-    assert (baseline.test_runs, baseline.test_reward) == (4, second.summary()["baseline"]["mean_reward"])
+    assert baseline.test_runs == 4
+    assert baseline.test_reward == second.summary()["baseline"]["mean_reward"]
 
 
 @pytest.mark.parametrize("more", [1, 2, 5])

@@ -43,7 +43,8 @@ def test_training_is_that_on_the_real_environment_without_one_step_in_python(alg
     compiled = outcome_of(replace(job, handling=replace(job.handling, own_dynamics=True), real_env=False))
     np.testing.assert_allclose(weights(compiled), weights(real), atol=1e-5)
     np.testing.assert_allclose(compiled.run.returns, real.run.returns, rtol=1e-4)
-    assert (compiled.run.steps, compiled.run.lengths) == (real.run.steps, real.run.lengths)
+    assert compiled.run.steps == real.run.steps
+    assert compiled.run.lengths == real.run.lengths
 
 
 def test_searched_arguments_reach_it_with_no_new_compiling():

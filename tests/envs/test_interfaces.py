@@ -22,7 +22,8 @@ def test_the_old_gym_api_runs_and_repeats(name):
     content = agent_study(env=f"old_habits:{name}", params={"zero_policy": False})
     results = run(content)
     assert fingerprint(results) == fingerprint(run(content, "again"))
-    assert (results.episodes.reward.nunique(), set(results.episodes.length)) == (6, {4 if "v0" in name else 6})
+    assert results.episodes.reward.nunique() == 6
+    assert set(results.episodes.length) == {4 if "v0" in name else 6}
     assert "shimmy" in str(results.summary()["environment"])
 
 
@@ -100,7 +101,8 @@ def test_an_environment_that_changes_folder_leaves_everything_in_the_studys(tmp_
     Path("meshes").mkdir()
     Path("meshes/pay.txt").write_text("2")
     results = run(agent_study(env="habits:GoesElsewhere"))
-    assert (Path.cwd(), set(results.episodes.reward)) == (tmp_path, {24})
+    assert Path.cwd() == tmp_path
+    assert set(results.episodes.reward) == {24}
     assert {"models", "report.html"} <= {path.name for path in Path("out").iterdir()}
     assert [path.name for path in Path("meshes").iterdir()] == ["pay.txt"]
 

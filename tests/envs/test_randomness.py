@@ -36,7 +36,8 @@ DRAWS_FROM = {
 @pytest.mark.slow
 def test_an_environment_that_follows_the_conventions_is_left_alone(env):
     report = check(agent_study("ppo", env, engine="sb3"))
-    assert (report.handling, report.warnings) == (type(report.handling)(), [])
+    assert report.handling == type(report.handling)()
+    assert report.warnings == []
     assert report.findings == ["Its episodes follow the seed of reset."]
 
 
@@ -45,7 +46,9 @@ def test_an_environment_that_follows_the_conventions_is_left_alone(env):
 def test_identical_candidates_get_the_same_return_side_by_side_and_other_seeds_another(name):
     content = agent_study(env=f"habits:{name}")
     report = check(content)
-    assert (report.handling.generators, report.handling.instances, report.warnings) == ((DRAWS_FROM[name],), "many", [])
+    assert report.handling.generators == (DRAWS_FROM[name],)
+    assert report.handling.instances == "many"
+    assert report.warnings == []
     model, instances = model_of(checked_job(content))
     network, weights = bridge.actor_network(model.policy), bridge.flat_weights(model.policy)
     seeds = np.tile(np.arange(100), (2, 1))
@@ -96,7 +99,8 @@ def test_the_learners_own_draws_are_not_disturbed(algorithm, engine, monkeypatch
             algorithm, "habits:Either", 200, {"n_envs": 2} if algorithm == "ppo" else {}, engine=engine
         )
         runs.append(outcome_of(checked_job(content)).run)
-    assert (runs[0].curve, runs[0].returns) == (runs[1].curve, runs[1].returns)
+    assert runs[0].curve == runs[1].curve
+    assert runs[0].returns == runs[1].returns
 
 
 @EVERY_TRAINER
@@ -105,7 +109,8 @@ def test_a_draw_that_the_check_never_saw_is_seeded_all_the_same(algorithm, engin
     content = agent_study(algorithm, "habits:RareDraw", 200, params if algorithm == "ars" else {}, engine=engine)
     assert check(content).handling.generators == ()
     unseen, seen = (outcome_of(job_of(content, generators=names)).run for names in ((), ("np.random", "random")))
-    assert (unseen.curve, unseen.returns) == (seen.curve, seen.returns)
+    assert unseen.curve == seen.curve
+    assert unseen.returns == seen.returns
 
 
 def test_native_is_stock_sb3_on_the_global_generators_too():

@@ -109,7 +109,8 @@ def test_images_get_a_cnn_and_ranges_that_suit_it(cli):
     content = {key: value for key, value in agent_study("ppo", "aided:Screen", 32).items() if key != "params"}
     results = run(content | {"search": {"runs": 2}, "baseline": None})
     params = results.summary()["arms"]["main"]["params"]
-    assert (params["policy"], params["normalize"]) == ("CnnPolicy", False)
+    assert params["policy"] == "CnnPolicy"
+    assert not params["normalize"]
     assert "params_normalize" not in results.trials
     assert run(content | {"search": {"runs": 2}, "baseline": None}, overrides={"test.seeds": 3}).summary()["finished"]
     sys.path.insert(0, str(TESTS))

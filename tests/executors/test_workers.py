@@ -26,7 +26,8 @@ def any_system(request, monkeypatch):
 
 def test_a_process_in_which_a_run_failed_is_not_used_again(any_system):
     runs = run(simulated("spoils_its_process"), workers=2).runs
-    assert (set(runs.state), sorted(runs.attempts)) == ({"complete"}, [1] * 39 + [2])
+    assert set(runs.state) == {"complete"}
+    assert sorted(runs.attempts) == [1] * 39 + [2]
 
 
 @pytest.mark.parametrize("name", ["leaks_handles", "leaks_memory"])

@@ -40,7 +40,8 @@ def test_each_zoo_entry_becomes_the_baseline_inside_the_default_ranges(algorithm
     )
     study = StudyFile("study.yaml").load()
     baseline = study.arms["baseline"]
-    assert (baseline.timesteps, baseline.params["seeding"]) == (entry["n_timesteps"], "independent")
+    assert baseline.timesteps == entry["n_timesteps"]
+    assert baseline.params["seeding"] == "independent"
     assert bool(study.env.wrappers) == ("env_wrapper" in entry)
     built = baseline.params | build(
         constructor_arguments(make_job(study, Handling(), "baseline", baseline.params, Phase.TEST, 0))
@@ -88,7 +89,8 @@ def test_a_missing_environment_and_another_version_only_draw_warnings(cli):
     command = "init", "--from-zoo", ZOO / "ars.yml", "--algorithm", "ars", "--env"
     assert "not available here" in cli(*command, "AntBulletEnv-v0").err
     printed = cli(*command, "Hopper-v5")
-    assert ("'Hopper-v4' entry" in printed.err, "alive_bonus_offset: -1" in printed.out) == (True, True)
+    assert "'Hopper-v4' entry" in printed.err
+    assert "alive_bonus_offset: -1" in printed.out
 
 
 @pytest.mark.parametrize(
@@ -139,5 +141,6 @@ def test_a_zoo_entry_keeps_its_cost_and_loses_a_policy_that_the_algorithm_lacks(
     printed = cli("init", "--algorithm", "dqn", "--env", "CartPole-v1", "--from-zoo", "zoo.yml", "--to", "study.yaml")
     assert "DQN has no MlpLstmPolicy" in printed.err
     frequency = StudyFile("study.yaml").load().arms["main"].params["train_freq"]
-    assert (frequency["low"], frequency["high"]) == (128, 512)
+    assert frequency["low"] == 128
+    assert frequency["high"] == 512
     assert check("study.yaml").warnings == []

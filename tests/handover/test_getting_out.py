@@ -42,7 +42,9 @@ def test_retraining_takes_the_winner_or_a_trial_and_overwrites_nothing(cli):
     assert winner["params"] == results.summary()["arms"]["main"]["params"]
     assert Path("elsewhere/model.zip").exists()
     assert winner["seed"] not in set(results.runs.seed)
-    assert (first["params"], first["seed"], first["steps"]) == (results.trials.params[0], 5, 200)
+    assert first["params"] == results.trials.params[0]
+    assert first["seed"] == 5
+    assert first["steps"] == 200
     assert min(first["returns"]) > 980
     assert "no trial 99; choose from 0 to 5" in cli("retrain", "out", "--trial", 99, status=2).err
     assert "exists" in cli("retrain", "out", "--to", "out", status=2).err
@@ -82,7 +84,8 @@ def test_each_export_really_runs(algorithm, cls, params, cli):
 
     def check(model):
         assert model.lr_schedule(0.5) == pytest.approx(float(winner["learning_rate"][4:]) / 2)
-        assert (model.policy.net_arch, model.policy.activation_fn.__name__) == ([3], "ReLU")
+        assert model.policy.net_arch == [3]
+        assert model.policy.activation_fn.__name__ == "ReLU"
         assert model.observation_space.shape == (2 * params.get("frame_stack", 1),)
         assert {episode["l"] for episode in model.ep_info_buffer} == {5}
         assert min(episode["r"] for episode in model.ep_info_buffer) > 490
@@ -115,7 +118,8 @@ def test_the_script_keeps_a_subclass_of_seeded_ars_and_its_seeding(seeding, cli)
     run(agent_study("probes:SeededChild", "probes:Walk", 20, {"n_delta": 1, "seeding": seeding}))
     names = {}
     exec(cli("export", "out", "--format", "script").out, names)
-    assert (type(names["model"]).__name__, names["model"].seeding) == ("SeededChild", seeding)
+    assert type(names["model"]).__name__ == "SeededChild"
+    assert names["model"].seeding == seeding
 
 
 def test_the_zoo_can_evaluate_a_replay_buffer_class(cli):

@@ -62,7 +62,9 @@ def test_the_leader_on_fresh_seeds_wins_and_both_rankings_are_shown():
     results = run(function_study("lucky_a", params={"who": {"choices": ["A", "B"]}}))
     assert results.summary()["arms"]["main"]["params"] == {"who": "B"}
     table = results.trials.set_index("params_who")
-    assert (table.search_reward.idxmax(), table.confirm_reward.idxmax(), len(table)) == ("A", "B", 2)
+    assert table.search_reward.idxmax() == "A"
+    assert table.confirm_reward.idxmax() == "B"
+    assert len(table) == 2
 
 
 @given(st.integers(1, 60), st.sampled_from(["auto", 1, 3]), st.sampled_from(["auto", 0, 1, 3]), st.integers(1, 9))
@@ -167,7 +169,9 @@ def test_the_objective_stores_the_same_attributes():
     study = optuna.create_study(direction="maximize")
     study.optimize(tuner.objective(function_study("mixed", params=MIXED, search={"seeds_per_trial": 2})), n_trials=3)
     attributes = study.best_trial.user_attrs
-    assert (attributes["mean_reward"], attributes["n_seeds"], attributes["n_episodes"]) == (study.best_value, 2, 6)
+    assert attributes["mean_reward"] == study.best_value
+    assert attributes["n_seeds"] == 2
+    assert attributes["n_episodes"] == 6
     assert math.isclose(attributes["params"]["n"], study.best_params["n"])
     with pytest.raises(tuner.InputError, match="maximize"):
         optuna.create_study().optimize(tuner.objective("smoke"), n_trials=1)

@@ -49,7 +49,8 @@ def test_ranges_in_params_are_searched_beside_it_unless_it_returns_them():
 def test_a_function_that_returns_classes_and_schedules_trains_and_exports(cli):
     content = agent_study("ppo", "habits:Boat", 32, suggest="problems:sample_ppo", search={"runs": 10})
     results = run(content)
-    assert (set(results.runs.state), results.summary()["baseline"]["test_seeds"]) == ({"complete"}, 2)
+    assert set(results.runs.state) == {"complete"}
+    assert results.summary()["baseline"]["test_seeds"] == 2
     trials = results.trials.query("arm == 'main'")
     assert (trials.params_batch_size <= 2**trials.params_n_steps_pow).all()
     linear = trials.query("params_schedule == 'linear'").iloc[0]

@@ -77,7 +77,8 @@ def test_a_study_goes_on_to_the_result_that_the_release_gave_as_far_as_the_metho
     results = run(file, overrides=GROWTH)
     got, expected = traces.of_results(results), expected["grown"]
     if name == "1/function_in_search":  # today's method proposes the rest
-        assert (got["summary"]["finished"], got["runs"]["phase"][-7:]) == (True, ["test"] * 7)
+        assert got["summary"]["finished"]
+        assert got["runs"]["phase"][-7:] == ["test"] * 7
         assert len(got["runs"]["seed"]) == len(expected["runs"]["seed"])
     else:
         assert_as_released(results, expected, rel=1e-9 if "function" in name else 2e-3)
@@ -100,7 +101,8 @@ def test_a_finished_study_trains_nothing(name, monkeypatch):
 def test_the_studies_on_cartpole_open_and_go_on(state):
     shutil.copytree(STORED / "1" / state, "out")
     before, expected = tuner.load_results("out"), json.loads(Path("out/expected.json").read_text())
-    assert (len(before.runs), len(before.episodes)) == (expected["runs"], expected["episodes"])
+    assert len(before.runs) == expected["runs"]
+    assert len(before.episodes) == expected["episodes"]
     assert before.summary()["arms"]["common"]["mean_reward"] == expected["mean_reward"]
     after, undisturbed = (run(STORED / "1/study.yaml", out, overrides={"test.seeds": 4}) for out in ("out", "new"))
     assert len(before.episodes.merge(after.episodes)) == len(before.episodes)

@@ -45,10 +45,8 @@ def test_from_a_starter_file_to_exports_that_run(algorithm, cli):
     assert set(results.runs.state) == {"complete"}
     names = {}
     exec(cli("export", "out", "--format", "script").out, names)
-    assert (type(names["model"]).__name__, names["model"].num_timesteps >= 110) == (
-        BUILT_IN[algorithm].code.split(":")[1],
-        True,
-    )
+    assert type(names["model"]).__name__ == BUILT_IN[algorithm].code.split(":")[1]
+    assert names["model"].num_timesteps >= 110
 
 
 @pytest.mark.slow
@@ -101,7 +99,8 @@ def test_action_noise_is_as_in_the_zoo(params, noise):
 
 def test_a_subclass_keeps_its_own_arguments_and_the_released_spelling_has_no_ranges():
     model = model_of(job_of(agent_study(OwnNoise, "habits:Boat", params={"noise_std": 3, "callback": "text"})))[0]
-    assert (model.given, model.action_noise) == ((3, "text"), None)
+    assert model.given == (3, "text")
+    assert model.action_noise is None
     bare = {"env": "Pendulum-v1", "timesteps": 1}
     assert [
         bool(StudyFile(bare | {"algorithm": name}).load().tuned_arms()) for name in ("stable_baselines3:SAC", "SAC")
@@ -156,4 +155,5 @@ def test_a_log_changes_no_result(algorithm, engine):
         outcome_of(job_of(agent_study(algorithm, "habits:Boat", 200, params, engine=engine))).run
         for params in ({}, {"tensorboard_log": "logs"})
     )
-    assert (plain.curve, plain.returns) == (logged.curve, logged.returns)
+    assert plain.curve == logged.curve
+    assert plain.returns == logged.returns
