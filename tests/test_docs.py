@@ -17,6 +17,8 @@ from stable_baselines3 import PPO
 
 import tuner
 from tuner.cli.arguments import parser
+from tuner.executors.processes import Processes
+from tuner.jobs import Outcome
 from tuner.study_file.merging import merge
 from tuner.study_file.model import Written
 from tuner.study_file.yaml_text import Document
@@ -62,9 +64,38 @@ def test_the_page_on_results_runs(cli):
 
 
 @pytest.mark.slow
-def test_the_page_on_time_runs(cli):
-    follow("time.md", cli)
+def test_the_page_on_time_runs(cli, monkeypatch):
+    run_it, check_it, finish_it = (shlex.split(code)[1:] for _, code in blocks("time.md"))
+    cli(*run_it)
     assert tuner.load_results("smoke").summary()["finished"]
+    cli(*check_it)
+
+    shutil.rmtree("results")
+    with monkeypatch.context() as patch:
+        press_ctrl_c(patch, at_run=4)
+        cli(*run_it, status=130)
+    stopped = tuner.load_results("smoke")
+    assert not stopped.summary()["finished"]
+    assert set(stopped.runs.phase) == {"search"}
+    cli(*finish_it)
+    summary = tuner.load_results("smoke").summary()
+    assert summary["finished"]
+    assert summary["arms"]["main"]["test_seeds"] == 10
+
+
+def press_ctrl_c(patch, at_run):
+    """When that many runs have come back from the workers."""
+    receive, outcomes = Processes.receive, []
+
+    def interrupted(executor, patience):
+        received = receive(executor, patience)
+        if received and isinstance(received[1], Outcome):
+            outcomes.append(received[1])
+        if len(outcomes) == at_run:
+            raise KeyboardInterrupt
+        return received
+
+    patch.setattr(Processes, "receive", interrupted)
 
 
 @pytest.mark.slow
@@ -89,9 +120,11 @@ def test_the_readme_and_the_page_on_rechecking_run_with_a_module_of_ones_own(cli
 def test_the_examples_of_the_api_run(cli):
     names = follow("api.md", cli)
     assert names["results"].summary()["arms"]["main"]["search_runs"] == 20
-    assert (len(names["study"].trials), len(names["episodes"].returns)) == (5, 5)
+    assert len(names["study"].trials) == 5
+    assert len(names["episodes"].returns) == 5
 
 
+@pytest.mark.slow
 def test_the_examples_of_the_study_file_pass_the_check():
     text = "".join(code for language, code in blocks("study-file.md") if language == "yaml")
     Path("study.yaml").write_text(f"algorithm: ppo\ntimesteps: 1e5\n{text}")

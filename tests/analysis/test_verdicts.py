@@ -40,6 +40,7 @@ def drawn(noise, rng, arms, seeds):
 @pytest.mark.parametrize(
     ("noise", "least"), [("normal", 0.94), ("bimodal 70/30", 0.93), ("gamma of shape 4", 0.93), ("lognormal", 0.92)]
 )
+@pytest.mark.slow
 def test_intervals_cover(noise, least):
     intervals = np.array([*map(stats.interval, drawn(noise, np.random.default_rng(0), STUDIES, 30))])
     assert ((intervals[:, 0] <= 0) & (intervals[:, 1] >= 0)).mean() >= least
@@ -113,7 +114,8 @@ def test_with_repeats_the_searches_are_the_units():
     assert len({winner["params"]["x"] for winner in arm["winners"]}) == 4
     assert_like_students(arm["interval"], means)
     assert arm["params"] == arm["winners"][arm["repeat"]]["params"]
-    assert (arm["test_seeds"], arm["search_runs"]) == (4, 12)
+    assert arm["test_seeds"] == 4
+    assert arm["search_runs"] == 12
     assert "Over all its searches" in summary["conclusion"]
 
 

@@ -9,7 +9,7 @@ import gymnasium as gym
 import habits
 import pytest
 from gymnasium.envs.classic_control import AcrobotEnv
-from helpers import TESTS, agent_study, check, fingerprint, job_of, outcome_of, python, run, write
+from helpers import TESTS, agent_study, check, fingerprint, job_of, outcome_of, python, run, warm_python, write
 from stable_baselines3 import PPO
 
 import tuner
@@ -22,7 +22,8 @@ def test_the_old_gym_api_runs_and_repeats(name):
     content = agent_study(env=f"old_habits:{name}", params={"zero_policy": False})
     results = run(content)
     assert fingerprint(results) == fingerprint(run(content, "again"))
-    assert (results.episodes.reward.nunique(), set(results.episodes.length)) == (6, {4 if "v0" in name else 6})
+    assert results.episodes.reward.nunique() == 6
+    assert set(results.episodes.length) == {4 if "v0" in name else 6}
     assert "shimmy" in str(results.summary()["environment"])
 
 
@@ -32,7 +33,7 @@ def test_an_exported_script_runs_and_says_what_it_cannot_do(env, cli):
     run(agent_study("ppo", env, 64, {"n_envs": 2}))
     printed = cli("export", "out", "--format", "script", "--to", "train.py")
     assert ("this cannot" in printed.err) == ("this cannot" in Path("train.py").read_text()) == ("old" in env)
-    python("train.py", env=os.environ | {"PYTHONPATH": str(TESTS)})
+    warm_python("train.py", env=os.environ | {"PYTHONPATH": str(TESTS)})
     assert {each["l"] for each in PPO.load("model.zip").ep_info_buffer} == {4 if "old" in env else 12}
 
 
@@ -100,7 +101,8 @@ def test_an_environment_that_changes_folder_leaves_everything_in_the_studys(tmp_
     Path("meshes").mkdir()
     Path("meshes/pay.txt").write_text("2")
     results = run(agent_study(env="habits:GoesElsewhere"))
-    assert (Path.cwd(), set(results.episodes.reward)) == (tmp_path, {24})
+    assert Path.cwd() == tmp_path
+    assert set(results.episodes.reward) == {24}
     assert {"models", "report.html"} <= {path.name for path in Path("out").iterdir()}
     assert [path.name for path in Path("meshes").iterdir()] == ["pay.txt"]
 
@@ -162,8 +164,9 @@ def test_a_class_that_is_defined_anew_is_noticed(monkeypatch, caplog):
 
 SCRIPT = """
 import json, threading
-import gymnasium as gym, numpy as np, habits, tuner
+import gymnasium as gym, numpy as np, habits, tuner, warm
 
+warm.fork_workers()
 SHARED, PAY = [0], 3
 
 class Mine(habits.Clock):
@@ -209,5 +212,7 @@ def test_what_a_script_defines_reaches_workers_and_retraining(cli):
 def test_importing_rl_zoo_changes_no_result_though_it_replaces_the_time_limit():
     study = write(agent_study("ppo", "Pendulum-v1", 256))
     code = f"import tuner; print(tuner.run_study({study!r}, OUT, workers=0).episodes.reward.tolist())"
-    plain, patched = (python("-c", start + code).stdout for start in ("OUT = 'a'; ", "import rl_zoo3; OUT = 'b'; "))
+    plain, patched = (
+        warm_python("-c", start + code).stdout for start in ("OUT = 'a'; ", "import rl_zoo3; OUT = 'b'; ")
+    )
     assert plain == patched

@@ -7,7 +7,7 @@ from pathlib import Path
 import aided
 import numpy as np
 import pytest
-from helpers import EVERY_TRAINER, TESTS, agent_study, check, checked_job, job_of, outcome_of, python, run
+from helpers import EVERY_TRAINER, TESTS, agent_study, check, checked_job, job_of, outcome_of, run, warm_python
 from stable_baselines3 import PPO
 from stable_baselines3.common.evaluation import evaluate_policy
 
@@ -22,6 +22,7 @@ def stack(name):
 
 @EVERY_TRAINER
 @pytest.mark.parametrize("name", aided.STACKS)
+@pytest.mark.slow
 def test_wrappers_that_only_help_training_are_not_scored_or_drawn(name, algorithm, engine):
     true_return = aided.STACKS[name][1]
     done = outcome_of(checked_job(agent_study(algorithm, stack(name), 96, engine=engine))).run
@@ -77,7 +78,9 @@ def test_the_statistics_reach_a_new_variant_a_scoring_environment_without_the_wr
     assert bare.episodes.reward.tolist() == pytest.approx(first, abs=1e-4)
 
     command = cli("export", "out", "--format", "enjoy").out.splitlines()[-1].split()[1:]
-    printed = python(*command, "--no-render", "-n", 200, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)})
+    printed = warm_python(
+        *command, "--no-render", "-n", 200, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    )
     assert float(printed.stdout.split("Mean reward: ")[1].split()[0]) > -1.5
     names = {}
     exec(cli("export", "out", "--format", "script").out, names)
@@ -106,7 +109,8 @@ def test_images_get_a_cnn_and_ranges_that_suit_it(cli):
     content = {key: value for key, value in agent_study("ppo", "aided:Screen", 32).items() if key != "params"}
     results = run(content | {"search": {"runs": 2}, "baseline": None})
     params = results.summary()["arms"]["main"]["params"]
-    assert (params["policy"], params["normalize"]) == ("CnnPolicy", False)
+    assert params["policy"] == "CnnPolicy"
+    assert not params["normalize"]
     assert "params_normalize" not in results.trials
     assert run(content | {"search": {"runs": 2}, "baseline": None}, overrides={"test.seeds": 3}).summary()["finished"]
     sys.path.insert(0, str(TESTS))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import TESTS, agent_study, function_study, python, run
+from helpers import TESTS, agent_study, function_study, python, run, warm_python
 from sb3_contrib import ARS
 from stable_baselines3 import PPO
 from stable_baselines3.common.buffers import ReplayBuffer
@@ -42,7 +42,9 @@ def test_retraining_takes_the_winner_or_a_trial_and_overwrites_nothing(cli):
     assert winner["params"] == results.summary()["arms"]["main"]["params"]
     assert Path("elsewhere/model.zip").exists()
     assert winner["seed"] not in set(results.runs.seed)
-    assert (first["params"], first["seed"], first["steps"]) == (results.trials.params[0], 5, 200)
+    assert first["params"] == results.trials.params[0]
+    assert first["seed"] == 5
+    assert first["steps"] == 200
     assert min(first["returns"]) > 980
     assert "no trial 99; choose from 0 to 5" in cli("retrain", "out", "--trial", 99, status=2).err
     assert "exists" in cli("retrain", "out", "--to", "out", status=2).err
@@ -71,7 +73,7 @@ for cls, folder in zip((ARS, PPO), {folders}):
     env = VecNormalize.load(folder + "/vecnormalize.pkl", make_vec_env("CartPole-v1"))
     print(cls.load(folder + "/model.zip").predict(env.reset())[0].shape)
 """
-    assert python("-c", code).stdout.split() == ["(1,)", "(1,)"]
+    assert warm_python("-c", code).stdout.split() == ["(1,)", "(1,)"]
 
 
 @pytest.mark.parametrize(
@@ -82,23 +84,24 @@ def test_each_export_really_runs(algorithm, cls, params, cli):
 
     def check(model):
         assert model.lr_schedule(0.5) == pytest.approx(float(winner["learning_rate"][4:]) / 2)
-        assert (model.policy.net_arch, model.policy.activation_fn.__name__) == ([3], "ReLU")
+        assert model.policy.net_arch == [3]
+        assert model.policy.activation_fn.__name__ == "ReLU"
         assert model.observation_space.shape == (2 * params.get("frame_stack", 1),)
         assert {episode["l"] for episode in model.ep_info_buffer} == {5}
         assert min(episode["r"] for episode in model.ep_info_buffer) > 490
 
     cli("export", "out", "--format", "script", "--to", "train.py")
-    python("train.py", **WITH_PROBES)
+    warm_python("train.py", **WITH_PROBES)
     check(cls.load("model.zip"))
     assert Path("vecnormalize.pkl").exists()
 
     assert "common seeding, which the Zoo lacks" in cli("export", "out", "--format", "zoo", "--to", "zoo.yml").err
     usage = Path("zoo.yml").read_text().splitlines()[0].replace("THIS_FILE", "zoo.yml")
-    python(*usage.split()[2:], "--eval-freq", -1, **WITH_PROBES)
+    warm_python(*usage.split()[2:], "--eval-freq", -1, **WITH_PROBES)
     check(cls.load(f"logs/{algorithm}/Walk-v0_1/Walk-v0.zip"))
 
     usage = cli("export", "out", "--format", "enjoy").out.splitlines()[-1]
-    watched = python(*shlex.split(usage)[1:], "--no-render", "-n", 20, **WITH_PROBES).stdout
+    watched = warm_python(*shlex.split(usage)[1:], "--no-render", "-n", 20, **WITH_PROBES).stdout
     assert "Loading running average" in watched
     assert float(re.search(r"Mean reward: (\S+)", watched)[1]) > 980
 
@@ -115,7 +118,8 @@ def test_the_script_keeps_a_subclass_of_seeded_ars_and_its_seeding(seeding, cli)
     run(agent_study("probes:SeededChild", "probes:Walk", 20, {"n_delta": 1, "seeding": seeding}))
     names = {}
     exec(cli("export", "out", "--format", "script").out, names)
-    assert (type(names["model"]).__name__, names["model"].seeding) == ("SeededChild", seeding)
+    assert type(names["model"]).__name__ == "SeededChild"
+    assert names["model"].seeding == seeding
 
 
 def test_the_zoo_can_evaluate_a_replay_buffer_class(cli):

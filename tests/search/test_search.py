@@ -10,6 +10,7 @@ from helpers import X, agent_study, function_study, optuna_trials, run
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import approx_fprime
+from scipy.stats import gmean
 
 import tuner
 from tuner.records.plans import Budget
@@ -61,7 +62,9 @@ def test_the_leader_on_fresh_seeds_wins_and_both_rankings_are_shown():
     results = run(function_study("lucky_a", params={"who": {"choices": ["A", "B"]}}))
     assert results.summary()["arms"]["main"]["params"] == {"who": "B"}
     table = results.trials.set_index("params_who")
-    assert (table.search_reward.idxmax(), table.confirm_reward.idxmax(), len(table)) == ("A", "B", 2)
+    assert table.search_reward.idxmax() == "A"
+    assert table.confirm_reward.idxmax() == "B"
+    assert len(table) == 2
 
 
 @given(st.integers(1, 60), st.sampled_from(["auto", 1, 3]), st.sampled_from(["auto", 0, 1, 3]), st.integers(1, 9))
@@ -103,8 +106,10 @@ def test_auto_finds_better_settings_than_one_seed_tpe():
         params = main_arm(function_study("mixed", 60, 1, MIXED, search, seed=seed))["params"]
         return -np.mean([truths.mixed(params, each, [0]) for each in range(200)])
 
-    auto, tpe = ([loss(seed, search) for seed in range(8)] for search in ({}, search_replay.METHODS["tpe-1"]))
+    auto, tpe = ([loss(seed, search) for seed in range(16)] for search in ({}, search_replay.METHODS["tpe-1"]))
     assert np.mean(auto) < np.mean(tpe)
+    # The ratio is about 1/4. This margin is three standard errors from that, so any 16 seeds should pass.
+    assert gmean(auto) / gmean(tpe) < 2 / 3
 
 
 def test_more_seeds_go_only_to_good_settings():
@@ -164,7 +169,9 @@ def test_the_objective_stores_the_same_attributes():
     study = optuna.create_study(direction="maximize")
     study.optimize(tuner.objective(function_study("mixed", params=MIXED, search={"seeds_per_trial": 2})), n_trials=3)
     attributes = study.best_trial.user_attrs
-    assert (attributes["mean_reward"], attributes["n_seeds"], attributes["n_episodes"]) == (study.best_value, 2, 6)
+    assert attributes["mean_reward"] == study.best_value
+    assert attributes["n_seeds"] == 2
+    assert attributes["n_episodes"] == 6
     assert math.isclose(attributes["params"]["n"], study.best_params["n"])
     with pytest.raises(tuner.InputError, match="maximize"):
         optuna.create_study().optimize(tuner.objective("smoke"), n_trials=1)

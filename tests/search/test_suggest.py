@@ -7,7 +7,7 @@ import numpy as np
 import optuna
 import pytest
 import verdicts
-from helpers import TESTS, agent_study, fingerprint, function_study, optuna_trials, python, run
+from helpers import TESTS, agent_study, fingerprint, function_study, optuna_trials, python, run, warm_python
 
 import tuner
 from tuner.optuna_glue.trials import AnsweredTrial
@@ -49,13 +49,14 @@ def test_ranges_in_params_are_searched_beside_it_unless_it_returns_them():
 def test_a_function_that_returns_classes_and_schedules_trains_and_exports(cli):
     content = agent_study("ppo", "habits:Boat", 32, suggest="problems:sample_ppo", search={"runs": 10})
     results = run(content)
-    assert (set(results.runs.state), results.summary()["baseline"]["test_seeds"]) == ({"complete"}, 2)
+    assert set(results.runs.state) == {"complete"}
+    assert results.summary()["baseline"]["test_seeds"] == 2
     trials = results.trials.query("arm == 'main'")
     assert (trials.params_batch_size <= 2**trials.params_n_steps_pow).all()
     linear = trials.query("params_schedule == 'linear'").iloc[0]
     script = cli("export", "out", "--format", "script", "--trial", linear.trial).out
     Path("train.py").write_text(f"{script}print(model.lr_schedule(0.5))")
-    printed = python("train.py", env=os.environ | {"PYTHONPATH": str(TESTS)}).stdout
+    printed = warm_python("train.py", env=os.environ | {"PYTHONPATH": str(TESTS)}).stdout
     assert float(printed) == linear.params_learning_rate / 2
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import EVERY_TRAINER, TESTS, agent_study, check, job_of, model_of, outcome_of, python, run
+from helpers import EVERY_TRAINER, TESTS, agent_study, check, job_of, model_of, outcome_of, run, warm_python
 from sb3_contrib import RecurrentPPO
 from stable_baselines3 import TD3
 from stable_baselines3.common.env_util import make_vec_env
@@ -45,10 +45,8 @@ def test_from_a_starter_file_to_exports_that_run(algorithm, cli):
     assert set(results.runs.state) == {"complete"}
     names = {}
     exec(cli("export", "out", "--format", "script").out, names)
-    assert (type(names["model"]).__name__, names["model"].num_timesteps >= 110) == (
-        BUILT_IN[algorithm].code.split(":")[1],
-        True,
-    )
+    assert type(names["model"]).__name__ == BUILT_IN[algorithm].code.split(":")[1]
+    assert names["model"].num_timesteps >= 110
 
 
 @pytest.mark.slow
@@ -64,11 +62,13 @@ def test_the_zoo_trains_and_shows_the_exports(algorithm, env, params, cli):
     Path("counts.txt").unlink(missing_ok=True)
     cli("export", "out", "--format", "zoo", "--to", "entry.yml")
     usage = Path("entry.yml").read_text().splitlines()[0].replace("THIS_FILE", "entry.yml")
-    printed = python(*shlex.split(usage)[2:], "--eval-freq", 50, "--eval-episodes", 1, env=WITH_OUR_MODULES).stdout
+    printed = warm_python(*shlex.split(usage)[2:], "--eval-freq", 50, "--eval-episodes", 1, env=WITH_OUR_MODULES).stdout
     assert "Eval num_timesteps" in printed
     assert Path("counts.txt").exists() == ("callback" in params)
     usage = cli("export", "out", "--format", "enjoy").out.splitlines()[-1]
-    assert "Episode Reward" in python(*shlex.split(usage)[1:], "--no-render", "-n", 10, env=WITH_OUR_MODULES).stdout
+    assert (
+        "Episode Reward" in warm_python(*shlex.split(usage)[1:], "--no-render", "-n", 10, env=WITH_OUR_MODULES).stdout
+    )
 
 
 @pytest.mark.slow
@@ -99,7 +99,8 @@ def test_action_noise_is_as_in_the_zoo(params, noise):
 
 def test_a_subclass_keeps_its_own_arguments_and_the_released_spelling_has_no_ranges():
     model = model_of(job_of(agent_study(OwnNoise, "habits:Boat", params={"noise_std": 3, "callback": "text"})))[0]
-    assert (model.given, model.action_noise) == ((3, "text"), None)
+    assert model.given == (3, "text")
+    assert model.action_noise is None
     bare = {"env": "Pendulum-v1", "timesteps": 1}
     assert [
         bool(StudyFile(bare | {"algorithm": name}).load().tuned_arms()) for name in ("stable_baselines3:SAC", "SAC")
@@ -154,4 +155,5 @@ def test_a_log_changes_no_result(algorithm, engine):
         outcome_of(job_of(agent_study(algorithm, "habits:Boat", 200, params, engine=engine))).run
         for params in ({}, {"tensorboard_log": "logs"})
     )
-    assert (plain.curve, plain.returns) == (logged.curve, logged.returns)
+    assert plain.curve == logged.curve
+    assert plain.returns == logged.returns
