@@ -76,6 +76,20 @@ def test_only_episodes_that_start_in_another_way_get_the_warning_about_data():
     assert "days of data" in str(stages.warnings)
 
 
+def test_a_count_of_the_class_that_shows_during_the_check_is_not_taken_for_a_draw(monkeypatch):
+    monkeypatch.setattr(carrying.SharedCount, "total", 0)
+    report = check(agent_study(env="carrying:SharedCount"))
+    assert report.warnings == []
+    assert report.handling.generators == ()
+    assert report.handling.instances == "isolated"
+    assert "SharedCount.total" in str(report.findings)
+
+
+def test_an_environment_that_never_repeats_is_not_said_to_make_unseeded_generators():
+    report = check(agent_study(env={"id": "habits:Unseedable", "instances": "many"}))
+    assert "It draws from" not in str(report.findings)
+
+
 def test_a_generator_that_is_only_seeded_or_held_is_not_said_to_be_drawn_from(monkeypatch):
     class Idle(habits.Boat):
         def __init__(self):

@@ -110,8 +110,10 @@ class Probe:
         probe = replace(self, steps=steps)
         traces = [first, *(probe._trace(env, play) for play in probe.plays[1:])]
         bare: gym.Env = env.env  # type: ignore[attr-defined]
-        with RandomState(GLOBALS), globals_used() as used, _own_used(bare) as (own, unused):
-            as_declared = probe._play_unseeded(bare)
+        with RandomState(GLOBALS):
+            with globals_used() as used, _own_used(bare) as (own, unused):
+                as_declared = probe._play_unseeded(bare)
+            # This asks for entropy itself, so it must not be watched.
             just_seeded = [name for name, each in global_generators().items() if is_just_seeded(each)]
         _reset_many_times(env, self.seeds[0])
         vector = vector_of(env)

@@ -77,7 +77,8 @@ class _Inquiry:
             found = replace(found, repeats="on one instance" if same_instance else "never")
             references = None
         else:
-            backwards = self._traces(self._plays[::-1])
+            in_reverse = partial(self._probe.traces, self._plays[::-1])
+            backwards = self._with_control(in_reverse, self.impression.traces[::-1])
             references = [self.impression.traces[0], backwards[0]]  # each was its instance's first episode
             unchanged = backwards[::-1] == self.impression.traces and self.impression.much_later == references[0]
             found = replace(
@@ -86,13 +87,12 @@ class _Inquiry:
                 moves_on=not unchanged
                 and self._run(replace(self._probe, spec=for_scoring(self._probe.spec)).starts_differ),
                 varies=not unchanged or self._seeds_differ(),
-                drawn_when_built=self._traces(self._plays[:1], variety=1) != references[:1],
+                drawn_when_built=self._constructor_draws(),
             )
             if unchanged and (carried := self._run(self._probe.carried)):
                 found = replace(found, remembers=True, counters=tuple(carried.names))
                 self._is_spoiled |= carried.is_shared  # a run would begin where the last one of its worker ended
-        if "entropy" in self.impression.global_generators:
-            self._rule_out_entropy()
+            self._settle_entropy()
         if self.impression.has_masks and ignores_masks:
             found = replace(found, masks_enforced=self._attempt(self._probe.takes_any_action)[1])
         if self._given not in ("many", "one") and (crowding := self._crowding(references, apart=False)):
@@ -107,8 +107,29 @@ class _Inquiry:
     def _elsewhere(self, experiment: Callable[[], Any]) -> Any:
         return in_new_process(experiment, self.impression.global_generators)
 
-    def _traces(self, plays: list[Play], variety: int = 0) -> list[Trace]:
-        return self._run(partial(self._probe.traces, plays, variety))
+    def _traces(self, plays: list[Play]) -> list[Trace]:
+        return self._run(partial(self._probe.traces, plays))
+
+    def _with_control(self, experiment: Callable[[], list[Trace]], expected: list[Trace]) -> list[Trace]:
+        """Run an experiment that changes one thing, and make sure that a difference is due to that thing.
+
+        The control changes nothing. If it differs too, then the process itself has changed, as when a class
+        counts its steps. The experiment is then repeated in a new process, where all later ones run too.
+        """
+        traces = self._run(experiment)
+        if traces == expected or self._is_spoiled:
+            return traces
+        control, _ = self._attempt(partial(self._probe.traces, self._plays))
+        if control == self.impression.traces:
+            return traces
+        self._is_spoiled = True
+        return self._run(experiment)
+
+    def _constructor_draws(self) -> bool:
+        """Whether an instance that is built from another seed gives another episode."""
+        expected = self.impression.traces[:1]
+        built_otherwise = partial(self._probe.traces, self._plays[:1], variety=1)
+        return self._with_control(built_otherwise, expected) != expected
 
     def _new_instances_repeat(self) -> bool:
         """If they do so only in new processes, the experiments go on there."""
@@ -138,11 +159,20 @@ class _Inquiry:
             return False
         return self._traces(self._plays[:1]) != self._traces(self._plays[:1])
 
-    def _rule_out_entropy(self) -> None:
-        """RandomState(seed) asks the system for a seed too, and then does not use it."""
-        probe = replace(self._probe, generators=tuple(name for name in self._probe.generators if name != "entropy"))
-        if self._run(partial(probe.traces, self._plays)) == self.impression.traces:
-            self.impression.global_generators.remove("entropy")
+    def _settle_entropy(self) -> None:
+        """Count the system's entropy among the generators only if episodes change when it is not seeded.
+
+        Watching it is not enough. RandomState(seed) asks for entropy and does not use it, and an
+        environment may ask only once, in its first reset.
+        """
+        others = tuple(name for name in self._probe.generators if name != "entropy")
+        without_entropy = partial(replace(self._probe, generators=others).traces, self._plays)
+        matters = self._with_control(without_entropy, self.impression.traces) != self.impression.traces
+        generators = self.impression.global_generators
+        if matters and "entropy" not in generators:
+            generators.append("entropy")
+        if not matters and "entropy" in generators:
+            generators.remove("entropy")
 
     def _works_as_at_first(self, references: list[Trace] | None) -> bool:
         again, error = self._attempt(partial(self._probe.traces, self._plays[:1]))
