@@ -31,6 +31,23 @@ class Arcade(Clock):
         return observation, 5.0, *ends, {"lives": self.ale.lives()}
 
 
+class AtariPreprocessing(gym.Wrapper):
+    """Ends an episode with each life, as Gymnasium's can. That one needs an emulator."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.terminal_on_life_loss = True
+
+    def step(self, action):
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        has_lost_life = self.terminal_on_life_loss and info["lives"] < 3
+        return observation, reward, terminated or has_lost_life, truncated, info
+
+
+def one_life():
+    return Monitor(AtariPreprocessing(Arcade()))
+
+
 def doubled(env):
     return wrappers.TransformReward(env, lambda reward: 2 * reward)
 

@@ -122,3 +122,10 @@ def test_a_cnn_can_have_its_rewards_normalised():
 def test_a_wrapper_that_only_has_the_normalisers_name_is_an_ordinary_one():
     job = checked_job(agent_study(env={"id": "habits:Clock", "wrappers": ["aided:NormalizeObservation"]}))
     assert outcome_of(job).run.returns == [12] * 3
+
+
+@pytest.mark.parametrize("processes", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_slots_whose_preprocessing_ends_with_each_life_are_scored_on_whole_games(processes):
+    env = {"id": "aided:vector", "kwargs": {"slot": "one_life", "processes": processes}}
+    results = run(agent_study("ppo", env, 64, test={"seeds": 1}))
+    assert results.episodes.reward.tolist() == [60, 60, 60]

@@ -83,7 +83,9 @@ class Slots(VecEnvWrapper):
         return [(Statistics(each.mean.tolist(), each.var.tolist()), each.count) for each in running]
 
     def prepare_for_scoring(self, statistics: Statistics | None) -> None:
-        """No normaliser moves from now on, and none changes the rewards."""
+        """Make the slots play whole games for their true rewards, with every normaliser frozen."""
+        if self.has_attr("terminal_on_life_loss"):  # of AtariPreprocessing, or of a copy of it
+            self.env_method("set_wrapper_attr", "terminal_on_life_loss", False)
         if normalizer := self.normalizer:
             normalizer.training = False
             normalizer.norm_reward = False
