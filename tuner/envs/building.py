@@ -4,7 +4,7 @@ import copy
 import inspect
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import cache
 from importlib import import_module
@@ -22,9 +22,12 @@ from tuner.usercode.references import build
 
 MakeEnv = Callable[[], gym.Env]
 EPISODE_CAP = 100_000  # steps, for environments that have no time limit of their own
+_OUR_WRAPPER_MODULES = ("tuner.envs.true_task", "tuner.envs.metric")
 
 
 class EndlessEpisode(RuntimeError):
+    """An episode has reached the cap on its steps."""
+
     def __init__(self) -> None:
         super().__init__(f"an episode did not end within {EPISODE_CAP:,} steps; set env.max_episode_steps")
 
@@ -33,42 +36,63 @@ class EndlessEpisode(RuntimeError):
 
 
 def build_env(spec: EnvSpec) -> gym.Env:
-    """The environment inside its time limit, inside the user's wrappers."""
+    """Build the environment inside its time limit, inside the user's wrappers."""
     kwargs = build(spec.kwargs)  # a copy, since an environment may change the lists that it is given
-    if named := class_call(spec):
-        _, builder, own_kwargs, limit = named
-        env = old_gym.converted(builder(**own_kwargs | kwargs))
+    if call := class_call(spec):
+        env = old_gym.converted(call.builder(**call.kwargs | kwargs))
         if is_kind(env, "VecEnv"):
             return _around_vector(env, spec)
         if not isinstance(env, gym.Env):
-            raise TypeError(f"{spec.id} gave a {type(env).__name__}, which is no gymnasium.Env and no VecEnv of SB3's")
-        env = env if _takes_options(env) else WithoutOptions(env)
-        env = gym.wrappers.TimeLimit(env, limit) if limit else env  # looked up now, since RL Zoo replaces it
-    elif spec.max_episode_steps and "max_episode_steps" in kwargs:
-        raise TypeError("max_episode_steps is in its kwargs too; give it once")
+            kind = type(env).__name__
+            raise TypeError(f"{spec.id} gave a {kind}, which is no gymnasium.Env and no VecEnv of SB3's")
+        if not _takes_options(env):
+            env = WithoutOptions(env)
+        if call.time_limit:
+            env = gym.wrappers.TimeLimit(env, call.time_limit)  # looked up now, since RL Zoo replaces it
     else:
-        with warnings.catch_warnings():  # an older version says so each time that it is built
-            warnings.filterwarnings("ignore", category=DeprecationWarning)
-            _tidy_mujoco(spec.id)
-            kwargs = {"max_episode_steps": spec.max_episode_steps} | kwargs
-            env = gym.make(spec.id.rpartition(":")[2], disable_env_checker=True, **kwargs)
-    for wrapper in spec.wrappers:
-        for wrapper_name, wrapper_kwargs in wrapper.items():
-            env = modules.load(wrapper_name)(env, **build(wrapper_kwargs))
+        env = _make_registered(spec, kwargs)
+    for wrapper, wrapper_kwargs in _wrappers_of(spec):
+        env = wrapper(env, **build(wrapper_kwargs))
     return env
 
 
+def _make_registered(spec: EnvSpec, kwargs: dict[str, Any]) -> gym.Env:
+    if spec.max_episode_steps and "max_episode_steps" in kwargs:
+        raise TypeError("max_episode_steps is in its kwargs too; give it once")
+    kwargs = {"max_episode_steps": spec.max_episode_steps} | kwargs
+    with warnings.catch_warnings():  # an older version says so each time that it is built
+        warnings.filterwarnings("ignore", category=DeprecationWarning)
+        _tidy_mujoco(spec.id)
+        return gym.make(_registered_id(spec), disable_env_checker=True, **kwargs)
+
+
+def _registered_id(spec: EnvSpec) -> str:
+    """The environment's id, without the module that may stand before it."""
+    return spec.id.rpartition(":")[2]
+
+
+def _wrappers_of(spec: EnvSpec) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """Yield each wrapper with its arguments, from the innermost."""
+    for entry in spec.wrappers:
+        for name, kwargs in entry.items():
+            yield modules.load(name), kwargs
+
+
 def _around_vector(vector: Any, spec: EnvSpec) -> gym.Env:
-    """The user's wrappers must be those of a VecEnv. Ours come last, and are those of one environment."""
+    """Wrap a VecEnv, and give it the shape of one environment.
+
+    The user's wrappers must be those of a VecEnv. Ours come last, and wrap one environment.
+    """
     from tuner.envs.vector import Slots
 
-    wrappers = [(modules.load(name), kwargs) for each in spec.wrappers for name, kwargs in each.items()]
-    ours = [pair for pair in wrappers if pair[0].__module__ in ("tuner.envs.true_task", "tuner.envs.metric")]
+    wrappers = list(_wrappers_of(spec))
+    ours = [(wrapper, kwargs) for wrapper, kwargs in wrappers if wrapper.__module__ in _OUR_WRAPPER_MODULES]
+    users = wrappers[: len(wrappers) - len(ours)]
     with ExitStack() as on_error:
         on_error.callback(vector.close)
         if spec.max_episode_steps or spec.instances != "auto":
             raise TypeError("a VecEnv makes its own slots, so max_episode_steps and instances do not apply to it")
-        for wrapper, kwargs in wrappers[: len(wrappers) - len(ours)]:
+        for wrapper, kwargs in users:
             if inspect.isclass(wrapper) and issubclass(wrapper, gym.Wrapper):
                 raise TypeError(f"{wrapper.__name__} wraps one environment. Add it to each slot, in your function")
             vector = wrapper(vector, **build(kwargs))
@@ -80,18 +104,26 @@ def _around_vector(vector: Any, spec: EnvSpec) -> gym.Env:
 
 
 def _takes_options(env: gym.Env) -> bool:
+    """Whether `options=None` means to the environment's reset what no options mean."""
     options = inspect.signature(env.reset).parameters.get("options")
     return options is not None and (options.default is None or options.default is options.empty)
 
 
 class WithoutOptions(gym.Wrapper):
-    """Plain SB3 calls `reset(seed=...)`, but Gymnasium's wrappers add `options=None`, which not every reset takes."""
+    """Passes `options` to a reset only if there are any.
+
+    Plain SB3 calls `reset(seed=...)`. Gymnasium's wrappers add `options=None`, which not every reset takes.
+    """
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        return self.env.reset(seed=seed) if options is None else self.env.reset(seed=seed, options=options)
+        if options is None:
+            return self.env.reset(seed=seed)
+        return self.env.reset(seed=seed, options=options)
 
 
 class ClassCall(NamedTuple):
+    """The call of a class or a function that builds an environment."""
+
     name: str  # module:name
     builder: Callable[..., Any]
     kwargs: dict[str, Any]  # those that it was registered with
@@ -99,48 +131,78 @@ class ClassCall(NamedTuple):
 
 
 def class_call(spec: EnvSpec) -> ClassCall | None:
-    """How to build it by a call of its class or function. None for an id of Gymnasium's, whose module is imported.
+    """Return the call that builds the environment, or None for an id of Gymnasium's.
 
-    An id of the old gym is built so too, since that version's own wrappers break the environments of earlier ones.
+    The module that the id names is imported in both cases. An id of the old gym gets a call too,
+    since that version's own wrappers break the environments of earlier ones.
     """
     module, _, name = spec.id.rpartition(":")
-    found = getattr(modules.import_module(module), name, None) if module else None
-    if callable(found) and name not in gym.registry:
-        return ClassCall(spec.id, found, {}, spec.max_episode_steps)
-    if old := old_gym.old_registration(name):
-        builder = modules.load(old.entry_point) if isinstance(old.entry_point, str) else old.entry_point
-        entry = f"{builder.__module__}:{builder.__qualname__}"
-        return ClassCall(entry, builder, copy.deepcopy(old.kwargs), spec.max_episode_steps or old.max_episode_steps)
-    return None
+    if module:
+        builder = getattr(modules.import_module(module), name, None)
+        if callable(builder) and name not in gym.registry:
+            return ClassCall(spec.id, builder, {}, spec.max_episode_steps)
+    registration = old_gym.old_registration(name)
+    if not registration:
+        return None
+    builder = _loaded(registration.entry_point)
+    return ClassCall(
+        name=f"{builder.__module__}:{builder.__qualname__}",
+        builder=builder,
+        kwargs=copy.deepcopy(registration.kwargs),
+        time_limit=spec.max_episode_steps or registration.max_episode_steps,
+    )
+
+
+def _loaded(entry_point: Any) -> Any:
+    """The class or function of an entry point, which a registry may hold by its name."""
+    if isinstance(entry_point, str):
+        return modules.load(entry_point)
+    return entry_point
 
 
 def argument_defaults(spec: EnvSpec, owner: str) -> dict[str, Any]:
-    """The named arguments of the environment or of one of its wrappers, with None where there is no default."""
-    if owner != spec.id:
-        builder, skipped = modules.load(owner), 1
+    """Return the named arguments of the environment or of one of its wrappers, with their defaults.
+
+    An argument that has no default gets None.
+    """
+    is_wrapper = owner != spec.id
+    if is_wrapper:
+        builder = modules.load(owner)
     elif call := class_call(spec):
-        builder, skipped = call.builder, 0
+        builder = call.builder
     else:
-        entry = gym.spec(spec.id.rpartition(":")[2]).entry_point
-        builder, skipped = modules.load(entry) if isinstance(entry, str) else entry, 0
-    named = [each for each in inspect.signature(builder).parameters.values() if "VAR" not in each.kind.name]
-    return {each.name: None if each.default is each.empty else each.default for each in named[skipped:]}
+        builder = _loaded(gym.spec(_registered_id(spec)).entry_point)
+    parameters = inspect.signature(builder).parameters.values()
+    named = [parameter for parameter in parameters if "VAR" not in parameter.kind.name]
+    if is_wrapper:
+        named = named[1:]  # the first is the environment
+    defaults = {}
+    for parameter in named:
+        has_default = parameter.default is not parameter.empty
+        defaults[parameter.name] = parameter.default if has_default else None
+    return defaults
 
 
 def home_modules(spec: EnvSpec) -> list[str]:
-    """The module that the id names, and that of its entry point. Both are imported."""
+    """Import the module that the id names and that of its entry point, and return their names."""
     module, _, name = spec.id.rpartition(":")
-    homes = [module] if module and modules.import_module(module) else []
-    entry = getattr(gym.registry.get(name) or old_gym.old_registration(name), "entry_point", None)
-    if isinstance(entry, str) and not entry.startswith("gymnasium."):
-        homes.append(entry.partition(":")[0])
-        modules.import_module(homes[-1])
+    homes = []
+    if module:
+        modules.import_module(module)
+        homes.append(module)
+    registration = gym.registry.get(name) or old_gym.old_registration(name)
+    entry_point = getattr(registration, "entry_point", None)
+    if isinstance(entry_point, str) and not entry_point.startswith("gymnasium."):
+        entry_module = entry_point.partition(":")[0]
+        modules.import_module(entry_module)
+        homes.append(entry_module)
     return homes
 
 
 def _tidy_mujoco(env_id: str) -> None:
-    """MuJoCo repeats its warnings for each instance, and writes them to a file in the current folder."""
-    if "mujoco" in str(getattr(gym.registry.get(env_id), "entry_point", "")) and find_spec("mujoco"):
+    """Keep MuJoCo from repeating its warnings for each instance, and from writing them to a file."""
+    entry_point = getattr(gym.registry.get(env_id), "entry_point", "")
+    if "mujoco" in str(entry_point) and find_spec("mujoco"):
         import_module("mujoco").set_mju_user_warning(_warn_once)
 
 
@@ -150,9 +212,14 @@ def _warn_once(message: str) -> None:
 
 
 def time_limit(env: gym.Env, shortest: bool = False) -> int:
-    """That of its wrappers, or 0."""
-    limits = [limit for each in old_gym.layers(env)[:-1] if (limit := vars(each).get("_max_episode_steps"))]
-    return (min if shortest else max)(limits, default=0)
+    """The longest time limit of the environment's wrappers, or the shortest. It is 0 if they have none."""
+    limits = []
+    for wrapper in old_gym.layers(env)[:-1]:
+        if limit := vars(wrapper).get("_max_episode_steps"):
+            limits.append(limit)
+    if shortest:
+        return min(limits, default=0)
+    return max(limits, default=0)
 
 
 def episode_cap(env: gym.Env) -> int:

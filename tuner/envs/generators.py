@@ -17,52 +17,64 @@ from typing import Any
 import numpy as np
 
 GLOBALS = ("np.random", "random", "torch", "entropy")
-_ENTROPY = random.Random()  # stands in for the system's, from which NumPy seeds a generator that is made without a seed
-HELD_IN = "_np_random"  # where an environment or a space keeps the generator that it makes on first use
+# Stands in for the system's entropy, from which NumPy seeds a generator that is made without a seed.
+_ENTROPY = random.Random()
+# Where an environment or a space keeps the generator that it makes on first use.
+HELD_IN = "_np_random"
+_TWISTER_WORDS = 624  # in a Mersenne Twister's state. A new seed puts its position there
 Exchange = Callable[[], None]
 
 
 def global_generators() -> dict[str, Any]:
-    """By name. Nothing has drawn from torch's if torch was never imported."""
-    found = {"np.random": np.random.mtrand._rand, "random": random._inst, "entropy": _ENTROPY}
-    return found | ({"torch": sys.modules["torch"].default_generator} if "torch" in sys.modules else {})
+    """The global generators by their names."""
+    generators = {"np.random": np.random.mtrand._rand, "random": random._inst, "entropy": _ENTROPY}
+    if "torch" in sys.modules:  # or else nothing has drawn from it
+        generators["torch"] = sys.modules["torch"].default_generator
+    return generators
 
 
 def is_generator(value: Any) -> bool:
-    kinds = np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random
-    return (isinstance(value, kinds) and not isinstance(value, random.SystemRandom)) or _is_torchs(value)
+    """Whether a value is a random generator that can be seeded."""
+    if isinstance(value, random.SystemRandom):
+        return False
+    kinds = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
+    return isinstance(value, kinds) or _is_torchs(value)
 
 
 def seed_in_place(generator: Any, seed: int) -> None:
-    """`generator` may also be an environment or a space, which then gets a new `np_random`."""
+    """Seed a generator. It may also be an environment or a space, which then gets a new `np_random`."""
+    bits = _bits(generator)
+    is_legacy_twister = _is_legacy(generator) and isinstance(bits, np.random.MT19937)
     if _is_torchs(generator):
         generator.manual_seed(seed)
-    elif isinstance(generator, random.Random) or (
-        _is_legacy(generator) and isinstance(_bits(generator), np.random.MT19937)
-    ):
+    elif isinstance(generator, random.Random) or is_legacy_twister:
         generator.seed(seed)
-    elif bits := _bits(generator):
+    elif bits:
         bits.state = type(bits)(seed).state
     else:
-        vars(generator)[HELD_IN] = _renewed(vars(generator).get(HELD_IN), seed)
+        fields = vars(generator)
+        fields[HELD_IN] = _renewed(fields.get(HELD_IN), seed)
 
 
 def exchanges(generator: Any) -> list[Exchange]:
-    """Calling these swaps its state with a copy of the present one. Calling them again swaps it back."""
+    """Return the calls that swap a generator's state with a copy of the present one.
+
+    Calling them again swaps it back.
+    """
     if _is_torchs(generator):
         return [_exchange(generator.get_state, generator.set_state)]
     if not is_generator(generator):
         return [_exchange_attribute(generator, HELD_IN)]
-    found = [_exchange_memory(view) for view in _memory(generator)]
+    calls = [_exchange_memory(view) for view in _memory(generator)]
     if isinstance(generator, random.Random):
-        found.append(_exchange_attribute(generator, "gauss_next"))
+        calls.append(_exchange_attribute(generator, "gauss_next"))
     if generator is _ENTROPY:
-        found.append(_exchange_attribute(np.random.bit_generator, "randbits", _ENTROPY.getrandbits))
-    return found
+        calls.append(_exchange_attribute(np.random.bit_generator, "randbits", _ENTROPY.getrandbits))
+    return calls
 
 
 def snapshot(generator: Any) -> bytes:
-    """It changes with a draw, and with a new seed."""
+    """Return a generator's state as bytes, which change with a draw and with a new seed."""
     if _is_torchs(generator):
         return generator.get_state().numpy().tobytes()
     if is_generator(generator):
@@ -72,22 +84,25 @@ def snapshot(generator: Any) -> bytes:
 
 
 def is_just_seeded(generator: Any) -> bool:
-    """Whether a global generator has given no draw since it got its seed. A Mersenne Twister's position shows that."""
+    """Whether a global generator has given no draw since it got its seed."""
     if _is_torchs(generator):
-        return snapshot(generator) == snapshot(type(generator)().manual_seed(generator.initial_seed()))
+        twin = type(generator)().manual_seed(generator.initial_seed())
+        return snapshot(generator) == snapshot(twin)
     if isinstance(generator, random.Random):
-        words = generator.getstate()[1]
-        return words[0] == 2**31 and words[-1] == 624
-    _, key, position, *_ = generator.get_state()
-    seeded: Any = np.random.RandomState(key[0]).get_state()
-    return position == 624 and np.array_equal(key, seeded[1])
+        *words, position = generator.getstate()[1]
+        return words[0] == 2**31 and position == _TWISTER_WORDS
+    _, words, position, *_ = generator.get_state()
+    twin_state: Any = np.random.RandomState(words[0]).get_state()  # NumPy's first word is the seed
+    return position == _TWISTER_WORDS and np.array_equal(words, twin_state[1])
 
 
 def _renewed(held: Any, seed: int) -> Any:
-    """A new generator of the same kind, since older code keeps a RandomState there, or `np.random` itself."""
+    """Return a new generator of the kind that an environment or a space holds."""
     if held is None or isinstance(held, np.random.Generator):
         return np.random.default_rng(seed)
-    return type(held)(seed) if isinstance(held, np.random.RandomState | random.Random) else held
+    if isinstance(held, np.random.RandomState | random.Random):  # as older code has
+        return type(held)(seed)
+    return held  # such as the module np.random itself
 
 
 def _is_torchs(value: Any) -> bool:
@@ -99,29 +114,33 @@ def _is_legacy(generator: Any) -> bool:
 
 
 def _bits(generator: Any) -> Any:
-    """The BitGenerator behind one of NumPy's, or None."""
+    """The BitGenerator behind one of NumPy's generators, or None for any other value."""
     if isinstance(generator, np.random.Generator | np.random.RandomState):
         return generator._bit_generator  # type: ignore[union-attr]
     return generator if isinstance(generator, np.random.BitGenerator) else None
 
 
 def _memory(generator: Any) -> list[memoryview]:
-    """The C fields that each class adds to its base are its state."""
+    """Return views of a generator's state, which is the C fields that its class adds to its base."""
     if isinstance(generator, random.Random):
         return [_view(generator, object.__basicsize__, _random.Random.__basicsize__)]
     bits = _bits(generator)
-    in_c = next(base for base in type(bits).__mro__ if base.__base__ is np.random.BitGenerator)
-    views = [_view(bits, np.random.BitGenerator.__basicsize__, in_c.__basicsize__)]
+    c_class = next(base for base in type(bits).__mro__ if base.__base__ is np.random.BitGenerator)
+    views = [_view(bits, np.random.BitGenerator.__basicsize__, c_class.__basicsize__)]
     if _is_legacy(generator):  # it draws normals in pairs, and keeps the second behind a flag
-        views.append(_view(generator, _second_normal_at() - 8, _second_normal_at() + 8))
+        offset = _second_normal_at()
+        views.append(_view(generator, offset - 8, offset + 8))
     return views
 
 
 @cache
 def _second_normal_at() -> int:
-    generator, mark = np.random.RandomState(0), 0.123456789
+    """Find the offset at which a RandomState keeps its second normal, by putting a mark there."""
+    generator = np.random.RandomState(0)
+    mark = 0.123456789
     generator.set_state((*generator.get_state()[:3], 1, mark))  # type: ignore[arg-type,index]
-    return bytes(_view(generator, 0, np.random.RandomState.__basicsize__)).index(struct.pack("d", mark))
+    memory = bytes(_view(generator, 0, np.random.RandomState.__basicsize__))
+    return memory.index(struct.pack("d", mark))
 
 
 def _view(owner: Any, start: int, end: int) -> memoryview:
@@ -135,7 +154,9 @@ def _exchange_memory(live: memoryview) -> Exchange:
 
     def exchange() -> None:
         nonlocal held
-        held, live[:] = live.tobytes(), held
+        present = live.tobytes()
+        live[:] = held
+        held = present
 
     return exchange
 
@@ -146,7 +167,9 @@ def _exchange_attribute(owner: Any, name: str, instead: Any = None) -> Exchange:
 
     def exchange() -> None:
         nonlocal held
-        held, fields[name] = fields.get(name), held
+        present = fields.get(name)
+        fields[name] = held
+        held = present
 
     return exchange
 
@@ -156,7 +179,8 @@ def _exchange(save: Callable[[], Any], load: Callable[[Any], Any]) -> Exchange:
 
     def exchange() -> None:
         nonlocal held
-        held, following = save(), held
-        load(following)
+        present = save()
+        load(held)
+        held = present
 
     return exchange

@@ -24,14 +24,14 @@ Purpose = Literal["training", "native training", "scoring", "testing"]
 
 
 class MissedHabit(Exception):
-    """A run has met a habit that the check missed. It starts again with the handling that allows for it."""
+    """A run has met a habit that the check missed. It starts again with a handling that allows for it."""
 
     def __init__(self, handling: Handling) -> None:
         self.handling = handling
 
 
 class Instances:
-    """They are made when they are first asked for, and closed together."""
+    """The instances of one environment. They are made when first asked for, and closed together."""
 
     def __init__(self, make_env: Callable[[int], gym.Env], handling: Handling, side_by_side: int) -> None:
         self.handling = handling
@@ -41,7 +41,7 @@ class Instances:
         self._folder = Path.cwd()
 
     def ask(self, method: str) -> list[Any]:
-        """The answer of each open instance that has this method."""
+        """Call a method on each open instance that has it, and return the answers."""
         return [env.get_wrapper_attr(method)() for env in self._open if env.has_wrapper_attr(method)]
 
     def first(self) -> gym.Env:
@@ -51,6 +51,7 @@ class Instances:
         return list(self._open)
 
     def take(self, count: int) -> list[gym.Env]:
+        """Return the first `count` instances, and open those that are not yet open."""
         while len(self._open) < count:
             os.chdir(self._folder)  # an earlier instance may have gone elsewhere
             self._open.append(self._make_env(len(self._open)))
@@ -58,11 +59,15 @@ class Instances:
 
     @contextmanager
     def watched(self) -> Iterator[None]:
-        """For a block in which nothing but the environment could draw from a global generator."""
+        """Raise MissedHabit if the block draws from a global generator that episodes do not seed.
+
+        Nothing but the environment may draw in the block.
+        """
         with globals_used() as used:
             yield
         if unseen := self.handling.unwatched(used):
-            raise MissedHabit(replace(self.handling, generators=(*self.handling.generators, *unseen)))
+            generators = (*self.handling.generators, *unseen)
+            raise MissedHabit(replace(self.handling, generators=generators))
 
     def close(self) -> None:
         while self._open:
@@ -77,7 +82,10 @@ class Instances:
 
 
 def close_quietly(env: gym.Env) -> str | None:
-    """Gives the error, if there is one. It spoils no result, so the check mentions it once, and runs do not."""
+    """Close an instance, and return the first line of its error if there is one.
+
+    Such an error spoils no result, so the check mentions it once, and runs do not.
+    """
     try:
         env.close()
     except Exception as error:  # such as that of cv2.destroyAllWindows with no screen
@@ -86,34 +94,44 @@ def close_quietly(env: gym.Env) -> str | None:
 
 
 def open_instances(spec: EnvSpec, handling: Handling, purpose: Purpose = "training", seed: int = 0) -> Instances:
-    """Each way to handle a real environment is decided here. `seed` is the run's, which only `native` needs."""
-    native, folder = purpose == "native training", Path.cwd()
-    is_fresh = spec.instances == "fresh"
+    """Prepare the instances of an environment, in the way that its handling and their purpose ask for.
+
+    `seed` is the run's, which only native training needs.
+    """
+    folder = Path.cwd()
 
     def make_env(index: int) -> gym.Env:
         is_remote = handling.instances == "isolated" or (handling.instances == "one" and index > 0)
-        if native:
-            make = partial(_unseeded, spec, handling, index, seed + index if is_remote else None)
+        if purpose == "native training":
+            process_seed = seed + index if is_remote else None
+            make = partial(_unseeded, spec, handling, index, process_seed)
         else:
             make = partial(new_instance, spec, handling)
         if is_remote:
             make = partial(open_remote, make, handling.generators)
-        return NewEachEpisode(make, folder) if is_fresh else make()
+        if spec.instances == "fresh":
+            return NewEachEpisode(make, folder)
+        return make()
 
-    # A reported score comes from one instance whatever the check found, so it stays true if that missed something.
+    # A reported score comes from one instance, so it stays true even if the check missed something.
     in_order = handling.remembers or purpose == "testing"
     side_by_side = SIDE_BY_SIDE if handling.instances == "many" and not in_order else 1
     return Instances(make_env, handling, side_by_side)
 
 
 def new_instance(spec: EnvSpec, handling: Handling, variety: int = 0) -> gym.Env:
-    """One in this process, whose episodes follow their seeds."""
+    """Build an instance in this process, whose episodes follow their seeds."""
     env = _built(spec, handling, variety)
-    return SeededGenerators(env, handling.generators) if handling.generators else env
+    if handling.generators:
+        return SeededGenerators(env, handling.generators)
+    return env
 
 
 def _unseeded(spec: EnvSpec, handling: Handling, index: int, process_seed: int | None) -> gym.Env:
-    """As in plain SB3, it draws from the generators of its process. One with a process to itself seeds those."""
+    """Build an instance that draws from the generators of its process, as in plain SB3.
+
+    An instance that has a process to itself seeds those with `process_seed`.
+    """
     env = _built(spec, handling, index, [name for name in GLOBALS if name != "entropy"])
     if process_seed is not None:
         RandomState(GLOBALS).seed(process_seed)
@@ -121,7 +139,10 @@ def _unseeded(spec: EnvSpec, handling: Handling, index: int, process_seed: int |
 
 
 def _built(spec: EnvSpec, handling: Handling, variety: int, generators: Collection[str] = GLOBALS) -> gym.Env:
-    """Its constructor finds the process as a script's first one would, unless another `variety` is asked for."""
+    """Build an instance while the global generators are seeded with `variety`.
+
+    With variety 0, the constructor finds them as the first one in a script would.
+    """
     homes = home_modules(spec)
     for name in homes:
         modules.enter_folder_of(name)
@@ -139,12 +160,14 @@ class NewEachEpisode(gym.Wrapper):
 
     def __init__(self, make_env: MakeEnv, folder: Path) -> None:
         super().__init__(make_env())
-        self._make_env, self._folder, self._used = make_env, folder, False
+        self._make_env = make_env
+        self._folder = folder
+        self._is_used = False
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        if self._used and seed is not None:
+        if self._is_used and seed is not None:
             close_quietly(self.env)
             os.chdir(self._folder)
             self.env = self._make_env()
-        self._used = True
+        self._is_used = True
         return self.env.reset(seed=seed, options=options)

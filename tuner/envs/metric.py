@@ -12,6 +12,7 @@ from tuner.study_file.model import EvaluationSection
 
 
 def metric_of(info: dict[str, Any], metric: str, which: str = "an episode's last info") -> float:
+    """Read the metric from an info. `which` names that info in the error, if it lacks the metric."""
     if metric not in info:
         hint = suggest(metric, ["return", *map(str, info)])
         raise BadKey(("evaluation", "metric"), f"{which} lacks '{metric}'. {hint}")
@@ -22,7 +23,7 @@ def metric_of(info: dict[str, Any], metric: str, which: str = "an episode's last
 
 
 def reducing(spec: EnvSpec, evaluation: EvaluationSection) -> EnvSpec:
-    """An environment whose last info holds the episode's score."""
+    """Add the wrapper that puts an episode's score into its last info, if the evaluation needs one."""
     if evaluation.metric == "return" or evaluation.reduce == "last":
         return spec
     return spec.with_wrapper(f"{__name__}:Reduced", metric=evaluation.metric, reduce=evaluation.reduce)
@@ -39,11 +40,15 @@ class Reducer:
         self._steps = 0
 
     def add(self, info: dict[str, Any]) -> dict[str, Any]:
-        """The step's info, with the value so far in place of its own."""
+        """Count a step, and return its info with the value so far in place of its own."""
         self._steps += 1
         value = metric_of(info, self._metric, "with evaluation.reduce every step needs it, but one's info")
-        self._so_far = value if self._steps == 1 else float(self._combine(self._so_far, value))
-        return {**info, self._metric: self._so_far / self._steps if self._is_mean else self._so_far}
+        if self._steps == 1:
+            self._so_far = value
+        else:
+            self._so_far = float(self._combine(self._so_far, value))
+        reduced = self._so_far / self._steps if self._is_mean else self._so_far
+        return {**info, self._metric: reduced}
 
 
 class Reduced(gym.Wrapper):

@@ -17,20 +17,23 @@ def is_old(env: Any) -> bool:
 
 
 def old_registration(env_id: str) -> Any:
-    """Its entry in the old registry, unless Gymnasium has that id too."""
+    """Return an id's entry in the old registry. It is None if Gymnasium has that id too."""
     if env_id in gym.registry or "gym" not in sys.modules:
         return None
     return sys.modules["gym"].envs.registry.get(env_id)
 
 
 def shim_for(env: Any) -> str:
-    """The name of shimmy's class for it. From version 0.26 on, `reset` takes a seed."""
+    """The name of shimmy's class for an old environment. From gym 0.26 on, `reset` takes a seed."""
     takes_seed = "seed" in inspect.signature(env.unwrapped.reset).parameters
     return "GymV26CompatibilityV0" if takes_seed else "GymV21CompatibilityV0"
 
 
 def lacks_seed_method(env: Any) -> bool:
-    """Shimmy calls `seed(seed)` on the older kind, and gym 0.26 no longer has one to inherit."""
+    """Whether shimmy would call a `seed(seed)` that the environment lacks.
+
+    Shimmy calls it on the older kind of environment, and gym 0.26 has none to inherit.
+    """
     try:
         inspect.signature(env.seed).bind(0)
     except (AttributeError, TypeError):
@@ -39,7 +42,7 @@ def lacks_seed_method(env: Any) -> bool:
 
 
 def converted(env: Any) -> gym.Env:
-    """Any other environment stays as it is."""
+    """Give an environment of the old gym the API of Gymnasium. Any other stays as it is."""
     if not is_old(env):
         return env
     if not find_spec("shimmy"):
@@ -54,13 +57,17 @@ def converted(env: Any) -> gym.Env:
 
 
 def layers(env: Any) -> list[Any]:
-    """The wrappers from the outside, and then the environment itself, also if that is behind shimmy."""
+    """List the wrappers from the outermost, and then the environment itself, even behind shimmy."""
     found = [env]
-    while True:
-        fields = vars(found[-1])
-        is_wrapper = any(base.__name__ == "Wrapper" for base in type(found[-1]).__mro__)
-        is_shim = type(found[-1]).__module__.startswith("shimmy")
-        inner = fields.get("env") if is_wrapper else fields.get("gym_env") if is_shim else None
-        if inner is None:
-            return found
+    while (inner := _layer_inside(found[-1])) is not None:
         found.append(inner)
+    return found
+
+
+def _layer_inside(layer: Any) -> Any:
+    kind = type(layer)
+    if any(base.__name__ == "Wrapper" for base in kind.__mro__):
+        return vars(layer).get("env")
+    if kind.__module__.startswith("shimmy"):
+        return vars(layer).get("gym_env")
+    return None

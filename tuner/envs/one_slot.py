@@ -9,7 +9,10 @@ from tuner.envs.old_gym import layers
 
 
 class OneSlot(gym.Env):
-    """It shows the first slot. The others get the same action, or a legal one. Runs use `vector` itself."""
+    """Shows the first slot of a VecEnv as one environment.
+
+    The other slots get the same action, or a legal one. Runs use `vector` itself.
+    """
 
     def __init__(self, vector: Any) -> None:
         self.vector = vector
@@ -35,7 +38,7 @@ class OneSlot(gym.Env):
 
 
 def vector_of(env: gym.Env) -> Any:
-    """The VecEnv behind it, or None."""
+    """Return the VecEnv behind an environment, or None if there is none."""
     innermost = layers(env)[-1]
     return innermost.vector if isinstance(innermost, OneSlot) else None
 

@@ -22,30 +22,36 @@ _PLAIN = (str, bytes, int, float, complex, type(None), np.generic)
 _LIBRARIES = {"numpy", "pandas", "torch", "gym", "gymnasium", "shimmy", "tuner", "stable_baselines3", "sb3_contrib"}
 _OPAQUE = {"pandas", "logging", "threading", "matplotlib", "IPython", "ipykernel"}  # large, and they draw nothing
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
-Found = Iterator[tuple[str, Any]]
+Parts = Iterator[tuple[str, Any]]  # what an object refers to, each with a label such as `.rng` or `[0]`
 
 
 def own_generators(env: gym.Env) -> dict[str, Any]:
-    """By the shortest way to each, such as `sim.rng`. Spaces and inner environments count, since they hold one."""
-    *wrappers, innermost = outer = layers(env)
+    """Find an environment's own generators, and name each by the shortest way to it, such as `sim.rng`.
+
+    Spaces and inner environments count as generators, since each holds one.
+    """
+    *wrappers, innermost = layers(env)
     packages = packages_of(env)
-    seen = {id(each): each for each in (*outer, *global_generators().values())}  # kept alive, so no id is reused
-    waiting = deque([("", innermost), *((f".{type(each).__name__}", each) for each in reversed(wrappers))])
-    found = {}
+    known = (*wrappers, innermost, *global_generators().values())
+    seen = {id(value): value for value in known}  # the values are kept alive, so that no id is reused
+    waiting = deque([("", innermost)])
+    for wrapper in reversed(wrappers):
+        waiting.append((f".{type(wrapper).__name__}", wrapper))
+
+    generators = {}
     while waiting and len(seen) < MOST_OBJECTS:
         way, owner = waiting.popleft()
-        parts: list[tuple[str, Any]] = []
-        with suppress(Exception):  # an odd object may raise at a look. A generator that it hides shows in the check
-            parts += _parts(owner, packages)
-        for label, value in parts:
-            if issubclass(type(value), _PLAIN) or id(value) in seen or (label == f".{HELD_IN}" and _holds_one(owner)):
+        for label, value in _readable_parts(owner, packages):
+            if issubclass(type(value), _PLAIN) or id(value) in seen:
+                continue
+            if label == f".{HELD_IN}" and _holds_one(owner):  # its holder stands for it
                 continue
             seen[id(value)] = value
             if is_generator(value) or _holds_one(value):
-                found[(way + label).lstrip(".")] = value
+                generators[(way + label).lstrip(".")] = value
             if not is_generator(value):
                 waiting.append((way + label, value))
-    return found
+    return generators
 
 
 def packages_of(env: gym.Env) -> set[str]:
@@ -54,42 +60,64 @@ def packages_of(env: gym.Env) -> set[str]:
 
 
 def _holds_one(value: Any) -> bool:
-    """Whether it is a space or an environment, of Gymnasium or of the old gym."""
-    bases = {(_package(getattr(base, "__module__", "")), base.__name__) for base in type(value).__mro__}
-    kinds = {name for package, name in bases if package in ("gym", "gymnasium")}
+    """Whether a value holds an `np_random`, as a space or an environment of either gym does."""
+    kinds = set()
+    for base in type(value).__mro__:
+        if _package(getattr(base, "__module__", "")) in ("gym", "gymnasium"):
+            kinds.add(base.__name__)
     return bool(kinds & {"Space", "Env"}) and "Wrapper" not in kinds
 
 
-def _parts(owner: Any, packages: set[str]) -> Found:
+def _readable_parts(owner: Any, packages: set[str]) -> list[tuple[str, Any]]:
+    parts = []
+    # An odd object may raise at a look. A generator that it hides then shows in the check.
+    with suppress(Exception):
+        for part in _parts(owner, packages):
+            parts.append(part)
+    return parts
+
+
+def _parts(owner: Any, packages: set[str]) -> Parts:
+    """Yield all that the code of an object can reach in one step."""
     kind = type(owner)
     if kind is FunctionType:
         yield from _of_function(owner, packages)
     elif kind is MethodType:
-        yield from [("", owner.__self__), ("", owner.__func__)]
+        yield "", owner.__self__
+        yield "", owner.__func__
     elif kind is partial:
-        yield from [("", owner.func), (".args", owner.args), (".keywords", owner.keywords)]
-    elif kind in (staticmethod, classmethod, property):
-        yield "", owner.fget if kind is property else owner.__func__
+        yield "", owner.func
+        yield ".args", owner.args
+        yield ".keywords", owner.keywords
+    elif kind is property:
+        yield "", owner.fget
+    elif kind in (staticmethod, classmethod):
+        yield "", owner.__func__
     elif kind is GeneratorType:
-        yield from _named(owner.gi_frame.f_locals if owner.gi_frame else {})
+        if owner.gi_frame:
+            yield from _named(owner.gi_frame.f_locals)
     elif issubclass(kind, ModuleType):
-        yield from _named(vars(owner) if is_the_users(owner.__name__, packages) else {})
+        if is_the_users(owner.__name__, packages):
+            yield from _named(vars(owner))
     elif issubclass(kind, type):
         for base in owner.__mro__:
-            yield from _named(vars(base) if is_the_users(base.__module__, packages) else {})
-    elif kind.__name__ in ("builtin_function_or_method", "cython_function_or_method"):  # such as rng.normal
-        yield "", getattr(owner, "__self__", None)
+            if is_the_users(base.__module__, packages):
+                yield from _named(vars(base))
+    elif kind.__name__ in ("builtin_function_or_method", "cython_function_or_method"):
+        yield "", getattr(owner, "__self__", None)  # such as the generator of `rng.normal`
     elif _package(kind.__module__) not in _OPAQUE:
         yield from _of_instance(owner)
 
 
-def _of_instance(owner: Any) -> Found:
+def _of_instance(owner: Any) -> Parts:
     kind = type(owner)
     if issubclass(kind, dict):
-        yield from ((f"[{key}]", value) for key, value in islice(dict.items(owner), MOST_ITEMS))
+        for key, value in islice(dict.items(owner), MOST_ITEMS):
+            yield f"[{key}]", value
     elif issubclass(kind, list | tuple | deque) or (kind is np.ndarray and owner.dtype == object):
         items = owner.flat if kind is np.ndarray else owner
-        yield from ((f"[{index}]", value) for index, value in enumerate(islice(items, MOST_ITEMS)))
+        for index, value in enumerate(islice(items, MOST_ITEMS)):
+            yield f"[{index}]", value
     if kind.__dictoffset__:
         yield from _named(vars(owner))
     for base in kind.__mro__:
@@ -101,30 +129,39 @@ def _of_instance(owner: Any) -> Found:
     yield "", kind
 
 
-def _of_function(function: FunctionType, packages: set[str]) -> Found:
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+def _of_function(function: FunctionType, packages: set[str]) -> Parts:
+    code = function.__code__
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         try:
             yield f".{name}", cell.cell_contents
         except ValueError:  # not set yet
             continue
-    if is_the_users(function.__module__, packages):
-        yield ".defaults", (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
-        used = names_in(function.__code__)
-        yield from _named({name: function.__globals__[name] for name in used if name in function.__globals__})
+    if not is_the_users(function.__module__, packages):
+        return
+    defaults = function.__defaults__ or ()
+    keyword_defaults = function.__kwdefaults__ or {}
+    yield ".defaults", (*defaults, *keyword_defaults.values())
+    namespace = function.__globals__
+    yield from _named({name: namespace[name] for name in names_in(code) if name in namespace})
 
 
 def names_in(code: CodeType) -> tuple[str, ...]:
-    """The globals and attributes that it mentions, also in the functions that it defines."""
-    inner = (name for each in code.co_consts if isinstance(each, CodeType) for name in names_in(each))
-    return (*code.co_names, *inner)
+    """The globals and attributes that some code mentions, also in the functions that it defines."""
+    names = code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            names += names_in(constant)
+    return names
 
 
-def _named(values: Mapping[str, Any]) -> Found:
-    return ((f".{name}", value) for name, value in list(values.items()) if name != "__builtins__")
+def _named(values: Mapping[str, Any]) -> Parts:
+    for name, value in list(values.items()):
+        if name != "__builtins__":
+            yield f".{name}", value
 
 
 def is_the_users(module: Any, packages: set[str]) -> bool:
-    """Code that is not installed, or whose package defines the environment."""
+    """Whether a module is the user's: it is not installed, or its package is one of `packages`."""
     package = _package(module)
     if package in packages or package == "__main__":
         return True

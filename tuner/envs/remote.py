@@ -19,7 +19,7 @@ class RemoteError(RuntimeError):
 
 
 def in_new_process(work: Callable[[], Any], generators: Collection[str]) -> Any:
-    """Here and below, `generators` are those that the environment draws from."""
+    """Call `work` in a new process. `generators` are those that the environment draws from."""
     worker = Worker()
     try:
         errand = Errand("operator:call", work, current_workplace(), _preload(generators))
@@ -29,17 +29,26 @@ def in_new_process(work: Callable[[], Any], generators: Collection[str]) -> Any:
 
 
 def open_remote(make_env: MakeEnv, generators: Collection[str]) -> gym.Env:
+    """Open an instance in a new process. `generators` are those that it draws from."""
     env = _Remote(make_env, generators)
-    return TimeLimit(env, env.time_limit) if env.time_limit > EPISODE_CAP else env  # which lifts the cap here too
+    if env.time_limit > EPISODE_CAP:
+        return TimeLimit(env, env.time_limit)  # which lifts the cap in this process too
+    return env
 
 
 def _preload(generators: Collection[str]) -> tuple[tuple[str], ...]:
-    """Importing torch takes seconds, but its generator cannot be seeded before that. The environment may do it late."""
-    return (("torch",),) if "torch" in generators else ()
+    """The modules that a new process imports first.
+
+    Importing torch takes seconds. But its generator cannot be seeded before that, and the
+    environment may import it late.
+    """
+    if "torch" in generators:
+        return (("torch",),)
+    return ()
 
 
 class _Remote(gym.Env):
-    """Each call goes through a pipe, which takes about 0.1 ms."""
+    """Stands for an instance in another process. Each call goes through a pipe, in about 0.1 ms."""
 
     def __init__(self, make_env: MakeEnv, generators: Collection[str]) -> None:
         self._worker: Worker | None = Worker()
@@ -72,7 +81,7 @@ class _Remote(gym.Env):
         return self._call("has_wrapper_attr", name)
 
     def get_wrapper_attr(self, name: str) -> Any:
-        """This is how SB3 reaches `action_masks` and `compute_reward`."""
+        """Fetch a value, or stand in for a method. SB3 reaches `action_masks` and `compute_reward` so."""
         match self._ask("_look_up", name):
             case ["method"]:
                 return partial(self._call, name)
@@ -87,8 +96,10 @@ class _Remote(gym.Env):
         return self._ask("_call", (name, args, kwargs))
 
     def _ask(self, function: str, argument: Any) -> Any:
+        """Call one of this module's functions in the instance's process."""
         assert self._worker
-        result = self._worker.call(Errand(f"{__name__}:{function}", argument, keeps_state=True), None)
+        errand = Errand(f"{__name__}:{function}", argument, keeps_state=True)
+        result = self._worker.call(errand, None)
         if isinstance(result, Failure):  # closing must not hide the cause, nor start another process
             self._worker.close()
             self._worker = None

@@ -19,14 +19,19 @@ class Seeder:
     def __init__(self, seed: int) -> None:
         if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
             raise ValueError(f"the seed must be a whole number from 0, not {seed!r}")
-        self._root, self._used = int(seed), 0
+        self._root = int(seed)
+        self._used = 0
 
     def seeds(self, *shape: int) -> Any:
-        """Nested lists of that shape, or one seed. They are Python ints below 2**31, as SB3 needs."""
-        return derive(self._root, "seeder", self._take(math.prod(shape)).reshape(shape)).tolist()
+        """Return nested lists of seeds in that shape, or one seed.
+
+        They are Python ints below 2**31, as SB3 needs.
+        """
+        indices = self._take(math.prod(shape)).reshape(shape)
+        return derive(self._root, "seeder", indices).tolist()
 
     def env_factories(self, env: str | MakeEnv, n: int) -> list[MakeEnv]:
-        """`n` functions without arguments, as vector environments take them.
+        """Return `n` functions without arguments, as vector environments take them.
 
         `env` is an id, module:id or module:Class, or a function that makes the environment. Each factory's
         environment has its own action-space stream, and its own seed for a first reset that gives none.
@@ -35,7 +40,8 @@ class Seeder:
         taken = self._take(n)
         reset_seeds = derive(self._root, "seeder", taken).tolist()
         action_seeds = derive(self._root, "action spaces", taken).tolist()
-        return [partial(_SeededOnce, make, *seeds) for seeds in zip(reset_seeds, action_seeds, strict=True)]
+        pairs = zip(reset_seeds, action_seeds, strict=True)
+        return [partial(_SeededOnce, make, reset_seed, action_seed) for reset_seed, action_seed in pairs]
 
     def _take(self, count: int) -> np.ndarray:
         if not 0 <= count <= STREAM_LENGTH - self._used:
@@ -45,6 +51,8 @@ class Seeder:
 
 
 class _SeededOnce(gym.Wrapper):
+    """Gives the first reset a seed, unless its caller does."""
+
     def __init__(self, make_env: MakeEnv, seed: int, action_seed: int) -> None:
         super().__init__(make_env())
         self._seed: int | None = seed
@@ -52,5 +60,7 @@ class _SeededOnce(gym.Wrapper):
         self.action_space.seed(action_seed)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        seed, self._seed = self._seed if seed is None else seed, None
+        if seed is None:
+            seed = self._seed
+        self._seed = None
         return self.env.reset(seed=seed, options=options)

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import gymnasium as gym
 
-from tuner.envs.generators import GLOBALS, exchanges, global_generators, seed_in_place, snapshot
+from tuner.envs.generators import GLOBALS, Exchange, exchanges, global_generators, seed_in_place, snapshot
 from tuner.envs.old_gym import layers
 from tuner.envs.own_generators import own_generators
 from tuner.records.seeds import env_resets
@@ -21,13 +21,18 @@ class RandomState:
     """A state of some generators that is held aside. Inside a `with` block, it is the one that they have."""
 
     def __init__(self, generators: Collection[str], env: gym.Env | None = None) -> None:
-        self._globals = [each for name, each in global_generators().items() if name in generators]
-        self._own = own_generators(env) if env is not None and OWN in generators else {}
-        self._innermost = layers(env)[-1] if env is not None and OWN in generators else None
-        self.exchanges = [call for each in (*self._globals, *self._own.values()) for call in exchanges(each)]
+        self._globals = [generator for name, generator in global_generators().items() if name in generators]
+        self._own: dict[str, Any] = {}
+        self._innermost = None
+        if env is not None and OWN in generators:
+            self._own = own_generators(env)
+            self._innermost = layers(env)[-1]
+        self.exchanges: list[Exchange] = []
+        for generator in (*self._globals, *self._own.values()):
+            self.exchanges += exchanges(generator)
 
     def seed(self, seed: int) -> None:
-        """Inside the block. Each own generator gets a stream of its own, which follows from its name."""
+        """Seed the generators, inside the block. Each own one gets a stream that follows from its name."""
         for generator in self._globals:
             seed_in_place(generator, seed % 2**32)
         for name, generator in self._own.items():
@@ -51,7 +56,8 @@ class SeededGenerators(gym.Wrapper):
     def __init__(self, env: gym.Env, generators: Collection[str]) -> None:
         super().__init__(env)
         self._state = RandomState(generators, env)
-        self._there, self._back = self._state.exchanges, self._state.exchanges[::-1]
+        self._there = self._state.exchanges
+        self._back = self._state.exchanges[::-1]
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         with self._state:
@@ -60,7 +66,7 @@ class SeededGenerators(gym.Wrapper):
             return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> Any:
-        """As `with self._state`, which would cost half as much again."""
+        # This is `with self._state` written out, since that would cost half as much again.
         for exchange in self._there:
             exchange()
         try:
@@ -79,14 +85,18 @@ class SeededResets(gym.Wrapper):
         self._episode = 0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        episode_seed = int(self._seed_of(self._episode))
         self._episode += 1
-        return self.env.reset(seed=int(self._seed_of(self._episode - 1)), options=options)
+        return self.env.reset(seed=episode_seed, options=options)
 
 
 @contextmanager
 def globals_used() -> Iterator[list[str]]:
-    """After the block, the list names the global generators that it drew from or seeded."""
-    generators, used = global_generators(), list[str]()
-    before = {name: snapshot(each) for name, each in generators.items()}
+    """Give a list that, after the block, names the global generators that it drew from or seeded."""
+    generators = global_generators()
+    before = {name: snapshot(generator) for name, generator in generators.items()}
+    used: list[str] = []
     yield used
-    used += [name for name, each in generators.items() if snapshot(each) != before[name]]
+    for name, generator in generators.items():
+        if snapshot(generator) != before[name]:
+            used.append(name)

@@ -14,6 +14,7 @@ _FLAT = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
 
 
 def refuse_unsupported(env: gym.Env) -> None:
+    """Refuse an environment whose spaces SB3 cannot take."""
     if not isinstance(env.action_space, _FLAT):
         kind = type(env.action_space).__name__
         raise BadKey(("env",), f"SB3 cannot take an action space that is a {kind}; flatten it in a wrapper")
@@ -38,7 +39,8 @@ class StartAtZero(gym.Wrapper):
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
-        self.action_space, self.observation_space = _from_zero(env.action_space), _from_zero(env.observation_space)
+        self.action_space = _from_zero(env.action_space)
+        self.observation_space = _from_zero(env.observation_space)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         observation, info = self.env.reset(seed=seed, options=options)
@@ -63,22 +65,29 @@ class AsFloats(gym.Wrapper):
 
 
 def as_floats(space: gym.Space) -> gym.Space:
+    """Turn each Box of integers in a space into one of floats, unless it is an image."""
     if isinstance(space, spaces.Dict):
-        return spaces.Dict([(key, as_floats(each)) for key, each in space.items()])
+        return spaces.Dict([(key, as_floats(part)) for key, part in space.items()])
     if not isinstance(space, spaces.Box) or np.issubdtype(space.dtype, np.floating) or is_image(space):
         return space
     return spaces.Box(space.low.astype(np.float32), space.high.astype(np.float32))
 
 
 def is_image(space: gym.Space) -> bool:
-    """As SB3 tells one, which takes torch to import."""
-    is_bytes = isinstance(space, spaces.Box) and space.dtype == np.uint8 and len(space.shape) == 3
-    return is_bytes and bool(np.all(space.low == 0) and np.all(space.high == 255))  # type: ignore[attr-defined]
+    """Whether SB3 takes a space for an image. SB3's own function would need torch to be imported."""
+    if not isinstance(space, spaces.Box) or space.dtype != np.uint8 or len(space.shape) != 3:
+        return False
+    return bool(np.all(space.low == 0) and np.all(space.high == 255))
 
 
 def suits_cnn(space: gym.Space) -> bool:
-    """Whether it is an image that SB3's CNN can take, or a Dict that holds one."""
-    return any(is_image(each) and sorted(each.shape or ())[1] >= LEAST_PIXELS for _, each in _parts(space))
+    """Whether a space is an image that SB3's CNN can take, or a Dict that holds one."""
+    for _, part in _parts(space):
+        if is_image(part):
+            shorter_side = sorted(part.shape or ())[1]  # the smallest number is that of the channels
+            if shorter_side >= LEAST_PIXELS:
+                return True
+    return False
 
 
 class AsDeclared(gym.ObservationWrapper):
@@ -89,27 +98,32 @@ class AsDeclared(gym.ObservationWrapper):
 
 
 def as_declared(observation: Any, space: gym.Space) -> Any:
+    """Copy an observation into the shape and type of its space."""
     if isinstance(space, spaces.Dict):
-        return {key: as_declared(observation[key], each) for key, each in space.items()}
+        return {key: as_declared(observation[key], part) for key, part in space.items()}
     declared = np.empty(space.shape or (), space.dtype)
     declared[...] = observation
     return declared
 
 
 def is_as_declared(observation: Any, space: gym.Space) -> bool:
-    """Up to the rounding of a float."""
+    """Whether an observation has the shape and type of its space, up to the rounding of a float."""
     if isinstance(space, spaces.Dict):
-        same_keys = observation.keys() == space.keys()
-        return same_keys and all(is_as_declared(observation[key], each) for key, each in space.items())
-    is_float = np.issubdtype(space.dtype, np.floating)
-    return np.shape(observation) == space.shape and (
-        is_float or bool(np.all(as_declared(observation, space) == observation))
-    )
+        if observation.keys() != space.keys():
+            return False
+        return all(is_as_declared(observation[key], part) for key, part in space.items())
+    if np.shape(observation) != space.shape:
+        return False
+    if np.issubdtype(space.dtype, np.floating):
+        return True
+    return bool(np.all(as_declared(observation, space) == observation))
 
 
 def _parts(space: gym.Space) -> Iterator[tuple[str, gym.Space]]:
+    """Yield each part of an observation space, with the words that a message has for it."""
     if isinstance(space, spaces.Dict):
-        yield from ((f"the observation '{key}'", each) for key, each in space.items())
+        for key, part in space.items():
+            yield f"the observation '{key}'", part
     else:
         yield "the observation space", space
 
@@ -120,13 +134,19 @@ def _start(space: gym.Space) -> Any:
 
 def _from_zero(space: gym.Space) -> gym.Space:
     if isinstance(space, spaces.Dict):
-        return spaces.Dict([(key, _from_zero(each)) for key, each in space.items()])
+        return spaces.Dict([(key, _from_zero(part)) for key, part in space.items()])
     if isinstance(space, spaces.Discrete):
         return spaces.Discrete(space.n)
-    return spaces.MultiDiscrete(space.nvec) if isinstance(space, spaces.MultiDiscrete) else space
+    if isinstance(space, spaces.MultiDiscrete):
+        return spaces.MultiDiscrete(space.nvec)
+    return space
 
 
 def _lowered(observation: Any, space: gym.Space) -> Any:
+    """Count an observation from 0, instead of from the start of its space."""
     if isinstance(space, spaces.Dict):
-        return {key: _lowered(observation[key], each) for key, each in space.items()}
-    return observation - _start(space) if np.any(_start(space)) else observation
+        return {key: _lowered(observation[key], part) for key, part in space.items()}
+    start = _start(space)
+    if np.any(start):
+        return observation - start
+    return observation

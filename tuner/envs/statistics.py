@@ -14,15 +14,23 @@ _LEAVE_OBSERVATIONS = ("RewardWrapper", "ActionWrapper", "NormalizeReward", "Mon
 
 
 class Statistics(NamedTuple):
+    """All that is needed to normalise observations as they were in training."""
+
     mean: list
     var: list
     epsilon: float = 1e-8
-    clip: list | None = None  # the lower and the upper limit of a wrapper right outside it
-    is_last: bool = False  # whether no other wrapper changes its observations, so that an agent can stand in for it
+    # The lower and the upper limit of a wrapper that clips right outside the normaliser.
+    clip: list | None = None
+    # Whether no other wrapper changes the normalised observations, so that an agent can normalise them.
+    is_last: bool = False
 
     def normalize(self, observation: Any) -> Any:
-        normal = np.float32((observation - np.array(self.mean)) / np.sqrt(np.array(self.var) + self.epsilon))
-        return normal if self.clip is None else np.clip(normal, *np.array(self.clip, np.float32))
+        deviation = np.sqrt(np.array(self.var) + self.epsilon)
+        normalized = np.float32((observation - np.array(self.mean)) / deviation)
+        if self.clip is None:
+            return normalized
+        low, high = np.array(self.clip, np.float32)
+        return np.clip(normalized, low, high)
 
 
 class Frozen:
@@ -38,7 +46,7 @@ class Frozen:
 
 
 class FrozenNormalizer(gym.ObservationWrapper):
-    """For an environment that lacks the NormalizeObservation that the agent trained with."""
+    """Stands in for the NormalizeObservation that the agent trained with, where an environment lacks it."""
 
     def __init__(self, env: gym.Env, statistics: Statistics) -> None:
         super().__init__(env)
@@ -50,15 +58,19 @@ class FrozenNormalizer(gym.ObservationWrapper):
 
 
 def with_statistics(env: gym.Env, **statistics: Any) -> gym.Env:
-    """The environment, with a model's `observation_statistics` frozen into its NormalizeObservation."""
+    """Return the environment with a model's `observation_statistics` frozen into its NormalizeObservation."""
     chain = Chain(env)
     freeze(chain, Statistics(**statistics))
     return chain.env
 
 
 def normalizers_in(chain: Chain) -> list[Any]:
-    """Gymnasium's wrapper, and copies of it. A class that only shares its name is an ordinary wrapper."""
-    return [layer for layer in chain.of_kind("NormalizeObservation") if {"obs_rms", "epsilon"} <= vars(layer).keys()]
+    """The layers that are Gymnasium's NormalizeObservation, or a copy of it.
+
+    A class that only shares its name is an ordinary wrapper.
+    """
+    namesakes = chain.of_kind("NormalizeObservation")
+    return [layer for layer in namesakes if {"obs_rms", "epsilon"} <= vars(layer).keys()]
 
 
 def has_normalizer(env: gym.Env) -> bool:
@@ -66,19 +78,26 @@ def has_normalizer(env: gym.Env) -> bool:
 
 
 def running_statistics(env: gym.Env) -> tuple[Statistics, float]:
-    """Those of an environment that has the wrapper, and the number of observations behind them."""
+    """Return the statistics of an environment's normaliser, and how many observations it has seen."""
     chain = Chain(env)
-    layer = normalizers_in(chain)[0]
-    outside = chain.outside(layer)
+    normalizer = normalizers_in(chain)[0]
+    outside = chain.outside(normalizer)
     clip = _clip_of(outside[0]) if outside else None
-    others = outside[1:] if clip else outside
-    is_last = all(is_stock_wrapper(each) or is_kind(each, *_LEAVE_OBSERVATIONS) or _is_ours(each) for each in others)
-    running = layer.obs_rms
-    return Statistics(running.mean.tolist(), running.var.tolist(), layer.epsilon, clip, is_last), running.count
+    if clip:
+        outside = outside[1:]
+    running = normalizer.obs_rms
+    statistics = Statistics(
+        mean=running.mean.tolist(),
+        var=running.var.tolist(),
+        epsilon=normalizer.epsilon,
+        clip=clip,
+        is_last=all(_leaves_observations(layer) for layer in outside),
+    )
+    return statistics, running.count
 
 
 def pooled(parts: Sequence[tuple[Statistics, float]]) -> Statistics:
-    """Of all that the instances of a run have seen."""
+    """Join the statistics of a run's instances, each with its count, into those of all observations."""
     first = parts[0][0]
     if len(parts) == 1:
         return first
@@ -89,36 +108,48 @@ def pooled(parts: Sequence[tuple[Statistics, float]]) -> Statistics:
 
 
 def freeze(chain: Chain, statistics: Statistics | None) -> None:
-    """Without statistics, a wrapper that has seen observations keeps its own."""
-    layer = next(iter(normalizers_in(chain)), None)
-    if layer and statistics:
-        chain.set(layer, "obs_rms", Frozen(statistics.mean, statistics.var))
-    elif layer and layer.obs_rms.count > 1:
-        chain.set(layer, "obs_rms", Frozen(layer.obs_rms.mean, layer.obs_rms.var))
+    """Make a chain normalise with fixed statistics.
+
+    If none are given, a normaliser that has seen observations keeps its own.
+    """
+    normalizer = next(iter(normalizers_in(chain)), None)
+    if normalizer and statistics:
+        chain.set(normalizer, "obs_rms", Frozen(statistics.mean, statistics.var))
+    elif normalizer and normalizer.obs_rms.count > 1:
+        running = normalizer.obs_rms
+        chain.set(normalizer, "obs_rms", Frozen(running.mean, running.var))
     elif statistics and not chain.of_kind("FrozenNormalizer"):
         chain.env = FrozenNormalizer(chain.env, statistics)
 
 
 def remove_normalizer(chain: Chain) -> None:
-    """Also the clipping right outside it."""
-    for layer in normalizers_in(chain)[:1]:
-        for outer in chain.outside(layer)[:1]:
-            if _clip_of(outer):
-                chain.remove(outer)
-        chain.remove(layer)
+    """Take the outermost normaliser out of a chain, with the clipping right outside it."""
+    normalizers = normalizers_in(chain)
+    if not normalizers:
+        return
+    outside = chain.outside(normalizers[0])
+    if outside and _clip_of(outside[0]):
+        chain.remove(outside[0])
+    chain.remove(normalizers[0])
 
 
 def _clip_of(layer: Any) -> list | None:
-    """The limits, if all that this wrapper does is to clip."""
+    """Return the limits of a wrapper that only clips observations, or None for any other."""
     if not is_kind(layer, "TransformObservation"):
         return None
     shape = layer.env.observation_space.shape
     small = np.linspace(-0.02, 0.01, int(np.prod(shape)), dtype=np.float32).reshape(shape)
-    low, high = (np.asarray(layer.observation(np.full(shape, end, np.float32))) for end in (-1e9, 1e9))
-    if np.array_equal(layer.observation(small), small) and low.min() > -1e9 and high.max() < 1e9:
+    low = np.asarray(layer.observation(np.full(shape, -1e9, np.float32)))
+    high = np.asarray(layer.observation(np.full(shape, 1e9, np.float32)))
+    keeps_small = np.array_equal(layer.observation(small), small)
+    if keeps_small and low.min() > -1e9 and high.max() < 1e9:
         return [low.tolist(), high.tolist()]
     return None
 
 
-def _is_ours(layer: Any) -> bool:
-    return type(layer).__module__.startswith("tuner.") and not is_kind(layer, "StartAtZero")
+def _leaves_observations(layer: Any) -> bool:
+    """Whether a wrapper is known to pass observations on as they are."""
+    if is_stock_wrapper(layer) or is_kind(layer, *_LEAVE_OBSERVATIONS):
+        return True
+    is_ours = type(layer).__module__.startswith("tuner.")
+    return is_ours and not is_kind(layer, "StartAtZero")

@@ -22,23 +22,30 @@ _LIVES = "EpisodicLifeEnv"
 
 
 def for_scoring(spec: EnvSpec, statistics: Statistics | None = None, raw_observations: bool = False) -> EnvSpec:
-    given = statistics and statistics._asdict()
-    return spec.with_wrapper(f"{__name__}:scored", statistics=given, raw_observations=raw_observations)
+    """Return the form of an environment that agents are scored on."""
+    fields = statistics._asdict() if statistics else None
+    return spec.with_wrapper(f"{__name__}:scored", statistics=fields, raw_observations=raw_observations)
 
 
 def for_training(spec: EnvSpec, whole_episodes: bool) -> EnvSpec:
+    """Return the form of an environment that agents train on."""
     return spec.with_wrapper(f"{__name__}:measured", whole_episodes=whole_episodes)
 
 
 def aids_of(env: gym.Env) -> list[str]:
-    """The names of the wrappers that scoring allows for. A Monitor is one if other wrappers may hide its rewards."""
+    """Name the wrappers that scoring allows for. A Monitor is one if others may hide its rewards."""
     chain = Chain(env)
-    names = [name for name in _REWARD_AIDS if any(is_kind(aid, name) for aid in _reward_aids(chain))]
+    names = []
+    for name in _REWARD_AIDS:
+        if any(is_kind(aid, name) for aid in _reward_aids(chain)):
+            names.append(name)
     if chain.of_kind(_LIVES):
         names.append(_LIVES)
     if has_normalizer(env):
         names.append("NormalizeObservation")
-    names += ["AtariPreprocessing" for each in chain.of_kind("AtariPreprocessing") if each.terminal_on_life_loss]
+    for layer in chain.of_kind("AtariPreprocessing"):
+        if layer.terminal_on_life_loss:
+            names.append("AtariPreprocessing")
     monitor = _own_monitor(chain, beneath=[])
     if monitor and not _is_outermost(chain, monitor):
         names.append("Monitor")
@@ -46,7 +53,7 @@ def aids_of(env: gym.Env) -> list[str]:
 
 
 def scored(env: gym.Env, statistics: dict[str, Any] | None = None, raw_observations: bool = False) -> gym.Env:
-    """With `raw_observations`, the agent normalises them itself."""
+    """Turn an instance into the true task. With `raw_observations`, the agent normalises them itself."""
     frozen = Statistics(**statistics) if statistics else None
     if isinstance(env, OneSlot):
         env.vector.prepare_for_scoring(frozen)
@@ -59,6 +66,7 @@ def scored(env: gym.Env, statistics: dict[str, Any] | None = None, raw_observati
 
 
 def make_true(chain: Chain, statistics: Statistics | None) -> None:
+    """Make a chain play whole games for their true rewards, with its normaliser frozen."""
     remove_reward_aids(chain)
     for layer in chain.of_kind("AtariPreprocessing"):
         chain.set(layer, "terminal_on_life_loss", False)
@@ -74,13 +82,16 @@ def make_true(chain: Chain, statistics: Statistics | None) -> None:
 
 
 def _reward_aids(chain: Chain) -> list[Any]:
-    """A class that is only called NormalizeReward, and keeps no running statistics, is the user's own reward."""
+    """The wrappers that normalise or clip rewards for training.
+
+    A class that is only called NormalizeReward, and keeps no running statistics, is the user's own reward.
+    """
     aids = chain.of_kind(*_REWARD_AIDS)
     return [aid for aid in aids if is_kind(aid, "ClipRewardEnv") or "return_rms" in vars(aid)]
 
 
 def remove_reward_aids(chain: Chain) -> None:
-    """A wrapper that clips normalised rewards goes with the normaliser."""
+    """Take the reward aids out of a chain. A wrapper that clips normalised rewards goes with them."""
     for aid in _reward_aids(chain):
         for outer in chain.outside(aid):
             if is_kind(aid, "NormalizeReward") and _only_clips(outer):
@@ -89,23 +100,34 @@ def remove_reward_aids(chain: Chain) -> None:
 
 
 def measured(env: gym.Env, whole_episodes: bool) -> gym.Env:
-    """It trains as it is. With `whole_episodes`, as for ARS, its episodes are those of `evaluate_policy`."""
-    chain = Chain(env)
-    aids = [layer for layer in chain.wrappers if layer in _reward_aids(chain) or is_kind(layer, _LIVES)]
-    meter = _own_monitor(chain, beneath=aids)
-    if aids and not meter:
-        meter = _meter_beneath(chain, aids[-1])
-    if meter and _is_outermost(chain, meter):
-        meter = None
+    """Let an instance report its true returns and its statistics, while it trains as it is.
+
+    With `whole_episodes`, as for ARS, its episodes are those of `evaluate_policy`.
+    """
+    monitor = _monitor_of_true_returns(Chain(env))
     if whole_episodes:
         env = as_monitored(env)
-    if meter:
-        env = TrueReturns(env, meter)
-    return WithStatistics(env) if has_normalizer(env) else env
+    if monitor:
+        env = TrueReturns(env, monitor)
+    if has_normalizer(env):
+        env = WithStatistics(env)
+    return env
+
+
+def _monitor_of_true_returns(chain: Chain) -> Any:
+    """Find or insert a monitor beneath the aids. It is None if the learner gets the true rewards anyway."""
+    reward_aids = _reward_aids(chain)
+    aids = [layer for layer in chain.wrappers if layer in reward_aids or is_kind(layer, _LIVES)]
+    monitor = _own_monitor(chain, beneath=aids)
+    if aids and not monitor:
+        monitor = _meter_beneath(chain, aids[-1])
+    if monitor and _is_outermost(chain, monitor):
+        return None
+    return monitor
 
 
 def as_monitored(env: gym.Env, monitor: Any = None) -> gym.Env:
-    """With the episodes and the rewards of that Monitor, which by default is the outermost one."""
+    """Give an environment the episodes and the rewards of a Monitor, by default its outermost one."""
     chain = Chain(env)
     monitor = monitor or _own_monitor(chain, beneath=[])
     if monitor is None or _is_outermost(chain, monitor) or chain.of_kind("WholeEpisodes"):
@@ -114,7 +136,10 @@ def as_monitored(env: gym.Env, monitor: Any = None) -> gym.Env:
 
 
 class WholeEpisodes(gym.Wrapper):
-    """Goes on until the monitor's episode is over. A wrapper may end one earlier, as Atari's does with each life."""
+    """Goes on until the monitor's episode is over.
+
+    A wrapper may end an episode earlier, as Atari's does with each life.
+    """
 
     def __init__(self, env: gym.Env, monitor: Any, pays_monitor: bool) -> None:
         super().__init__(env)
@@ -144,6 +169,7 @@ class WholeEpisodes(gym.Wrapper):
         return observation, reward, terminated, truncated, info
 
     def _uncounted(self) -> float:
+        """Sum the rewards that the monitor has seen since the last call."""
         new = self._rewards[self._counted :]
         self._counted = len(self._rewards)
         return float(sum(new))
@@ -158,13 +184,15 @@ class TrueReturns(gym.Wrapper):
         self._taken = 0
 
     def take_true_returns(self) -> list[float]:
-        """Those of the episodes that have ended since the last call."""
+        """Give the returns of the episodes that have ended since the last call."""
         new = self._monitor.episode_returns[self._taken :]
         self._taken += len(new)
         return new
 
 
 class WithStatistics(gym.Wrapper):
+    """Offers the normaliser's statistics as a method, which can be called from another process too."""
+
     def running_statistics(self) -> tuple[Statistics, float]:
         return running_statistics(self.env)
 
@@ -184,22 +212,27 @@ class _Meter(gym.Wrapper):
         return self.env.reset(**options)
 
     def step(self, action: Any) -> Any:
-        stepped = self.env.step(action)
-        self.rewards.append(float(stepped[1]))
-        if stepped[2] or stepped[3]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self.rewards.append(float(reward))
+        if terminated or truncated:
             self.needs_reset = True
             self.episode_returns.append(sum(self.rewards))
-        return stepped
+        return observation, reward, terminated, truncated, info
 
 
 def _own_monitor(chain: Chain, beneath: list[Any]) -> Any:
-    """The outermost Monitor inside all of those layers."""
+    """Return the outermost Monitor that lies inside all the layers of `beneath`, or None."""
     wrappers = chain.wrappers
-    inside = wrappers[wrappers.index(beneath[-1]) + 1 :] if beneath else wrappers
-    return next((each for each in inside if is_kind(each, "Monitor") and hasattr(each, "episode_returns")), None)
+    if beneath:
+        wrappers = wrappers[wrappers.index(beneath[-1]) + 1 :]
+    for wrapper in wrappers:
+        if is_kind(wrapper, "Monitor") and hasattr(wrapper, "episode_returns"):
+            return wrapper
+    return None
 
 
 def _meter_beneath(chain: Chain, layer: Any) -> Any:
+    """Insert a meter right inside a layer, and return it."""
     if not isinstance(layer.env, gym.Env):  # of the old gym, whose steps have another form
         return None
     chain.set(layer, "env", _Meter(layer.env))
@@ -207,8 +240,8 @@ def _meter_beneath(chain: Chain, layer: Any) -> Any:
 
 
 def _is_outermost(chain: Chain, layer: Any) -> bool:
-    """Whether no wrapper of the user's lies around it."""
-    return all(is_stock_wrapper(each) or is_kind(each, *_PLUMBING) for each in chain.outside(layer))
+    """Whether no wrapper of the user's lies around a layer."""
+    return all(is_stock_wrapper(outer) or is_kind(outer, *_PLUMBING) for outer in chain.outside(layer))
 
 
 def _only_clips(layer: Any) -> bool:

@@ -21,11 +21,15 @@ _LEFT_OUT = (AttributeError, NotImplementedError, TypeError)  # what a simulator
 
 
 class Slots(VecEnvWrapper):
-    """Answers for the methods that a VecEnv has left out. SuperSuit's and many batched simulators do that."""
+    """Wraps the user's VecEnv, and answers for the methods that it has left out.
+
+    SuperSuit's VecEnv and many batched simulators leave some out.
+    """
 
     def __init__(self, venv: VecEnv) -> None:
         self._seed: int | None = None
-        self._statistics: Statistics | None = None  # of a normaliser that the agent trained with, and the slots lack
+        # Those of a normaliser that the agent trained with, and that the slots lack.
+        self._statistics: Statistics | None = None
         super().__init__(venv)
 
     def seed(self, seed: int | None = None) -> list[int | None]:
@@ -59,28 +63,36 @@ class Slots(VecEnvWrapper):
 
     @property
     def is_monitored(self) -> bool:
-        return self._wraps(Monitor) or any(isinstance(layer, VecMonitor) for layer in self._layers())
+        return self._wraps(Monitor) or self._has_vec_monitor()
 
     @property
     def normalizer(self) -> VecNormalize | None:
-        """The function's own."""
+        """The VecNormalize that the user's function has added, if any."""
         return next((layer for layer in self._layers() if isinstance(layer, VecNormalize)), None)
 
     def monitored(self) -> VecEnv:
-        """With the task's returns in its infos, for the learning curve."""
-        if self.normalizer:  # a loaded agent can then stand in for it, and take raw observations
-            outer = takewhile(lambda layer: layer is not self.normalizer, self._layers())
-            vars(self.normalizer)["is_outermost"] = all(isinstance(layer, VecMonitor) for layer in outer)
+        """Return the VecEnv with the task's returns in its infos, for the learning curve."""
+        normalizer = self.normalizer
+        if normalizer:
+            # A loaded agent can stand in for an outermost normaliser, and take raw observations.
+            outside = takewhile(lambda layer: layer is not normalizer, self._layers())
+            vars(normalizer)["is_outermost"] = all(isinstance(layer, VecMonitor) for layer in outside)
         if self.is_monitored:
             return self
-        if normalizer := self.normalizer:
+        if normalizer:
             normalizer.venv = VecMonitor(normalizer.venv)
             return self
         return VecMonitor(self)
 
     def slot_statistics(self) -> list[tuple[Statistics, float]]:
-        running = self.venv.get_attr("obs_rms") if self._wraps(NormalizeObservation) else []
-        return [(Statistics(each.mean.tolist(), each.var.tolist()), each.count) for each in running]
+        """The statistics of each slot's NormalizeObservation, with the number of its observations."""
+        if not self._wraps(NormalizeObservation):
+            return []
+        parts = []
+        for running in self.venv.get_attr("obs_rms"):
+            statistics = Statistics(running.mean.tolist(), running.var.tolist())
+            parts.append((statistics, running.count))
+        return parts
 
     def prepare_for_scoring(self, statistics: Statistics | None) -> None:
         """Make the slots play whole games for their true rewards, with every normaliser frozen."""
@@ -93,14 +105,17 @@ class Slots(VecEnvWrapper):
             self.env_method("set_wrapper_attr", "obs_rms", Frozen(statistics.mean, statistics.var))
         else:
             self._statistics = statistics
+        self._remove_reward_aids()
+
+    def _remove_reward_aids(self) -> None:
         *_, innermost = self._layers()
         if isinstance(innermost, DummyVecEnv):
             chains = [Chain(env) for env in innermost.envs]
             for chain in chains:
                 remove_reward_aids(chain)
             innermost.envs = [chain.env for chain in chains]
-            return
-        if self._wraps(NormalizeReward):  # in other processes it cannot be taken out, but it can divide by 1
+        elif self._wraps(NormalizeReward):
+            # In other processes it cannot be taken out, but it can divide by 1.
             self.env_method("set_wrapper_attr", "return_rms", Frozen(0.0, np.float64(1 - 1e-8)))
 
     def require_true_scores(self) -> None:
@@ -121,8 +136,10 @@ class Slots(VecEnvWrapper):
         """Whether the Monitor that has the last word lies inside that wrapper of the slots."""
         described = self.env_method("__str__", indices=0)[0]  # such as <EpisodicLifeEnv<Monitor<AtariEnv>>>
         outside, _, inside = described.partition(f"<{wrapper}")
-        has_vec_monitor = any(isinstance(layer, VecMonitor) for layer in self._layers())
-        return "<Monitor" in inside and "<Monitor" not in outside and not has_vec_monitor
+        return "<Monitor" in inside and "<Monitor" not in outside and not self._has_vec_monitor()
+
+    def _has_vec_monitor(self) -> bool:
+        return any(isinstance(layer, VecMonitor) for layer in self._layers())
 
     def _normalized(self, observations: Any) -> Any:
         return self._statistics.normalize(observations) if self._statistics else observations
@@ -131,6 +148,7 @@ class Slots(VecEnvWrapper):
         return self.env_is_wrapped(wrapper_class)[0]
 
     def _layers(self) -> Iterator[Any]:
+        """Yield the user's VecEnv wrappers from the outermost, and then the VecEnv itself."""
         layer: Any = self.venv
         yield layer
         while isinstance(layer, VecEnvWrapper):
