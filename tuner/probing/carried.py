@@ -27,9 +27,12 @@ FAR_AHEAD = (598, 9_998, 119_998, 99_999_998)
 MOST_VALUES = 20_000
 MOST_ITEMS = 1000  # of a list or an array that counts as one value
 DEEPEST = 4  # attributes below the environment
+MOST_TOLD_APART = 4  # values that are also tried one by one
 
 
 class Place(NamedTuple):
+    """Somewhere that an instance holds a value, and the value that was there."""
+
     name: str  # such as `course.level`
     held: Any
     value: Any  # a copy of what was held
@@ -45,32 +48,42 @@ class Carried(NamedTuple):
 
 
 def places(env: gym.Env) -> dict[str, Place]:
-    """The numbers, short lists and small arrays that the environment, its wrappers and their own objects hold."""
+    """Find the numbers, short lists and small arrays of an environment, its wrappers and their objects."""
     packages = packages_of(env)
-    seen: dict[int, Any] = {}
-    found: dict[str, Place] = {}
     *wrappers, innermost = layers(env)
-    waiting = deque([("", innermost, False), *((f"{type(each).__name__}.", each, False) for each in wrappers)])
-    seen |= {id(holder): holder for _, holder, _ in waiting}
+    seen = {id(layer): layer for layer in (*wrappers, innermost)}  # kept alive, so that no id is reused
+    waiting = deque([("", innermost, False)])
+    for wrapper in wrappers:
+        waiting.append((f"{type(wrapper).__name__}.", wrapper, False))
+
+    found: dict[str, Place] = {}
     while waiting and len(found) < MOST_VALUES:
         way, holder, is_shared = waiting.popleft()
         is_shared = is_shared or isinstance(holder, type | ModuleType)
-        for name, value, put in _fields(holder, packages):
+        for field, value, put in _fields(holder, packages):
+            name = way + field
             if _is_plain(value):
-                found.setdefault(way + name, Place(way + name, value, copy.copy(value), put, is_shared))
+                found.setdefault(name, Place(name, value, copy.copy(value), put, is_shared))
             elif id(value) not in seen and way.count(".") < DEEPEST and _may_hold_state(value, packages):
                 seen[id(value)] = value
-                waiting.append((f"{way}{name}.", value, is_shared))
+                waiting.append((f"{name}.", value, is_shared))
     return found
 
 
 def moved(before: dict[str, Place], after: dict[str, Place]) -> list[Place]:
-    """The places that differ, between two moments that follow the very same episode."""
-    return [place for name, place in after.items() if name in before and not _is_same(before[name].value, place.value)]
+    """List the places that differ between two moments that follow the very same episode."""
+    differing = []
+    for name, place in after.items():
+        if name in before and not _is_same(before[name].value, place.value):
+            differing.append(place)
+    return differing
 
 
 def shaping(candidates: list[Place], play: Callable[[], Any], reference: Any) -> Carried | None:
-    """Those of the candidates that make `play` differ from `reference` when set far ahead. It spoils the instance."""
+    """Find the candidates that make `play` differ from `reference` when they are set far ahead.
+
+    The instance is of no use afterwards.
+    """
     if not candidates:
         return None
 
@@ -79,14 +92,19 @@ def shaping(candidates: list[Place], play: Callable[[], Any], reference: Any) ->
 
     if not changes_play(candidates):
         return None
-    # A value may have moved another one for good, such as a level. Then they cannot be told apart any more.
-    if len(candidates) <= 4 and play() == reference:
-        candidates = [place for place in candidates if changes_play([place])] or candidates
-    return Carried([place.name for place in candidates], any(place.is_shared for place in candidates))
+    # A value may have moved another one for good, such as a level. Then they cannot be told apart.
+    if len(candidates) <= MOST_TOLD_APART and play() == reference:
+        shaping_alone = [place for place in candidates if changes_play([place])]
+        candidates = shaping_alone or candidates
+    names = [place.name for place in candidates]
+    return Carried(names, is_shared=any(place.is_shared for place in candidates))
 
 
 def _changes(chosen: list[Place], ahead: int | None, play: Callable[[], Any], reference: Any) -> bool:
-    """An error shows nothing, since a made-up value need not fit the others."""
+    """Whether setting some values ahead changes the episode.
+
+    An error shows nothing, since a made-up value need not fit the others.
+    """
     try:
         for place in chosen:
             place.put(_set_ahead(place.value, ahead))
@@ -99,13 +117,15 @@ def _changes(chosen: list[Place], ahead: int | None, play: Callable[[], Any], re
 
 
 class _Contrary(int):
-    """A count that answers each comparison the other way, so that code which waits for one exact number runs."""
+    """A count that answers each test for equality the other way, so that code which waits for one number runs."""
 
     def __add__(self, other: Any) -> Any:
-        return _Contrary(int(self) + other) if isinstance(other, int) else int(self) + other
+        total = int(self) + other
+        return _Contrary(total) if isinstance(other, int) else total
 
     def __mod__(self, other: Any) -> Any:
-        return _Contrary(int(self) % other) if isinstance(other, int) else int(self) % other
+        remainder = int(self) % other
+        return _Contrary(remainder) if isinstance(other, int) else remainder
 
     def __eq__(self, other: object) -> bool:
         return int(self) != other
@@ -117,7 +137,7 @@ class _Contrary(int):
 
 
 def _set_ahead(value: Any, ahead: int | None) -> Any:
-    """Without `ahead`, a count becomes contrary."""
+    """Return a value as it may be much later. Without `ahead`, a count becomes contrary instead."""
     if ahead is None:
         return _Contrary(value) if type(value) is int else copy.copy(value)
     if isinstance(value, list | deque):
@@ -127,11 +147,17 @@ def _set_ahead(value: Any, ahead: int | None) -> Any:
     if isinstance(value, bool | np.bool_):
         return value
     with suppress(OverflowError), np.errstate(all="ignore"):
-        return np.full_like(value, ahead) if isinstance(value, np.ndarray) else type(value)(ahead)
+        if isinstance(value, np.ndarray):
+            return np.full_like(value, ahead)
+        return type(value)(ahead)
     return value
 
 
 def _fields(holder: Any, packages: set[str]) -> Iterator[tuple[str, Any, Callable[[Any], None]]]:
+    """Yield the name and the value of each thing that a holder has, with a function that replaces it.
+
+    An instance also has its classes and their modules, if those are the user's.
+    """
     if isinstance(holder, dict | list):
         pairs = holder.items() if isinstance(holder, dict) else enumerate(holder)
         for key, value in list(islice(pairs, MOST_ITEMS)):
@@ -155,6 +181,7 @@ def _may_hold_state(value: Any, packages: set[str]) -> bool:
 
 
 def _is_plain(value: Any) -> bool:
+    """Whether a value is a number, a list of numbers or a small array of them."""
     if isinstance(value, np.ndarray):
         return value.size <= MOST_ITEMS and value.dtype.kind in "iuf"
     if isinstance(value, list | deque):
@@ -170,6 +197,6 @@ def _is_same(a: Any, b: Any) -> bool:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The environment may report on the milestones that it seems to have reached."""
+    """Silence the environment, which may report on the milestones that it seems to have reached."""
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
         yield

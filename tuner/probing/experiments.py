@@ -1,4 +1,7 @@
-"""The experiments that show how an environment behaves. Each opens its own instances, and can run in any process."""
+"""The experiments that show how an environment behaves.
+
+Each opens its own instances, and can run in any process.
+"""
 
 import os
 import time
@@ -41,7 +44,8 @@ from tuner.study_file.envs import EnvSpec
 
 STEPS = 200  # of each episode that is traced
 SLOW_STEPS = 20  # likewise, at most, if the environment is slow
-SLOW_STEP, SLOW_RESET = 0.002, 1.0  # seconds
+SLOW_STEP = 0.002  # seconds, above which an environment is slow
+SLOW_RESET = 1.0  # likewise
 SLOW_TRACE = 0.15  # seconds that one trace may take. The check makes about 30
 SLOW_EPISODE = 15  # traces' worth of steps that are spent on seeing an episode of a slow environment end
 BARE_RESETS = 211  # a prime, so that no short cycle of levels comes round
@@ -72,7 +76,7 @@ class Impression:
 
 @dataclass(frozen=True)
 class Glance:
-    """The lists have one entry for each episode."""
+    """What a few episodes showed. Each list has one entry for each episode."""
 
     observation_space: gym.Space
     action_space: gym.Space
@@ -83,6 +87,8 @@ class Glance:
 
 @dataclass(frozen=True)
 class Probe:
+    """An environment, with the seeds and the number of steps that the experiments on it use."""
+
     spec: EnvSpec
     metric: str
     seeds: Sequence[int]
@@ -95,9 +101,12 @@ class Probe:
 
     @property
     def plays(self) -> list[Play]:
-        return [(seed, seed) for seed in self.seeds[: 3 if self.slow else 8]]
+        """The episodes that are traced."""
+        count = 3 if self.slow else 8
+        return [(seed, seed) for seed in self.seeds[:count]]
 
     def first_impression(self) -> Impression:
+        """Play a first instance, and note all that one instance can show."""
         with chdir("."), ExitStack() as closing:
             env = closing.enter_context(_closing(self._new_instance()))
             impression = self._impression_of(env)
@@ -108,13 +117,16 @@ class Probe:
         refuse_unsupported(env)
         first, steps = self._timed_trace(env)
         probe = replace(self, steps=steps)
-        traces = [first, *(probe._trace(env, play) for play in probe.plays[1:])]
+        traces = [first]
+        for play in probe.plays[1:]:
+            traces.append(probe._trace(env, play))
+        # Beneath the wrapper that seeds the generators, the environment's draws from them show.
         bare: gym.Env = env.env  # type: ignore[attr-defined]
         with RandomState(GLOBALS):
             with globals_used() as used, _own_used(bare) as (own, unused):
                 as_declared = probe._play_unseeded(bare)
             # This asks for entropy itself, so it must not be watched.
-            just_seeded = [name for name, each in global_generators().items() if is_just_seeded(each)]
+            just_seeded = [name for name, generator in global_generators().items() if is_just_seeded(generator)]
         _reset_many_times(env, self.seeds[0])
         vector = vector_of(env)
         return Impression(
@@ -135,71 +147,90 @@ class Probe:
         )
 
     def traces(self, plays: Sequence[Play], variety: int = 0) -> list[Trace]:
-        """In turn, on one new instance."""
+        """Trace some episodes in turn, on one new instance."""
         with self._opened(variety) as env:
             return [self._trace(env, play) for play in plays]
 
     def carried(self) -> Carried | None:
-        """What a new instance carries through a few episodes, if that would shape later ones."""
+        """Find what a new instance carries through a few episodes, if that would shape later ones."""
         with self._opened() as env:
             self._first_half(env)
             before = places(env)
-            for play in () if self.slow else self.plays[1:]:
-                self._trace(env, play)
+            if not self.slow:
+                for play in self.plays[1:]:
+                    self._trace(env, play)
             reference = self._first_half(env)
-            return shaping(moved(before, places(env)), partial(self._first_half, env), reference)
+            candidates = moved(before, places(env))
+            return shaping(candidates, partial(self._first_half, env), reference)
 
     def has_changed(self, used: gym.Env) -> bool:
         """Whether an instance that has trained now differs from a new one, or is on its way to."""
         with self._opened() as new:
             reference = self._trace(new, self.plays[0])
             before = places(new)
-        if self._trace(used, self.plays[0]) != reference:
+        replay = partial(self._trace, used, self.plays[0])
+        if replay() != reference:
             return True
-        return bool(shaping(moved(before, places(used)), partial(self._trace, used, self.plays[0]), reference))
+        candidates = moved(before, places(used))
+        return shaping(candidates, replay, reference) is not None
 
     def starts_differ(self) -> bool:
         """Whether one seed gives other first observations as an instance goes on."""
-        starts = []
+        seed = self.seeds[0]
+        traces = []
         with self._opened() as env:
             for normalizer in normalizers_in(Chain(env)):
                 normalizer.obs_rms = Frozen(0.0, 1.0)
             for _, action_seed in self.plays:
-                starts.append(self._trace(env, (self.seeds[0], action_seed))[0])
-            _reset_many_times(env, self.seeds[0])
-            starts.append(self._trace(env, self.plays[0])[0])
-        return any(abs(shown - starts[0][0]) > ROUNDING for shown, _ in starts)
+                traces.append(self._trace(env, (seed, action_seed)))
+            _reset_many_times(env, seed)
+            traces.append(self._trace(env, self.plays[0]))
+        starts = [trace[0][0] for trace in traces]  # what each reset showed
+        return any(abs(start - starts[0]) > ROUNDING for start in starts)
 
     def in_company(self, plays: Sequence[Play], open_second: Callable[[MakeEnv], gym.Env]) -> list[Trace]:
-        """Two instances take turns, and the second is closed while the first still plays."""
-        make, folder = partial(new_instance, self.spec, Handling(generators=self.generators)), Path.cwd()
-        with self._opened() as one:
-            ours = self._digests(one, plays[0])
-            start = list(islice(ours, 2))
+        """Trace two instances that take turns. The second is closed while the first still plays."""
+        make_env = partial(new_instance, self.spec, Handling(generators=self.generators))
+        folder = Path.cwd()
+        half = self.steps // 2
+        with self._opened() as first:
+            first_steps = self._digests(first, plays[0])
+            first_trace = list(islice(first_steps, 2))
+            second_trace = []
             os.chdir(folder)
-            with _closing(open_second(make)) as other:
-                theirs = islice(self._digests(other, plays[1]), self.steps // 2 + 1)
-                pairs = list(zip_longest(theirs, islice(ours, self.steps // 2)))
-            first = [*start, *(step for _, step in pairs if step), *ours]
-            one.reset(seed=plays[0][0])  # it must still work, also if its episode was short
-            return [first, [step for step, _ in pairs if step]]
+            with _closing(open_second(make_env)) as second:
+                second_steps = self._digests(second, plays[1])
+                turns = zip_longest(islice(second_steps, half + 1), islice(first_steps, half))
+                for of_second, of_first in turns:
+                    if of_second:
+                        second_trace.append(of_second)
+                    if of_first:
+                        first_trace.append(of_first)
+            first_trace.extend(first_steps)
+            first.reset(seed=plays[0][0])  # it must still work, also if its episode was short
+            return [first_trace, second_trace]
 
     def glance(self) -> Glance:
-        """A few episodes, for comparing one form of an environment with another."""
+        """Play a few episodes, for comparing one form of an environment with another."""
         with self._opened() as env:
             refuse_unsupported(env)
-            # One action over and over goes further than random ones do, and so reaches other rewards.
-            plays = [(seed, repeated) for seed, _ in self.plays[:3] for repeated in (False, True)]
-            limit = self.steps if self.slow else 5 * self.steps
             glance = Glance(env.observation_space, env.action_space, [], [], [])
-            for seed, repeated in plays:
-                shown = total = 0.0
-                for step in islice(random_steps(env, seed, repeated=repeated), limit):
-                    shown, total = shown + digest(step, env.observation_space, "")[0], total + step.reward
-                glance.shown.append(shown)
-                glance.returns.append(total)
-                glance.metrics.append(self._metric_of(step))
+            for seed, _ in self.plays[:3]:
+                self._add_episode(glance, env, seed, repeated=False)
+                # One action over and over goes further than random ones, and so reaches other rewards.
+                self._add_episode(glance, env, seed, repeated=True)
             return glance
+
+    def _add_episode(self, glance: Glance, env: gym.Env, seed: int, repeated: bool) -> None:
+        limit = self.steps if self.slow else 5 * self.steps
+        shown = 0.0
+        total = 0.0
+        for step in islice(random_steps(env, seed, repeated=repeated), limit):
+            shown += digest(step, env.observation_space, "")[0]
+            total += step.reward
+        glance.shown.append(shown)
+        glance.returns.append(total)
+        glance.metrics.append(self._metric_of(step))
 
     def _metric_of(self, last: Step) -> float | None:
         if self.metric == "return" or not (last.ended or self.metric in last.info):
@@ -207,10 +238,11 @@ class Probe:
         return metric_of(last.info, self.metric)
 
     def takes_any_action(self) -> None:
-        """Raises what the environment does when its action masks are ignored."""
+        """Play without regard to the action masks, so that the environment raises if it enforces them."""
         with self._opened() as env:
             for seed, _ in self.plays:
-                deque(islice(random_steps(env, seed, masked=False), self.steps), maxlen=0)
+                for _step in islice(random_steps(env, seed, masked=False), self.steps):
+                    pass
 
     @contextmanager
     def _opened(self, variety: int = 0) -> Iterator[gym.Env]:
@@ -234,7 +266,7 @@ class Probe:
         return list(islice(self._digests(env, self.plays[0]), self.steps // 2 + 1))
 
     def _timed_trace(self, env: gym.Env) -> tuple[Trace, int]:
-        """The first trace, and the steps that each trace gets."""
+        """Make the first trace, and work out from its pace how many steps each trace can afford."""
         digests = self._digests(env, self.plays[0])
         trace = []
         times = [time.perf_counter()]
@@ -243,25 +275,38 @@ class Probe:
             times.append(time.perf_counter())
             if len(trace) > 3 and times[-1] - times[1] > 4 * SLOW_TRACE:
                 break
-        of_reset, *of_steps = (later - earlier for earlier, later in pairwise(times))
-        if of_reset <= SLOW_RESET and median(of_steps) <= SLOW_STEP:
+        durations = [later - earlier for earlier, later in pairwise(times)]
+        reset_seconds = durations[0]
+        step_seconds = median(durations[1:])
+        if reset_seconds <= SLOW_RESET and step_seconds <= SLOW_STEP:
             return [*trace, *digests], STEPS
-        steps = min(max(int(SLOW_TRACE / median(of_steps)), 1), SLOW_STEPS)
+        affordable = int(SLOW_TRACE / step_seconds)
+        steps = min(max(affordable, 1), SLOW_STEPS)
         return trace[: steps + 1], steps
 
     def _play_unseeded(self, env: gym.Env) -> bool:
-        """Whether the observations are as declared. It refuses episodes that do not end."""
-        steps = (step for seed, _ in self.plays for step in islice(random_steps(env, seed), self.steps))
-        as_declared = all([is_as_declared(step.observation, env.observation_space) for step in steps])  # noqa: C419
-        last = _last(islice(random_steps(env, self.seeds[0]), SLOW_EPISODE * self.steps if self.slow else None))
+        """Play with no generator seeded, and return whether all observations were as declared."""
+        as_declared = True
+        for seed, _ in self.plays:
+            for step in islice(random_steps(env, seed), self.steps):
+                if not is_as_declared(step.observation, env.observation_space):
+                    as_declared = False
+        self._require_an_end(env)
+        return as_declared
+
+    def _require_an_end(self, env: gym.Env) -> None:
+        """Refuse an environment whose episodes do not end, or end without the metric."""
+        limit = SLOW_EPISODE * self.steps if self.slow else None
+        last = _last(islice(random_steps(env, self.seeds[0]), limit))
         if not (last.ended or self.slow):
             raise BadKey(("env",), str(EndlessEpisode()))
-        # Random actions reach a goal sooner or later. An untrained policy walks into a wall, and stays there.
-        for seed in () if time_limit(env) or self.slow else self.seeds[:3]:
-            if not _last(random_steps(env, seed, repeated=True)).ended:
-                raise BadKey(("env",), f"with one action repeated, as an untrained policy may do, {EndlessEpisode()}")
+        if not (time_limit(env) or self.slow):
+            # Random actions reach a goal sooner or later. An untrained policy may stay at a wall.
+            for seed in self.seeds[:3]:
+                if not _last(random_steps(env, seed, repeated=True)).ended:
+                    reason = f"with one action repeated, as an untrained policy may do, {EndlessEpisode()}"
+                    raise BadKey(("env",), reason)
         self._metric_of(last)
-        return as_declared
 
 
 @contextmanager
@@ -274,32 +319,38 @@ def _closing(env: gym.Env) -> Iterator[gym.Env]:
 
 @contextmanager
 def _own_used(env: gym.Env) -> Iterator[tuple[list[str], list[str]]]:
-    """After the block, the lists name the environment's own generators, and those of them that gave no draw.
+    """Give two lists that, after the block, name the environment's own generators and the undrawn ones.
 
     A generator that each reset replaces is left out.
     """
     innermost = old_gym.layers(env)[-1]
+    generators = own_generators(env)
+    holders = [value for value in generators.values() if not is_generator(value)]
+    for holder in (innermost, *holders):
+        seed_in_place(holder, 0)
+    np_random = vars(innermost)[HELD_IN]
+    states = {name: snapshot(generator) for name, generator in generators.items()}
+    states["np_random"] = snapshot(innermost)
+
     used: list[str] = []
     unused: list[str] = []
-    before = own_generators(env)
-    for holder in (innermost, *(each for each in before.values() if not is_generator(each))):
-        seed_in_place(holder, 0)
-    held = vars(innermost)[HELD_IN]
-    states = {name: snapshot(each) for name, each in (before | {"np_random": innermost}).items()}
     yield used, unused
-    lasting = set(map(id, own_generators(env).values()))
-    for name, each in before.items():
-        # Every environment has spaces, so they count only if it draws from them. Other generators may be used rarely.
-        if id(each) in lasting and (is_generator(each) or snapshot(each) != states[name]):
+
+    lasting = {id(generator) for generator in own_generators(env).values()}
+    for name, generator in generators.items():
+        has_moved = snapshot(generator) != states[name]
+        # Every environment has spaces, so they count only if it draws from them.
+        # Other generators count anyway, since it may use them rarely.
+        if id(generator) in lasting and (is_generator(generator) or has_moved):
             used.append(name)
-        if snapshot(each) == states[name]:
+        if not has_moved:
             unused.append(name)
-    if vars(innermost).get(HELD_IN) is held and snapshot(innermost) != states["np_random"]:
+    if vars(innermost).get(HELD_IN) is np_random and snapshot(innermost) != states["np_random"]:
         used.append("np_random")
 
 
 def _reset_many_times(env: gym.Env, seed: int) -> None:
-    """Some environments move on only every tenth or hundredth episode."""
+    """Reset again and again, since some environments move on only every tenth or hundredth episode."""
     deadline = time.perf_counter() + SLOW_RESET
     for _ in range(BARE_RESETS):
         if time.perf_counter() < deadline:

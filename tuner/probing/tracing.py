@@ -18,7 +18,7 @@ from tuner.records.handling import Trace
 
 
 class Step(NamedTuple):
-    """A reset counts as a step too."""
+    """What an environment gave in one step. A reset counts as a step too."""
 
     observation: Any
     reward: float
@@ -29,13 +29,21 @@ class Step(NamedTuple):
 def random_steps(
     env: gym.Env, seed: int, action_seed: int | None = None, repeated: bool = False, masked: bool = True
 ) -> Iterator[Step]:
-    """One episode, or as much as the cap allows. It refuses an environment that breaks Gymnasium's interface."""
+    """Play one episode of random actions, or as much of it as the cap allows.
+
+    With `repeated`, the first action is taken throughout. With `masked`, action masks are followed.
+    An environment that breaks Gymnasium's interface is refused.
+    """
     started = env.reset(seed=seed)
     if not (isinstance(started, tuple) and len(started) == 2 and isinstance(started[1], dict)):
         raise BadKey(("env",), "reset must return (observation, info), as Gymnasium has it")
-    yield Step(started[0], 0.0, False, started[1])
+    observation, info = started
+    yield Step(observation, 0.0, False, info)
+
+    if action_seed is None:
+        action_seed = seed
     masks = env.get_wrapper_attr("action_masks") if masked and has_masks(env) else None
-    actions = _random_actions(env.action_space, seed if action_seed is None else action_seed, masks)
+    actions = _random_actions(env.action_space, action_seed, masks)
     if repeated and not masks:
         actions = repeat(next(actions))
     for action in islice(actions, episode_cap(env)):
@@ -43,8 +51,9 @@ def random_steps(
         if len(stepped) != 5:
             raise BadKey(("env",), "step must return (observation, reward, terminated, truncated, info)")
         observation, reward, terminated, truncated, info = stepped
-        yield Step(observation, float(reward), bool(terminated or truncated), info)
-        if terminated or truncated:
+        ended = bool(terminated or truncated)
+        yield Step(observation, float(reward), ended, info)
+        if ended:
             return
 
 
@@ -53,30 +62,45 @@ def has_masks(env: gym.Env) -> bool:
 
 
 def digest(step: Step, space: gym.Space, metric: str) -> tuple[float, float]:
-    """One number for all that the step shows, and its reward. The rest of `info` may hold times or counters."""
-    try:
-        observation = as_declared(step.observation, space)
-    except (ValueError, TypeError, KeyError, IndexError) as error:
-        shapes = f"of shape {np.shape(step.observation)}, but observation_space says {space.shape}"
-        fault = shapes if "broadcast" in str(error) and space.shape else f"that does not fit its space ({error!r})"
-        raise BadKey(("env",), f"it gave an observation {fault}") from None
-    parts = [*observation.values()] if isinstance(observation, dict) else [observation]
+    """Return one number for all that a step shows, and the step's reward.
+
+    Of the info only the metric counts, since the rest may hold times or counters.
+    """
+    observation = _fitted(step.observation, space)
+    parts = observation.values() if isinstance(observation, dict) else [observation]
     score = step.info.get(metric, 0)
-    facts: Any = [step.ended, score if isinstance(score, int | float | np.number) else 0, step.reward]
+    if not isinstance(score, int | float | np.number):
+        score = 0
+    facts: Any = [step.ended, score, step.reward]
     numbers = np.concatenate([*map(np.ravel, parts), facts], dtype=np.float64)
-    if not np.isfinite(numbers).all():  # asked first, since mending takes longer than a cheap environment's step
+    if not np.isfinite(numbers).all():  # asked first, since mending takes longer than a cheap step
         numbers = np.nan_to_num(numbers)
-    shown, reward = np.arcsinh(numbers[:-1]), numbers[-1]  # squeezed, so that no large one hides the others
+    shown = np.arcsinh(numbers[:-1])  # squeezed, so that no large number hides the others
+    reward = numbers[-1]
     return float((shown * _weights(len(shown))).sum()), float(reward)
 
 
+def _fitted(observation: Any, space: gym.Space) -> Any:
+    """Convert an observation to its space, or refuse the environment."""
+    try:
+        return as_declared(observation, space)
+    except (ValueError, TypeError, KeyError, IndexError) as error:
+        if "broadcast" in str(error) and space.shape:
+            fault = f"of shape {np.shape(observation)}, but observation_space says {space.shape}"
+        else:
+            fault = f"that does not fit its space ({error!r})"
+        raise BadKey(("env",), f"it gave an observation {fault}") from None
+
+
 class Difference(NamedTuple):
+    """Where two traces part, and by how much."""
+
     step: int  # 0 is the reset
     size: float  # about the relative change of the observation or the reward
 
 
 def first_difference(a: Trace, b: Trace) -> Difference | None:
-    """Within the steps that both have."""
+    """Find the first step at which two traces differ, among the steps that both have."""
     scale = max(abs(reward) for _, reward in (*a, *b)) or 1.0
     for step, ((shown_a, reward_a), (shown_b, reward_b)) in enumerate(zip(a, b, strict=False)):
         if size := max(abs(shown_a - shown_b), abs(reward_a / scale - reward_b / scale)):
@@ -90,20 +114,36 @@ def _weights(count: int) -> NDArray:
 
 
 def _random_actions(space: Any, seed: int, masks: Callable[[], Any] | None) -> Iterator[Any]:
-    """Without end, and of the type that SB3 would send."""
+    """Return endless random actions, of the type that SB3 would send."""
     # RandomState's draws never change between NumPy's versions, so a stored trace stays valid.
     rng = np.random.RandomState(np.random.MT19937(seed))
     if isinstance(space, spaces.Box):
-        low = np.where(np.isfinite(space.low), space.low, np.minimum(space.high, 1) - 2).astype(float)
-        high = np.where(np.isfinite(space.high), space.high, low + 2).astype(float)
-        while True:  # in batches, since one draw takes longer than a cheap environment's step
-            yield from rng.uniform(low, high, (50, *space.shape)).astype(np.result_type(np.float32, space.dtype))
+        return _continuous_actions(space, rng)
+    return _discrete_actions(space, rng, masks)
+
+
+def _continuous_actions(space: spaces.Box, rng: np.random.RandomState) -> Iterator[Any]:
+    low = np.where(np.isfinite(space.low), space.low, np.minimum(space.high, 1) - 2).astype(float)
+    high = np.where(np.isfinite(space.high), space.high, low + 2).astype(float)
+    dtype = np.result_type(np.float32, space.dtype)
+    while True:  # in batches, since one draw takes longer than a cheap environment's step
+        yield from rng.uniform(low, high, (50, *space.shape)).astype(dtype)
+
+
+def _discrete_actions(space: Any, rng: np.random.RandomState, masks: Callable[[], Any] | None) -> Iterator[Any]:
     if isinstance(space, spaces.MultiBinary):
         sizes = [2] * math.prod(space.shape)
+    elif isinstance(space, spaces.Discrete):
+        sizes = [int(space.n)]
     else:
-        sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+        sizes = np.ravel(space.nvec).tolist()
     parts = [slice(start, end) for start, end in pairwise(accumulate(sizes, initial=0))]
     while True:
-        chances = rng.uniform(size=sum(sizes)) + (np.hstack(masks()).astype(bool) if masks else 0)
+        chances = rng.uniform(size=sum(sizes))
+        if masks:  # this lifts each legal choice above all the others
+            chances += np.hstack(masks()).astype(bool)
         chosen = np.array([chances[part].argmax() for part in parts]).reshape(space.shape)
-        yield chosen.astype(np.float32) if isinstance(space, spaces.MultiBinary) else (chosen + space.start)[()]
+        if isinstance(space, spaces.MultiBinary):
+            yield chosen.astype(np.float32)
+        else:
+            yield (chosen + space.start)[()]
