@@ -30,6 +30,8 @@ class Role(NamedTuple):
 
 @dataclass(frozen=True)
 class EnvReport:
+    """What the check has found out about all the environments of a study."""
+
     habits: dict[str, Habits]  # of each arm's training environment
     handling: Handling  # for all of them
     findings: list[Finding]
@@ -37,57 +39,81 @@ class EnvReport:
 
 
 def roles(study: Study, envs: Envs, steps: int = STEPS) -> list[Role]:
-    """The training environment comes first. The metric matters only to those that score."""
-    seeds, evaluation = derive(study.seed, "check", range(SEEDS)).tolist(), study.evaluation
+    """List a setting's distinct environments, with that of training first."""
+    seeds = derive(study.seed, "check", range(SEEDS)).tolist()
+    evaluation = study.evaluation
 
     def scoring(key: Key, spec: EnvSpec) -> Role:
         return Role(key, Probe(reducing(spec, evaluation), evaluation.metric, seeds, steps))
 
-    found = [scoring(("evaluation", "env") if evaluation.env else ("env",), envs.evaluation)]
-    if envs.training != envs.evaluation:
-        found.insert(0, Role(("env",), Probe(envs.training, "return", seeds, steps)))
+    found = []
+    if envs.training != envs.evaluation:  # it scores nothing, so it need not have the metric
+        found.append(Role(("env",), Probe(envs.training, "return", seeds, steps)))
+    evaluation_key = ("evaluation", "env") if evaluation.env else ("env",)
+    found.append(scoring(evaluation_key, envs.evaluation))
     if envs.test != envs.evaluation:
         found.append(scoring(("test", "env"), envs.test))
-    return found + [scoring(("test", "variants", name), spec) for name, spec in envs.variants.items()]
+    for name, spec in envs.variants.items():
+        found.append(scoring(("test", "variants", name), spec))
+    return found
 
 
 def check_envs(check: Check, typical: dict[str, Envs], ignores_masks: bool) -> EnvReport:
-    """`typical` has one setting's environments for each arm."""
-    study, known, by_arm = check.study, dict[str, Habits](), dict[str, Habits]()
-    handlings, found = [], list[Finding]()
+    """Find the habits of a study's environments. `typical` has those of one setting for each arm."""
+    study = check.study
+    by_name: dict[str, Habits] = {}
+    by_arm: dict[str, Habits] = {}
+    handlings = []
+    all_findings: list[Finding] = []
     for arm, envs in typical.items():
-        for key, probe in roles(study, envs):
-            name, instances = name_of(probe), probe.spec.instances
-            if name not in known:
-                with blaming_env(key, probe.spec, study):
-                    is_first = check.is_new and not known
-                    review = partial(_require_traits, study.defaults.traits) if is_first else None
-                    known[name] = find_habits(probe, check.crashed, ignores_masks, review)
-                handlings.append(known[name].handling(instances))
-                own = findings(known[name], handlings[-1], instances, has_test_env=bool(study.test.env))
-                own += _shorter_limit(probe.spec, known[name].impression.time_limit)
-                found += _new_among(found, own, key)
-            by_arm.setdefault(arm, known[name])
-    if len({habits.impression.slots for habits in by_arm.values()} | {study.defaults.traits.slots}) > 1:
+        for role in roles(study, envs):
+            name = name_of(role.probe)
+            if name not in by_name:
+                habits = _habits_of(role, check, ignores_masks, is_first=not by_name)
+                by_name[name] = habits
+                spec = role.probe.spec
+                handling = habits.handling(spec.instances)
+                handlings.append(handling)
+                found = findings(habits, handling, spec.instances, has_test_env=bool(study.test.env))
+                found += _shorter_limit(spec, habits.impression.time_limit)
+                all_findings += _new_among(all_findings, found, role.key)
+            by_arm.setdefault(arm, by_name[name])
+
+    if any(habits.impression.slots != study.defaults.traits.slots for habits in by_arm.values()):
         raise BadKey(("env",), "it must make one environment for every arm, or always a VecEnv with as many slots")
     handling = reduce(Handling.joined, handlings)
-    recording = {name: habits.impression.traces for name, habits in known.items() if habits.repeats == "always"}
+    _require_as_recorded(check, by_name, handling)
+    recording = {name: habits.impression.traces for name, habits in by_name.items() if habits.repeats == "always"}
+    return EnvReport(by_arm, handling, all_findings, recording)
+
+
+def _habits_of(role: Role, check: Check, ignores_masks: bool, is_first: bool) -> Habits:
+    """Find one environment's habits. The first one of a new study also decides the study's defaults."""
+    review = None
+    if check.is_new and is_first:
+        review = partial(_require_traits, check.study.defaults.traits)
+    with blaming_env(role.key, role.probe.spec, check.study):
+        return find_habits(role.probe, check.crashed, ignores_masks, review)
+
+
+def _require_as_recorded(check: Check, by_name: dict[str, Habits], handling: Handling) -> None:
+    """Refuse to go on with a study whose environments no longer give the recorded episodes."""
     for name, recorded in check.recording.items():
-        if name in known and known[name].impression.steps == STEPS:
-            replayed = known[name].impression.traces
-        else:  # the study no longer begins with this form of the environment, or its traces may be of other lengths
-            replayed = replay(name, recorded, study.seed, handling, len(recorded))
+        if name in by_name and by_name[name].impression.steps == STEPS:
+            replayed = by_name[name].impression.traces
+        else:  # the study no longer begins with this form, or its traces may be of other lengths
+            replayed = replay(name, recorded, check.study.seed, handling, len(recorded))
         refuse_if_changed(recorded, replayed)
-    return EnvReport(by_arm, handling, found, recording)
 
 
-def _require_traits(assumed: Traits, look: Impression) -> None:
-    found = Traits(images=suits_cnn(look.observation_space), slots=look.slots)
+def _require_traits(assumed: Traits, impression: Impression) -> None:
+    found = Traits(images=suits_cnn(impression.observation_space), slots=impression.slots)
     if found != assumed:
         raise OtherTraits(found)
 
 
 def _new_among(earlier: list[Finding], found: list[Finding], key: Key) -> list[Finding]:
+    """Keep the findings that no earlier environment had, with `key` as their subject."""
     subject = "" if key == ("env",) else dotted(key)
     known = {finding.text for finding in earlier}
     return [finding._replace(subject=subject) for finding in found if finding.text not in known]
@@ -96,4 +122,5 @@ def _new_among(earlier: list[Finding], found: list[Finding], key: Key) -> list[F
 def _shorter_limit(spec: EnvSpec, limit: int) -> list[Finding]:
     if not 0 < limit < (spec.max_episode_steps or 0):
         return []
-    return [Finding(f"A time limit of {limit:,} steps inside it ends episodes before max_episode_steps does.", True)]
+    text = f"A time limit of {limit:,} steps inside it ends episodes before max_episode_steps does."
+    return [Finding(text, warns=True)]

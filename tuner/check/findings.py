@@ -29,6 +29,8 @@ _AIDS = {
 
 
 class Finding(NamedTuple):
+    """One thing that the check tells the user about an environment."""
+
     text: str
     warns: bool = False
     mended: Mended | None = None
@@ -39,12 +41,12 @@ class Finding(NamedTuple):
 
 
 def findings(habits: Habits, handling: Handling, instances: str, has_test_env: bool) -> list[Finding]:
-    """`instances` is the study file's `env.instances`."""
+    """Put an environment's habits into words. `instances` is the study file's `env.instances`."""
     if habits.impression.slots:
         return [*_vector(habits), *_closing(habits)]
     return [
         *_randomness(habits),
-        *_memory(habits, instances, has_test_env),
+        *_remembering(habits, instances, has_test_env),
         *_company(habits, handling, instances),
         *_aids(habits),
         *_interface(habits),
@@ -53,15 +55,17 @@ def findings(habits: Habits, handling: Handling, instances: str, has_test_env: b
 
 
 def _randomness(habits: Habits) -> Iterator[Finding]:
-    look = habits.impression
-    generators = [*look.global_generators, *look.own_generators]
-    sources = _in_words([name for name in generators if name not in look.only_held], look)
+    impression = habits.impression
+    generators = [*impression.global_generators, *impression.own_generators]
+    drawn_from = [name for name in generators if name not in impression.only_held]
+    only_held = [name for name in generators if name in impression.only_held]
+    sources = _in_words(drawn_from, impression)
     if sources:
         yield Finding(
             f"It draws from {sources}. Each episode gets its own state of these, set from the episode's seed.",
             mended=Mended(2, f"its seeds never reached {sources}"),
         )
-    if held := _in_words([name for name in generators if name in look.only_held], look):
+    if held := _in_words(only_held, impression):
         yield Finding(f"It seeds or holds {held}, with no draw in the check. Each episode seeds that all the same.")
     if habits.repeats == "never":
         yield Finding(
@@ -91,23 +95,30 @@ def _randomness(habits: Habits) -> Iterator[Finding]:
         )
 
 
-def _in_words(generators: list[str], look: Impression) -> str:
-    sources = [_GLOBALS[name] for name in generators if name in look.global_generators]
-    if own := [name for name in generators if name in look.own_generators]:
-        sources.append(f"its own generator{'s' if len(own) > 1 else ''} {_some_of(own)}")
+def _in_words(generators: list[str], impression: Impression) -> str:
+    sources = [_GLOBALS[name] for name in generators if name in impression.global_generators]
+    own = [name for name in generators if name in impression.own_generators]
+    if own:
+        noun = "generators" if len(own) > 1 else "generator"
+        sources.append(f"its own {noun} {_some_of(own)}")
     return joined(sources) if sources else ""
 
 
 def _some_of(names: Sequence[str]) -> str:
-    return joined(names if len(names) <= 4 else [*names[:3], f"{len(names) - 3} more"])
+    if len(names) <= 4:
+        return joined(names)
+    return joined([*names[:3], f"{len(names) - 3} more"])
 
 
-def _memory(habits: Habits, instances: str, has_test_env: bool) -> Iterator[Finding]:
+def _remembering(habits: Habits, instances: str, has_test_env: bool) -> Iterator[Finding]:
     if instances == "fresh":
         yield Finding("Each episode gets a new instance, as env.instances asks.")
         if habits.moves_on:
-            text = "One seed's episodes start in other ways as an instance goes on. With env.instances: fresh"
-            yield Finding(f"{text}, only the first of those is ever met.", warns=True)
+            yield Finding(
+                "One seed's episodes start in other ways as an instance goes on. "
+                "With env.instances: fresh, only the first of those is ever met.",
+                warns=True,
+            )
         return
     if not habits.remembers:
         return
@@ -129,13 +140,13 @@ def _memory(habits: Habits, instances: str, has_test_env: bool) -> Iterator[Find
 
 
 def _company(habits: Habits, handling: Handling, instances: str) -> Iterator[Finding]:
-    wrong = "several instances shared a process, which can give wrong scores"
+    mended = Mended(2, "several instances shared a process, which can give wrong scores")
     in_turn = "Episodes are played one after another, and each of n_envs gets its own process."
     if handling.instances == "isolated":
         text = "Only a process's first instance behaves like the first, so every instance gets a new process."
-        yield Finding(text, mended=Mended(2, wrong))
+        yield Finding(text, mended=mended)
     elif habits.crowding:
-        yield Finding(f"A process can hold only one instance: {habits.crowding}. {in_turn}", mended=Mended(2, wrong))
+        yield Finding(f"A process can hold only one instance: {habits.crowding}. {in_turn}", mended=mended)
     elif instances == "one":
         yield Finding(f"A process holds one instance, as env.instances asks. {in_turn}")
     elif handling.instances == "one":
@@ -177,15 +188,16 @@ def _closing(habits: Habits) -> Iterator[Finding]:
 
 
 def _interface(habits: Habits) -> Iterator[Finding]:
-    look = habits.impression
-    if look.is_old:
+    impression = habits.impression
+    if impression.is_old:
         yield Finding("It has the old gym API, and runs through shimmy.")
-    if not look.as_declared:
+    if not impression.as_declared:
         yield Finding(
             "Its observations do not have the shape or type of their space, and are converted to it as in SB3.",
             mended=Mended(2, "its observations were not always converted to the type of their space"),
         )
-    if isinstance(look.action_space, spaces.Box) and np.issubdtype(look.action_space.dtype, np.integer):
+    actions = impression.action_space
+    if isinstance(actions, spaces.Box) and np.issubdtype(actions.dtype, np.integer):
         yield Finding(
             "Its actions are a Box of integers. As in SB3, it gets them unrounded.",
             mended=Mended(2, "the fast engine cut its actions to whole numbers"),

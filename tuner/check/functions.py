@@ -12,11 +12,12 @@ from tuner.usercode import modules
 
 
 def check_functions(check: Check) -> CheckReport:
-    """For a study that has training functions alone."""
+    """Check a study that has training functions alone."""
     study = check.study
     for arm in study.arms.values():
         modules.load(arm.algorithm)
-    engine = "the objective" if study.arms[next(iter(study.arms))].family == "objective" else "the training function"
+    first_arm = next(iter(study.arms.values()))
+    engine = "the objective" if first_arm.family == "objective" else "the training function"
     if study.env or any(arm.timesteps for arm in study.arms.values()):
         engine += ", which gets neither env nor timesteps"
     seconds = time_functions(check)
@@ -24,7 +25,7 @@ def check_functions(check: Check) -> CheckReport:
 
 
 def time_functions(check: Check) -> dict[str, float]:
-    """A function cannot be timed in part, so this calls each arm's once, in the middle of its ranges."""
+    """Time each arm's function by one whole call in the middle of its ranges, since no part can be timed."""
     seconds = {}
     for name, arm in check.study.arms.items():
         if check.times_functions and arm.family == "function":

@@ -13,30 +13,52 @@ from tuner.usercode import modules
 
 
 def implied_params(job: Job, model: BaseAlgorithm, env: gym.Env) -> Params:
-    assert job.env is not None
-    policy = model.policy
-    policy_kwargs = _defaults(type(policy))
-    if activation := getattr(policy, "activation_fn", None):
-        policy_kwargs["activation_fn"] = activation.__name__
-    if (layers := getattr(policy, "net_arch", None)) is not None:
-        is_shared = isinstance(layers, dict) and len({str(each) for each in layers.values()}) == 1
-        policy_kwargs["net_arch"] = next(iter(layers.values())) if is_shared else layers
-    registered = env.unwrapped.spec.kwargs if env.unwrapped.spec else {}
-    env_kwargs = _defaults(type(env.unwrapped)) | _plain(registered) | job.env.kwargs
-    implied = _defaults(type(model)) | {"policy": job.params["policy"], "frame_stack": 1}
-    implied |= {"policy_kwargs": policy_kwargs, "env_kwargs": env_kwargs}
+    """Collect the defaults of a job's algorithm, policy, environment, wrappers and callbacks."""
+    implied = _defaults(type(model))
+    implied["policy"] = job.params["policy"]
+    implied["frame_stack"] = 1
+    implied["policy_kwargs"] = _policy_kwargs(model.policy)
+    implied["env_kwargs"] = _env_kwargs(job, env)
     if isinstance(job.params.get("normalize"), dict):
         implied["normalize"] = Normalize().model_dump()
     for name in ("env_wrapper", "callback"):
-        entries = validate(Named, job.extra(name) or [], ())
-        implied[name] = [{cls: _defaults(modules.load(cls)) | given} for each in entries for cls, given in each.items()]
+        implied[name] = _with_defaults(job.extra(name) or [])
     return implied
+
+
+def _policy_kwargs(policy: Any) -> Params:
+    kwargs = _defaults(type(policy))
+    if activation := getattr(policy, "activation_fn", None):
+        kwargs["activation_fn"] = activation.__name__
+    net_arch = getattr(policy, "net_arch", None)
+    if isinstance(net_arch, dict) and len({str(widths) for widths in net_arch.values()}) == 1:
+        net_arch = next(iter(net_arch.values()))  # a study writes equal networks as one list
+    if net_arch is not None:
+        kwargs["net_arch"] = net_arch
+    return kwargs
+
+
+def _env_kwargs(job: Job, env: gym.Env) -> Params:
+    assert job.env is not None
+    innermost = env.unwrapped
+    registered = innermost.spec.kwargs if innermost.spec else {}
+    return _defaults(type(innermost)) | _plain(registered) | job.env.kwargs
+
+
+def _with_defaults(written: Any) -> list[Params]:
+    """Complete the arguments of some wrappers or callbacks with the defaults of their classes."""
+    completed = []
+    for entry in validate(Named, written, ()):
+        for name, kwargs in entry.items():
+            completed.append({name: _defaults(modules.load(name)) | kwargs})
+    return completed
 
 
 def _defaults(function: Any) -> Params:
     parameters = inspect.signature(function).parameters
-    return _plain({name: each.default for name, each in parameters.items()})
+    return _plain({name: parameter.default for name, parameter in parameters.items()})
 
 
 def _plain(values: Params) -> Params:
+    """Keep the values that a study file could hold as one number, word or flag."""
     return {name: value for name, value in values.items() if isinstance(value, bool | int | float | str | None)}

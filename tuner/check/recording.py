@@ -18,22 +18,26 @@ ROUNDING = 1e-5  # another processor or library version may change a step by thi
 
 
 def name_of(probe: Probe) -> str:
-    """It holds all that is needed to replay the environment."""
+    """Name an environment's recording, with all that is needed to replay it."""
     return f"{probe.spec.model_dump_json()}\n{probe.metric}"
 
 
 def replay(name: str, recorded: list[Trace], study_seed: int, handling: Handling, episodes: int) -> list[Trace]:
-    """The first of the recorded episodes, played again."""
+    """Play the first `episodes` of a recording again."""
     spec, metric = name.split("\n", 1)
     seeds = derive(study_seed, "check", range(episodes)).tolist()
-    steps = STEPS if len(recorded) > 3 else max(map(len, recorded)) - 1  # a slow one has 3 short episodes
+    is_slow = len(recorded) <= 3  # a slow environment has 3 short episodes
+    steps = max(map(len, recorded)) - 1 if is_slow else STEPS
     probe = Probe(EnvSpec(**json.loads(spec)), metric, seeds, steps)
-    return where_it_runs(handling)(partial(probe.traces, probe.plays))
+    run = where_it_runs(handling)
+    return run(partial(probe.traces, probe.plays))
 
 
 def where_it_runs(handling: Handling) -> Callable[[Callable[[], Any]], Any]:
-    """What runs an experiment on an environment whose habits are known."""
-    return partial(in_new_process, generators=handling.generators) if handling.instances == "isolated" else call
+    """Return the function that runs an experiment on an environment with this handling."""
+    if handling.instances == "isolated":
+        return partial(in_new_process, generators=handling.generators)
+    return call
 
 
 def refuse_if_changed(recorded: list[Trace], replayed: list[Trace]) -> None:
@@ -42,6 +46,7 @@ def refuse_if_changed(recorded: list[Trace], replayed: list[Trace]) -> None:
 
 
 def changes_here(request: Replay) -> dict[str, str]:
+    """Replay recordings in this process, and say for each one that differs where it does."""
     changes = {}
     for name, recorded in request.recording.items():
         episodes = min(request.episodes, len(recorded))

@@ -26,6 +26,7 @@ DIFFERS_BY_PROCESS = (
 
 
 def check_spaces(study: Study) -> None:
+    """Refuse an arm whose search space cannot work."""
     for name, arm in study.arms.items():
         with below(key_of(name)):
             ArmSpace(arm).check()
@@ -42,6 +43,7 @@ def suited(file: StudyFile, study: Study, check: Callable[[Study], CheckReport])
 
 
 def check_before_run(study: Study, history: History | None, executor: Executor, is_timed: bool) -> Check:
+    """Describe the check that a study needs before it begins, or before it goes on from `history`."""
     check = Check(study, timed=int(is_timed), times_functions=is_timed, workers=executor.slots_per_machine)
     if history is None:
         return check
@@ -50,39 +52,65 @@ def check_before_run(study: Study, history: History | None, executor: Executor, 
 
 @announced("Checking the study and its environment")
 def run_check(executor: Executor, check: Check, workplace: Workplace) -> CheckReport:
-    """The check runs on a worker and is retried like a run, because it too calls the user's simulator."""
-    limits, avoid = check.study.limits, list[str]()
+    """Run the check on a worker. It is retried like a run, because it too calls the user's simulator."""
     executor.get_ready(check_errand(check, workplace))
-    seconds = limits.seconds_per_run + 30 if limits.seconds_per_run and not check.timed else None
-
-    def attempt(errand: Errand, times: int = limits.retries + 1) -> Any:
-        for _ in range(times):
-            executor.submit("check", errand, seconds, avoid)
-            if not isinstance(result := executor.wait()[1], Failure):
-                break
-            if result.bad_input:
-                raise result.bad_input
-            avoid.extend([result.place] if result.place else [])
-        return result
-
-    report = attempt(check_errand(check, workplace))
-    if isinstance(report, Failure) and not report.traceback:  # some simulators kill a process that opens them twice
-        careful = attempt(check_errand(replace(check, crashed=True), workplace), times=1)
-        report = report if isinstance(careful, Failure) else careful
+    attempts = _Attempts(executor, check)
+    report = attempts.with_retries(check_errand(check, workplace))
+    if isinstance(report, Failure) and not report.traceback:
+        # Some simulators kill a process that opens them twice.
+        careful = attempts.once(check_errand(replace(check, crashed=True), workplace))
+        if not isinstance(careful, Failure):
+            report = careful
     _stop_at_failure(report)
     if executor.is_inline or not (check.names_modules and report.recording):
         return report
-    changed = attempt(replay_errand(Replay(check.study.seed, report.handling, report.recording, 1), workplace))
-    _stop_at_failure(changed)
-    return _with_warning(report, changed) if changed else report
+
+    # The user's module may give another environment in each process that imports it.
+    replay = Replay(check.study.seed, report.handling, report.recording, 1)
+    changes = attempts.with_retries(replay_errand(replay, workplace))
+    _stop_at_failure(changes)
+    if changes:
+        return _with_warning(report, changes)
+    return report
+
+
+class _Attempts:
+    """Runs the errands of a check, and avoids the places where one of them has failed."""
+
+    def __init__(self, executor: Executor, check: Check) -> None:
+        limits = check.study.limits
+        self._executor = executor
+        self._retries = limits.retries
+        self._seconds = None
+        if limits.seconds_per_run and not check.timed:
+            self._seconds = limits.seconds_per_run + 30
+        self._avoid: list[str] = []
+
+    def once(self, errand: Errand) -> Any:
+        """Return an errand's result or its Failure. Bad input is raised, since no retry would mend it."""
+        self._executor.submit("check", errand, self._seconds, self._avoid)
+        _, result = self._executor.wait()
+        if isinstance(result, Failure):
+            if result.bad_input:
+                raise result.bad_input
+            if result.place:
+                self._avoid.append(result.place)
+        return result
+
+    def with_retries(self, errand: Errand) -> Any:
+        for _ in range(self._retries + 1):
+            result = self.once(errand)
+            if not isinstance(result, Failure):
+                break
+        return result
 
 
 def refuse_changed_environment(header: Header, executor: Executor, workplace: Workplace) -> None:
-    """For a study that has nothing left to run, and so needs no whole check."""
+    """Replay the recording of a study that has nothing left to run, and so needs no whole check."""
     episodes = max(map(len, header.recording.values()))
     replay = Replay(header.study.seed, header.handlings[ONLY_TASK], header.recording, episodes)
     executor.submit("replay", replay_errand(replay, workplace))
-    changes = executor.wait()[1]
+    _, changes = executor.wait()
     _stop_at_failure(changes)
     for change in changes.values():
         raise changed_environment(change)
@@ -94,7 +122,10 @@ def _stop_at_failure(result: Any) -> None:
 
 
 def _with_warning(report: CheckReport, changed: dict[str, str]) -> CheckReport:
-    """Their recordings are left out, since those would keep the study from going on in any later process."""
+    """Warn of the environments that differ from one process to the next.
+
+    Their recordings are left out, since those would keep the study from going on in any later process.
+    """
     return replace(
         report,
         notices=[*report.notices, Notice("environment", DIFFERS_BY_PROCESS, is_finding=True)],
