@@ -91,17 +91,6 @@ class Levelled(gym.Env):
         return np.zeros(1, np.float32), reward, self.t >= 10, False, {"level": self.level}
 
 
-class SharedCount(Levelled):
-    """Its reward changes when all its instances together have taken 300 steps, which is in mid-check."""
-
-    total = 0
-
-    def step(self, action):
-        SharedCount.total += 1
-        observation, _, *rest = super().step(action)
-        return observation, float(SharedCount.total > 300), *rest
-
-
 class Promote(BaseCallback):
     hard_steps = 0
 

@@ -190,6 +190,24 @@ class StagesOfTheProcess(Stages):
         return StagesOfTheProcess.total - 1
 
 
+class SharedCount(gym.Env):
+    """Its reward changes when all its instances together have taken 300 steps, which is in mid-check."""
+
+    observation_space = spaces.Box(-1, 1, (1,))
+    action_space = spaces.Discrete(2)
+    total = 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return np.float32([self.np_random.uniform(-1, 1)]), {}
+
+    def step(self, action):
+        SharedCount.total += 1
+        self.t += 1
+        return np.float32([self.t / 10]), float(SharedCount.total > 300), self.t == 10, False, {}
+
+
 class Clock(gym.Env):
     """Each of twelve steps pays 1."""
 
