@@ -23,7 +23,7 @@ def with_dynamics(handling: Handling, jobs: dict[str, list[Job]]) -> tuple[Handl
 
     `jobs` has some settings of each arm that may use the fast engine, the usual one first.
     """
-    from tuner.engine.classic_lanes import differs_from_compiled
+    from tuner.engine.classic_match import differs_from_compiled
     from tuner.engine.jitting import CannotCompile
     from tuner.engine.kinds import offers_dynamics
 
