@@ -25,6 +25,7 @@ from tuner.search.method import METHOD_VERSION, Method
 from tuner.search.search import Search
 from tuner.study_file.model import Study
 
+MOST_REGRET = 2  # on two of the tasks, one run in thousands blows up and would make the whole mean
 METHODS = {
     "tpe-1": {"sampler": "tpe", "seeds_per_trial": 1, "finalists": 0, "window": 1},
     "tpe-3": {"sampler": "tpe", "seeds_per_trial": 3, "finalists": 0, "window": 1},
@@ -67,7 +68,8 @@ def regret(folder, task, settings, seed):
                 drawn = np.random.default_rng([run_seed, config]).choice(returns[config])
                 history.add_run(trial, replicate, Run(run_seed, episode_seeds, returns=[float(drawn)]))
     truth = returns.mean(axis=1)
-    return (truth.max() - truth[nearest(search.winner().params)]) / (truth.max() - np.median(truth))
+    shortfall = truth.max() - truth[nearest(search.winner().params)]
+    return min(shortfall / (truth.max() - np.median(truth)), MOST_REGRET)
 
 
 def main():

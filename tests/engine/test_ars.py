@@ -45,6 +45,7 @@ def training_resets(job):
 def test_ars_resets_follow_the_scheme(scheme, distinct, engine):
     params = {"seeding": scheme, "n_delta": 3, "n_eval_episodes": 2}
     resets = training_resets(job_of(agent_study("ars", "probes:Walk", 360, params, engine=engine)))
+    resets = resets[:36]  # then the run asks whether its instances have changed
     seeds = np.reshape([seed for _, seed in resets], (3, 2, 3, 2))  # iteration, sign, direction, episode
     assert len(np.unique(seeds)) == distinct
     assert (seeds == seeds[:, :1]).all() == (scheme != "independent")

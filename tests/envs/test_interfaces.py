@@ -156,8 +156,8 @@ def test_a_class_that_is_defined_anew_is_noticed(monkeypatch, caplog):
         return agent_study(env=names["Cell"])
 
     run(define(1))
-    run(define(2))
-    assert "have changed since the study began (Cell)" in caplog.text
+    with pytest.raises(InputError, match="has changed since the study began"):
+        run(define(2))
     with pytest.raises(InputError, match="has changed since the study began"):
         run(define(2), overrides={"test.seeds": 3})
 

@@ -38,7 +38,7 @@ class Instances:
         self.side_by_side = side_by_side  # how many episodes to play at once, where there is a choice
         self._make_env = make_env  # takes the instance's index
         self._open: list[gym.Env] = []
-        self._folder = Path.cwd()
+        self.folder = Path.cwd()  # that each instance is built in
 
     def ask(self, method: str) -> list[Any]:
         """Call a method on each open instance that has it, and return the answers."""
@@ -53,7 +53,7 @@ class Instances:
     def take(self, count: int) -> list[gym.Env]:
         """Return the first `count` instances, and open those that are not yet open."""
         while len(self._open) < count:
-            os.chdir(self._folder)  # an earlier instance may have gone elsewhere
+            os.chdir(self.folder)  # an earlier instance may have gone elsewhere
             self._open.append(self._make_env(len(self._open)))
         return self._open[:count]
 
@@ -72,7 +72,7 @@ class Instances:
     def close(self) -> None:
         while self._open:
             close_quietly(self._open.pop())
-        os.chdir(self._folder)
+        os.chdir(self.folder)
 
     def __enter__(self) -> Self:
         return self

@@ -42,7 +42,7 @@ class _Reporter:
 
     def _report(self) -> None:
         while True:
-            time.sleep(EVERY)
+            threading.Event().wait(EVERY)
             with self.lock:
                 if not (self.send and self.values):
                     self._thread = None

@@ -163,9 +163,12 @@ class Probe:
             candidates = moved(before, places(env))
             return shaping(candidates, partial(self._first_half, env), reference)
 
-    def has_changed(self, used: gym.Env) -> bool:
-        """Whether an instance that has trained now differs from a new one, or is on its way to."""
-        with self._opened() as new:
+    def has_changed(self, used: gym.Env, folder: Path) -> bool:
+        """Whether an instance that has trained now differs from a new one, or is on its way to.
+
+        The new one is built in `folder`, since the used one may have gone elsewhere.
+        """
+        with chdir(folder), self._opened() as new:
             reference = self._trace(new, self.plays[0])
             before = places(new)
         replay = partial(self._trace, used, self.plays[0])

@@ -6,7 +6,7 @@ that came early, and the race's runs.
 
 from bisect import bisect_left
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,21 +22,13 @@ from tuner.records.seeds import derive
 from tuner.search.cube import Cube
 from tuner.search.method import Method
 from tuner.search.model import Evidence
-from tuner.search.noise_aware import NoiseAwareSampler
+from tuner.search.noise_aware import NoiseAwareSampler, Outlook
 from tuner.search.state import Estimate, Estimates
 from tuner.study_file.arm_space import ArmSpace, Drawn, at_random, nearest
 from tuner.study_file.model import Study
 from tuner.tools.values import Params
 
 _OPTUNAS_SAMPLERS = {"tpe": TPESampler, "gp": GPSampler, "random": RandomSampler}
-
-
-class Outlook(NamedTuple):
-    """How a search means to go on."""
-
-    proposals: int  # the trials that it will have proposed in the end
-    design: int  # how many of those come before the model
-    window: int
 
 
 class Asking:
@@ -122,7 +114,7 @@ class Asking:
         start = len(self._proposed) - place_in_batch
         if self._batch_key != (start, outlook):
             evidence = self._evidence(start, min(seen, start))
-            self._batch = self._auto.propose(self._positions[:start], evidence, size, outlook.proposals, outlook.design)
+            self._batch = self._auto.propose(self._positions[:start], evidence, size, outlook)
             self._batch_key = (start, outlook)
         proposal = self._batch[place_in_batch]
         if isinstance(proposal, int):

@@ -1,6 +1,7 @@
 """A sampler for scores that are noisy."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,10 +9,19 @@ from scipy.stats import qmc
 
 from tuner.search.cube import Cube
 from tuner.search.gaussian_process import Kernel
-from tuner.search.method import Method
+from tuner.search.method import Method, Optimism
 from tuner.search.model import Evidence, Model, View, kernel_for
 
 _DESIGN_POINTS = 2048
+
+
+class Outlook(NamedTuple):
+    """How a search means to go on."""
+
+    proposals: int  # the trials that it will have proposed in the end
+    design: int  # how many of those come before the model
+    window: int
+    optimism: Optimism
 
 
 class NoiseAwareSampler:
@@ -40,18 +50,16 @@ class NoiseAwareSampler:
     def design_point(self, number: int) -> NDArray:
         return self._design[number % _DESIGN_POINTS]
 
-    def propose(
-        self, positions: NDArray, evidence: Evidence, count: int, planned: int, design_size: int
-    ) -> list[NDArray | int]:
-        """Each is a position, or the index of an earlier trial to repeat. The search has `planned` proposals in all."""
+    def propose(self, positions: NDArray, evidence: Evidence, count: int, outlook: Outlook) -> list[NDArray | int]:
+        """Each proposal is a position, or the index of an earlier trial to repeat."""
         number = len(positions)
-        if number < design_size or len(evidence.scored) < 3:
+        if number < outlook.design or len(evidence.scored) < 3:
             return [self.design_point(number + k) for k in range(count)]
-        model = self.model(evidence, design_size, self._method.rank_weight)
-        spent = min((number - design_size) / max(planned - design_size, 1), 1)
-        first, last = self._method.optimism
+        model = self.model(evidence, outlook.design, self._method.rank_weight)
+        spent = min((number - outlook.design) / max(outlook.proposals - outlook.design, 1), 1)
+        first, last, first_inward = outlook.optimism
         optimism = first + (last - first) * spent
-        inward = self._method.inward * (1 - spent)
+        inward = first_inward * (1 - spent)
 
         # The candidates are the best of the tried settings, and fresh ones near those and all over the space.
         rng = np.random.default_rng([self._seed, number])

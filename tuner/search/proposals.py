@@ -8,9 +8,10 @@ from tuner.history import Header
 from tuner.records.phases import Phase
 from tuner.records.plans import Budget, Winner
 from tuner.records.runs import Trial, returns_by_checkpoint, runs_of
-from tuner.search.asking import Asking, Outlook
+from tuner.search.asking import Asking
 from tuner.search.hazard import COST
 from tuner.search.method import Method
+from tuner.search.noise_aware import Outlook
 from tuner.search.state import Estimates, SearchState
 from tuner.study_file.arm_space import Drawn
 from tuner.study_file.model import SearchSection
@@ -95,7 +96,8 @@ class Proposals:
         proposals = budget.proposals // self._seeds
         known = len(self._first_points) + self._portfolio_size(proposals)
         design = self._method.design_size(proposals, known)
-        return Outlook(proposals, design, window_of(self._keys, budget, self._method))
+        window = window_of(self._keys, budget, self._method)
+        return Outlook(proposals, design, window, self._method.optimism(budget.runs))
 
     def _portfolio_size(self, proposals: int) -> int:
         room = int(proposals * self._method.portfolio_share) - len(self._first_points)

@@ -119,7 +119,7 @@ def _require_no_memory(job: Job, instances: Instances) -> None:
         return
     probe = Probe(for_training(job.env, whole_episodes=True), "return", [job.seed], generators=job.handling.generators)
     with instances.watched():
-        has_changed = probe.has_changed(instances.first())
+        has_changed = probe.has_changed(instances.first(), instances.folder)
     if has_changed:
         raise MissedHabit(replace(job.handling, remembers=True))
 
