@@ -3,6 +3,7 @@
     python benchmarks/portfolio.py measure ppo    # trains each candidate on each task, into portfolio_runs.csv
     python benchmarks/portfolio.py write          # chooses from those runs, into tuner/algorithms/portfolios.json
     python benchmarks/portfolio.py ranges         # where in the default ranges the good candidates lie
+    python benchmarks/portfolio.py left-out       # the input of few_runs.py
 
 The candidates are SB3's defaults, RL Zoo's tuned settings, and a Sobol design over the default ranges. `measure` takes
 about 20 minutes of one core for each of PPO and ARS, and goes on where it was stopped. The other algorithms get the
@@ -75,8 +76,8 @@ def as_setting(space, point):
 
 def zoo_points(algorithm, space, count):
     """The most usual of the Zoo's settings, and then each time the one that the others are nearest to."""
-    definition = BUILT_IN[algorithm]
-    path = ZOO / f"{'ppo' if algorithm == 'maskable_ppo' else algorithm}.yml"
+    definition = BUILT_IN["ppo" if algorithm == "maskable_ppo" else algorithm]
+    path = ZOO / f"{definition.name}.yml"
     points = []
     for env in yaml.safe_load(path.read_text()):
         params = definition.defaults() | read_entry(path, definition, env).params
@@ -182,6 +183,20 @@ def write():
     PORTFOLIOS.write_text("{\n" + ",\n".join(lists) + "\n}\n")
 
 
+def left_out():
+    """For benchmarks/few_runs.py: the portfolios without the classic tasks, and the scale of those tasks' regrets."""
+    found = {}
+    for algorithm in ("ars", "ppo"):
+        scores = stored_runs().query("algorithm == @algorithm").groupby("task").score
+        tasks = {
+            task.env: {"timesteps": task.timesteps[algorithm], "best": scores.max()[name], "mean": scores.mean()[name]}
+            for name, task in TASKS.items()
+            if task.family == "classic"
+        }
+        found[algorithm] = {"portfolio": portfolio(algorithm, without_family="classic"), "tasks": tasks}
+    print(json.dumps(found))
+
+
 def ranges():
     """The mean regret in each third of each range, and for each choice."""
     for algorithm in ("ars", "ppo"):
@@ -196,7 +211,7 @@ def ranges():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("command", choices=["measure", "write", "ranges"])
+    parser.add_argument("command", choices=["measure", "write", "ranges", "left-out"])
     parser.add_argument("algorithm", nargs="?", choices=["ars", "ppo"], default="ppo")
     args = parser.parse_args()
-    {"measure": lambda: measure(args.algorithm), "write": write, "ranges": ranges}[args.command]()
+    {"measure": lambda: measure(args.algorithm), "write": write, "ranges": ranges, "left-out": left_out}[args.command]()

@@ -18,7 +18,7 @@ from tuner.analysis import Analysis
 from tuner.coordinator.course import Course
 from tuner.coordinator.runner import Runner
 from tuner.coordinator.stages import run_stages
-from tuner.coordinator.warm_start import anchors
+from tuner.coordinator.warm_start import anchors, portfolios
 from tuner.executors.inline import Inline
 from tuner.history import Header, History
 from tuner.pages.summary import summarise
@@ -51,7 +51,7 @@ def simulate(content, history=None):
     """Run a study in memory, or go on with one."""
     study = StudyFile(content).load()
     history = history or History(Header(study=study, method=METHOD_VERSION))
-    history.change_header(study=study, anchors=anchors(study, {}))
+    history.change_header(study=study, anchors=anchors(study, {}), portfolios=portfolios(study))
     plan_budgets(history, Method())
     with tempfile.TemporaryDirectory() as models:
         run_stages(Course(history, Runner(Inline(), study, history, study.workplace()), Path(models)))
