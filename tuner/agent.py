@@ -1,17 +1,18 @@
 """A trained agent to take home: the model of a test run, with all that it needs to act on raw observations."""
 
 import pickle
+import zipfile
 from collections.abc import Callable
 from contextlib import chdir
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium as gym
-import numpy as np
+from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
+from stable_baselines3.common.save_util import json_to_data
 from stable_baselines3.common.vec_env import VecNormalize
 
 from tuner.analysis import Analysis
@@ -25,29 +26,20 @@ from tuner.jobs import Job, job_of
 from tuner.records.runs import Run, Trial
 from tuner.study_file.stored import start_folders, stored_workplace
 from tuner.training.episodes import statistics_of
+from tuner.training.preprocessing import WHOLE, Preprocessing, keep_preprocessing, normalizers_of
+from tuner.training.raw_policy import RawPolicy
 from tuner.usercode import modules
 from tuner.usercode.workplace import Workplace
 
 
-class _Stacked(NamedTuple):
-    """The state of an agent with a frame stack."""
-
-    frames: Any
-    of_model: Any
-
-
-class Agent:
+class Agent(RawPolicy):
     """A trained model that acts on raw observations.
 
     `model` is the SB3 model, which expects observations that are normalised and stacked as in training.
     """
 
-    def __init__(
-        self, model: BaseAlgorithm, normalizers: list[Callable[[Any], Any]], frames: int, make_env: Callable[..., Any]
-    ) -> None:
-        self.model = model
-        self._normalizers = normalizers  # in the order in which they apply
-        self._frames = frames
+    def __init__(self, model: BaseAlgorithm, preprocessing: Preprocessing, make_env: Callable[..., Any]) -> None:
+        super().__init__(model, preprocessing)
         self._make_env = make_env
         self._state: Any = None  # kept for a caller who passes none
 
@@ -65,15 +57,7 @@ class Agent:
         agent. The agent forgets it at `episode_start`, and when an environment from `make_env` is reset.
         """
         earlier = self._state if state is None else state
-        starts = None if episode_start is None else np.atleast_1d(episode_start).astype(bool)
-        seen = observation
-        for normalize in self._normalizers:
-            seen = normalize(seen)
-        if self._frames > 1:
-            frames, earlier = earlier or (None, None)
-            seen = _stack(seen, frames, self._frames, starts, self.model.observation_space)
-        action, later = self.model.predict(seen, earlier, starts, deterministic, **options)
-        new_state = _Stacked(seen, later) if self._frames > 1 else later
+        action, new_state = super().predict(observation, earlier, episode_start, deterministic, **options)
         self._state = new_state if state is None else None
         return action, new_state
 
@@ -150,21 +134,33 @@ def agent_of(analysis: Analysis, trial: Trial, run: Run) -> Agent:
             raise InputError(f"{folder / name} is missing. `tuner retrain --replay {run.seed} --to DIR` makes it again")
     with workplace.visited(), RandomState(GLOBALS):  # SB3 seeds the global generators when it loads a model
         job = job_of(study, header.handlings, trial, trial.replicates[0])
-        model = modules.load(job.definition.code).load(folder / "model.zip", device="cpu")
+        model = _load_model(modules.load(job.definition.code), folder / "model.zip")
         saved = folder / "vecnormalize.pkl"
         normalizer = pickle.loads(saved.read_bytes()) if saved.is_file() else None
-    normalizers = [normalizer.normalize_obs] if normalizer and (is_normalized or _is_outermost(normalizer)) else []
+    frames = trial.params.get("frame_stack") or 1
+    keep_preprocessing(model, Preprocessing(normalizers_of(normalizer), frames))  # earlier releases saved none
+    normalizers = normalizers_of(normalizer) if normalizer and (is_normalized or _is_outermost(normalizer)) else []
     assert job.scoring_env
     statistics = statistics_of(model)
     if statistics and statistics.is_last:
-        normalizers.insert(0, statistics.normalize)
+        normalizers.insert(0, {WHOLE: statistics})
         spec = for_scoring(job.scoring_env, raw_observations=True)
     else:
         spec = for_scoring(job.scoring_env, statistics)
     folders = start_folders(study, analysis.folder)
     make_env = partial(_test_env, replace(job, scoring_env=spec), normalizer, workplace, folders)
-    frames = trial.params.get("frame_stack") or 1
-    return Agent(model, normalizers, frames, make_env)
+    return Agent(model, Preprocessing(normalizers, frames), make_env)
+
+
+def _load_model(algorithm: type[BaseAlgorithm], path: Path) -> BaseAlgorithm:
+    """Loads a model without an environment. HER's replay buffer needs one, so such a model gets no buffer."""
+    with zipfile.ZipFile(path) as archive:
+        buffer_class = json_to_data(archive.read("data").decode()).get("replay_buffer_class")
+    if not (buffer_class and issubclass(buffer_class, HerReplayBuffer)):
+        return algorithm.load(path, device="cpu")
+    model = algorithm.load(path, device="cpu", replay_buffer=object())  # SB3 builds one only in place of None
+    vars(model)["replay_buffer"] = None
+    return model
 
 
 def _is_outermost(normalizer: VecNormalize) -> bool:
@@ -190,23 +186,6 @@ def _test_env(
         if len(folders) == 1:
             raise
     return _test_env(job, normalizer, workplace, folders[1:], kwargs)
-
-
-def _stack(new: Any, earlier: Any, frames: int, starts: np.ndarray | None, space: Any) -> Any:
-    """Stacks frames as VecFrameStack does: the newest is last, and those from before the episode are zeros."""
-    if isinstance(new, dict):
-        return {key: _stack(new[key], earlier and earlier[key], frames, starts, space[key]) for key in new}
-    new = np.asarray(new, space.dtype)
-    axis = -1
-    if is_image_space(space) and is_image_space_channels_first(gym.spaces.Box(0, 255, new.shape[-3:], np.uint8)):
-        axis = -3
-    if earlier is None:
-        earlier = np.zeros_like(np.concatenate([new] * frames, axis))
-    kept = np.concatenate(np.split(earlier, frames, axis)[1:], axis)
-    if starts is not None:
-        is_batch = new.ndim > len(space.shape)
-        kept[starts if is_batch else starts[0]] = 0
-    return np.concatenate([kept, new], axis)
 
 
 class _OnReset(gym.Wrapper):

@@ -76,7 +76,7 @@ def make_true(chain: Chain, statistics: Statistics | None) -> None:
     lives = chain.of_kind(_LIVES)
     if monitor := _own_monitor(chain, beneath=lives):
         chain.env = as_monitored(chain.env, monitor)
-    elif lives:
+    elif lives and not chain.of_kind("WholeEpisodes"):  # an agent's own environment is true already
         chain.env = WholeEpisodes(chain.env, _meter_beneath(chain, lives[-1]), pays_monitor=False)
     freeze(chain, statistics)
 

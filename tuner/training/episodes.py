@@ -5,6 +5,7 @@ chaotic environment turns that into different returns.
 """
 
 import inspect
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, chdir, contextmanager, suppress
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import (
     DummyVecEnv,
     StackedObservations,
@@ -26,6 +28,7 @@ from stable_baselines3.common.vec_env import (
     VecMonitor,
     VecNormalize,
     VecTransposeImage,
+    unwrap_vec_normalize,
 )
 
 from tuner.envs import old_gym
@@ -38,9 +41,21 @@ from tuner.envs.one_slot import vector_of
 from tuner.envs.seeding import EVERY_GENERATOR, RandomState, SeededGenerators
 from tuner.envs.statistics import ATTRIBUTE, Statistics, has_normalizer, pooled, running_statistics
 from tuner.envs.true_task import NEW_LIFE, make_true
-from tuner.errors import BadKey
+from tuner.envs.vector import Slots
+from tuner.errors import BadKey, InputError
 from tuner.records.handling import Handling
 from tuner.study_file.envs import EnvSpec
+from tuner.training.preprocessing import (
+    NEEDS_VEC_NORMALIZE,
+    PREPROCESSING,
+    has_trained_since,
+    kept_preprocessing,
+    parts_of,
+)
+from tuner.training.raw_policy import RawPolicy, model_behind
+
+_OWN_SLOTS = "a VecEnv resets its own slots, so its episodes take no seeds; use SB3's evaluate_policy"
+_PASS_THE_NORMALIZER = 'Pass VecNormalize.load("vecnormalize.pkl", DummyVecEnv([make_env])) as the environment'
 
 
 @dataclass(frozen=True)
@@ -86,7 +101,7 @@ class View:
 def play(policy: Any, view: View, env: gym.Env, seed: int, deterministic: bool = True) -> tuple[float, int, dict]:
     """One episode's return, length and last info."""
     observation, info = env.reset(seed=seed)
-    masked = takes_masks(type(getattr(policy, "model", policy)).predict)
+    masked = takes_masks(type(model_behind(policy)).predict)
     total, state, is_first = 0.0, None, True
     for step in range(episode_cap(env)):
         masks = {"action_masks": env.get_wrapper_attr("action_masks")()} if masked else {}
@@ -100,24 +115,72 @@ def play(policy: Any, view: View, env: gym.Env, seed: int, deterministic: bool =
 
 
 def evaluate(
-    model: BaseAlgorithm, env: str | gym.Env | VecEnv | MakeEnv, seeds: Iterable[int], deterministic: bool = True
+    model: BaseAlgorithm | RawPolicy,
+    env: str | gym.Env | VecEnv | MakeEnv,
+    seeds: Iterable[int],
+    deterministic: bool = True,
 ) -> Episodes:
     """Play one episode from each seed, with frozen normaliser statistics and the task's own rewards.
 
-    `env` is an id, an environment or a function that makes one; it is seen through the VecNormalize and
-    VecFrameStack of the model's own environment. Or it is a DummyVecEnv inside such wrappers, which are then
-    used instead. Each seed also reaches the generators that the environment draws from. Stochastic actions
-    repeat exactly, and the global random state is left as it was.
+    `model` is an SB3 model, or an agent from `load_agent`. `env` is an id, an environment or a function that makes
+    one; it is seen through the VecNormalize and VecFrameStack that the model trained behind. Or it is a DummyVecEnv
+    inside such wrappers, which are then used instead. Each seed also reaches the generators that the environment
+    draws from. Stochastic actions repeat exactly, and the global random state is left as it was.
     """
-    view = View(env if isinstance(env, VecEnv) else model.get_env())
+    if isinstance(env, Slots):
+        raise ValueError(_OWN_SLOTS)
+    policy, view = _as_trained(model, env if isinstance(env, VecEnv) else None)
     with _opened(env) as opened:
         if is_kind(opened, "VecEnv") or vector_of(opened):
-            raise ValueError("a VecEnv resets its own slots, so its episodes take no seeds; use SB3's evaluate_policy")
+            raise ValueError(_OWN_SLOTS)
         chain = Chain(opened)
         with chain.undo:
-            make_true(chain, statistics_of(model))
+            make_true(chain, statistics_of(model_behind(model)))
             seeded = SeededGenerators(chain.env, EVERY_GENERATOR)
-            return play_episodes(model, view, seeded, [int(seed) for seed in seeds], deterministic)
+            return play_episodes(policy, view, seeded, [int(seed) for seed in seeds], deterministic)
+
+
+def _as_trained(policy: BaseAlgorithm | RawPolicy, given: VecEnv | None) -> tuple[BaseAlgorithm | RawPolicy, View]:
+    """Chooses what shows a model its observations: the given wrappers, its own, or what a study saved with it."""
+    model = model_behind(policy)  # an agent's model knows its preprocessing, so the two cannot score differently
+    own = model.get_env()
+    for stack in (given, own):
+        if _has_statistics(stack):
+            return model, View(stack)
+
+    kept = kept_preprocessing(model)
+    if kept and not has_trained_since(model):
+        return RawPolicy(model, kept), View(None)
+    if kept and kept.normalizers:
+        cause = "the model has trained further since its study saved it, so the statistics inside it are out of date"
+        raise InputError(
+            f"{cause}. {_PASS_THE_NORMALIZER}. If it went on without one, first `del model.{PREPROCESSING}`"
+        )
+    if isinstance(policy, RawPolicy) and any(callable(each) for each in policy.preprocessing.normalizers):
+        return policy, View(None)  # only the agent has that code
+    if _has_lost_its_vec_normalize(model) and not (given and unwrap_vec_normalize(given)):
+        cause = "the model trained behind a VecNormalize that it no longer has, so it gets raw observations"
+        warnings.warn(f"{cause}. {_PASS_THE_NORMALIZER}, unless that only scaled rewards", stacklevel=3)
+    return model, View(given or own)
+
+
+def _has_statistics(stack: VecEnv | None) -> bool:
+    """Whether a stack normalises observations by statistics that it has learnt or loaded, which a new one has not."""
+    normalizer = unwrap_vec_normalize(stack) if stack else None
+    if normalizer is None or not normalizer.norm_obs:
+        return False
+    running = parts_of(normalizer.obs_rms).values()
+    return any(each.count >= 1 or np.any(each.mean) or np.any(each.var != 1) for each in running)
+
+
+def _has_lost_its_vec_normalize(model: BaseAlgorithm) -> bool:
+    """Whether a model bears the trace of a VecNormalize that is gone."""
+    if model.get_vec_normalize_env():
+        return False
+    if hasattr(model, NEEDS_VEC_NORMALIZE):
+        return getattr(model, NEEDS_VEC_NORMALIZE)
+    # SB3 keeps a raw observation only behind a VecNormalize, except that an off-policy algorithm always does.
+    return not isinstance(model, OffPolicyAlgorithm) and model._last_original_obs is not None
 
 
 def statistics_of(model: BaseAlgorithm) -> Statistics | None:
@@ -132,11 +195,13 @@ def statistics_of(model: BaseAlgorithm) -> Statistics | None:
     return pooled(parts) if parts else None
 
 
-def play_episodes(model: BaseAlgorithm, view: View, env: gym.Env, seeds: list[int], deterministic: bool) -> Episodes:
+def play_episodes(
+    model: BaseAlgorithm | RawPolicy, view: View, env: gym.Env, seeds: list[int], deterministic: bool
+) -> Episodes:
     played = []
     with RandomState(GLOBALS):
         for seed in seeds:
-            seed_actions(model, seed, deterministic)
+            seed_actions(model_behind(model), seed, deterministic)
             played.append(play(model, view, env, seed, deterministic))
     returns, lengths, infos = zip(*played, strict=True) if played else ((), (), ())
     return Episodes(seeds, np.array(returns, float), np.array(lengths, int), list(infos))

@@ -34,6 +34,7 @@ from tuner.jobs import Job
 from tuner.tools.files import file_name
 from tuner.tools.values import Params
 from tuner.training.arguments import constructor_arguments
+from tuner.training.preprocessing import keep_preprocessing, preprocessing_in_training
 from tuner.training.seeded_ars import SeededARS
 from tuner.usercode import modules
 from tuner.usercode.references import build
@@ -161,6 +162,7 @@ def saved_statistics(model_zip: bytes) -> Statistics | None:
 
 
 def model_files(model: BaseAlgorithm) -> dict[str, bytes]:
+    keep_preprocessing(model, preprocessing_in_training(model))  # for whoever loads model.zip alone
     archive = io.BytesIO()
     model.save(archive)
     files = {"model.zip": archive.getvalue()}
