@@ -1,6 +1,7 @@
 """`tuner video`: episodes of a test run's agent, through Gymnasium's own recorder."""
 
 import os
+import re
 import sys
 import tempfile
 import warnings
@@ -23,6 +24,8 @@ from tuner.tools.text import figure
 from tuner.training.episodes import View, play, seed_actions
 
 _REMEDY = 'To be recorded, it must take render_mode="rgb_array", and its render() must return an image'
+# As in OpenGL, EGL, gladLoadGL, GLFWError and eglQueryString. The capitals tell these from words such as "angle".
+_NAMES_OPENGL = re.compile(r"GL\b|GL(FW|X|Error)|OSMesa|\be?gl[A-Z]|\bglfw")
 
 
 def record(analysis: Analysis, arm: str | None, episodes: int, to: str | None) -> Iterator[str]:
@@ -79,7 +82,7 @@ def _filmable(agent: Agent) -> gym.Env:
     except InputError:
         raise
     except Exception as error:  # the user's code may raise anything
-        needs_gl = "gl" in str(error).lower() and "mujoco" in sys.modules
+        needs_gl = _NAMES_OPENGL.search(repr(error)) and "mujoco" in sys.modules
         remedy = "With no screen, MuJoCo needs OSMesa or EGL, such as Debian's libosmesa6" if needs_gl else _REMEDY
         raise InputError(f"the environment cannot render ({error!r}). {remedy}") from None
     if not (isinstance(frame, np.ndarray) and frame.ndim == 3):
@@ -91,3 +94,7 @@ class _Drawing(gym.Wrapper):
     """Declares the `render_mode` that the recorder goes by, which not every environment sets."""
 
     render_mode: Any = "rgb_array"
+
+    def render(self) -> Any:
+        """Copies the frame, since the recorder keeps it and the environment may draw the next one over it."""
+        return np.array(self.env.render())
