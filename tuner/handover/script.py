@@ -12,6 +12,7 @@ from tuner.records.phases import Phase
 from tuner.study_file.envs import EnvSpec
 from tuner.tools.values import Params
 from tuner.training.arguments import callbacks, constructor_arguments
+from tuner.training.preprocessing import NEEDS_VEC_NORMALIZE
 from tuner.usercode import modules
 
 _SCRIPT = '''\
@@ -27,7 +28,7 @@ SEED = 0
     {arguments},
 )
 model.learn({timesteps:_}{callback})
-{keep_statistics}model.save("model.zip")
+{keep_statistics}{mark_normalizer}model.save("model.zip")
 {save_normalizer}'''
 _INSTANCES = """\
 {wrapper}
@@ -40,6 +41,7 @@ def make_env(index):
 env = {vector}([lambda index=index: make_env(index) for index in range({n_envs})]{vector_options})
 """
 _SAVE_NORMALIZER = 'model.get_vec_normalize_env().save("vecnormalize.pkl")\n'
+_MARK_NORMALIZER = f"model.{NEEDS_VEC_NORMALIZE} = model.get_vec_normalize_env().norm_obs  # for tuner.evaluate\n"
 _KEEP_STATISTICS = """\
 running = env.get_attr("obs_rms")[0]  # of NormalizeObservation. The model acts only on observations scaled by these
 model.observation_statistics = dict(mean=running.mean.tolist(), var=running.var.tolist())
@@ -66,6 +68,14 @@ class WithoutOptions(gymnasium.Wrapper):
     def reset(self, *, seed=None, options=None):
         return self.env.reset(seed=seed)
 '''
+_REACHING_SET_ATTR = '''
+
+class Instances({vector}):
+    """Lets a callback's set_attr reach the environment. SB3's own sets it on the Monitor around that."""
+
+    def set_attr(self, attr_name, value, indices=None):
+        self.env_method("set_wrapper_attr", attr_name, value, indices=indices)
+'''
 _SCHEMES = {
     "common": {"meaning": "The k-th episodes of all environments share a seed.", "shared": "episode"},
     "fixed": {"meaning": "Each environment replays its one seed.", "shared": "index"},
@@ -86,6 +96,7 @@ def training_script(setting: Setting) -> str:
     for name, kwargs in vec_wrappers.items():
         stack += f"env = {name}(env, {', '.join(python.arguments(kwargs))})\n"
     model = _model_parts(job, shape, python)
+    has_vec_normalize = bool(shape.normalize) or shape.has_vec_normalize
 
     # Only now has `python` seen all that the script imports.
     if "__main__" in python.imports or setting.workplace.definitions.pickled:
@@ -99,7 +110,8 @@ def training_script(setting: Setting) -> str:
         stack=stack,
         timesteps=job.timesteps,
         keep_statistics=_KEEP_STATISTICS if shape.has_normalizer else "",
-        save_normalizer=_SAVE_NORMALIZER if shape.normalize or shape.has_vec_normalize else "",
+        mark_normalizer=_MARK_NORMALIZER if has_vec_normalize else "",
+        save_normalizer=_SAVE_NORMALIZER if has_vec_normalize else "",
     )
     if shape.is_vector:  # its slots may be processes, which import this script
         return _guarded(script)
@@ -169,7 +181,7 @@ def _environment(setting: Setting, job: Job, shape: Shape, python: Python) -> tu
         lines.append("env = SeededResets(env, index)")
         python.imports |= {"gymnasium", "numpy"}
     if not shape.is_vector:
-        return _instances(setting, shape, lines, scheme)
+        return _instances(setting, shape, lines, scheme, has_callback=bool(callbacks(job)))
 
     classes = []
     if not shape.is_monitored:
@@ -179,7 +191,7 @@ def _environment(setting: Setting, job: Job, shape: Shape, python: Python) -> tu
 
 
 def _instances(
-    setting: Setting, shape: Shape, env_lines: list[str], scheme: dict[str, str] | None
+    setting: Setting, shape: Shape, env_lines: list[str], scheme: dict[str, str] | None, has_callback: bool
 ) -> tuple[str, list[str]]:
     """The code that makes a VecEnv of single environments, and the class that it needs."""
     n_envs = setting.params.get("n_envs", 1)
@@ -188,12 +200,14 @@ def _instances(
     wrappers = _WITHOUT_OPTIONS if shape.lacks_options else ""
     if scheme:
         wrappers += _SEEDED_RESETS.format(**scheme)
+    if has_callback:
+        wrappers += _REACHING_SET_ATTR.format(vector=vector)
     code = _INSTANCES.format(
         wrapper=wrappers,
         env="\n".join(f"    {line}" for line in env_lines),
         result="env" if shape.is_monitored else "Monitor(env)",
         n_envs=n_envs,
-        vector=vector,
+        vector="Instances" if has_callback else vector,
         vector_options=', start_method="fork"' if in_processes else "",
     )
     return code, [vector]
