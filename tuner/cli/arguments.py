@@ -23,7 +23,7 @@ def parser() -> ArgumentParser:
     _define_report(add_command("report", "write a study's report.html again"))
     _define_dashboard(add_command("dashboard", "open optuna-dashboard on this machine"))
     _define_retrain(add_command("retrain", "train the winner or any trial again"))
-    _define_export(add_command("export", "export the winner or any trial"))
+    _define_export(add_command("export", "export the winner, any trial, or the trained agent"))
     _define_video(add_command("video", "record episodes of the recommended agent"))
     return top
 
@@ -95,11 +95,13 @@ def _define_export(command: ArgumentParser) -> None:
     _add_setting(command)
     command.add_argument(
         "--format",
-        choices=["zoo", "enjoy", "script"],
+        choices=["zoo", "enjoy", "script", "onnx"],
         required=True,
-        help="an RL Zoo entry, a folder that rl_zoo3.enjoy loads, or a Python script",
+        help="an RL Zoo entry, a folder that rl_zoo3.enjoy loads, a Python script, or the agent as an ONNX graph",
     )
-    command.add_argument("--to", metavar="PATH", help="default: standard output, or FOLDER/zoo for enjoy")
+    command.add_argument(
+        "--to", metavar="PATH", help="default: standard output, or FOLDER/zoo for enjoy; onnx needs it"
+    )
 
 
 def _define_video(command: ArgumentParser) -> None:

@@ -151,6 +151,26 @@ def retrain(args: Namespace) -> None:
 
 
 def export(args: Namespace) -> None:
+    if args.format == "onnx":
+        _export_agent(args)
+    else:
+        _export_setting(args)
+
+
+def _export_agent(args: Namespace) -> None:
+    from tuner.handover.onnx_export import export_agent
+
+    if args.trial is not None or args.repeat is not None:
+        raise InputError("--format onnx exports a trained agent, so it takes neither --trial nor --repeat")
+    if args.to is None:
+        raise InputError("--format onnx needs a file, as in --to agent.onnx")
+    with _output_to_stderr():
+        message, warnings = export_agent(_analysis(args), args.arm, Path(args.to))
+    _say(message)
+    _warn(warnings)
+
+
+def _export_setting(args: Namespace) -> None:
     from tuner.handover import script, zoo_export
 
     analysis = _analysis(args)
@@ -160,8 +180,9 @@ def export(args: Namespace) -> None:
     elif args.format == "zoo":
         _deliver(zoo_export.entry_file(setting), args.to, zoo_export.caveats(setting))
     else:
-        _say(zoo_export.write_enjoy_folder(analysis, setting, Path(args.to or analysis.folder / "zoo")))
-        _warn([caveat for caveat in zoo_export.caveats(setting) if "lacks MaskablePPO" in caveat])
+        message, warnings = zoo_export.write_enjoy_folder(analysis, setting, Path(args.to or analysis.folder / "zoo"))
+        _say(message)
+        _warn(warnings)
 
 
 def _options(args: Namespace) -> Any:

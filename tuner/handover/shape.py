@@ -2,22 +2,33 @@
 
 from typing import Any, NamedTuple
 
+import gymnasium as gym
+
 from tuner.envs import old_gym
 from tuner.envs.building import WithoutOptions, class_call
 from tuner.envs.chain import Chain
 from tuner.envs.instances import open_instances
 from tuner.envs.one_slot import vector_of
 from tuner.envs.statistics import has_normalizer
+from tuner.envs.true_task import remove_reward_aids
 from tuner.executors import Errand
 from tuner.handover.setting import Setting
 from tuner.jobs import Job
 from tuner.records.handling import Handling
 from tuner.records.phases import Phase
+from tuner.study_file.envs import EnvSpec
 from tuner.tools.text import joined
 from tuner.tools.values import Params
 from tuner.training.models import algorithm_class, floats_kwargs, normalize_kwargs
 from tuner.training.seeded_ars import SeededARS
 from tuner.usercode import modules
+
+
+class RewardAids(NamedTuple):
+    """The wrappers of an environment that change its rewards only for training."""
+
+    listed: list[int]  # their places in `env.wrappers`
+    built_in: list[str]  # the names of those that the environment or another wrapper adds
 
 
 class Shape(NamedTuple):
@@ -27,6 +38,7 @@ class Shape(NamedTuple):
     floats: Params | None  # AsFloats's arguments
     has_normalizer: bool  # whether the environment has a NormalizeObservation
     has_vec_normalize: bool  # whether the user's VecEnv has one
+    reward_aids: RewardAids
     is_monitored: bool
     is_vector: bool
     action_shape: tuple[int, ...]
@@ -58,6 +70,7 @@ def _shape(job: Job) -> Shape:
             normalize=normalize_kwargs(job.params, env.observation_space, cls),
             floats=None if vector else floats_kwargs(job.params, env),
             has_normalizer=bool(vector.slot_statistics()) if vector else has_normalizer(env),
+            reward_aids=_reward_aids(env, job.env),
             is_monitored=vector.is_monitored if vector else bool(Chain(env).of_kind("Monitor")),
             has_vec_normalize=bool(vector and vector.normalizer),
             is_vector=bool(vector),
@@ -71,6 +84,25 @@ def _shape(job: Job) -> Shape:
             is_seeded_ars=issubclass(cls, SeededARS),
             is_as_named=cls is modules.load(job.definition.code),
         )
+
+
+def _reward_aids(env: gym.Env, spec: EnvSpec) -> RewardAids:
+    """Finds the wrappers that scoring leaves out, and the entries of `env.wrappers` that made them."""
+    chain = Chain(env)
+    unmatched = chain.wrappers
+    with chain.undo:
+        remove_reward_aids(chain)
+        aids = [layer for layer in unmatched if layer not in chain.wrappers]
+    listed = []
+    for place, entry in reversed(list(enumerate(spec.wrappers))):  # from the outermost, as the layers are
+        wrapper_class = modules.load(next(iter(entry)))
+        layer = next((layer for layer in unmatched if type(layer) is wrapper_class), None)
+        if layer is None:  # the entry is a function
+            continue
+        unmatched.remove(layer)
+        if layer in aids:
+            listed.append(place)
+    return RewardAids(listed, [type(aid).__name__ for aid in aids if aid in unmatched])
 
 
 def lost_in_export(setting: Setting, seeds_generators: bool) -> list[str]:

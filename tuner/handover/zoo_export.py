@@ -15,7 +15,7 @@ from tuner.records.phases import Phase
 from tuner.study_file.envs import EnvSpec
 from tuner.study_file.yaml_text import to_yaml
 from tuner.tools.files import write_whole
-from tuner.tools.text import figure
+from tuner.tools.text import figure, joined
 from tuner.training.arguments import callbacks, constructor_arguments, noise_of
 from tuner.training.models import saved_statistics
 from tuner.usercode import modules
@@ -83,10 +83,12 @@ def caveats(setting: Setting) -> list[str]:
     return found + lost_in_export(setting, seeds_generators=False)
 
 
-def write_enjoy_folder(analysis: Analysis, setting: Setting, root: Path) -> str:
-    """Writes a model and its entry where rl_zoo3.enjoy looks for them. Gives the message for the user."""
+def write_enjoy_folder(analysis: Analysis, setting: Setting, root: Path) -> tuple[str, list[str]]:
+    """Writes a model and its entry where rl_zoo3.enjoy looks for them. Gives the user's message and warnings."""
     target = _target(setting)
     config = _entry(setting, target.shape)
+    aids = target.shape.reward_aids
+    wrappers = [entry for place, entry in enumerate(config.pop("env_wrapper", [])) if place not in aids.listed]
     name = target.env_id.replace("/", "-")
     parent = root / target.algorithm
     number = next(number for number in count(1) if not (parent / f"{name}_{number}").exists())
@@ -94,8 +96,9 @@ def write_enjoy_folder(analysis: Analysis, setting: Setting, root: Path) -> str:
     files, origin = _model(analysis, setting)
     statistics = saved_statistics(files["model.zip"])
     if statistics:
-        wrapper = {"tuner.with_statistics": statistics._asdict()}
-        config["env_wrapper"] = [*config.get("env_wrapper", []), wrapper]
+        wrappers.append({"tuner.with_statistics": statistics._asdict()})
+    if wrappers:
+        config["env_wrapper"] = wrappers
 
     places = {"model.zip": f"{name}.zip", "vecnormalize.pkl": f"{name}/vecnormalize.pkl"}
     contents = {places[file]: content for file, content in files.items()}
@@ -103,7 +106,13 @@ def write_enjoy_folder(analysis: Analysis, setting: Setting, root: Path) -> str:
     for place, content in contents.items():
         write_whole(parent / f"{name}_{number}" / place, content)
     usage = f"{target.flags} -f {shlex.quote(str(root))} --exp-id {number}"
-    return f"Exported {setting}: {origin}. To watch it:\npython -m rl_zoo3.enjoy {usage}"
+    warnings = [caveat for caveat in caveats(setting) if "lacks MaskablePPO" in caveat]
+    if aids.built_in:
+        warnings.append(
+            f"The environment has {joined(aids.built_in)} inside, which the Zoo cannot leave out. "
+            "The rewards that it sums are those of training, and not the task's own."
+        )
+    return f"Exported {setting}: {origin}. To watch it:\npython -m rl_zoo3.enjoy {usage}", warnings
 
 
 def _model(analysis: Analysis, setting: Setting) -> tuple[dict[str, bytes], str]:
