@@ -73,8 +73,8 @@ def test_idle_workers_test_the_baseline_and_change_no_result(monkeypatch):
     assert load_analysis("out").history.trials_of(Phase.EARLY) == []
 
 
-@pytest.mark.parametrize("baseline", [0.0, 0.5])
-def test_early_runs_are_hidden_and_are_kept_only_for_the_same_baseline(baseline, monkeypatch):
+@pytest.mark.parametrize(("sign", "made_again"), [(None, 0), (-1, 6)])
+def test_early_runs_are_hidden_and_are_kept_only_for_the_same_baseline(sign, made_again, monkeypatch):
     content = night(search={"runs": 14}, test={"seeds": 6})
     Simulated(monkeypatch, 6, stop_at=3.5 * 3600)
     with pytest.raises(KeyboardInterrupt):
@@ -82,10 +82,11 @@ def test_early_runs_are_hidden_and_are_kept_only_for_the_same_baseline(baseline,
     assert set(tuner.load_results("out").runs.phase) == {"search"}
     assert len(load_analysis("out").history.early_trials("baseline")[0].runs) == 6
 
-    content["baseline"] = {"params": {"x": baseline}}
+    if sign:
+        content["baseline"]["params"]["sign"] = sign
     Path("calls.log").unlink()
     resumed = fingerprint(run(content))
-    assert sum(call.startswith(f"{baseline} ") for call in calls()) == (6 if baseline else 0)
+    assert sum(call.startswith("0.0 ") for call in calls()) == made_again
     assert resumed == fingerprint(run(content, "undisturbed"))
 
 

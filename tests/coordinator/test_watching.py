@@ -115,7 +115,7 @@ def test_each_point_of_a_curve_is_the_policy_at_that_step(engine):
 def test_a_checkpoint_within_an_iteration_of_ars_has_the_policy_from_before_it(engine):
     def results(timesteps):
         keys = {"engine": engine, "evaluation": {"episodes": 1, "checkpoints": 4}, "test": {"seeds": 1}}
-        return run(agent_study("ars", "probes:Walk", timesteps, {"learning_rate": 0.3}, **keys), f"out{timesteps}")
+        return run(agent_study("ars", "probes:Walk", timesteps, {"normalize": True}, **keys), f"out{timesteps}")
 
     curve = results(120).curves.set_index("steps").evaluation_return  # an iteration takes 40 steps
     after_one, after_two = (results(steps).runs.mean_reward[0] for steps in (40, 80))

@@ -17,6 +17,7 @@ from tuner.coordinator.planning import (
     LEAST_SEEDS,
     MOST_SEEDS,
     OVERHEAD,
+    TEST_SHARE,
     Batch,
     Planner,
     least_window,
@@ -151,10 +152,10 @@ class Clock:
         costs = self._costs
         search_costs = {arm: costs.of_proposal((arm, 0)) for arm in self._study.tuned_arms()}
         test_costs = {arm: costs.of_test_run(arm, search_costs.get(arm)) for arm in self._study.arms}
-        planned = Planner(self._study, search_costs, test_costs, self._workers()).test_seeds()
-        self._seeds = max(planned, self._least_seeds)
+        planner = Planner(self._study, search_costs, test_costs, self._workers())
+        self._seeds = max(planner.seeds_within(TEST_SHARE * self._limit), self._least_seeds)
         if not self._history.header.looks:  # `tuner finish` then has a number to go by
-            self._set_seeds(self._seeds)
+            self._set_seeds(planner.test_seeds())
 
     def _set_seeds(self, seeds: int) -> None:
         self._history.change_header(study=self._history.study.with_test_seeds(seeds))
@@ -201,6 +202,8 @@ class Clock:
             planned = max(earlier[-1].proposals - made, 0) // seeds if earlier else 0
             would_race_by_itself = self._has_asked_budget(key) and not has_raced(history, key)
             is_near_enough = wanted <= 2 * planned and planned <= 1.5 * wanted
+            if level == self._most_proposals():  # time is no limit, so the search goes as it would without one
+                is_near_enough = wanted == planned
             lacks_workers = bool(wanted and earlier) and earlier[-1].least_window < window  # some have joined
             if would_race_by_itself or lacks_workers or not is_near_enough:
                 runs = made + wanted * seeds
@@ -218,10 +221,14 @@ class Clock:
         for_race = share * (room + self._watch.seconds() - self._cycle_start)
         measured = [seconds for key in keys for seconds in self._costs.of_settings(key).values()]
         # The last proposal may be as slow as the slowest so far, and the other workers then wait for it.
-        for_last_run = max(measured, default=0.0) - pace
+        usual = fmean(map(self._costs.of_proposal, keys))
+        for_last_run = max(measured, default=usual) - usual + usual * (1 - 1 / self._workers()) / 2
         level = _level(done, (room - max(for_race, for_last_run)) / pace)
-        most = search.runs - race_runs(search, search.runs, self._method)
-        return max(min(level, most), search.runs_per_trial)
+        return max(min(level, self._most_proposals()), search.runs_per_trial)
+
+    def _most_proposals(self) -> int:
+        search = self._study.search
+        return search.runs - race_runs(search, search.runs, self._method)
 
     def _races(self, searches: Searches, keys: list[SearchKey]) -> list[Budget]:
         """Budgets that close the proposals, and name the finalists. A small search gets no runs to race them."""

@@ -86,8 +86,10 @@ class Planner:
         if not (study.clock_sets_seeds and study.limits.time):
             return study.test.seeds
         left_by_search = AIM * study.limits.time - self._search_seconds(study.search.runs)
-        room = max(TEST_SHARE * study.limits.time, left_by_search)
-        fitting = [seeds for seeds in range(LEAST_SEEDS, MOST_SEEDS + 1) if self._test_seconds(seeds) <= room]
+        return self.seeds_within(max(TEST_SHARE * study.limits.time, left_by_search))
+
+    def seeds_within(self, seconds: float) -> int:
+        fitting = [seeds for seeds in range(LEAST_SEEDS, MOST_SEEDS + 1) if self._test_seconds(seeds) <= seconds]
         return max(fitting, default=LEAST_SEEDS)
 
     def _plan_of(self, runs: int, seeds: int) -> Plan:
