@@ -54,7 +54,7 @@ def simulate(content, history=None):
     history.change_header(study=study, anchors=anchors(study, {}), portfolios=portfolios(study))
     plan_budgets(history, Method())
     with tempfile.TemporaryDirectory() as models:
-        run_stages(Course(history, Runner(Inline(), study, history, study.workplace()), Path(models)))
+        run_stages(Course(history, Runner(Inline(), study, history, study.workplace(), Path(models)), Path(models)))
     return history, summarise(Analysis(history, Path()))
 
 

@@ -94,9 +94,10 @@ def run(content, out="out", workers=0, **options):
 def fingerprint(results):
     """All that must not depend on workers, interrupts or where the study is stored."""
     runs = results.runs.drop(columns=["seconds", "model", "attempts"])
-    return results.summary(), *(
-        table.to_json(double_precision=15) for table in (results.trials, runs, results.episodes)
-    )
+    summary = results.summary()
+    if summary["agent"]:
+        summary["agent"]["model"] = Path(summary["agent"]["model"]).relative_to(results.folder)
+    return summary, *(table.to_json(double_precision=15) for table in (results.trials, runs, results.episodes))
 
 
 def optuna_trials(name, out="out"):

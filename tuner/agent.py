@@ -1,4 +1,4 @@
-"""A trained agent to take home: the model of a test run, with all that it needs to act on raw observations."""
+"""A trained agent to take home: the model of a run, with all that it needs to act on raw observations."""
 
 import pickle
 import zipfile
@@ -23,6 +23,7 @@ from tuner.envs.seeding import RandomState, SeededGenerators
 from tuner.envs.true_task import NEW_LIFE, for_scoring
 from tuner.errors import InputError, suggest
 from tuner.jobs import Job, job_of
+from tuner.records.phases import Phase
 from tuner.records.runs import Run, Trial
 from tuner.study_file.stored import start_folders, stored_workplace
 from tuner.training.episodes import statistics_of
@@ -79,7 +80,10 @@ def load_agent(analysis: Analysis, arm: str | None, seed: int | None) -> Agent:
 
 
 def choose_run(analysis: Analysis, arm: str | None, seed: int | None) -> tuple[Trial, Run]:
-    """Finds the test run whose model is wanted. By default it is the recommended arm's best."""
+    """Finds the run whose model is wanted: by default the chosen agent, and for an arm its best test run."""
+    agent = analysis.agent
+    if agent and ((arm is None and seed is None) or (seed == agent.run.seed and arm in (None, agent.trial.arm))):
+        return agent.trial, agent.run
     name = _arm_with_models(analysis, arm)
     best = _best_run(analysis, name)
     by_seed = {}
@@ -122,10 +126,10 @@ def _best_run(analysis: Analysis, arm: str) -> Run:
 
 
 def agent_of(analysis: Analysis, trial: Trial, run: Run) -> Agent:
-    """Loads the model of a test run, with its normalisers."""
+    """Loads the model of a run, with its normalisers."""
     study = analysis.study
     header = analysis.header
-    folder = header.model_folder(analysis.folder, trial.arm, run.seed).resolve()
+    folder = header.model_folder(analysis.folder, trial, run.seed).resolve()
     workplace = stored_workplace(study, analysis.folder)
     is_normalized = trial.params.get("normalize", False) is not False
     needed = ["model.zip", "vecnormalize.pkl"] if is_normalized else ["model.zip"]
@@ -133,7 +137,7 @@ def agent_of(analysis: Analysis, trial: Trial, run: Run) -> Agent:
         if not (folder / name).is_file():
             raise InputError(f"{folder / name} is missing. `tuner retrain --replay {run.seed} --to DIR` makes it again")
     with workplace.visited(), RandomState(GLOBALS):  # SB3 seeds the global generators when it loads a model
-        job = job_of(study, header.handlings, trial, trial.replicates[0])
+        job = job_of(study, header.handlings, replace(trial, phase=Phase.TEST), 0)
         model = _load_model(modules.load(job.definition.code), folder / "model.zip")
         saved = folder / "vecnormalize.pkl"
         normalizer = pickle.loads(saved.read_bytes()) if saved.is_file() else None

@@ -24,6 +24,7 @@ from tuner.study_file.space import Choices, Range, Space, dimension_of, widest
 from tuner.tools.files import file_name
 from tuner.tools.values import Params
 
+CANDIDATES = "candidates"  # the folder of the best models of the searches
 SearchKey = tuple[str, int]  # the arm and the repeat
 
 
@@ -49,6 +50,7 @@ class Header(BaseModel):
     portfolios: dict[str, list[Params]] = Field(default_factory=dict)  # by arm. A point may lack some parameters
     removed: dict[str, Arm] = Field(default_factory=dict)  # arms that the file no longer has. Their runs are kept
     folders: dict[str, str] = Field(default_factory=dict)  # by arm, where its name would not do for its models
+    handed_over: list[str] = Field(default_factory=list)  # the folders of all agents so far, which are never deleted
     budgets: list[Budget] = Field(default_factory=list)
     looks: list[Look] = Field(default_factory=list)
     finished: bool = False
@@ -61,8 +63,20 @@ class Header(BaseModel):
     def folder_name(self, arm: str) -> str:
         return self.folders.get(arm) or file_name(arm)
 
-    def model_folder(self, out: Path, arm: str, seed: int) -> Path:
-        return out / "models" / self.folder_name(arm) / str(seed)
+    def model_folder(self, out: Path, trial: Trial, seed: int) -> Path:
+        """Where the model of a trial's run is, if it is kept."""
+        if trial.phase.rules.tunes:
+            return out / CANDIDATES / self._place_of_run(trial, seed)
+        return out / "models" / self.folder_name(trial.arm) / str(seed)
+
+    def run_folder(self, out: Path, trial: Trial, seed: int) -> Path:
+        """What `{run_dir}` stands for."""
+        return out.resolve() / "runs" / self._place_of_run(trial, seed)
+
+    def _place_of_run(self, trial: Trial, seed: int) -> Path:
+        """The finalists of a race share their seeds, so a run of a search is named by its trial too."""
+        name = f"trial{trial.number}_seed{seed}" if trial.phase.rules.tunes else f"test_seed{seed}"
+        return Path(self.folder_name(trial.arm), name)
 
 
 @dataclass
@@ -125,6 +139,13 @@ class History:
 
     def early_trials(self, arm: str) -> list[Trial]:
         return [trial for trial in self.trials_of(Phase.EARLY) if trial.arm == arm]
+
+    def origin_of(self, trial: Trial) -> tuple[Trial, Run]:
+        """The trial and the run that trained the model which a trial scores."""
+        assert trial.origin
+        phase, number, replicate = trial.origin
+        trials = self._searches[trial.arm, trial.repeat] if phase.rules.tunes else self.tests
+        return trials[number], trials[number].runs[replicate]
 
     def scored_runs(self, trial: Trial) -> list[Run]:
         """The runs that a trial's score is over. One that adds test seeds to an earlier one is scored over them all."""

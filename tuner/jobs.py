@@ -1,8 +1,10 @@
 """What the coordinator asks of workers, and what they answer. It is plain data, so neither imports the other."""
 
 import json
+import math
 from dataclasses import dataclass, field, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 from tuner.algorithms import Algorithm, definition_of, extras_among
 from tuner.errors import BadKey, InputError
@@ -14,9 +16,13 @@ from tuner.records.runs import Run, Trial
 from tuner.records.seeds import run_seeds
 from tuner.study_file.envs import EnvSpec
 from tuner.study_file.model import Engine, EvaluationSection, Study, Traits
+from tuner.tools.files import ModelFiles
 from tuner.tools.values import Params
 from tuner.usercode.data_files import files_read
+from tuner.usercode.run_folder import in_folder
 from tuner.usercode.workplace import Workplace
+
+EPISODES_PER_JOB = 50  # where a saved model is scored, so that workers can share many
 
 
 @dataclass(frozen=True)
@@ -39,12 +45,32 @@ class Job:
     forms: list[EnvSpec] = field(default_factory=list)  # the study's own, then other settings', to try its actions on
     real_env: bool = False  # score there, even if the dynamics are compiled
     keep_model: bool = False
+    least_merit: float = -math.inf  # of a run whose model is kept
+    pretrained: ModelFiles = field(default_factory=dict, repr=False)  # the model that it starts from
+    choosing_env: EnvSpec | None = None  # on which the best checkpoint is chosen
+    folder: Path | None = None  # for `{run_dir}`
     label: str = "run"  # the arm and the trial, for the name of its log
     old_study: dict[str, Any] = field(default_factory=dict)  # the Optuna study that is rechecked, as plain values
 
     def extra(self, name: str) -> Any:
         """A param such as `callback`, unless the algorithm's class has an argument of that name."""
         return extras_among(self.params, self.algorithm).get(name)
+
+    def in_own_folder(self) -> Self:
+        """The job with its folder in place of `{run_dir}`. What it is scored on gets a folder inside that."""
+
+        def moved(spec: EnvSpec | None, folder: Path | None) -> Any:
+            return spec and spec.model_copy(
+                update=in_folder({"kwargs": spec.kwargs, "wrappers": spec.wrappers}, folder)
+            )
+
+        for_scoring = self.folder and self.folder / "scoring"
+        return replace(
+            self,
+            params=in_folder(self.params, self.folder),
+            env=moved(self.env, self.folder),
+            scoring_env=moved(self.scoring_env, for_scoring),
+        )
 
     @property
     def definition(self) -> Algorithm:
@@ -61,13 +87,13 @@ class Rescore:
     """A job that trains nothing. It scores the model that such a job once saved."""
 
     job: Job
-    files: dict[str, bytes]
+    files: ModelFiles
 
 
 @dataclass(frozen=True)
 class Outcome:
     run: Run
-    files: dict[str, bytes] = field(default_factory=dict)  # the model, if it was asked for
+    files: ModelFiles = field(default_factory=dict)  # the model, if it was asked for
     data: list[str] = field(default_factory=files_read)  # the paths of the files that its process has read
 
 
@@ -175,6 +201,8 @@ def make_job(
         forms=_forms(study, handling) if envs and _tries_forms(replicate) else [],
         real_env=rules.on_test_env,
         keep_model=rules.keeps_models,
+        pretrained=study.pretrained_files.get(params.get("pretrained") or "", {}) if envs else {},
+        choosing_env=envs and envs.evaluation,
         label=arm if setting is None else f"{arm}_trial{setting}",
         old_study=study.recheck.old if study.recheck else {},
     )
@@ -185,7 +213,11 @@ def job_of(study: Study, handlings: dict[str, Handling], trial: Trial, replicate
     handling = handlings[trial.task]
     own = study.for_task(trial.task)
     job = make_job(own, handling, trial.arm, trial.params, trial.phase, replicate, trial.repeat, trial.setting)
-    return replace(job, thresholds=trial.thresholds)
+    if not trial.origin:
+        return replace(job, thresholds=trial.thresholds)
+    _, seeds = run_seeds(own.seed, trial.phase, replicate, EPISODES_PER_JOB)
+    left = trial.episodes - trial.replicates.index(replicate) * EPISODES_PER_JOB
+    return replace(job, episode_seeds=seeds[:left], variants={}, forms=[], pretrained={})
 
 
 def _tries_forms(replicate: int) -> bool:

@@ -61,11 +61,10 @@ class Results:
         return {name: Figure(chart.captioned(letters=100)) for name, chart in charts.items()}
 
     def load_agent(self, arm: str | None = None, seed: int | None = None) -> "Agent":
-        """The model of a test run. This imports the study's code, and unpickles the model's files.
+        """The study's chosen agent, or the model of a test run. This imports the study's code, and unpickles.
 
-        :param arm: an arm or "baseline"; by default the recommended one
-        :param seed: the run's training seed; by default that of the arm's best run. That run is chosen on its test
-            episodes, so its own score is optimistic
+        :param arm: an arm or "baseline". Alone, it gives that arm's best test run, whose own score is optimistic
+        :param seed: the run's training seed
         """
         from tuner.agent import load_agent
 

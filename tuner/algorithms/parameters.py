@@ -73,6 +73,7 @@ EXTRAS: Parameters = {
     "env_wrapper": Parameter(Any),
     "callback": Parameter(Any),
     "tensorboard_log": Parameter(str | None),
+    "pretrained": Parameter(str | None),
 }
 # tuner makes a constructor's `action_noise` from these.
 NOISE: Parameters = {

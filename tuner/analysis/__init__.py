@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from tuner.analysis import tables
+from tuner.analysis.agents import AgentSummary, summarise_agent
 from tuner.analysis.arms import ArmSummary, summarise_arm
 from tuner.analysis.choice import ranked
 from tuner.analysis.comparisons import Comparison, compare_arms, compare_winner
@@ -19,8 +20,17 @@ from tuner.study_file.model import BASELINE
 class Analysis:
     """The numbers of a study, each worked out when it is first asked for. docs/api.md lists keys and columns."""
 
-    def __init__(self, history: History, folder: Path, is_running: bool = False, status: Status | None = None) -> None:
-        """`status` is the latest of a study that is running."""
+    def __init__(
+        self,
+        history: History,
+        folder: Path,
+        *,
+        is_tested: bool = False,
+        is_running: bool = False,
+        status: Status | None = None,
+    ) -> None:
+        """The stages after the test set `is_tested`, to get its verdicts. `status` is that of a study that runs."""
+        self._is_tested = is_tested or history.header.finished
         self.history = history
         self.folder = folder
         self.is_running = is_running
@@ -39,13 +49,17 @@ class Analysis:
         return {name: summarise_arm(self.history, name) for name in self.study.arms}
 
     @cached_property
+    def agent(self) -> AgentSummary | None:
+        return summarise_agent(self.history, self.folder)
+
+    @cached_property
     def pays_to_fail(self) -> bool:
         return pays_to_fail(self.history)
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
         """The verdict on each pair of arms, once the study has finished."""
-        if not self.header.finished or self.pays_to_fail:  # a peek would be a look that nobody counted
+        if not self._is_tested or self.pays_to_fail:  # a peek would be a look that nobody counted
             return []
         return compare_arms(self.history)
 
@@ -59,7 +73,7 @@ class Analysis:
     @cached_property
     def recommended(self) -> str | None:
         """The arm to use, which may be the baseline."""
-        if not self.header.finished or self.pays_to_fail or not self.ranking:
+        if not self._is_tested or self.pays_to_fail or not self.ranking:
             return None
         # Lost runs can leave three arms each ahead of the next. Then one that is proven worse must not be the answer.
         unbeaten = (arm for arm in self.ranking if not self._is_beaten(arm))

@@ -7,6 +7,7 @@ import numpy as np
 
 from tuner.analysis import stats
 from tuner.analysis.choice import best_repeat
+from tuner.analysis.metrics import MetricSummary, by_name
 from tuner.analysis.scores import Scores, scores_of
 from tuner.history import History
 from tuner.records.phases import Phase
@@ -66,6 +67,7 @@ class ArmSummary:
     engine: str | None
 
     variance: stats.Variance
+    metrics: dict[str, MetricSummary]
     variants: dict[str, VariantSummary]
     winners: list[WinnerSummary]  # by repeat
 
@@ -112,6 +114,7 @@ def summarise_arm(history: History, name: str) -> ArmSummary:
         failed_share=states["failed"] / len(runs) if runs else None,
         engine=next(engines, None),
         variance=variance(history, name),
+        metrics=_metrics(scores),
         variants=variants,
         winners=winners,
     )
@@ -120,7 +123,7 @@ def summarise_arm(history: History, name: str) -> ArmSummary:
 def chosen_winner(history: History, arm: str, repeat: int | None = None) -> tuple[int, Winner] | None:
     """Finds a repeat and its winner. By default it is the winner that the arm hands over."""
     scores = scores_of(history, arm)
-    if repeat is None and scores.by_search and history.header.finished:
+    if repeat is None and scores.by_search and all(trial.done for trial in history.test_trials()):
         baseline = scores_of(history, BASELINE) if BASELINE in history.study.arms else None
         repeat = best_repeat(scores, baseline)
     candidates = []
@@ -168,6 +171,14 @@ def _summarise_winner(winner: Winner | None, scores: Scores, repeat: int) -> Win
         mean_reward=float(np.mean(own.values)) if own.values else None,
         interval=own.interval(alpha),
     )
+
+
+def _metrics(scores: Scores) -> dict[str, MetricSummary]:
+    """They are over the test runs that finished, with the same independent units as the score has."""
+    rows = [[run for run in row.values() if run.returns] for row in scores.runs]
+    if scores.by_search:
+        return by_name([row for row in rows if row])
+    return by_name([[run] for row in rows for run in row])
 
 
 def _summarise_variant(scores: Scores, variant: str) -> VariantSummary:

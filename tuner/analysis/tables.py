@@ -13,7 +13,19 @@ from tuner.records.runs import Run, Trial
 from tuner.records.scoring import REWARD_ATTRIBUTES, evened, reward_attributes
 
 _PLACE = ["arm", "repeat", "trial", "phase", "replicate", "seed"]
-_RUN = ["state", "mean_reward", "std_reward", "reported", "steps", "seconds", "engine", "attempts", "cause", "model"]
+_RUN = [
+    "state",
+    "mean_reward",
+    "std_reward",
+    "reported",
+    "steps",
+    "checkpoint",
+    "seconds",
+    "engine",
+    "attempts",
+    "cause",
+    "model",
+]
 _PHASES = (Phase.SEARCH, Phase.RACE, Phase.TEST)
 _BY_PHASE = [f"{phase}_{what}" for phase in _PHASES for what in ("reward", "runs")]
 _TRIAL = ["arm", "repeat", "trial", "state", "winner", *REWARD_ATTRIBUTES, *_BY_PHASE, "params"]
@@ -46,23 +58,28 @@ def runs_table(history: History, out: Path) -> pd.DataFrame:
             std = float(np.std(row.returns))
         model = None
         if row.trial.phase.rules.keeps_models and run.returns and run.engine != "function":
-            model = str(history.header.model_folder(out, row.trial.arm, run.seed))
-        details = [run.steps, run.seconds, run.engine, run.attempts, run.cause]
+            model = str(history.header.model_folder(out, row.trial, run.seed))
+        details = [run.steps, run.checkpoint, run.seconds, run.engine, run.attempts, run.cause]
         rows.append([*row.place, run.state, mean, std, row.reported, *details, model])
-    return _frame(rows, _PLACE + _RUN).astype({"steps": "Int64", "mean_reward": float, "reported": bool})
+    return _frame(rows, _PLACE + _RUN).astype(
+        {"steps": "Int64", "checkpoint": "Int64", "mean_reward": float, "reported": bool}
+    )
 
 
 def episodes_table(history: History) -> pd.DataFrame:
     """One row for each evaluation episode."""
+    names = list(dict.fromkeys(name for run in history.runs() for name in run.metrics))
     rows = []
     for row in _rows(history):
         run = row.run
         place = row.place
         for variant, returns in ((None, run.returns), *run.variants.items()):
             lengths: Any = run.lengths if run.lengths and variant is None else [None] * len(returns)
-            episodes = zip(run.episode_seeds, returns, lengths, strict=False)
+            metrics = run.metrics if variant is None else {}
+            recorded = [metrics.get(name, [np.nan] * len(returns)) for name in names]
+            episodes = zip(run.episode_seeds, returns, lengths, *recorded, strict=False)
             rows += [[*place, variant, index, *episode] for index, episode in enumerate(episodes)]
-    columns = [*_PLACE, "variant", "episode", "episode_seed", "reward", "length"]
+    columns = [*_PLACE, "variant", "episode", "episode_seed", "reward", "length", *(f"metric_{name}" for name in names)]
     return _frame(rows, columns).astype({"length": "Int64"})
 
 

@@ -21,6 +21,7 @@ from tuner.check.forms import Forms
 from tuner.check.functions import time_functions
 from tuner.check.implied import implied_params
 from tuner.check.memory import check_memory
+from tuner.check.pretrained import check_pretrained
 from tuner.check.timing import seconds_per_run
 from tuner.envs.building import time_limit
 from tuner.envs.instances import Instances, open_instances
@@ -272,6 +273,7 @@ def _check_job(job: Job, env: gym.Env, key: Key) -> str:
     unsuited = f"{job.algorithm} does not suit {job.env.id} with these params: "
     with blaming((*key, "algorithm"), unsuited), below((*key, "params")):
         model = _model_on(env, job)
+        check_pretrained(job, model)
     _check_device(job, key)
     with below(key):
         if reason := why_not_fast(job, model):

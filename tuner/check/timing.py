@@ -17,7 +17,7 @@ from tuner.training.devices import placed
 from tuner.training.engines import why_not_fast
 from tuner.training.models import build_model, open_for_training
 from tuner.training.run import one_thread, train, warm_up, with_missed_habits
-from tuner.training.run_scores import score
+from tuner.training.run_scores import SHORTLIST, score
 
 PASSES = 8  # gradient steps that are timed in one update
 FEW_STEPS = 8
@@ -36,6 +36,8 @@ class _Piece(NamedTuple):
 
 
 def seconds_per_run(job: Job, has_slow_steps: bool = False) -> float:
+    if job.timesteps == 0:  # only scoring takes time, which a single step of training will not hide
+        job = replace(job, timesteps=1)
     return with_missed_habits(_seconds_on_slow_steps if has_slow_steps else _seconds_per_run, job)
 
 
@@ -47,7 +49,7 @@ def _seconds_on_slow_steps(job: Job) -> float:
         return _seconds_per_run(job)
     few = _with_rollouts_of(job, FEW_STEPS) if "n_steps" in job.params and "buffer_size" not in job.params else job
     piece = _piece(few, FEW_STEPS, 0)
-    scored_steps = len(job.episode_seeds) * (piece.time_limit or USUAL_EPISODE)
+    scored_steps = _episodes_played(job) * (piece.time_limit or USUAL_EPISODE)
     learning = (piece.training + piece.spared) * job.timesteps
     return piece.building + (learning + piece.training * scored_steps) / piece.steps
 
@@ -64,7 +66,8 @@ def _seconds_per_run(job: Job) -> float:
     # A replay buffer first fills at a fraction of the cost of learning, so the two are timed apart.
     idle_steps = min(job.params.get("learning_starts", 0), job.timesteps)
     idle = _idle_piece(job, idle_steps)
-    start, more = min(idle_steps, max(idle.steps, _steps_for_her(job))), 16
+    start = min(idle_steps, max(idle.steps, _steps_for_her(job)))
+    more = 16
     per_idle_step = idle.training / max(idle.steps, 1)
     while True:
         piece = _piece(job, start + more, start)
@@ -72,9 +75,8 @@ def _seconds_per_run(job: Job) -> float:
         has_stopped = piece.steps < start + more  # a callback ended it, or it diverged
         if piece.training > ENOUGH + start * per_idle_step or piece.steps >= job.timesteps or has_stopped:
             break
-        more = min(
-            max(2 * (piece.steps - start), int(ENOUGH / max(learning - piece.spared, 1e-4) * more / 2)), job.timesteps
-        )
+        enough = int(ENOUGH / max(learning - piece.spared, 1e-4) * more / 2)
+        more = min(max(2 * (piece.steps - start), enough), job.timesteps)
     learnt_steps = max(job.timesteps, rollout) - idle_steps
     training = idle_steps * per_idle_step + max(learning, 0) / max(piece.steps - start, 1) * learnt_steps
     return piece.building + training + _scoring_seconds(job, piece)
@@ -130,9 +132,8 @@ def _piece(job: Job, steps: int, learning_starts: int) -> _Piece:
         run = train(job, model, instances, curve)
         training = time.perf_counter() - built
         limit = time_limit(instances.first())
-    return _Piece(
-        curve.steps or steps, built - began, training, sum(spared), None if run.is_lost else model, run.engine, limit
-    )
+    trained = None if run.is_lost else model
+    return _Piece(curve.steps or steps, built - began, training, sum(spared), trained, run.engine, limit)
 
 
 def _cut_updates_short(model: Any) -> list[float]:
@@ -161,10 +162,16 @@ def _scoring_seconds(job: Job, piece: _Piece) -> float:
     seeds = job.episode_seeds[: 1 if piece.training > 2 * ENOUGH else 2]
     start = time.perf_counter()
     with one_thread():
-        lengths = score(
-            Run(job.seed, seeds, engine=piece.engine), replace(job, episode_seeds=seeds), piece.model
-        ).lengths or [1]
+        run = score(Run(job.seed, seeds, engine=piece.engine), replace(job, episode_seeds=seeds), piece.model)
+    lengths = run.lengths or [1]
     per_step = (time.perf_counter() - start) / sum(lengths)
     # Learning makes some episodes longer, up to their limit, and others shorter.
     episode_steps = (fmean(lengths) + (piece.time_limit or max(lengths))) / 2
-    return per_step * episode_steps * len(job.episode_seeds)
+    return per_step * episode_steps * _episodes_played(job)
+
+
+def _episodes_played(job: Job) -> float:
+    """To score a run, and to choose its best checkpoint."""
+    checkpoints = job.evaluation.checkpoints
+    times = {"last": 1, "mean": checkpoints, "best": 1 + checkpoints / 4 + 0.75 * min(checkpoints, SHORTLIST)}
+    return times[job.evaluation.at] * len(job.episode_seeds)

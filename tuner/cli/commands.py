@@ -224,9 +224,12 @@ def _study_file(args: Namespace) -> Any:
 
 def _timesteps(args: Namespace) -> int | None:
     from tuner.study_file.model import Timesteps
-    from tuner.tools.values import validate
+    from tuner.tools.values import Count, validate
 
-    return None if args.timesteps is None else validate(Timesteps, args.timesteps, ("--timesteps",))
+    if args.timesteps is None:
+        return None
+    key = ("--timesteps",)
+    return validate(Timesteps, validate(Count, args.timesteps, key), key)
 
 
 def _deliver(text: str, path: str | None, notes: list[str]) -> None:

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from tuner.analysis import Analysis
 from tuner.pages.conclusion import next_steps
-from tuner.pages.rows import TEXT_COLUMNS, arm_rows, comparison_rows, variant_rows
+from tuner.pages.rows import TEXT_COLUMNS, arm_rows, comparison_rows, metric_rows, variant_rows
 from tuner.pages.settings import listed, other_values, tuned_values
 from tuner.pages.status import running_lines, standing, status_line
 from tuner.pages.summary import summarise
@@ -34,7 +34,7 @@ def print_results(analysis: Analysis) -> None:
         console.print(Text(printable(text), style), soft_wrap=True)
 
     has_begun_test = bool(analysis.history.test_trials())  # before that, the tables would hold only dashes
-    for rows in (arm_rows(analysis), variant_rows(analysis), comparison_rows(analysis)):
+    for rows in (arm_rows(analysis), variant_rows(analysis), metric_rows(analysis), comparison_rows(analysis)):
         if len(rows) > 1 and (has_begun_test or summary["finished"]):
             console.print(_table(rows))
     for warning in summary["warnings"]:
@@ -54,6 +54,8 @@ def print_results(analysis: Analysis) -> None:
         ):
             if values:
                 say(f"{heading:<10} {listed(values)}")
+    if analysis.agent:
+        say(f"Agent:     {analysis.agent.model}")
     if chosen and (folder / "models").is_dir():
         say(f"Models:    {folder / 'models' / analysis.header.folder_name(chosen)}, one folder for each test seed")
     if (folder / "report.html").exists():

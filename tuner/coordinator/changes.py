@@ -20,7 +20,13 @@ from tuner.study_file.space import dimension_from, is_searched
 # Keys that begin with one of these may change freely.
 _FREE = ("description", "module_paths", "limits.", "search.window")
 # These parts of a study are not from its file, so they are not compared.
-_DERIVED: Any = {"defaults": True, "clock_sets_seeds": True, "recheck": {"old"}, "arms": {"__all__": {"family"}}}
+_DERIVED: Any = {
+    "defaults": True,
+    "clock_sets_seeds": True,
+    "pretrained": True,
+    "recheck": {"old"},
+    "arms": {"__all__": {"family"}},
+}
 _ABSENT = object()
 
 
@@ -46,7 +52,7 @@ class Difference(NamedTuple):
         match self.key:
             case ("search", "repeats") | ("test", "seeds"):
                 return self.after > self.before
-            case ("search", "runs") | ("arms", _) | ("test", "variants", *_):
+            case ("search", "runs") | ("arms", _) | ("test", "variants", *_) | ("agent", "episodes"):
                 return True
             case ("evaluation", "env"):  # an empty one changes no score
                 return self.before is None and self.after == Overlay().model_dump()
@@ -73,6 +79,11 @@ def differences(history: History, new: Study, out: Path) -> list[Difference]:
     restored = {name: arm for name, arm in history.header.removed.items() if name in new.arms}
     old = history.study.model_copy(update={"arms": history.study.arms | restored})
     replaced = replaced_arms(history, new)
+
+    for path, digest in new.pretrained.items():
+        if old.pretrained.get(path, digest) != digest:
+            reason = f"{path} or its normaliser has changed since the study began, so its runs would not be comparable"
+            raise InputError(f"{reason}. Bring the old file back from {out / 'pretrained'}, or choose another --out")
 
     before = old.model_dump(exclude=_DERIVED)
     after = new.model_dump(exclude=_DERIVED)

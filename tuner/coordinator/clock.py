@@ -20,6 +20,7 @@ from tuner.coordinator.planning import (
     TEST_SHARE,
     Batch,
     Planner,
+    agent_share,
     least_window,
     too_short,
     wall_seconds,
@@ -329,7 +330,7 @@ class Clock:
     def _left(self) -> float:
         runs = sum(map(len, self._history.searches.values()))
         for_report = 1.5 + 0.0015 * runs
-        return AIM * self._limit - for_report - self._watch.seconds()
+        return AIM * self._limit - for_report - agent_share(self._study) * self._limit - self._watch.seconds()
 
     def _per_round(self, seconds: Iterable[float]) -> float:
         """The wall time of one run of each of these lengths, among so many that no wait at the end counts."""

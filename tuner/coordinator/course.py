@@ -11,7 +11,8 @@ from tuner.history import History, Unsaved
 from tuner.jobs import Outcome
 from tuner.records.live import Status
 from tuner.records.runs import Trial, runs_of
-from tuner.tools.files import write_whole
+from tuner.search.agents import Candidate
+from tuner.tools.files import write_model
 from tuner.tools.signals import uninterrupted
 
 HEARTBEAT = 2.5  # seconds between signs of life, while runs take longer
@@ -55,22 +56,23 @@ class Course:
         """Wait for a run to end, and store it. Gives its trial."""
         trial, replicate, outcome = self.next_outcome(status)
         history = self.history
-        model_folder = history.header.model_folder(self.folder, trial.arm, outcome.run.seed)
         with uninterrupted():
-            for name, content in outcome.files.items():  # first, so that a stored run always has its model
-                write_whole(model_folder / name, content)
+            # First, so that a stored run always has its model.
+            write_model(history.header.model_folder(self.folder, trial, outcome.run.seed), outcome.files)
             history.add_run(trial, replicate, outcome.run)
         self.tuning_runs += trial.phase.rules.tunes
         if data := self.runner.new_data(outcome, history.header.data):
             history.change_header(data=history.header.data | data)
         self.save()
+        if outcome.files and trial.phase.rules.tunes:
+            self.runner.shelf.add(Candidate(trial, replicate))
         return trial
 
     def test_status(self, stage: str = "test") -> Status:
         tests = self.history.test_trials()
         done = sum(len(trial.runs) for trial in tests)
         total = sum(len(trial.replicates) for trial in tests)
-        seconds = self.runner.seconds_for(total - done)
+        seconds = self.runner.seconds_for(total - done) if stage == "test" else None
         return Status(stage, self.tuning_runs, self.tuning_runs, done, total, seconds, self.runner.running())
 
     def save(self, least_seconds: float = 0.5) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from tuner.coordinator.changes import replaced_arms
 from tuner.coordinator.sources import code_hashes
-from tuner.coordinator.warm_start import anchors, first_points, portfolios, spent_tests
+from tuner.coordinator.warm_start import anchors, first_points, portfolios, spent_on_pretrained, spent_tests
 from tuner.history import Header, History
 from tuner.jobs import CheckReport
 from tuner.records.notices import Notice
@@ -31,7 +31,7 @@ def begin(study: Study, report: CheckReport, out: Path) -> History:
         code=code_hashes(study),
         hardware=f"{_processor()}, {usable_cores()} cores, {platform.system()} {platform.machine()}",
         first_points=first_points(study),
-        spent_tests=spent_tests(study.search.start_from),
+        spent_tests=[*spent_tests(study.search.start_from), *spent_on_pretrained(study)],
         anchors=anchors(study, report.implied),
         portfolios=portfolios(study),
         folders=_folders(study.arms, [], {}),
@@ -66,8 +66,9 @@ def go_on(history: History, study: Study, report: CheckReport, out: Path) -> Non
     policies = {name: policy for name, policy in (handling.policies | policies).items() if policy != handling.policy}
     if unsearched:  # a new arm may bring new things to warn of
         history.add_notices(notice for notice in report.notices if notice.warns)
+    stored = as_stored(study, out)
     history.change_header(
-        study=as_stored(study, out),
+        study=stored.model_copy(update={"pretrained": old.study.pretrained | study.pretrained}),  # of removed arms too
         method=METHOD_VERSION,
         handlings={ONLY_TASK: replace(handling, policies=policies)},
         folders=_folders(new_arms, [*map(old.folder_name, known)], old.folders),

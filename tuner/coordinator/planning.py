@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tuner.errors import BadKey
 from tuner.records.plans import Budget
+from tuner.search.agents import CHOICE_SHARE, SCORE_SHARE
 from tuner.search.method import Method
 from tuner.search.proposals import window_of
 from tuner.search.race import race_runs
@@ -49,6 +50,12 @@ def wall_seconds(batches: Sequence[Batch], workers: int, overhead: float = OVERH
     return max(shared_out, longest) + overhead * sum(runs for runs, _ in batches)
 
 
+def agent_share(study: Study) -> float:
+    """The share of a study's time that goes to choosing and scoring its agent. Playing costs less than learning."""
+    has_models = any(not arm.definition.is_function for arm in study.arms.values())
+    return 0.6 * (CHOICE_SHARE + SCORE_SHARE) if has_models else 0
+
+
 def least_window(study: Study, workers: int) -> int:
     """The window that keeps the workers busy under a time limit, though runs take uneven times."""
     if workers == 1:
@@ -70,7 +77,7 @@ class Planner:
         seeds = self.test_seeds()
         runs = self._study.search.runs
         if self._study.limits.time and self._study.searches():
-            room = AIM * self._study.limits.time - self._test_seconds(seeds)
+            room = (AIM - agent_share(self._study)) * self._study.limits.time - self._test_seconds(seeds)
             too_many = bisect_right(range(runs + 1), room, key=self._search_seconds)
             runs = max(too_many - 1, self._study.search.runs_per_trial)
         return self._plan_of(runs, seeds)

@@ -15,6 +15,7 @@ from tuner.study_file.arm_space import ArmSpace
 from tuner.study_file.loading import StudyFile
 from tuner.study_file.model import BASELINE, MAIN, Arm, Defaults, Entrant, Recheck, Study
 from tuner.study_file.plain import plain
+from tuner.tools.files import ModelFiles
 from tuner.tools.text import joined
 from tuner.tools.values import Params
 from tuner.usercode import modules
@@ -58,7 +59,7 @@ class RecheckFile(StudyFile):
         if file:
             _refuse_other_direction(file, old)
 
-    def load(self, earlier: Defaults | None = None) -> Study:
+    def load(self, earlier: Defaults | None = None, kept: dict[str, ModelFiles] | None = None) -> Study:
         """Return a study that races the entrants, with the best old trial as its baseline."""
         study = super().load(earlier)
         if len(study.arms) > 1:

@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import chain, zip_longest
+from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
 from tuner.coordinator.outage import PROBES, SUSPECTS, Witnesses, outage
 from tuner.coordinator.planning import OVERHEAD, Batch, wall_seconds
+from tuner.coordinator.shelf import Shelf
 from tuner.coordinator.sources import data_hashes, data_name
 from tuner.errors import StudyError
 from tuner.executors import Executor
@@ -24,6 +26,7 @@ from tuner.records.live import RunningRun
 from tuner.records.phases import Phase
 from tuner.records.runs import Run, Trial
 from tuner.study_file.model import Study
+from tuner.tools.files import ModelFiles, read_model
 from tuner.tools.ticking import repeating
 from tuner.usercode.data_files import MOST_FILES
 from tuner.usercode.workplace import Workplace
@@ -39,7 +42,7 @@ class _Attempt:
     trial: Trial
     replicate: int
     job: Job
-    saved: dict[str, bytes] | None = None  # the files of a model to score, in place of training
+    saved: ModelFiles | None = None  # the files of a model to score, in place of training
     is_probe: bool = False  # a repeat of a run that once worked
     failures: list[Failure] = field(default_factory=list)
     failed_at: int = 0  # the last ticket that had been given out by then
@@ -58,8 +61,11 @@ class _Attempt:
 class Runner:
     """A run's last attempt waits until another run has shown that the simulator works; see `outage`."""
 
-    def __init__(self, executor: Executor, study: Study, history: History, workplace: Workplace) -> None:
+    def __init__(self, executor: Executor, study: Study, history: History, workplace: Workplace, out: Path) -> None:
         """`study` has paths that hold from here."""
+        self.shelf = Shelf(history, out)
+        self._history = history
+        self._out_folder = out
         self._executor = executor
         self._study = study
         self._workplace = workplace
@@ -196,7 +202,8 @@ class Runner:
             if not attempt.is_spare:
                 self._take_failure(attempt, result)
             return
-        self._seconds.append(result.run.seconds)
+        if not attempt.saved:
+            self._seconds.append(result.run.seconds)
         if not attempt.is_probe:
             run = replace(result.run, attempts=len(attempt.failures) + 1)
             self._ended.append((attempt.trial, attempt.replicate, replace(result, run=run)))
@@ -261,8 +268,10 @@ class Runner:
         may_get_witness = self._waiting or later
         if len(self._suspects) >= SUSPECTS or not may_get_witness:
             trial, replicate = self._witnesses.to_repeat(latest.trial.arm)
-            job = replace(self.job(trial, replicate), keep_model=False, variants={})
-            self._waiting.appendleft(_Attempt(trial, replicate, job, is_probe=True))
+            probe = self._first_attempt(trial, replicate)
+            probe.job = replace(probe.job, keep_model=False, variants={}, folder=None)
+            probe.is_probe = True
+            self._waiting.appendleft(probe)
             self._fill()
 
     def _busy_arms(self) -> set[str]:
@@ -285,13 +294,24 @@ class Runner:
         while self._waiting and len(self._out) < self._most_out():
             attempt = self._waiting.popleft()
             if not isinstance(attempt, _Attempt):
-                attempt = _Attempt(*attempt, self.job(*attempt))
+                attempt = self._first_attempt(*attempt)
             self._tickets += 1
             self._out[self._tickets] = attempt
             work = Rescore(attempt.job, attempt.saved) if attempt.saved else attempt.job
             errand = job_errand(work, self._workplace)
             avoid = [failure.place for failure in attempt.failures if failure.place]
             self._executor.submit(self._tickets, errand, self._study.limits.seconds_per_run, avoid)
+
+    def _first_attempt(self, trial: Trial, replicate: int) -> _Attempt:
+        job = self.job(trial, replicate)
+        header = self._history.header
+        if trial.origin:
+            trained, run = self._history.origin_of(trial)
+            return _Attempt(trial, replicate, job, read_model(header.model_folder(self._out_folder, trained, run.seed)))
+        job = replace(job, folder=header.run_folder(self._out_folder, trial, job.seed))
+        if trial.phase.rules.tunes:
+            job = replace(job, keep_model=True, least_merit=self.shelf.least_merit(trial, replicate))
+        return _Attempt(trial, replicate, job)
 
     def _most_out(self) -> int:
         """Twice the workers, so that none waits while the coordinator stores and decides.

@@ -1,5 +1,6 @@
 """The stages of a study, in their order. Resuming is this same code from the top: each runs what is missing."""
 
+from tuner.coordinator.agents import choose_agent
 from tuner.coordinator.course import Course
 from tuner.coordinator.early import take_over_early_runs
 from tuner.coordinator.searching import Searching
@@ -7,7 +8,7 @@ from tuner.coordinator.variants import score_missing_variants
 from tuner.search.looks import Winners, missing_trials, next_look
 
 # Each takes the course, and returns when none of its runs is out.
-AFTER_THE_TEST = (score_missing_variants,)
+AFTER_THE_TEST = (score_missing_variants, choose_agent)
 
 
 def run_stages(course: Course) -> None:

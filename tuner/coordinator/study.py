@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tuner.analysis import Analysis
+from tuner.check.paths import refuse_shared_paths
 from tuner.check.running import check_before_run, check_spaces, refuse_changed_environment, run_check, suited
 from tuner.coordinator import headers
 from tuner.coordinator.changes import (
@@ -47,7 +48,7 @@ from tuner.storage.opening import Claim, find_folder, reading
 from tuner.storage.store import Store
 from tuner.study_file.loading import GivenStudy, StudyFile
 from tuner.study_file.model import Study
-from tuner.study_file.stored import as_found, as_stored, stored_workplace
+from tuner.study_file.stored import as_found, as_stored, keep_pretrained, stored_workplace, with_pretrained
 from tuner.study_file.yaml_text import to_yaml
 from tuner.tools.files import DEFINITIONS, file_name, write_whole
 from tuner.tools.quota import usable_cores
@@ -112,11 +113,12 @@ def conduct(file: StudyFile, out: str | os.PathLike[str] | None, options: Option
         found = claim.read()
         # A study in which no run ever worked has nothing to lose, and gets a new start once it is mended.
         history = found if found and _has_worked(found) else None
-        study = file.load(history.study.defaults if history else None)
+        study = _load(file, history, folder)
         changes = differences(history, as_stored(study, folder), folder) if history else []
         if history and not _has_work(history, study, changes):
             return _revisit(study, history, claim.store(), folder, options)
         check_spaces(study)
+        refuse_shared_paths(study)
         if history:
             refuse_missing_models(history, study, folder)
         workplace = study.workplace()
@@ -133,7 +135,7 @@ def conduct(file: StudyFile, out: str | os.PathLike[str] | None, options: Option
             on_the_file = [*file.remarks(study), *remarks(history, study, changes)]
             history = _prepare(study, history, report, folder, on_the_file)
 
-            runner = Runner(executor, study, history, workplace)
+            runner = Runner(executor, study, history, workplace, folder)
             watch = Stopwatch(history.seconds, options.started)
             clock = Clock(history, report, watch, runner.workers, has_grown) if study.limits.time else None
             if clock is None:
@@ -142,12 +144,19 @@ def conduct(file: StudyFile, out: str | os.PathLike[str] | None, options: Option
                 clock.refuse_if_short()
 
             store = claim.store()
+            keep_pretrained(study, folder)
             store.save(history, replacing=None if found is history else found)
             _write_resolved(study, folder)
             if workplace.definitions.pickled:
                 write_whole(folder / DEFINITIONS, workplace.definitions.pickled)
             publisher = _coordinate(history, runner, store, folder, show, watch, clock)
         return _conclude(publisher)
+
+
+def _load(file: StudyFile, history: History | None, folder: Path) -> Study:
+    if history is None:
+        return file.load()
+    return file.load(history.study.defaults, with_pretrained(history.study, folder).pretrained_files)
 
 
 def _check_before_run(study: Study, history: History | None, executor: Executor) -> Check:
@@ -170,7 +179,7 @@ def finish(given: str, options: Options) -> Analysis:
         assert history
         if history.header.finished:
             return _conclude(Publisher(store, history, folder))
-        study = as_found(history.study, folder)
+        study = with_pretrained(as_found(history.study, folder), folder)
         workplace = stored_workplace(history.study, folder)
         with chdir(workplace.folder):
             workplace.enter()  # the coordinator calls `suggest` itself
@@ -181,7 +190,7 @@ def finish(given: str, options: Options) -> Analysis:
             _prepare(study, history, report, folder, remarks=None)
             plan_finish(history, Method())
             store.save(history)
-            runner = Runner(executor, study, history, workplace)
+            runner = Runner(executor, study, history, workplace, folder)
             publisher = _coordinate(history, runner, store, folder, show, Stopwatch(history.seconds, options.started))
         return _conclude(publisher)
 
@@ -191,6 +200,7 @@ def check_study(file: StudyFile, workers: int, times_functions: bool) -> tuple[S
     study = file.load()
     with _explained(file), progress_display(True), Processes(1) as executor:
         check_spaces(study)
+        refuse_shared_paths(study)
         first_points(study)
         check = Check(study, TIMED_SETTINGS, times_functions or bool(study.limits.time), workers=workers)
         workplace = study.workplace()

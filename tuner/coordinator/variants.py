@@ -9,16 +9,19 @@ from tuner.history import History
 from tuner.jobs import Rescore
 from tuner.records.runs import Trial
 from tuner.study_file.model import Study
+from tuner.tools.files import MODEL, read_model
 
 
 def refuse_missing_models(history: History, study: Study, out: Path) -> None:
     """Before anything is stored, since a variant that has changed gives up its old scores."""
     if all(history.study.test.variants.get(name) == kwargs for name, kwargs in study.test.variants.items()):
         return
-    for arm in study.arms:
-        for run in history.reported_runs(arm):
-            folder = history.header.model_folder(out, arm, run.seed)
-            if run.returns and run.engine != "function" and not (folder / "model.zip").is_file():
+    reported = history.reported_replicates()
+    for trial in history.test_trials():
+        for replicate, run in trial.runs.items():
+            folder = history.header.model_folder(out, trial, run.seed)
+            is_needed = trial.arm in study.arms and replicate in reported and run.returns and run.engine != "function"
+            if is_needed and not (folder / MODEL).is_file():
                 raise _no_model(folder)
 
 
@@ -45,10 +48,10 @@ def _queue_missing(course: Course, trial: Trial, replicate: int) -> None:
     run = trial.runs[replicate]
     if not run.returns or course.history.study.test.variants.keys() <= run.variants.keys():
         return
-    folder = course.history.header.model_folder(course.folder, trial.arm, run.seed)
-    if not (folder / "model.zip").is_file():
+    folder = course.history.header.model_folder(course.folder, trial, run.seed)
+    files = read_model(folder)
+    if not files:
         raise _no_model(folder)
     job = course.runner.job(trial, replicate)
     missing = {name: env for name, env in job.variants.items() if name not in run.variants}
-    files = {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
     course.runner.add_rescore(trial, replicate, Rescore(replace(job, variants=missing), files))

@@ -11,6 +11,7 @@ from tuner.search.looks import first_unused_replicate
 from tuner.study_file.merging import merge
 from tuner.study_file.model import BASELINE, Study
 from tuner.study_file.portfolio import nearest_point
+from tuner.study_file.pretrained import find_model
 from tuner.study_file.space import Choices, Space, value_at
 from tuner.study_file.stored import as_found
 from tuner.tools.values import Params
@@ -47,7 +48,7 @@ def portfolios(study: Study) -> dict[str, list[Params]]:
             point = nearest_point(space, setting | arm.definition.equivalents(setting))
             if point and point not in points:
                 points.append(point)
-        if points:
+        if points and not arm.params.get("pretrained"):  # those settings are for learning from scratch
             by_arm[name] = points
     return by_arm
 
@@ -92,6 +93,17 @@ def spent_tests(folder: str | None, visited: tuple[Path, ...] = ()) -> list[Spen
     # Formats 1 and 2 did not store their forerunners' seeds, so those are read from their folders.
     before = earlier.header.spent_tests or spent_tests(study.search.start_from, (*visited, Path(folder).resolve()))
     return [*before, own]
+
+
+def spent_on_pretrained(study: Study) -> list[SpentTests]:
+    """A pretrained model that lies in a study's folder was chosen on that study's test episodes."""
+    spent = []
+    for written in study.pretrained:
+        path = find_model(written, study.module_paths)
+        for folder in path.resolve().parents[:5] if path else ():
+            if (folder / "study.db").is_file():
+                spent += spent_tests(str(folder))
+    return spent
 
 
 def _asked(row: dict[Any, Any]) -> Params:

@@ -1,4 +1,4 @@
-"""Scoring an episode by a key of its steps' info."""
+"""The numbers of an episode that come from its steps' info: its metric, and the keys that are recorded."""
 
 from functools import partial
 from typing import Any
@@ -6,62 +6,91 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tuner.errors import BadKey, suggest
+from tuner.errors import BadKey, Key, suggest
 from tuner.study_file.envs import EnvSpec
 from tuner.study_file.model import EvaluationSection
 
+_METRIC: Key = ("evaluation", "metric")
+_RECORD: Key = ("evaluation", "record")
+RECORDED = "tuner.recorded"  # the key of an info that has the values of evaluation.record so far
 
-def metric_of(info: dict[str, Any], metric: str, which: str = "an episode's last info") -> float:
-    """Read the metric from an info. `which` names that info in the error, if it lacks the metric."""
+
+def metric_of(info: dict[str, Any], metric: str, which: str = "an episode's last info", key: Key = _METRIC) -> float:
+    """Read the metric from an info. If it lacks that, the error calls the info `which`, and blames `key`."""
     if metric not in info:
-        hint = suggest(metric, ["return", *map(str, info)])
-        raise BadKey(("evaluation", "metric"), f"{which} lacks '{metric}'. {hint}")
+        known = ["return", *map(str, info)] if key == _METRIC else list(map(str, info))
+        raise BadKey(key, f"{which} lacks '{metric}'. {suggest(metric, known)}".strip())
     try:
         return float(np.asarray(info[metric]).item())
     except (TypeError, ValueError):
-        raise BadKey(("evaluation", "metric"), f"info['{metric}'] is {info[metric]!r:.40}, and no number") from None
+        raise BadKey(key, f"info['{metric}'] is {info[metric]!r:.40}, and no number") from None
 
 
 def reducing(spec: EnvSpec, evaluation: EvaluationSection) -> EnvSpec:
-    """Add the wrapper that puts an episode's score into its last info, if the evaluation needs one."""
-    if evaluation.metric == "return" or evaluation.reduce == "last":
-        return spec
-    return spec.with_wrapper(f"{__name__}:Reduced", metric=evaluation.metric, reduce=evaluation.reduce)
+    """Add the wrapper that puts an episode's numbers into its last info, if the evaluation needs one."""
+    arguments = reducer_arguments(evaluation)
+    return spec.with_wrapper(f"{__name__}:Reduced", **arguments) if arguments else spec
+
+
+def reducer_arguments(evaluation: EvaluationSection) -> dict[str, Any]:
+    """Those of a Reducer. There are none if an episode's last info has all that is needed."""
+    arguments: dict[str, Any] = {}
+    if evaluation.metric != "return" and evaluation.reduce != "last":
+        arguments |= {"metric": evaluation.metric, "reduce": evaluation.reduce}
+    if evaluation.record:
+        arguments["record"] = evaluation.record
+    return arguments
 
 
 class Reducer:
-    """The sum, mean, minimum or maximum of a metric over the steps of one episode."""
+    """Follows the metric and the recorded keys through one episode."""
 
-    def __init__(self, metric: str, reduce: str) -> None:
-        self._metric = metric
-        self._is_mean = reduce == "mean"
+    def __init__(self, metric: str = "", reduce: str = "last", record: dict[str, str] | None = None) -> None:
+        self._score = _Tally(metric, reduce, _METRIC) if metric else None
+        self._recorded = {name: _Tally(name, how, _RECORD) for name, how in (record or {}).items()}
+
+    def add(self, info: dict[str, Any], is_last: bool) -> dict[str, Any]:
+        """Count a step, and return its info. The metric's value so far takes the place of its own."""
+        reduced = dict(info)
+        if self._score:
+            reduced[self._score.name] = self._score.add(info, is_last)
+        if self._recorded:
+            reduced[RECORDED] = {name: tally.add(info, is_last) for name, tally in self._recorded.items()}
+        return reduced
+
+
+class _Tally:
+    """The last value of one key of the steps' info, or its sum, mean, minimum or maximum."""
+
+    def __init__(self, name: str, reduce: str, key: Key) -> None:
+        self.name = name
+        self._reduce = reduce
+        self._key = key
         self._combine = {"min": np.minimum, "max": np.maximum}.get(reduce, np.add)  # these keep a NaN
         self._so_far = 0.0
         self._steps = 0
 
-    def add(self, info: dict[str, Any]) -> dict[str, Any]:
-        """Count a step, and return its info with the value so far in place of its own."""
+    def add(self, info: dict[str, Any], is_last: bool) -> float:
+        if self._reduce == "last":
+            return metric_of(info, self.name, key=self._key) if is_last or self.name in info else np.nan
         self._steps += 1
-        value = metric_of(info, self._metric, "with evaluation.reduce every step needs it, but one's info")
-        if self._steps == 1:
-            self._so_far = value
-        else:
-            self._so_far = float(self._combine(self._so_far, value))
-        reduced = self._so_far / self._steps if self._is_mean else self._so_far
-        return {**info, self._metric: reduced}
+        which = f"to take its {self._reduce}, every step needs it, but one's info"
+        value = metric_of(info, self.name, which, self._key)
+        self._so_far = value if self._steps == 1 else float(self._combine(self._so_far, value))
+        return self._so_far / self._steps if self._reduce == "mean" else self._so_far
 
 
 class Reduced(gym.Wrapper):
-    """Replaces the metric in each info by its sum, mean, minimum or maximum over the episode so far."""
+    """Passes each info through a Reducer."""
 
-    def __init__(self, env: gym.Env, metric: str, reduce: str) -> None:
+    def __init__(self, env: gym.Env, **arguments: Any) -> None:
         super().__init__(env)
-        self._new_reducer = partial(Reducer, metric, reduce)
+        self._new_reducer = partial(Reducer, **arguments)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         self._reducer = self._new_reducer()
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> Any:
-        *rest, info = self.env.step(action)
-        return *rest, self._reducer.add(info)
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return observation, reward, terminated, truncated, self._reducer.add(info, terminated or truncated)

@@ -5,13 +5,24 @@ gives the episodes and the returns, as in SB3's `evaluate_policy`. Each function
 to its wrappers, so it works wherever the instance lives. It changes nothing if there is nothing to do.
 """
 
+import copy
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
+from gymnasium.wrappers.utils import RunningMeanStd
 
 from tuner.envs.chain import Chain, is_kind, is_stock_wrapper
 from tuner.envs.one_slot import OneSlot
-from tuner.envs.statistics import Statistics, freeze, has_normalizer, remove_normalizer, running_statistics
+from tuner.envs.statistics import (
+    Statistics,
+    freeze,
+    has_normalizer,
+    normalizers_in,
+    remove_normalizer,
+    running_statistics,
+)
+from tuner.errors import BadKey
 from tuner.study_file.envs import EnvSpec
 
 NEW_LIFE = "tuner.new_life"  # in the info of a step after which SB3 would start its frames and memory anew
@@ -30,6 +41,25 @@ def for_scoring(spec: EnvSpec, statistics: Statistics | None = None, raw_observa
 def for_training(spec: EnvSpec, whole_episodes: bool) -> EnvSpec:
     """Return the form of an environment that agents train on."""
     return spec.with_wrapper(f"{__name__}:measured", whole_episodes=whole_episodes)
+
+
+def going_on_from(spec: EnvSpec, statistics: Statistics, count: int) -> EnvSpec:
+    """Return an environment whose NormalizeObservation starts from a model's statistics, of `count` observations."""
+    return spec.with_wrapper(f"{__name__}:resumed", statistics=statistics._asdict(), count=count)
+
+
+def resumed(env: gym.Env, statistics: dict[str, Any], count: int) -> gym.Env:
+    running = RunningMeanStd(epsilon=max(count, 1))
+    running.mean = np.array(statistics["mean"])
+    running.var = np.array(statistics["var"])
+    if isinstance(env, OneSlot) and env.vector.slot_statistics():
+        for slot in range(env.vector.num_envs):
+            env.vector.env_method("set_wrapper_attr", "obs_rms", copy.deepcopy(running), indices=slot)
+    elif has_normalizer(env):
+        normalizers_in(Chain(env))[0].obs_rms = running
+    else:
+        raise BadKey(("pretrained",), "it was trained behind a NormalizeObservation, which this environment lacks")
+    return env
 
 
 def aids_of(env: gym.Env) -> list[str]:

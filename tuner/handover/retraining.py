@@ -26,6 +26,7 @@ def retrain(analysis: Analysis, setting: Setting, seed: int | None, timesteps: i
     in_study = parent / str(replicate)
     folder = _new_folder(to) or in_study
     job = setting.job(Phase.RETRAIN, replicate)
+    job = replace(job, folder=folder.resolve() / "run")
     if seed is not None:
         job = replace(job, seed=seed)
     if timesteps:

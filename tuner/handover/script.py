@@ -1,6 +1,7 @@
 """`tuner export --format script`: a short program that trains a setting."""
 
 import re
+from pathlib import Path
 from textwrap import indent
 
 from tuner.errors import InputError
@@ -10,10 +11,13 @@ from tuner.handover.shape import Shape, lost_in_export, shape_of
 from tuner.jobs import Job
 from tuner.records.phases import Phase
 from tuner.study_file.envs import EnvSpec
+from tuner.study_file.pretrained import find_model, normalizer_of
+from tuner.tools.files import NORMALIZER
 from tuner.tools.values import Params
 from tuner.training.arguments import callbacks, constructor_arguments
 from tuner.training.preprocessing import NEEDS_VEC_NORMALIZE
 from tuner.usercode import modules
+from tuner.usercode.run_folder import PLACEHOLDER
 
 _SCRIPT = '''\
 """Trains a setting that tuner found.{about}"""
@@ -27,7 +31,7 @@ SEED = 0
     seed={seed},
     {arguments},
 )
-model.learn({timesteps:_}{callback})
+{pretrained}model.learn({timesteps:_}{callback})
 {keep_statistics}{mark_normalizer}model.save("model.zip")
 {save_normalizer}'''
 _INSTANCES = """\
@@ -42,6 +46,14 @@ env = {vector}([lambda index=index: make_env(index) for index in range({n_envs})
 """
 _SAVE_NORMALIZER = 'model.get_vec_normalize_env().save("vecnormalize.pkl")\n'
 _MARK_NORMALIZER = f"model.{NEEDS_VEC_NORMALIZE} = model.get_vec_normalize_env().norm_obs  # for tuner.evaluate\n"
+_PRETRAINED = """\
+pretrained = {algorithm}.load({path!r}, device=model.device)
+model.set_parameters({{"policy": pretrained.policy.state_dict()}}, exact_match=False)
+"""
+_PRETRAINED_NORMALIZER = """\
+saved = pickle.loads(pathlib.Path({path!r}).read_bytes())
+vars(model.get_vec_normalize_env()).update({{name: vars(saved).get(name) for name in ("obs_rms", "ret_rms")}})
+"""
 _KEEP_STATISTICS = """\
 running = env.get_attr("obs_rms")[0]  # of NormalizeObservation. The model acts only on observations scaled by these
 model.observation_statistics = dict(mean=running.mean.tolist(), var=running.var.tolist())
@@ -96,6 +108,7 @@ def training_script(setting: Setting) -> str:
     for name, kwargs in vec_wrappers.items():
         stack += f"env = {name}(env, {', '.join(python.arguments(kwargs))})\n"
     model = _model_parts(job, shape, python)
+    model["pretrained"] = _pretrained(setting, job, model["algorithm"], python)
     has_vec_normalize = bool(shape.normalize) or shape.has_vec_normalize
 
     # Only now has `python` seen all that the script imports.
@@ -113,6 +126,7 @@ def training_script(setting: Setting) -> str:
         mark_normalizer=_MARK_NORMALIZER if has_vec_normalize else "",
         save_normalizer=_SAVE_NORMALIZER if has_vec_normalize else "",
     )
+    script = script.replace(PLACEHOLDER, ".")  # the script is one run, in a folder of the user's choice
     if shape.is_vector:  # its slots may be processes, which import this script
         return _guarded(script)
     return script
@@ -157,6 +171,19 @@ def _model_parts(job: Job, shape: Shape, python: Python) -> dict[str, str]:
         "callback": f", callback={python.value(callbacks(job))}" if callbacks(job) else "",
         "arguments": ",\n    ".join(python.arguments(kwargs)),
     }
+
+
+def _pretrained(setting: Setting, job: Job, algorithm: str, python: Python) -> str:
+    """The statements that start the model from the pretrained one, where the study file has that."""
+    written = job.extra("pretrained")
+    if not written:
+        return ""
+    path = find_model(written, setting.workplace.paths) or Path(written)
+    code = _PRETRAINED.format(algorithm=algorithm, path=str(path))
+    if NORMALIZER in job.pretrained and job.params["normalize"]:
+        python.imports |= {"pathlib", "pickle"}
+        code += _PRETRAINED_NORMALIZER.format(path=str(normalizer_of(path)))
+    return code
 
 
 def _vec_wrappers(job: Job, shape: Shape) -> dict[str, Params]:

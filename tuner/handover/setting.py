@@ -15,7 +15,7 @@ from tuner.records.phases import Phase
 from tuner.records.plans import Winner
 from tuner.records.runs import ONLY_TASK, Trial
 from tuner.study_file.model import Study
-from tuner.study_file.stored import start_folders, stored_workplace
+from tuner.study_file.stored import start_folders, stored_workplace, with_pretrained
 from tuner.tools.text import joined
 from tuner.tools.values import Params
 from tuner.usercode.workplace import Workplace
@@ -76,7 +76,7 @@ def choose(analysis: Analysis, arm: str | None, trial: int | None, repeat: int |
         repeat = repeat or 0
         source = _trial(analysis, arm, repeat, trial)
     return Setting(
-        study=study,
+        study=with_pretrained(study, analysis.folder),
         workplace=stored_workplace(study, analysis.folder),
         folders=start_folders(study, analysis.folder),
         handling=analysis.header.handlings[ONLY_TASK],

@@ -14,12 +14,13 @@ from tuner.handover.shape import Shape, lost_in_export, shape_of
 from tuner.records.phases import Phase
 from tuner.study_file.envs import EnvSpec
 from tuner.study_file.yaml_text import to_yaml
-from tuner.tools.files import write_whole
+from tuner.tools.files import read_model, write_whole
 from tuner.tools.text import figure, joined
 from tuner.training.arguments import callbacks, constructor_arguments, noise_of
 from tuner.training.models import saved_statistics
 from tuner.usercode import modules
 from tuner.usercode.references import holds_reference
+from tuner.usercode.run_folder import PLACEHOLDER
 
 _EXPRESSIONS = ("policy_kwargs", "replay_buffer_class", "replay_buffer_kwargs")  # which the Zoo evaluates
 
@@ -50,7 +51,7 @@ def entry_file(setting: Setting) -> str:
         pairs = [f"{name}:{Python().value(value)}" for name, value in kwargs.items()]
         usage += f" --eval-env-kwargs {shlex.join(pairs)}"
     comments = "".join(f"# {line}\n" for line in (usage, *caveats(setting)))
-    return comments + to_yaml({target.env_id: _entry(setting, target.shape)})
+    return comments + to_yaml({target.env_id: _entry(setting, target.shape)}).replace(PLACEHOLDER, ".")
 
 
 def caveats(setting: Setting) -> list[str]:
@@ -62,6 +63,8 @@ def caveats(setting: Setting) -> list[str]:
     assert job.env and job.scoring_env
 
     found = []
+    if pretrained := job.extra("pretrained"):
+        found.append(f"The study's runs started from a model. In the Zoo, add --trained-agent {pretrained}")
     if scheme not in ("independent", "native"):
         found.append(f"This result depends on {scheme} seeding, which the Zoo lacks. `--format script` keeps it.")
     if algorithm.plays_candidates and scheme != "native" and normalize:
@@ -117,15 +120,17 @@ def write_enjoy_folder(analysis: Analysis, setting: Setting, root: Path) -> tupl
 
 def _model(analysis: Analysis, setting: Setting) -> tuple[dict[str, bytes], str]:
     """Gives the files of the setting's best kept model, or else of a new one, and says where they come from."""
+    agent = analysis.agent
+    if agent and (agent.trial.arm, agent.trial.setting) == (setting.arm, setting.number) and read_model(agent.model):
+        return read_model(agent.model), f"the chosen agent, which scores {figure(agent.mean_reward)}"
     runs = analysis.runs[(analysis.runs.arm == setting.arm) & analysis.runs.model.notna()]
     if setting.number is not None:
         runs = runs[(runs.trial == setting.number) & (runs["repeat"] == setting.repeat)]
     best_first = runs.sort_values("mean_reward", ascending=False, key=analysis.study.scoring.merit)
     for run in best_first.itertuples():
-        paths = [Path(str(run.model), name) for name in ("model.zip", "vecnormalize.pkl")]
-        if paths[0].exists():
+        if files := read_model(Path(str(run.model))):
             origin = f"the best of its {len(runs)} test runs, so its score of {figure(run.mean_reward)} is optimistic"
-            return {path.name: path.read_bytes() for path in paths if path.exists()}, origin
+            return files, origin
     outcome = setting.train(setting.job(Phase.RETRAIN, 0))
     if not outcome.files:
         raise StudyError(f"{setting} has no kept model, and a new run diverged: {outcome.run.cause}")

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from tuner.analysis import Analysis, stats
 from tuner.analysis.arms import ArmSummary, WinnerSummary, episodes_share
 from tuner.analysis.comparisons import Comparison
+from tuner.pages.agent import agent_sentences
 from tuner.pages.cautions import better_sampled, failing_pays, mismatches
 from tuner.records.runs import runs_of
 from tuner.study_file.model import BASELINE, MAIN, Study
@@ -21,7 +22,7 @@ def conclusion(analysis: Analysis) -> str:
 
 
 def conclusion_parts(analysis: Analysis) -> dict[str, list[str]]:
-    """The sentences of the conclusion, in three parts: the choice, the evidence and the doubts."""
+    """The sentences of the conclusion, by part: the choice, the evidence, the agent and the doubts."""
     chosen = analysis.recommended
     if not analysis.header.finished:
         state = "It is running." if analysis.is_running else "It has stopped."
@@ -36,6 +37,7 @@ def conclusion_parts(analysis: Analysis) -> dict[str, list[str]]:
     return {
         "choice": [_choice(analysis, chosen), *_certainty(comparisons, analysis.scores[chosen].by_search)],
         "evidence": [*_scores(analysis, chosen), *_margins(analysis, comparisons), *_old_score(analysis)],
+        "agent": list(agent_sentences(analysis)),
         "doubts": [
             *_to_settle(analysis, comparisons),
             *_limit_of_proof(analysis, comparisons),
@@ -123,7 +125,8 @@ def _scores(analysis: Analysis, name: str) -> Iterator[str]:
     arm = analysis.arms[name]
     scores = analysis.scores[name]
     lower = ", where lower is better," if study.scoring.direction == "minimize" else ""
-    mean_test = f"mean test {study.score_name}{lower}"
+    over = " over the learning curve" if study.evaluation.at == "mean" else ""
+    mean_test = f"mean test {study.score_name}{over}{lower}"
     own = scores.of_repeat(arm.chosen_repeat) if scores.by_search else scores
     seeds = counted(len(own.values), "fresh seed")
     if len(own.values) < len(own.all_runs):
@@ -328,7 +331,7 @@ def next_steps(analysis: Analysis) -> list[str]:
         return []
     return [
         f"For a training script with these settings, run: tuner export {folder} --format script",
-        f"For a trained agent, call: tuner.load_results({str(analysis.folder)!r}).load_agent()",
+        f"For the agent, call: tuner.load_results({str(analysis.folder)!r}).load_agent()",
     ]
 
 

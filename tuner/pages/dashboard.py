@@ -10,7 +10,7 @@ from tuner.pages.cautions import cautions
 from tuner.pages.conclusion import called, conclusion, next_steps
 from tuner.pages.figures.chart import Chart, Json, wrapped
 from tuner.pages.figures.search import importances
-from tuner.pages.rows import Rows, arm_rows, comparison_rows, race_rows
+from tuner.pages.rows import Rows, arm_rows, comparison_rows, metric_rows, race_rows
 from tuner.pages.status import progress, running_lines, seconds_left, standing
 from tuner.records.live import RunningRun, Status
 from tuner.storage.dashboard import Page
@@ -78,6 +78,7 @@ def _test_page(analysis: Analysis, charts: dict[str, Chart]) -> Page:
         *map(_plain, next_steps(analysis)),
         _plain(analysis.study.description),
         _table(arm_rows(analysis)),
+        _table(metric_rows(analysis)),
         _table(comparison_rows(analysis)),
         "\n".join(f"- Warning: {_plain(warning)}" for warning in cautions(analysis.history)),
         explanation,

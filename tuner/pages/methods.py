@@ -30,6 +30,7 @@ def methods(analysis: Analysis) -> dict[str, str]:
         "Environment": " ".join(findings_among(header.notices)),
         "Tuning": _tuning(analysis),
         "Test": _test(analysis),
+        "Agent": _agent(analysis),
         "Lost runs": _lost_runs(analysis),
         "Compute": _compute(analysis),
         "Software": f"{versions}.",
@@ -79,7 +80,8 @@ def _task(study: Study) -> str:
         if arm.definition.is_function:
             trainings.append(f"the function {arm.algorithm}")
         else:
-            trainings.append(f"{arm.definition.title} for {arm.timesteps:,} timesteps")
+            start = f" from the model {arm.params['pretrained']}" if arm.params.get("pretrained") else ""
+            trainings.append(f"{arm.definition.title}{start} for {arm.timesteps:,} timesteps")
     trained = " or ".join(dict.fromkeys(trainings))
     evaluation = study.evaluation
     sentences = [f"Each run trained {trained}{_on(study.env)}.", _score(study)]
@@ -114,10 +116,26 @@ def _score(study: Study) -> str:
     actions = "stochastic" if sampled else "deterministic"
     episodes = counted(evaluation.episodes, "seeded episode")
     per_episode = "" if evaluation.metric == "return" else f" (each episode's {evaluation.reduce})"
+    checkpoints = counted(evaluation.checkpoints, "checkpoint")
+    when = {
+        "last": "after the last update",
+        "best": f"at the best of {checkpoints}, which was chosen on other episodes",
+        "mean": f"at each of {checkpoints}",
+    }
     return (
-        f"Its score is the mean {evaluation.metric}{per_episode} of {episodes} after "
-        f"the last update, with {actions} actions and any normaliser frozen."
+        f"Its score is the mean {evaluation.metric}{per_episode} of {episodes} {when[evaluation.at]}, "
+        f"with {actions} actions and any normaliser frozen."
     )
+
+
+def _agent(analysis: Analysis) -> str:
+    agent = analysis.agent
+    if agent is None:
+        return ""
+    scored = f"It was then scored on {counted(len(agent.episode_seeds), 'episode')} that nothing was chosen on."
+    if agent.candidates == 1:
+        return f"The agent was the only candidate. {scored}"
+    return f"The agent won a race of the {agent.candidates} best saved models, on fresh episodes. {scored}"
 
 
 def _lost_runs(analysis: Analysis) -> str:

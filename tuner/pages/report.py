@@ -44,6 +44,7 @@ def write_report(analysis: Analysis, charts: dict[str, Chart]) -> Path:
         warnings=cautions(history),
         arms=rows.arm_rows(analysis) if analysis.ranking else [],
         comparisons=rows.comparison_rows(analysis),
+        metrics=rows.metric_rows(analysis),
         variants=rows.variant_rows(analysis),
         text_columns=rows.TEXT_COLUMNS,
         charts=charts,

@@ -10,7 +10,7 @@ from tuner.analysis.scores import Scores
 from tuner.tools.text import figure, rounded, span
 
 Rows = list[list[str]]
-TEXT_COLUMNS = ("arm", "against", "variant", "verdict", "engine", "parameter", "searched over", "in")
+TEXT_COLUMNS = ("arm", "against", "variant", "verdict", "engine", "of", "metric", "parameter", "searched over", "in")
 
 
 def arm_rows(analysis: Analysis) -> Rows:
@@ -48,6 +48,19 @@ def variant_rows(analysis: Analysis) -> Rows:
     for name in _in_order(analysis):
         for variant, summary in analysis.arms[name].variants.items():
             rows.append([name, variant, *_mean_and_interval(summary)])
+    return rows
+
+
+def metric_rows(analysis: Analysis) -> Rows:
+    """One row for each recorded key, of the chosen agent and of each arm."""
+    owners = [(name, analysis.arms[name].metrics) for name in _in_order(analysis)]
+    if analysis.agent:
+        owners.insert(0, ("the chosen agent", analysis.agent.metrics))
+    rows = [["metric", "of", "mean", "95% interval"]]
+    for metric in dict.fromkeys(name for _, metrics in owners for name in metrics):
+        for owner, metrics in owners:
+            if summary := metrics.get(metric):
+                rows.append([metric, owner, figure(summary.mean, among=summary.interval), span(summary.interval)])
     return rows
 
 

@@ -23,6 +23,8 @@ def status_line(status: Status) -> str:
 
 
 def progress(status: Status) -> str:
+    if status.stage == "agent":
+        return "choice of the agent"
     if status.stage == "test":
         return f"test: {status.tested:,} of {counted(status.to_test, 'test run')}"
     total = "" if status.to_tune is None else f" of {status.to_tune:,}"
@@ -47,7 +49,9 @@ def running_lines(runs: list[RunningRun]) -> list[str]:
 def _name(run: RunningRun) -> str:
     if Phase(run.phase).rules.tunes:
         return f"{run.arm}, trial {run.number}"
-    return f"{run.arm}, test seed {run.seed}"
+    if run.phase == Phase.TEST:
+        return f"{run.arm}, test seed {run.seed}"
+    return f"a model of {run.arm}"
 
 
 def _state(run: RunningRun) -> str:

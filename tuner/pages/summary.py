@@ -4,8 +4,10 @@ from dataclasses import fields
 from typing import Any
 
 from tuner.analysis import Analysis
+from tuner.analysis.agents import AgentSummary
 from tuner.analysis.arms import ArmSummary, VariantSummary, WinnerSummary
 from tuner.analysis.comparisons import Comparison
+from tuner.analysis.metrics import MetricSummary
 from tuner.pages.cautions import cautions
 from tuner.pages.conclusion import conclusion, noise_advice
 from tuner.records.live import RunningRun
@@ -26,6 +28,7 @@ def summarise(analysis: Analysis) -> dict[str, Any]:
         "baseline": baseline,
         "comparisons": [_comparison_dict(comparison) for comparison in analysis.comparisons],
         "recommended": analysis.recommended,
+        "agent": analysis.agent and _agent_dict(analysis.agent),
         "conclusion": conclusion(analysis),
         "advice": noise_advice(analysis),
         "environment": findings_among(analysis.header.notices),
@@ -44,6 +47,18 @@ def _running_dict(run: RunningRun) -> dict[str, Any]:
     }
 
 
+def _agent_dict(agent: AgentSummary) -> dict[str, Any]:
+    return {
+        "arm": agent.trial.arm,
+        "seed": agent.run.seed,
+        "model": str(agent.model),
+        "episodes": len(agent.episode_seeds),
+        "mean_reward": agent.mean_reward,
+        "interval": agent.interval and list(agent.interval),
+        "metrics": {name: _fields_of(metric) for name, metric in agent.metrics.items()},
+    }
+
+
 def _arm_dict(arm: ArmSummary) -> dict[str, Any]:
     return _fields_of(arm) | {
         "variance": {
@@ -51,12 +66,13 @@ def _arm_dict(arm: ArmSummary) -> dict[str, Any]:
             "seed": arm.variance.seed,
             "episode": arm.variance.episode,
         },
+        "metrics": {name: _fields_of(metric) for name, metric in arm.metrics.items()},
         "variants": {name: _fields_of(variant) for name, variant in arm.variants.items()},
         "winners": [_fields_of(winner) for winner in arm.winners],
     }
 
 
-def _fields_of(summary: ArmSummary | VariantSummary | WinnerSummary) -> dict[str, Any]:
+def _fields_of(summary: ArmSummary | MetricSummary | VariantSummary | WinnerSummary) -> dict[str, Any]:
     """The fields of a summary by name, with its interval as a list."""
     values = {field.name: getattr(summary, field.name) for field in fields(summary)}
     values["interval"] = summary.interval and list(summary.interval)

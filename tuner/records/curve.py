@@ -49,8 +49,9 @@ class Curve:
         self._thresholds = thresholds
         self._prunes_high = prunes_high
         rounded_up = {(timesteps * k + checkpoints - 1) // checkpoints for k in range(1, checkpoints + 1)}
-        self._to_pass = sorted(rounded_up)
-        self._to_copy = self._to_pass[:-1]  # the last checkpoint has the trained policy itself
+        self.checkpoints = sorted(rounded_up)
+        self._to_pass = list(self.checkpoints)
+        self._to_copy = self.checkpoints[:-1]  # the last checkpoint has the trained policy itself
         self._total = 0.0  # of the returns since the last checkpoint
         self._episodes = 0
         self._recent: deque[tuple[float, int]] = deque(maxlen=RECENT_EPISODES)  # totals, with their episodes

@@ -11,6 +11,8 @@ class Phase(StrEnum):
     RACE = "confirm"
     EARLY = "early"  # test runs that idle workers make during the search, and that the first test takes over
     TEST = "test"
+    CHOICE = "choice"  # saved models race, to become the study's agent
+    AGENT = "agent"  # the winner of that is scored
     RETRAIN = "retrain"
 
     @property
@@ -31,5 +33,7 @@ _RULES = {
     Phase.RACE: Rules("confirm", tunes=True, on_test_env=False, keeps_models=False),
     Phase.EARLY: Rules("test", tunes=False, on_test_env=True, keeps_models=True, is_shown=False),
     Phase.TEST: Rules("test", tunes=False, on_test_env=True, keeps_models=True),
+    Phase.CHOICE: Rules(0, tunes=False, on_test_env=False, keeps_models=False, is_shown=False),
+    Phase.AGENT: Rules(1, tunes=False, on_test_env=True, keeps_models=False, is_shown=False),
     Phase.RETRAIN: Rules("retrain", tunes=False, on_test_env=True, keeps_models=True),
 }

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from tuner.records.phases import Phase
 from tuner.tools.values import Params
@@ -33,6 +33,8 @@ class Run:
     compiled: list[float] = field(default_factory=list)  # a test model's returns on the environment's own dynamics
     sampled: list[float] = field(default_factory=list)  # its returns with sampled actions, if it trained to far more
     steps: int | None = None
+    checkpoint: int | None = None  # the steps of the policy that was scored, if it was chosen as the best
+    is_compiled: bool = False  # whether it trained on compiled dynamics
     seconds: float = 0.0
     engine: str | None = None
     cause: str | None = None  # why it is not complete: one line, and then perhaps a traceback
@@ -57,6 +59,14 @@ class Run:
         return (self.cause or "").split("\n", 1)[-1]
 
 
+class Origin(NamedTuple):
+    """The run that trained a saved model. It has the arm, the repeat and the task of the trial that scores it."""
+
+    phase: Phase
+    number: int  # of its trial
+    replicate: int
+
+
 @dataclass
 class Trial:
     """Some runs of one setting: an Optuna trial. Only `History` changes one."""
@@ -74,6 +84,8 @@ class Trial:
     round: int = 0  # of the race
     thresholds: dict[str, float] = field(default_factory=dict)  # at which it is pruned, by checkpoint's steps
     distributions: dict[str, str] = field(default_factory=dict)  # Optuna's JSON, of what `suggest` asked for
+    origin: Origin | None = None  # if its runs train nothing, and score that model on other episodes
+    episodes: int = 0  # of all those runs together
     dropped: bool = False  # a test trial in which every run failed, of an arm that has been changed since
     runs: dict[int, Run] = field(default_factory=dict)  # by replicate
     closed: bool = False  # finished in Optuna

@@ -28,6 +28,7 @@ _BITS = 27  # the low bits of a seed. Those above them give its region
 STREAM_LENGTH = 2**_BITS
 # The number of indices that one phase gets in the pair of regions that later phases share.
 _SHARE = STREAM_LENGTH // 8
+_CHECKPOINTS_SHARE = 7  # which no phase may take
 
 
 @lru_cache(maxsize=256)
@@ -60,6 +61,11 @@ def run_seeds(root: int, phase: Phase, replicate: int, episodes: int, repeat: in
     episode_indices = start + replicate * episodes + np.arange(episodes)
     episode_seeds = derive(root, f"{region} episodes", episode_indices, repeat)
     return int(training_seed), episode_seeds.tolist()
+
+
+def checkpoint_seeds(seed: int, episodes: int) -> list[int]:
+    """The episodes on which the run with this training seed chooses its best checkpoint."""
+    return derive(seed, "shared episodes", _CHECKPOINTS_SHARE * _SHARE + np.arange(episodes)).tolist()
 
 
 def ars_resets(scheme: str, seed: int, n_delta: int, episodes: int, start: int = 0) -> Iterator[NDArray]:

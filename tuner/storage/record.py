@@ -13,7 +13,7 @@ from tuner.errors import InputError
 from tuner.history import Header, History, Unsaved
 from tuner.records.live import RunningRun, Status
 from tuner.records.phases import Phase
-from tuner.records.runs import Run, Trial
+from tuner.records.runs import Origin, Run, Trial
 from tuner.tools.text import encodable
 
 FORMAT = 3
@@ -158,6 +158,8 @@ def _fields(record: Trial | Run) -> dict[str, Any]:
 def _as_trial(stored: dict[str, Any]) -> Trial:
     runs = {replicate: _as_run(run) for replicate, run in stored["runs"].items()}
     converted: dict[str, Any] = {"phase": Phase(stored["phase"]), "runs": runs}
+    if origin := stored.get("origin"):
+        converted["origin"] = Origin(Phase(origin[0]), *origin[1:])
     return Trial(**stored | converted)
 
 

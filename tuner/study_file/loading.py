@@ -10,9 +10,11 @@ from tuner.errors import BadKey, InputError, Key, dotted, suggest
 from tuner.study_file.merging import overridden
 from tuner.study_file.model import BASELINE, Defaults, Study, Written
 from tuner.study_file.plain import altered_arguments, plain
+from tuner.study_file.pretrained import find_model, read_pretrained
 from tuner.study_file.resolving import resolve
 from tuner.study_file.space import searched
 from tuner.study_file.yaml_text import Document
+from tuner.tools.files import ModelFiles
 from tuner.tools.values import Text, validate
 from tuner.usercode import modules
 
@@ -48,15 +50,24 @@ class StudyFile:
         if self._path and "name" not in self.written.model_fields_set:
             self.name = validate(Text, self._path.stem, ("name",))
 
-    def load(self, earlier: Defaults | None = None) -> Study:
+    def load(self, earlier: Defaults | None = None, kept: dict[str, ModelFiles] | None = None) -> Study:
         """Resolve the file to a study. This imports an algorithm that the file names.
 
-        `earlier` has the defaults of the stored study that this one goes on with.
+        `earlier` has the defaults of the stored study that this one goes on with. `kept` has its copies of pretrained
+        models, which serve for files that are gone.
         """
         paths = self._module_paths()
         modules.add_paths(paths)
+
+        def read_model(written: str) -> ModelFiles:
+            if path := find_model(written, paths):
+                return read_pretrained(path)
+            if kept and kept.get(written):
+                return kept[written]
+            raise InputError(f"there is no file {written}, beside the study file or in the current folder")
+
         with self.locating():
-            study = resolve(self.written, earlier or Defaults(), self._gives_no_params(earlier))
+            study = resolve(self.written, earlier or Defaults(), self._gives_no_params(earlier), read_model)
         start_from = study.search.start_from
         if start_from:
             start_from = str(Path(start_from).resolve())

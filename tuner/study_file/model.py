@@ -12,6 +12,7 @@ from tuner.records.scoring import Scoring
 from tuner.study_file.duration import Duration
 from tuner.study_file.envs import EnvSpec, Overlay
 from tuner.study_file.space import searched
+from tuner.tools.files import ModelFiles
 from tuner.tools.values import Count, Integer, Params, Positive, Real, Section, Text, lowercase
 from tuner.usercode.workplace import Definitions, Workplace
 
@@ -24,10 +25,28 @@ MAX_EPISODES_PER_PHASE = 100_000_000  # each has its own seed, from a stream of 
 Engine = Annotated[Literal["auto", "fast", "sb3"], lowercase]
 Name = Annotated[Text, Field(min_length=1, max_length=100)]
 Runs = Annotated[Count, Field(le=MAX_RUNS)]
-Timesteps = Annotated[Count, Field(le=10**12)]
+Timesteps = Annotated[Integer, Field(ge=0, le=10**12)]  # 0 only with a pretrained model
+Reduce = Annotated[Literal["last", "sum", "mean", "min", "max"], lowercase]
 _reads_auto = BeforeValidator(lambda value: None if str(value).lower() == "auto" else value)
 _american = BeforeValidator(lambda value: value.replace("mise", "mize") if isinstance(value, str) else value)
 _writes_auto = PlainSerializer(lambda value: "auto" if value is None else value)
+
+
+def _by_key(record: Any) -> Any:
+    """A file lists the keys to record, each alone or as {key: reduce}."""
+    if record is None or isinstance(record, str):
+        record = [record] if record else []
+    if not isinstance(record, list):
+        return record
+    by_key: dict[Any, Any] = {}
+    for entry in record:
+        if isinstance(entry, list):
+            raise ValueError("expected keys of info, each alone or as {key: sum}")
+        for key, reduce in entry.items() if isinstance(entry, dict) else [(entry, "last")]:
+            if key in by_key:
+                raise ValueError(f"'{key}' is there twice; a key can be recorded in one way")
+            by_key[key] = reduce
+    return by_key
 
 
 class SearchSection(Section):
@@ -49,11 +68,18 @@ class EvaluationSection(Section):
     episodes: Annotated[Count, Field(le=MAX_EPISODES)] = 50
     env: Overlay | None = None
     metric: str = "return"  # or a key of the steps' info
-    reduce: Annotated[Literal["last", "sum", "mean", "min", "max"], lowercase] = "last"
+    reduce: Reduce = "last"
+    record: Annotated[dict[Name, Reduce], BeforeValidator(_by_key), Field(max_length=50)] = Field(default_factory=dict)
+    at: Annotated[Literal["last", "best", "mean"], lowercase] = "last"  # which policy of a run is scored
     direction: Annotated[Literal["maximize", "minimize"], _american, lowercase] = "maximize"
     deterministic: bool = True
     failure_reward: Real | None = None
     checkpoints: Annotated[Count, Field(le=100)] = 10
+
+    @property
+    def reads_infos(self) -> bool:
+        """Compiled dynamics have none."""
+        return self.metric != "return" or bool(self.record)
 
     @property
     def prunes_high_returns(self) -> bool:
@@ -66,6 +92,10 @@ class TestSection(Section):
     env: Overlay | None = None
     engine: Annotated[Literal["same", "sb3"], lowercase] = "same"
     variants: dict[Name, dict[str, Any]] = Field(default_factory=dict)  # other kwargs for the environment
+
+
+class AgentSection(Section):
+    episodes: Annotated[Annotated[Count, Field(le=MAX_EPISODES)] | None, _reads_auto, _writes_auto] = None
 
 
 class LimitsSection(Section):
@@ -95,6 +125,7 @@ class Shared(Section):
     search: SearchSection = SearchSection()
     evaluation: EvaluationSection = EvaluationSection()
     test: TestSection = TestSection()
+    agent: AgentSection = AgentSection()
     limits: LimitsSection = LimitsSection()
 
     @model_validator(mode="before")
@@ -185,6 +216,8 @@ class Study(Shared):
     arms: dict[str, Arm]  # the baseline too, last
     recheck: Recheck | None = None  # if set, the arm `main` races these trials, and proposes none
     defaults: Defaults = Defaults()
+    pretrained: dict[str, str] = Field(default_factory=dict)  # a hash of each such model, by its path as written
+    pretrained_files: dict[str, ModelFiles] = Field(default_factory=dict, exclude=True, repr=False)  # by that too
     clock_sets_seeds: bool = False  # whether the file gives a time limit, and leaves test.seeds out
 
     @property
@@ -247,7 +280,7 @@ class Study(Shared):
 
     def as_file(self) -> dict[str, Any]:
         """The contents of a study file that resolves to this study again."""
-        shared = self.model_dump(exclude={"arms", "recheck", "defaults", "clock_sets_seeds"})
+        shared = self.model_dump(exclude={"arms", "recheck", "defaults", "pretrained", "clock_sets_seeds"})
         if self.clock_sets_seeds:
             del shared["test"]["seeds"]
         arms = {name: arm.model_dump(exclude={"family"}) for name, arm in self.arms.items()}

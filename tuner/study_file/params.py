@@ -12,7 +12,7 @@ from tuner.tools.values import Named, Params, validate
 from tuner.usercode.references import is_reference
 
 _TAKES_SCHEDULE = (Any, Rate, Rate | None)  # kinds of parameter
-_READ_AS_TEXT = ("policy", "device", "tensorboard_log")
+_READ_AS_TEXT = ("policy", "device", "tensorboard_log", "pretrained")
 
 
 def clean(params: Params, algorithm: Algorithm, key: Key) -> Params:

@@ -1,10 +1,11 @@
 """From what a file says to a complete study: the defaults, and what each arm inherits."""
 
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 from tuner.algorithms import Algorithm, extras_among, find_algorithm
-from tuner.errors import BadKey, InputError, Key
+from tuner.errors import BadKey, InputError, Key, below
 from tuner.records.scoring import are_finite
 from tuner.study_file.merging import merge
 from tuner.study_file.model import (
@@ -22,19 +23,22 @@ from tuner.study_file.model import (
     Written,
 )
 from tuner.study_file.params import check_together, clean
+from tuner.study_file.pretrained import hash_of, stored_params
 from tuner.study_file.space import Space, is_searched, searched, without_searched
+from tuner.tools.files import ModelFiles
 from tuner.tools.values import Named, Params, validate
 from tuner.usercode import modules
 from tuner.usercode.references import Call, as_reference
 
-_KEYS_WITH_DEFAULTS = {"seed", "engine", "search", "evaluation", "test", "limits"}
+_KEYS_WITH_DEFAULTS = {"seed", "engine", "search", "evaluation", "test", "agent", "limits"}
+ReadModel = Callable[[str], ModelFiles]  # takes a path as it is written
 
 
 def todays_keys() -> dict[str, Any]:
     return Written(algorithm="").model_dump(include=_KEYS_WITH_DEFAULTS)
 
 
-def resolve(written: Written, earlier: Defaults, uses_default_ranges: bool) -> Study:
+def resolve(written: Written, earlier: Defaults, uses_default_ranges: bool, read_model: ReadModel) -> Study:
     """`earlier` has the defaults that a stored study began with. Today's serve for whatever it lacks."""
     keys = merge(todays_keys(), earlier.keys, in_params=False)
     file = validate(Written, merge(keys, written.model_dump(exclude_unset=True), in_params=False), ())
@@ -43,19 +47,31 @@ def resolve(written: Written, earlier: Defaults, uses_default_ranges: bool) -> S
         file = file.model_copy(update={"search": file.search.model_copy(update={"runs": most})})
     first_arms = earlier.arms or list(file.compare) or [MAIN]
     defaults = earlier.model_copy(deep=True, update={"keys": keys, "arms": first_arms})
-    arms = _Arms(file, defaults, uses_default_ranges).all()
+    maker = _Arms(file, defaults, uses_default_ranges, read_model)
+    arms = maker.all()
     shared = {key: getattr(file, key) for key in Shared.model_fields}
     clock_sets_seeds = bool(file.limits.time) and "seeds" not in written.test.model_fields_set
-    study = Study(**shared, arms=arms, defaults=defaults, clock_sets_seeds=clock_sets_seeds)
+    study = Study(
+        **shared,
+        arms=arms,
+        defaults=defaults,
+        clock_sets_seeds=clock_sets_seeds,
+        pretrained={path: hash_of(files) for path, files in maker.pretrained.items()},
+        pretrained_files=maker.pretrained,
+    )
     _check_budget(study)
     _check_scoring(study.evaluation)
+    if study.agent.episodes and all(arm.definition.is_function for arm in arms.values()):
+        raise BadKey(("agent", "episodes"), "a training function leaves no models, so there is no agent to score")
     return study
 
 
 class _Arms:
     """Makes the arms of a file, and adds the defaults that they take to `defaults`."""
 
-    def __init__(self, file: Written, defaults: Defaults, uses_default_ranges: bool) -> None:
+    def __init__(self, file: Written, defaults: Defaults, uses_default_ranges: bool, read_model: ReadModel) -> None:
+        self.pretrained: dict[str, ModelFiles] = {}
+        self._read_model = read_model
         self._file = file
         self._defaults = defaults
         self._uses_default_ranges = uses_default_ranges
@@ -78,7 +94,7 @@ class _Arms:
 
     def _arm(self, given: Override, key: Key) -> Arm:
         algorithm = _find(given.algorithm, (*key, "algorithm")) if given.algorithm else self._top
-        timesteps = given.timesteps or self._file.timesteps
+        timesteps = self._file.timesteps if given.timesteps is None else given.timesteps
         own = clean(given.params or {}, algorithm, (*key, "params"))
         inherited = self._inherited(algorithm, timesteps)
         inherits = key != (BASELINE,) and algorithm.name == self._top.name and "suggest" not in given.model_fields_set
@@ -89,12 +105,16 @@ class _Arms:
             for place, _ in searched(own):
                 raise BadKey((*key, "params", *place), "the baseline is not tuned; give it a fixed value")
         defaults = self._defaults.params.setdefault(algorithm.name, _default_params(algorithm, self._defaults.traits))
+        written = merge(inherited, own)
+        if path := extras_among(written, algorithm.name).get("pretrained"):
+            with below((*key, "params")):
+                defaults = merge(defaults, self._params_of_pretrained(path, algorithm, written, bool(timesteps)))
         arm = Arm(
             algorithm=algorithm.name,
             family=algorithm.family,
             timesteps=timesteps,
             engine=given.engine or self._file.engine,
-            params=merge(defaults, merge(inherited, own)),
+            params=merge(defaults, written),
             suggest=self._file.suggest if inherits else given.suggest,
         )
         if self._defaults.traits.slots and not algorithm.is_function:
@@ -104,6 +124,20 @@ class _Arms:
         else:
             _check_agent(arm, self._file, key)
         return arm
+
+    def _params_of_pretrained(self, path: Any, algorithm: Algorithm, written: Params, trains: bool) -> Params:
+        """The model's own values take the place of the algorithm's defaults."""
+        if not isinstance(path, str):
+            raise BadKey(("pretrained",), "this cannot be searched; to compare models, give each an arm")
+        try:
+            if path not in self.pretrained:
+                self.pretrained[path] = self._read_model(path)
+            stored = stored_params(self.pretrained[path], algorithm, written, trains)
+        except InputError as error:
+            raise BadKey(("pretrained",), str(error)) from None
+        if self._defaults.traits.slots:  # the VecEnv has its own of these
+            return {name: value for name, value in stored.items() if name not in ("n_envs", "normalize")}
+        return stored
 
     def _inherited(self, algorithm: Algorithm, timesteps: int | None) -> Params:
         params: Params = {}
@@ -194,6 +228,10 @@ def _check_function(arm: Arm, file: Written, key: Key) -> None:
         raise refuse("evaluation", "reduce")
     if file.evaluation.env or file.test.env:
         raise refuse("evaluation" if file.evaluation.env else "test", "env")
+    if file.evaluation.record:
+        raise refuse("evaluation", "record")
+    if file.evaluation.at != "last":
+        raise refuse("evaluation", "at")
     if not file.evaluation.deterministic:
         raise refuse("evaluation", "deterministic")
     if file.test.variants:
@@ -209,6 +247,10 @@ def _check_agent(arm: Arm, file: Written, key: Key) -> None:
         raise BadKey(("env",), "this key is required")
     if arm.timesteps is None:
         raise BadKey(("timesteps",), "this key is required")
+    if arm.timesteps == 0 and (arm.is_tuned or not arm.params.get("pretrained")):
+        raise BadKey(
+            (*key, "timesteps"), "0 is only for a params.pretrained model that is scored as it is, with no search"
+        )
     try:
         check_together(arm)
     except BadKey as error:

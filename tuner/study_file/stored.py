@@ -6,18 +6,31 @@ from pathlib import Path
 
 from tuner.study_file.loading import BUNDLED
 from tuner.study_file.model import Study
-from tuner.tools.files import DEFINITIONS
+from tuner.tools.files import DEFINITIONS, read_model, write_model
 from tuner.usercode.workplace import Definitions, Workplace
 
 
 def as_stored(study: Study, out: Path) -> Study:
     """Make a study's paths relative to its results folder, so that the two can move together."""
-    return _with_converted_paths(study, lambda path: os.path.relpath(path, out.resolve()))
+    stored = _with_converted_paths(study, lambda path: os.path.relpath(path, out.resolve()))
+    return stored.model_copy(update={"pretrained_files": {}})
 
 
 def as_found(study: Study, out: Path) -> Study:
     """Make a stored study's paths absolute, from where its results folder is now."""
     return _with_converted_paths(study, lambda path: str((out.resolve() / path).resolve()))
+
+
+def keep_pretrained(study: Study, out: Path) -> None:
+    """Copy a study's pretrained models into its folder, so that its runs can be repeated whatever becomes of those."""
+    for path, files in study.pretrained_files.items():
+        write_model(out / "pretrained" / study.pretrained[path], files)
+
+
+def with_pretrained(study: Study, out: Path) -> Study:
+    """Give a stored study its copies of the pretrained models, without which it cannot train."""
+    files = {path: read_model(out / "pretrained" / digest) for path, digest in study.pretrained.items()}
+    return study.model_copy(update={"pretrained_files": files})
 
 
 def start_folders(study: Study, out: Path) -> list[str]:

@@ -8,7 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 DEFINITIONS = "definitions.pkl"  # in a study's folder: what its notebook or script defined
+MODEL = "model.zip"
+NORMALIZER = "vecnormalize.pkl"
 _HASH_DIGITS = 6
+
+ModelFiles = dict[str, bytes]  # by those two names. A model that has no normaliser has only the first
 
 
 @contextmanager
@@ -48,3 +52,16 @@ def hashed(name: str, text: str) -> str:
     """Add a short hash of `text` to `name`."""
     digest = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
     return f"{name}-{digest[:_HASH_DIGITS]}"
+
+
+def read_model(folder: Path) -> ModelFiles:
+    """Read the files of a saved model. There are none if its weights are gone."""
+    if not (folder / MODEL).is_file():
+        return {}
+    return {name: (folder / name).read_bytes() for name in (MODEL, NORMALIZER) if (folder / name).is_file()}
+
+
+def write_model(folder: Path, files: ModelFiles) -> None:
+    """Write the weights last, so that whoever finds them finds the normaliser too."""
+    for name in sorted(files, key=lambda name: name == MODEL):
+        write_whole(folder / name, files[name])

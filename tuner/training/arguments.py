@@ -63,7 +63,7 @@ def _activation(name: str) -> Import:
     plain = name.removeprefix("torch.").removeprefix("nn.").removeprefix("modules.activation:")
     if modules.split(plain)[0]:
         return Import(name)
-    known = {each.lower(): each for each in torch.nn.modules.activation.__all__}
+    known = {own.lower(): own for own in torch.nn.modules.activation.__all__}
     if plain.lower() not in known:
         raise InputError(f"unknown activation_fn '{name}'. {suggest(plain, known.values())}")
     return Import(f"torch.nn:{known[plain.lower()]}")

@@ -56,7 +56,7 @@ def _take_room(held: ExitStack, needed: float) -> int:
     while True:
         with FileLock(folder / "gpus.lock"):
             free = [_free_parts(folder, gpu) for gpu in gpus]
-            index = max(range(len(gpus)), key=lambda each: len(free[each]))
+            index = max(range(len(gpus)), key=lambda gpu: len(free[gpu]))
             wanted = min(-int(-needed // CONTEXT_BYTES), _parts(gpus[index]))
             if len(free[index]) >= wanted:
                 for lock in free[index][:wanted]:

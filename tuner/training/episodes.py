@@ -36,7 +36,7 @@ from tuner.envs.building import EndlessEpisode, MakeEnv, episode_cap
 from tuner.envs.chain import Chain, is_kind
 from tuner.envs.generators import GLOBALS
 from tuner.envs.instances import close_quietly, open_instances
-from tuner.envs.metric import metric_of
+from tuner.envs.metric import RECORDED, metric_of
 from tuner.envs.one_slot import vector_of
 from tuner.envs.seeding import EVERY_GENERATOR, RandomState, SeededGenerators
 from tuner.envs.statistics import ATTRIBUTE, Statistics, has_normalizer, pooled, running_statistics
@@ -215,11 +215,13 @@ def episode_scores(episodes: Episodes, metric: str) -> list[float]:
 
 def episode_metrics(episodes: Episodes) -> dict[str, list[float]]:
     """The numbers that are kept for each episode beside its score, by name."""
-    if not episodes.infos or any("is_success" not in info for info in episodes.infos):
-        return {}
-    with suppress(BadKey):  # it may be no number
-        return {"is_success": [metric_of(info, "is_success") for info in episodes.infos]}
-    return {}
+    metrics = {}
+    if episodes.infos:
+        with suppress(BadKey):  # an episode may lack it, or it may be no number
+            metrics["is_success"] = [metric_of(info, "is_success") for info in episodes.infos]
+        for name in episodes.infos[0].get(RECORDED, ()):
+            metrics[name] = [info[RECORDED][name] for info in episodes.infos]
+    return metrics
 
 
 def first_env(stack: VecEnv) -> gym.Env:

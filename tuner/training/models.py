@@ -28,13 +28,15 @@ from tuner.envs.one_slot import vector_of
 from tuner.envs.seeding import SeededGenerators, SeededResets
 from tuner.envs.spaces import AsFloats, as_floats
 from tuner.envs.statistics import ATTRIBUTE, Statistics, pooled
-from tuner.envs.true_task import for_training
+from tuner.envs.true_task import for_training, going_on_from
 from tuner.errors import BadKey, suggest
 from tuner.jobs import Job
-from tuner.tools.files import file_name
+from tuner.study_file.pretrained import saved_data
+from tuner.tools.files import MODEL, NORMALIZER, ModelFiles, file_name
 from tuner.tools.values import Params
 from tuner.training.arguments import constructor_arguments
 from tuner.training.preprocessing import keep_preprocessing, preprocessing_in_training
+from tuner.training.pretrained import start_from
 from tuner.training.seeded_ars import SeededARS
 from tuner.usercode import modules
 from tuner.usercode.references import build
@@ -44,6 +46,8 @@ def open_for_training(job: Job) -> Instances:
     assert job.env is not None
     is_native = job.params["seeding"] == "native"
     spec = for_training(job.env, whole_episodes=job.definition.plays_candidates and not is_native)
+    if job.pretrained and (statistics := saved_statistics(job.pretrained[MODEL])):
+        spec = going_on_from(spec, statistics, saved_data(job.pretrained)["num_timesteps"])
     return open_instances(spec, job.handling, "native training" if is_native else "training", job.seed)
 
 
@@ -55,7 +59,8 @@ def statistics_in(instances: Instances) -> Statistics | None:
 
 
 def build_model(job: Job, instances: Instances, device: str = "cpu") -> BaseAlgorithm:
-    cls, policy = algorithm_class(job), job.params["policy"]
+    cls = algorithm_class(job)
+    policy = job.params["policy"]
     if policy not in cls.policy_aliases:
         if not modules.split(policy)[0]:
             raise BadKey(("policy",), f"unknown policy '{policy}'. {suggest(policy, cls.policy_aliases)}")
@@ -66,7 +71,13 @@ def build_model(job: Job, instances: Instances, device: str = "cpu") -> BaseAlgo
         warnings.filterwarnings("ignore", "You have specified a mini-batch size")  # a short last one is fine
         model = cls(policy, stack, seed=job.seed, **kwargs)
     if isinstance(model, SeededARS):
-        model.seeding, model._generators = job.params["seeding"], job.handling.unwatched(GLOBALS)
+        model.seeding = job.params["seeding"]
+        model._generators = job.handling.unwatched(GLOBALS)
+    if job.pretrained:
+        start_from(model, job.pretrained)
+        keep_statistics(model, saved_statistics(job.pretrained[MODEL]))
+    elif job.extra("pretrained") and job.timesteps:
+        raise BadKey(("pretrained",), "the study's copy of this model is gone. Run the study again to restore it")
     if not model.verbose:
         model.set_logger(Logger(None, []))  # the default one leaves a temporary folder behind
     return model
@@ -143,7 +154,7 @@ def normalize_kwargs(params: Params, space: gym.Space, cls: type) -> Params | No
     default_gamma = getattr(inspect.signature(cls).parameters.get("gamma"), "default", 0.99)
     kwargs.setdefault("gamma", params.get("gamma", default_gamma))
     if isinstance(space, gym.spaces.Dict) and kwargs.get("norm_obs", True):
-        boxes = [key for key, each in space.items() if isinstance(each, gym.spaces.Box)]
+        boxes = [key for key, part in space.items() if isinstance(part, gym.spaces.Box)]
         kwargs.setdefault("norm_obs_keys", [key for key in boxes if not is_image_space(space[key])])
     elif not isinstance(space, gym.spaces.Box) or (is_image_space(space) and "Cnn" in params["policy"]):
         kwargs["norm_obs"] = False
@@ -161,21 +172,12 @@ def saved_statistics(model_zip: bytes) -> Statistics | None:
     return Statistics(**saved) if saved else None
 
 
-def model_files(model: BaseAlgorithm) -> dict[str, bytes]:
+def model_files(model: BaseAlgorithm) -> ModelFiles:
     keep_preprocessing(model, preprocessing_in_training(model))  # for whoever loads model.zip alone
     archive = io.BytesIO()
     model.save(archive)
-    files = {"model.zip": archive.getvalue()}
+    files = {MODEL: archive.getvalue()}
     if normalizer := model.get_vec_normalize_env():
         normalizer.training = False  # whoever loads it to act must not move the statistics
-        files["vecnormalize.pkl"] = pickle.dumps(normalizer)
+        files[NORMALIZER] = pickle.dumps(normalizer)
     return files
-
-
-def restore(model: BaseAlgorithm, files: dict[str, bytes]) -> None:
-    """Give a new model the weights and the normaliser's statistics that `model_files` saved."""
-    model.set_parameters(io.BytesIO(files["model.zip"]), device=model.device)  # type: ignore[arg-type]
-    keep_statistics(model, saved_statistics(files["model.zip"]))
-    normalizer = model.get_vec_normalize_env()
-    if normalizer and normalizer.norm_obs:
-        normalizer.obs_rms = pickle.loads(files["vecnormalize.pkl"]).obs_rms

@@ -25,6 +25,7 @@ from tuner.jobs import Job, Outcome, Rescore, job_errand
 from tuner.probing.experiments import Probe
 from tuner.records.curve import Curve, Diverged, Pruned
 from tuner.records.runs import Run
+from tuner.records.scoring import Scoring
 from tuner.study_file.envs import EnvSpec
 from tuner.study_file.model import EvaluationSection
 from tuner.training import sb3_engine
@@ -37,10 +38,9 @@ from tuner.training.models import (
     logging_to_tensorboard,
     model_files,
     open_for_training,
-    restore,
     statistics_in,
 )
-from tuner.training.run_scores import score, with_evaluations, with_sampled
+from tuner.training.run_scores import score, score_trained
 from tuner.training.self_pay import require_no_self_pay
 from tuner.usercode import modules
 from tuner.usercode.references import build
@@ -51,7 +51,7 @@ _THREADS = ThreadpoolController()
 
 
 def run_agent(job: Job) -> Outcome:
-    return with_missed_habits(_run, job)
+    return with_missed_habits(_run, job.in_own_folder())
 
 
 def with_missed_habits(work: Callable[[Job], Result], job: Job) -> Result:
@@ -63,31 +63,35 @@ def with_missed_habits(work: Callable[[Job], Result], job: Job) -> Result:
 
 
 def rescore_agent(work: Rescore) -> Outcome:
-    return with_missed_habits(partial(_rescore, work.files), work.job)
+    return with_missed_habits(_rescore, replace(work.job, pretrained=work.files))
 
 
 def _run(job: Job) -> Outcome:
     start = time.perf_counter()
     curve = Curve(job.timesteps, job.evaluation.checkpoints, job.thresholds, job.evaluation.prunes_high_returns)
-    curve.keeps_snapshots = job.real_env  # the test runs, whose learning curves are shown
+    curve.keeps_snapshots = job.real_env or job.evaluation.at != "last"  # the test runs' learning curves are shown
     with one_thread(), ExitStack() as held:
         with reporting(partial(_progress, curve, is_scoring=False)), open_for_training(job) as instances:
             device = held.enter_context(placed(job.params, instances.first().observation_space))
             model = build_model(job, instances, device)
             with logging_to_tensorboard(job, model):
                 run = train(job, model, instances, curve)
-            if job.definition.plays_candidates and run.state == "complete":
+            if job.definition.plays_candidates and run.state == "complete" and job.timesteps:
                 _require_no_memory(job, instances)
         held.enter_context(reporting(partial(_progress, curve, is_scoring=True)))
         if run.state != "diverged":
-            run = score(run, job, model)
-            run = with_evaluations(run, job, model, curve)
-            run = with_sampled(run, job, model, curve)
+            run = score_trained(run, job, model, curve)
         if run.returns:
             require_no_self_pay(job, model)
-        files = model_files(model) if job.keep_model and run.returns else {}
+        files = model_files(model) if _keeps_model(job, run) else {}
     seconds = time.perf_counter() - start
     return Outcome(replace(run, curve=curve.points, steps=curve.steps, seconds=seconds), files)
+
+
+def _keeps_model(job: Job, run: Run) -> bool:
+    if not job.keep_model or run.score is None:
+        return False
+    return Scoring(direction=job.evaluation.direction).merit(run.score) >= job.least_merit
 
 
 def _progress(curve: Curve, is_scoring: bool) -> Values:
@@ -100,13 +104,12 @@ def _progress(curve: Curve, is_scoring: bool) -> Values:
     }
 
 
-def _rescore(files: dict[str, bytes], job: Job) -> Outcome:
+def _rescore(job: Job) -> Outcome:
     start = time.perf_counter()
     with one_thread(), reporting(lambda: {"is_scoring": True}), ExitStack() as held:
         with open_for_training(job) as instances:
             device = held.enter_context(placed(job.params, instances.first().observation_space))
             model = build_model(job, instances, device)
-        restore(model, files)
         engine = "sb3" if why_not_fast(job, model) else "fast"
         run = score(Run(job.seed, job.episode_seeds, engine=engine), job, model)
     return Outcome(replace(run, seconds=time.perf_counter() - start))
@@ -140,6 +143,8 @@ def train_briefly(algorithm: str) -> None:
 def train(job: Job, model: BaseAlgorithm, instances: Instances, curve: Curve) -> Run:
     learner = None if why_not_fast(job, model) else job.definition.fast_learner
     run = Run(job.seed, job.episode_seeds, engine="fast" if learner else "sb3")
+    if job.timesteps == 0:  # a pretrained model is scored as it is
+        return run
     curve.copy_statistics = partial(statistics_in, instances)
     if instances.first().has_wrapper_attr("take_true_returns"):
         curve.true_returns = lambda: list(chain.from_iterable(instances.ask("take_true_returns")))
@@ -149,6 +154,7 @@ def train(job: Job, model: BaseAlgorithm, instances: Instances, curve: Curve) ->
             from tuner.engine.real_lanes import RealLanes
 
             lanes = open_lanes(instances)
+            run = replace(run, is_compiled=lanes.is_compiled)
             if isinstance(lanes, RealLanes):
                 curve.steps_now = lambda: lanes.steps_taken
             modules.load(learner)(model, job, lanes, curve)

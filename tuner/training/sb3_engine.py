@@ -1,21 +1,18 @@
 """Training with SB3's own `learn`."""
 
-import copy
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from sb3_contrib import ARS
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 
 from tuner.records.curve import Curve, Diverged
+from tuner.training.snapshots import copy_policy
 
 
 def learn(model: BaseAlgorithm, timesteps: int, curve: Curve, callbacks: list[BaseCallback]) -> None:
-    curve.copy_policy = lambda: _snapshot(model)
+    curve.copy_policy = lambda: copy_policy(model)
     curve.steps_now = lambda: model.num_timesteps
     try:
         model.learn(timesteps, [_Watch(curve), *callbacks])
@@ -27,40 +24,6 @@ def learn(model: BaseAlgorithm, timesteps: int, curve: Curve, callbacks: list[Ba
         raise
     finally:
         curve.steps = model.num_timesteps
-
-
-@contextmanager
-def as_it_was(model: BaseAlgorithm, snapshot: Any, from_fast_engine: bool) -> Iterator[None]:
-    """Inside the block, the model has the weights and the statistics of a snapshot, if there is one."""
-    now = snapshot and _snapshot(model)
-    if snapshot and from_fast_engine:
-        from tuner.engine.bridge import write_back
-
-        write_back(model, snapshot[0], model.num_timesteps, snapshot[1])
-    elif snapshot:
-        _restore(model, snapshot)
-    try:
-        yield
-    finally:
-        if now:
-            _restore(model, now)
-
-
-def _snapshot(model: Any) -> tuple[dict[str, Any], Any]:
-    statistics = getattr(model.get_vec_normalize_env(), "obs_rms", None)
-    weights = model.policy.state_dict()
-    if isinstance(model, ARS):  # its policy gets them only when training ends
-        policy = copy.deepcopy(model.policy)
-        policy.load_from_vector(model.weights.cpu().numpy().copy())  # type: ignore[attr-defined]
-        weights = policy.state_dict()
-    return {name: tensor.clone() for name, tensor in weights.items()}, copy.deepcopy(statistics)
-
-
-def _restore(model: Any, snapshot: tuple[dict[str, Any], Any]) -> None:
-    weights, statistics = snapshot
-    model.policy.load_state_dict(weights)
-    if statistics is not None:
-        model.get_vec_normalize_env().obs_rms = statistics
 
 
 class _Watch(BaseCallback):

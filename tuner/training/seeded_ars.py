@@ -52,7 +52,8 @@ class SeededARS(ARS):
             raise ValueError(f"unknown seeding '{seeding}'. {suggest(seeding, SCHEMES)}")
         if n_processes < 1 or (n_processes > 1 and seeding == "native"):
             raise ValueError("n_processes must be 1 or more, and 1 under native seeding")
-        self.seeding, self.n_processes = seeding, n_processes
+        self.seeding = seeding
+        self.n_processes = n_processes
         self._processes: Processes | None = None
         self._random_state: RandomState | None = None
         super().__init__(*args, **kwargs)
@@ -95,7 +96,7 @@ class SeededARS(ARS):
             for key, running in _statistics(normalizer).items():
                 running.combine(candidate.statistics[key])
         callback.on_rollout_end()
-        fitness = [each.returns.sum() + self.alive_bonus_offset * each.lengths.sum() for each in played]
+        fitness = [own.returns.sum() + self.alive_bonus_offset * own.lengths.sum() for own in played]
         return torch.tensor(fitness, dtype=torch.float32, device=self.device)
 
     def set_parameters(self, *args: Any, **kwargs: Any) -> None:
@@ -126,7 +127,9 @@ class SeededARS(ARS):
 
     def _play(self, weights: NDArray, seeds: NDArray) -> Iterator["_Played"]:
         assert self.env is not None
-        policy, view, env = copy.deepcopy(self.policy), View(self.env), as_monitored(first_env(self.env))
+        policy = copy.deepcopy(self.policy)
+        view = View(self.env)
+        env = as_monitored(first_env(self.env))
         if self._processes is None:
             self._random_state = self._random_state or RandomState(self._generators, env)
             yield from _play_candidates(policy, view, env, self._random_state, weights, seeds)
@@ -189,13 +192,16 @@ def _statistics_of(observations: list[Any]) -> Statistics:
     if not observations:  # there is no normaliser
         return {}
     if isinstance(observations[0], dict):
-        return {key: _moments([each[key] for each in observations]) for key in observations[0]}
+        return {key: _moments([observation[key] for observation in observations]) for key in observations[0]}
     return {None: _moments(observations)}
 
 
 def _moments(batches: list[NDArray]) -> RunningMeanStd:
-    moments, values = RunningMeanStd(), np.concatenate(batches, dtype=np.float64)
-    moments.mean, moments.var, moments.count = values.mean(axis=0), values.var(axis=0), len(values)
+    values = np.concatenate(batches, dtype=np.float64)
+    moments = RunningMeanStd()
+    moments.mean = values.mean(axis=0)
+    moments.var = values.var(axis=0)
+    moments.count = len(values)
     return moments
 
 

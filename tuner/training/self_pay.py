@@ -17,7 +17,7 @@ from tuner.study_file.envs import EnvSpec, Overlay
 from tuner.study_file.yaml_text import to_yaml
 from tuner.tools.text import joined
 from tuner.training.episodes import episode_scores, statistics_of
-from tuner.training.run_scores import play_on
+from tuner.training.player import play_on
 
 ROUNDING = 1e-6  # of a score
 EPISODES = 3
@@ -62,11 +62,12 @@ def twins(spec: EnvSpec, other: EnvSpec) -> Iterator[tuple[str, EnvSpec]]:
             rest = {key: value for key, value in spec.kwargs.items() if key != name}
             theirs = {name: other.kwargs[name]} if name in other.kwargs else {}
             yield name, spec.model_copy(update={"kwargs": rest | theirs})
-    ours, others = ({next(iter(each)): each for each in which.wrappers} for which in (spec, other))
+    ours = {next(iter(wrapper)): wrapper for wrapper in spec.wrappers}
+    others = {next(iter(wrapper)): wrapper for wrapper in other.wrappers}
     for name in ours | others:
         if ours.get(name) != others.get(name):
             mixed = ours | {name: others.get(name)}
-            yield name, spec.model_copy(update={"wrappers": [each for each in mixed.values() if each]})
+            yield name, spec.model_copy(update={"wrappers": list(filter(None, mixed.values()))})
 
 
 def remedy(names: list[str], specs: list[EnvSpec], env: EnvSpec, written: Overlay | None = None) -> str:
@@ -79,7 +80,7 @@ def remedy(names: list[str], specs: list[EnvSpec], env: EnvSpec, written: Overla
         tried = next(spec.kwargs[name] for spec in specs if name in spec.kwargs)
         kwargs[name] = env.kwargs.get(name, default if isinstance(default, int | float | str) else tried)
     if any(name not in kwargs for name in names):
-        overlay["wrappers"] = [name for each in first.wrappers for name in each if name not in names]
+        overlay["wrappers"] = [name for wrapper in first.wrappers for name in wrapper if name not in names]
     overlay = {key: value for key, value in (overlay | {"kwargs": kwargs}).items() if value != {}}
     return to_yaml(overlay, flow=True).strip()
 

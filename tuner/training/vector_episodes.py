@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStac
 
 from tuner.envs.building import EPISODE_CAP, EndlessEpisode
 from tuner.envs.generators import GLOBALS
-from tuner.envs.metric import Reducer
+from tuner.envs.metric import Reducer, reducer_arguments
 from tuner.envs.seeding import RandomState
 from tuner.envs.vector import Slots
 from tuner.study_file.model import EvaluationSection
@@ -61,16 +61,15 @@ class _Tally:
             return
         self._total += reward
         self._steps += 1
-        if self._reducer:
-            info = self._reducer.add(info)
-        if done and (not self._is_monitored or "episode" in info):
+        is_last = done and (not self._is_monitored or "episode" in info)
+        info = self._reducer.add(info, is_last)
+        if is_last:
             self._end(info)
         elif self._steps >= EPISODE_CAP:
             raise EndlessEpisode
 
     def _begin(self) -> None:
-        metric, reduce = self._evaluation.metric, self._evaluation.reduce
-        self._reducer = None if metric == "return" or reduce == "last" else Reducer(metric, reduce)
+        self._reducer = Reducer(**reducer_arguments(self._evaluation))
         self._total = 0.0
         self._steps = 0
 

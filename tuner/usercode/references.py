@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeGuard
 
 from tuner.usercode import modules
+from tuner.usercode.run_folder import in_folder
 
 
 @dataclass(frozen=True)
@@ -80,4 +81,4 @@ def build(value: Any) -> Any:
             return {key: build(inner) for key, inner in value.items()}
         case list():
             return [build(inner) for inner in value]
-    return value
+    return in_folder(value, None)  # a run has put its own folder in already

@@ -1,0 +1,51 @@
+"""The agent that a study hands over, and its score on episodes that nothing was chosen on."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuner.analysis import metrics
+from tuner.analysis.metrics import MetricSummary
+from tuner.history import History
+from tuner.records.phases import Phase
+from tuner.records.runs import Run, Trial
+
+
+@dataclass(frozen=True)
+class AgentSummary:
+    trial: Trial  # that trained it
+    run: Run
+    model: Path  # its folder
+    candidates: int
+    episode_seeds: list[int]  # of those that score it
+    mean_reward: float | None  # None if it crashed or gave NaN in any
+    interval: tuple[float, float] | None
+    metrics: dict[str, MetricSummary]
+    cause: str | None  # of that
+
+
+def summarise_agent(history: History, out: Path) -> AgentSummary | None:
+    """It is None for a study that is unfinished, has no models, or was finished by a release that chose no agent."""
+    scored = history.trials_of(Phase.AGENT)
+    if not (history.header.finished and scored):
+        return None
+    trial, run = history.origin_of(scored[0])
+    played = scored[0].finished_runs()
+    lost = next((part for part in played if part.is_lost), None)
+    score = MetricSummary(None, None)
+    recorded = {}
+    if not lost:
+        score = metrics.of_agent([value for part in played for value in part.returns])
+        for name in played[0].metrics:
+            if all(name in part.metrics for part in played):
+                recorded[name] = metrics.of_agent([value for part in played for value in part.metrics[name]])
+    return AgentSummary(
+        trial=trial,
+        run=run,
+        model=history.header.model_folder(out, trial, run.seed),
+        candidates=max(sum(raced.round == 0 for raced in history.trials_of(Phase.CHOICE)), 1),
+        episode_seeds=[seed for part in played for seed in part.episode_seeds],
+        mean_reward=score.mean,
+        interval=score.interval,
+        metrics=recorded,
+        cause=lost.short_cause if lost else None,
+    )

@@ -1,0 +1,34 @@
+"""Refusing a setting in which a pretrained model's weights fit, and yet would give other actions."""
+
+import io
+
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.save_util import load_from_zip_file
+
+from tuner.errors import BadKey
+from tuner.jobs import Job
+from tuner.tools.files import MODEL
+
+# The attributes of a policy that change what the same weights compute.
+_ARCHITECTURE = ("activation_fn", "squash_output", "normalize_images")
+
+
+def check_pretrained(job: Job, model: BaseAlgorithm) -> None:
+    """`model` has been built from the job, with the pretrained weights."""
+    if not job.pretrained:
+        return
+    data, _, _ = load_from_zip_file(io.BytesIO(job.pretrained[MODEL]), device="cpu")
+    assert data is not None
+    if data["action_space"] != model.action_space:
+        raise BadKey(("pretrained",), f"its actions are {data['action_space']}, and those here {model.action_space}")
+    if "policy_class" not in data:  # SB3 has warned that it cannot be unpickled
+        return
+    spaces = (data["observation_space"], data["action_space"])
+    schedule = () if job.definition.plays_candidates else (lambda left: 0.0,)
+    kwargs = data["policy_kwargs"] | ({"use_sde": True} if data.get("use_sde") else {})
+    stored = data["policy_class"](*spaces, *schedule, **kwargs)
+    for name in _ARCHITECTURE:
+        there = getattr(stored, name, None)
+        here = getattr(model.policy, name, None)
+        if there != here:
+            raise BadKey(("policy_kwargs", name), f"the pretrained model has {there}, so {here} does not fit")

@@ -1,0 +1,44 @@
+"""What a study says of the agent that it hands over."""
+
+from collections.abc import Iterator
+
+from tuner.analysis import Analysis
+from tuner.analysis.agents import AgentSummary
+from tuner.study_file.model import BASELINE
+from tuner.tools.text import counted, figure, span
+
+
+def agent_sentences(analysis: Analysis) -> Iterator[str]:
+    """Gives the agent's own score, beside what a new training of the recommended setting is expected to score."""
+    agent = analysis.agent
+    if agent is None:
+        return
+    subject = f"The chosen agent is {_origin(analysis, agent)}"
+    if agent.mean_reward is None:
+        yield f"{subject}. It has no score, because it failed on fresh episodes: {agent.cause}"
+        return
+    episodes = counted(len(agent.episode_seeds), "fresh episode")
+    interval = f" (95% interval {span(agent.interval)})" if agent.interval else ""
+    mean = figure(agent.mean_reward, among=agent.interval)
+    yield f"{subject}. It scores {mean}{interval} on {episodes}{_beside(analysis)}."
+
+
+def _origin(analysis: Analysis, agent: AgentSummary) -> str:
+    trial = agent.trial
+    arm = "the baseline" if trial.arm == BASELINE else trial.arm
+    if analysis.study.arms[trial.arm].timesteps == 0:
+        return f"the pretrained model of {arm}, as it is"
+    if not trial.phase.rules.tunes:
+        return f"a test run of {arm}"
+    repeat = f" in repeat {trial.repeat}" if analysis.study.search.repeats > 1 else ""
+    return f"a run of trial {trial.setting} from the search of {arm}{repeat}"
+
+
+def _beside(analysis: Analysis) -> str:
+    """With `evaluation.at: mean`, the test's scores are not those of trained agents, so the two are not compared."""
+    chosen = str(analysis.recommended)
+    arm = analysis.arms[chosen]
+    if analysis.study.evaluation.at == "mean" or analysis.study.arms[chosen].timesteps == 0:
+        return ""
+    expected = arm.winners[arm.chosen_repeat].mean_reward if analysis.scores[chosen].by_search else arm.mean_reward
+    return f", where a new training is expected to score {figure(expected)}"

@@ -1,0 +1,169 @@
+"""Choosing the one model that a study hands over, and sizing the episodes that score it.
+
+The candidates are the best test runs, and the best runs of the searches. They race by successive halving on fresh
+episodes. The winner is then scored on other episodes still, so no choice flatters its score.
+"""
+
+import math
+from collections.abc import Callable, Collection
+from statistics import fmean
+from typing import NamedTuple
+
+from tuner.history import History
+from tuner.jobs import EPISODES_PER_JOB
+from tuner.records.phases import Phase
+from tuner.records.runs import Origin, Run, Trial
+
+CHOICE_SHARE = 0.03  # of the study's steps on the real environment, for the race
+SCORE_SHARE = 0.02  # and for the winner's score
+JOBS_SHARE = 0.04  # of its runs, where those are so cheap that each job counts
+MOST_CANDIDATES = 12
+MOST_EPISODES = 200  # of the winner, or of one candidate in one round
+LEAST_EPISODES = 10  # of the winner
+
+
+class Candidate(NamedTuple):
+    trial: Trial
+    replicate: int
+
+    @property
+    def run(self) -> Run:
+        return self.trial.runs[self.replicate]
+
+    @property
+    def key(self) -> tuple[str, int, Origin]:
+        return self.trial.arm, self.trial.repeat, Origin(self.trial.phase, self.trial.number, self.replicate)
+
+
+def ranked_runs(history: History, trials: list[Trial]) -> list[Candidate]:
+    """The complete runs of these trials, best first. Among equals the earlier comes first."""
+    candidates = []
+    for trial in trials:
+        candidates += [Candidate(trial, replicate) for replicate, run in trial.runs.items() if run.state == "complete"]
+    return sorted(candidates, key=lambda candidate: standing(history, candidate))
+
+
+def standing(history: History, candidate: Candidate) -> tuple:
+    """It sorts the best first, whichever run ended first."""
+    trial = candidate.trial
+    return -history.scoring.merit(candidate.run.score), trial.number, trial.repeat, candidate.replicate
+
+
+class AgentRace:
+    """Every step is a function of the stored runs, so the workers and interruptions change nothing."""
+
+    def __init__(self, history: History, arms: Collection[str], has_model: Callable[[Candidate], bool]) -> None:
+        """`arms` are those whose models may win."""
+        self._history = history
+        self._episodes = history.study.evaluation.episodes
+        scored = [run for run in history.runs() if run.lengths]
+        mean_length = fmean(fmean(run.lengths) for run in scored) if scored else 1.0
+        self._real_episodes = _real_steps(history) / mean_length  # what the whole study is worth
+        # This many runs' evaluations is what the race may cost.
+        self._budget = max(CHOICE_SHARE * self._real_episodes / self._episodes, JOBS_SHARE * len(scored))
+        self.field = self._field(arms, has_model)
+
+    def next_trials(self, made: list[Trial]) -> list[Trial]:
+        """The trials that follow those that are `made`, which must all be done. They are yet to be numbered."""
+        if not self.field or (made and made[-1].phase == Phase.AGENT):
+            return []
+        if not made:
+            return self._round(self.field, number=0, first_replicate=0)
+        last = [trial for trial in made if trial.round == made[-1].round]
+        ranked = self._ranked(last, made)
+        survivors = ranked[: math.ceil(len(last) / 2)]
+        return self._round(survivors, last[0].round + 1, last[0].replicates[-1] + 1)
+
+    def _field(self, arms: Collection[str], has_model: Callable[[Candidate], bool]) -> list[Candidate]:
+        """Test runs and search runs take turns, since their stored scores need not be comparable."""
+        history = self._history
+        reported = history.reported_replicates()
+        tests = [trial for trial in history.test_trials() if trial.arm in arms]
+        searches = [trial for trial in history.trials() if trial.arm in arms and trial.phase.rules.tunes]
+        tested = [candidate for candidate in ranked_runs(history, tests) if candidate.replicate in reported]
+        tested = self._distinct(list(filter(has_model, tested)))
+        searched = list(filter(has_model, ranked_runs(history, searches)))
+        size = min(max(int(self._budget / 2), 2), MOST_CANDIDATES)
+        searched = searched[: max(size // 2, size - len(tested))]
+        return tested[: size - len(searched)] + searched
+
+    def _distinct(self, tested: list[Candidate]) -> list[Candidate]:
+        """The runs of an arm that trains nothing all have the same model."""
+        arms = self._history.study.arms
+        by_model: dict[tuple, Candidate] = {}
+        for candidate in tested:
+            arm = candidate.trial.arm
+            by_model.setdefault((arm, candidate.replicate if arms[arm].timesteps else None), candidate)
+        return list(by_model.values())
+
+    def _round(self, field: list[Candidate], number: int, first_replicate: int) -> list[Trial]:
+        if len(field) == 1:
+            return [_scoring(field[0], Phase.AGENT, self._final_episodes(), 0, 0)]
+        rounds = math.ceil(math.log2(len(self.field)))
+        affordable = int(self._budget * self._episodes / rounds / len(field))
+        episodes = max(min(affordable, MOST_EPISODES), self._episodes)
+        return [_scoring(candidate, Phase.CHOICE, episodes, number, first_replicate) for candidate in field]
+
+    def _final_episodes(self) -> int:
+        affordable = min(int(SCORE_SHARE * self._real_episodes), MOST_EPISODES)
+        return self._history.study.agent.episodes or max(affordable, self._episodes, LEAST_EPISODES)
+
+    def _ranked(self, last: list[Trial], made: list[Trial]) -> list[Candidate]:
+        """By the mean of all episodes so far. A model that crashed or gave NaN in any comes last."""
+        study = self._history.study
+        # A run's own episodes are evidence too, if they are like those of the race.
+        counts_stored = study.test.env is None and study.evaluation.at != "mean"
+        by_key = {candidate.key: candidate for candidate in self.field}
+
+        def merit(candidate: Candidate) -> float:
+            runs = [run for trial in made if _key_of(trial) == candidate.key for run in trial.finished_runs()]
+            if any(run.is_lost for run in runs):
+                return -math.inf
+            if counts_stored:
+                runs.append(candidate.run)
+            return self._history.scoring.merit(fmean(score for run in runs for score in run.returns))
+
+        return sorted((by_key[_key_of(trial)] for trial in last), key=merit, reverse=True)
+
+
+def are_alike(stored: Trial, wanted: Trial) -> bool:
+    """Whether a stored trial of the race or of the agent is the one that is wanted in its place."""
+    return all(getattr(stored, name) == getattr(wanted, name) for name in _WHAT_IS_PLAYED)
+
+
+_WHAT_IS_PLAYED = ("arm", "repeat", "task", "phase", "params", "origin", "replicates", "episodes")
+
+
+def _key_of(trial: Trial) -> tuple:
+    return trial.arm, trial.repeat, trial.origin
+
+
+def _scoring(candidate: Candidate, phase: Phase, episodes: int, round_number: int, first_replicate: int) -> Trial:
+    source = candidate.trial
+    jobs = math.ceil(episodes / EPISODES_PER_JOB)
+    return Trial(
+        source.arm,
+        source.repeat,
+        number=0,
+        phase=phase,
+        setting=source.setting,
+        point=source.point,
+        params=source.params,
+        replicates=list(range(first_replicate, first_replicate + jobs)),  # all of a round meet the same episodes
+        task=source.task,
+        round=round_number,
+        origin=candidate.key[2],
+        episodes=episodes,
+    )
+
+
+def _real_steps(history: History) -> int:
+    """The steps that a study's runs took on real environments. Beside those, compiled ones cost next to nothing."""
+    steps = 0
+    for trial in history.trials():
+        for run in trial.runs.values():
+            if not run.is_compiled:
+                steps += run.steps or 0
+            if not run.is_compiled or trial.phase.rules.on_test_env:
+                steps += sum(run.lengths)
+    return steps

@@ -1,0 +1,157 @@
+"""Reading the model that `params.pretrained` names, and the hyperparameters that it was trained with.
+
+SB3 saves a readable form of each value beside its pickle. Only that is used here, so torch is not imported.
+"""
+
+import ast
+import base64
+import hashlib
+import io
+import json
+import pickle
+import re
+import zipfile
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+from tuner.algorithms import Algorithm
+from tuner.algorithms.parameters import EXTRAS
+from tuner.errors import BadKey, InputError
+from tuner.study_file.params import clean
+from tuner.tools.files import MODEL, NORMALIZER, ModelFiles
+from tuner.tools.values import Params
+
+MOST_BYTES = 2**31
+_NOT_INHERITED = {"policy", "seeding", "device", "verbose", "stats_window_size", *EXTRAS}
+_NORMALIZER_ARGUMENTS = ("norm_obs", "norm_reward", "clip_obs", "clip_reward", "epsilon", "norm_obs_keys")
+_UNREADABLE = object()
+
+
+def find_model(written: str, folders: list[str]) -> Path | None:
+    """Look for a model as for a module. As in SB3, its ending may be left out, and its folder will do too."""
+    for folder in folders:
+        path = Path(folder, Path(written).expanduser())
+        for candidate in (path, path / MODEL, Path(f"{path}.zip")):
+            if candidate.is_file():
+                return candidate
+    return None
+
+
+def normalizer_of(model: Path) -> Path:
+    """Where a model's normaliser would be: beside it, unless it is where RL Zoo keeps it."""
+    in_zoo = model.with_suffix("") / NORMALIZER
+    return in_zoo if in_zoo.is_file() else model.with_name(NORMALIZER)
+
+
+def read_pretrained(path: Path) -> ModelFiles:
+    """Read a model, with its normaliser if it has one."""
+    if path.stat().st_size > MOST_BYTES:
+        raise InputError(f"{path} is larger than the limit of 2 GB")
+    paths = {MODEL: path, NORMALIZER: normalizer_of(path)}
+    return {name: own.read_bytes() for name, own in paths.items() if own.is_file()}
+
+
+def hash_of(files: ModelFiles) -> str:
+    return hashlib.sha256(b"".join(files[name] for name in sorted(files))).hexdigest()[:16]
+
+
+def saved_data(files: ModelFiles) -> dict[str, Any]:
+    try:
+        with zipfile.ZipFile(io.BytesIO(files[MODEL])) as archive:
+            return json.loads(archive.read("data"))
+    except (zipfile.BadZipFile, KeyError, ValueError):
+        raise InputError("this is no model that Stable-Baselines3 has saved") from None
+
+
+def stored_params(files: ModelFiles, algorithm: Algorithm, given: Collection[str], trains: bool) -> Params:
+    """The model's own values of an algorithm's parameters. One that cannot be read must be among the `given`."""
+    data = saved_data(files)
+    params: Params = {}
+    for name in algorithm.parameters.keys() & data.keys() - _NOT_INHERITED:
+        value = _plain(name, data[name])
+        if value is not _UNREADABLE:
+            with suppress(BadKey):  # SB3 keeps some arguments in another form than it takes them
+                params |= clean({name: value}, algorithm, ())
+        is_needed = name == "policy_kwargs" or (trains and name in algorithm.defaults())
+        if is_needed and name not in params and name not in given:
+            raise InputError(f"its {name} cannot be read, as it is code. Give params.{name} too")
+    if frames := data.get("observation_preprocessing", {}).get("frames"):  # as a study saves it
+        params["frame_stack"] = frames if frames > 1 else None
+    return dict(sorted(params.items())) | {"normalize": _normalizer_arguments(files, data)}
+
+
+def _normalizer_arguments(files: ModelFiles, data: dict[str, Any]) -> Params | bool:
+    if NORMALIZER not in files:
+        kept = data.get("observation_preprocessing", {}).get("normalizers") or data.get("needs_vec_normalize")
+        has_own = "observation_statistics" in data
+        if kept or (data.get("_last_original_obs") and "buffer_size" not in data and not has_own):
+            raise InputError(f"it was trained behind a VecNormalize, so it needs that {NORMALIZER} beside it")
+        return False
+    try:
+        state = _Shallow(io.BytesIO(files[NORMALIZER])).load().state
+        return {name: state[name] for name in _NORMALIZER_ARGUMENTS if state.get(name) is not None}
+    except (pickle.UnpicklingError, AttributeError, EOFError, TypeError):
+        raise InputError(f"the {NORMALIZER} beside it is no VecNormalize") from None
+
+
+def _plain(name: str, saved: Any) -> Any:
+    """A saved value as a study file would give it."""
+    if not (isinstance(saved, dict) and ":type:" in saved):
+        return saved
+    fields = {key: value for key, value in saved.items() if not key.startswith(":")}
+    if saved[":type:"] == "<class 'dict'>":
+        values = {key: _from_text(text) for key, text in fields.items()}
+        return _UNREADABLE if _UNREADABLE in values.values() else values
+    if name == "train_freq":
+        frequency, unit = _Shallow(io.BytesIO(base64.b64decode(saved[":serialized:"]))).load().arguments
+        return frequency if unit.arguments == ("step",) else [frequency, "episode"]
+    return _schedule(str(fields.get("value_schedule", fields)))
+
+
+def _from_text(text: Any) -> Any:
+    """Older versions of SB3 leave plain values as they are, and newer ones write all as text."""
+    if not isinstance(text, str):
+        return text
+    if named := re.fullmatch(r"<class '([\w.]+)\.(\w+)'>", text):
+        return f"{named[1]}:{named[2]}".removeprefix("torch.nn.modules.activation:")
+    try:
+        return json.loads(json.dumps(ast.literal_eval(text)))
+    except (ValueError, SyntaxError, TypeError):
+        return _UNREADABLE
+
+
+def _schedule(text: str) -> Any:
+    """The rate of one of SB3's own schedules, if that is constant or falls to 0 over the whole run."""
+    numbers = {name: float(value) for name, value in re.findall(r"(\w+)\W+(\d[\d.e-]*)", text)}
+    if numbers.keys() == {"val"}:
+        return numbers["val"]
+    if numbers.keys() == {"start", "end", "end_fraction"} and (numbers["end"], numbers["end_fraction"]) == (0, 1):
+        return f"lin_{numbers['start']}"
+    return _UNREADABLE
+
+
+class _Anything:
+    """Stands in for any class of a pickle, and keeps what it is given."""
+
+    arguments: tuple
+    state: Any
+
+    def __new__(cls, *arguments: Any) -> Self:
+        made = super().__new__(cls)
+        made.arguments = arguments
+        return made
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        pass
+
+
+class _Shallow(pickle.Unpickler):
+    """Reads the plain attributes of a pickled object, without importing or running anything."""
+
+    def find_class(self, module: str, name: str) -> type:
+        return _Anything

@@ -1,0 +1,51 @@
+"""Giving a new model the weights and the normaliser of a saved one, and refusing those that do not fit."""
+
+import io
+import pickle
+from typing import Any
+
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.save_util import load_from_zip_file
+
+from tuner.errors import BadKey
+from tuner.tools.files import MODEL, NORMALIZER, ModelFiles
+from tuner.training.snapshots import set_policy
+
+
+def start_from(model: BaseAlgorithm, files: ModelFiles) -> None:
+    """The optimiser and any replay buffer start anew, so that they suit the model's own hyperparameters."""
+    _, parameters, variables = load_from_zip_file(io.BytesIO(files[MODEL]), load_data=False, device=model.device)
+    weights = parameters["policy"]
+    _require_same_shapes(model, weights)
+    set_policy(model, (weights, None))
+    for name, saved in (variables or {}).items():  # such as SAC's entropy coefficient
+        own = getattr(model, name, None)
+        if name.startswith("log_") and own is not None and saved is not None:
+            own.data = saved.data
+    _take_normalizer(model, files)
+
+
+def _require_same_shapes(model: BaseAlgorithm, weights: dict[str, Any]) -> None:
+    own = model.policy.state_dict()
+    for name in own | weights:
+        here = tuple(own[name].shape) if name in own else "absent"
+        there = tuple(weights[name].shape) if name in weights else "absent"
+        if here != there:
+            raise BadKey(
+                ("pretrained",),
+                f"its weights do not fit: {name} is {there} in that model, and {here} with these params. It needs the "
+                "algorithm, policy_kwargs, frame_stack and spaces that it was trained with",
+            )
+
+
+def _take_normalizer(model: BaseAlgorithm, files: ModelFiles) -> None:
+    own = model.get_vec_normalize_env()
+    saved = pickle.loads(files[NORMALIZER]) if NORMALIZER in files else None
+    scales_here = bool(own and own.norm_obs)
+    if scales_here != bool(saved and saved.norm_obs):
+        trained_on = "raw" if scales_here else "normalised"
+        raise BadKey(("normalize",), f"the pretrained model acts on {trained_on} observations, so this cannot change")
+    if own and saved:
+        own.ret_rms = saved.ret_rms
+        if scales_here:
+            own.obs_rms = saved.obs_rms
