@@ -20,7 +20,7 @@ from tuner.results import load_analysis
 def throwing(runs=12, **keys):
     params = {"policy": "LinearPolicy", "policy_kwargs": None, "learning_rate": {"low": 0.01, "high": 1, "log": True}}
     sizes = {"search": {"runs": runs}, "test": {"seeds": 4}, "baseline": None}
-    return agent_study("ars", "landers:Throw", 40, params | {"seeding": "independent"}, **sizes | keys)
+    return agent_study("ars", "landers:Throw", 40, params | {"seeding": "independent"}) | sizes | keys
 
 
 def test_the_agent_is_scored_on_episodes_that_chose_nothing():

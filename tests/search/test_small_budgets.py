@@ -31,7 +31,7 @@ def proposed(content):
 def test_the_proposals_of_14_runs_follow_the_scores(seed):
     towards = proposed(ridge(14, seed))
     away = proposed(ridge(14, seed, sign=-1))
-    assert towards[:5] == away[:5]
+    assert towards[:8] == away[:8]
     assert np.median(towards[-5:]) == pytest.approx(0.7, abs=0.3)
     assert np.median(away[-5:]) < -0.5
 

@@ -32,8 +32,8 @@ def old_model(algorithm="ppo", **keys):
 
 
 def tuning(algorithm="ppo", params=None, **keys):
-    content = agent_study(algorithm, "landers:Lander", 32, **keys)
-    return content | {"params": {"pretrained": "old/model.zip"} | (params or {})}
+    content = agent_study(algorithm, "landers:Lander", 32)
+    return content | keys | {"params": {"pretrained": "old/model.zip"} | (params or {})}
 
 
 @EVERY_TRAINER

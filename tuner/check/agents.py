@@ -21,7 +21,7 @@ from tuner.check.forms import Forms
 from tuner.check.functions import time_functions
 from tuner.check.implied import implied_params
 from tuner.check.memory import check_memory
-from tuner.check.pretrained import check_pretrained
+from tuner.check.pretrained import check_pretrained, check_statistics
 from tuner.check.timing import seconds_per_run
 from tuner.envs.building import time_limit
 from tuner.envs.instances import Instances, open_instances
@@ -251,6 +251,8 @@ def _check_arm(name: str, jobs: list[Job], handling: Handling) -> str:
         with open_instances(spec, handling) as instances:
             for job in alike:
                 engines.append(_check_job(replace(job, handling=handling), instances.first(), key_of(name)))
+    with below((*key_of(name), "params")):
+        check_statistics(replace(jobs[0], handling=handling))
     return "; for some settings, ".join(dict.fromkeys(engines))
 
 

@@ -8,6 +8,7 @@ from stable_baselines3.common.save_util import load_from_zip_file
 from tuner.errors import BadKey
 from tuner.jobs import Job
 from tuner.tools.files import MODEL
+from tuner.training.models import open_for_training, saved_statistics, statistics_in
 
 # The attributes of a policy that change what the same weights compute.
 _ARCHITECTURE = ("activation_fn", "squash_output", "normalize_images")
@@ -32,3 +33,17 @@ def check_pretrained(job: Job, model: BaseAlgorithm) -> None:
         here = getattr(model.policy, name, None)
         if there != here:
             raise BadKey(("policy_kwargs", name), f"the pretrained model has {there}, so {here} does not fit")
+
+
+def check_statistics(job: Job) -> None:
+    """A model that learnt behind a NormalizeObservation needs one, and that needs the model's statistics."""
+    if not job.pretrained:
+        return
+    with open_for_training(job) as instances:  # it refuses an environment that lacks the wrapper
+        instances.first()
+        has_normalizer = statistics_in(instances) is not None
+    if has_normalizer and not saved_statistics(job.pretrained[MODEL]):
+        reason = (
+            "the environment has a NormalizeObservation, but this model was saved without that wrapper's statistics"
+        )
+        raise BadKey(("pretrained",), reason)

@@ -9,7 +9,7 @@ from scipy.stats import qmc
 
 from tuner.search.cube import Cube
 from tuner.search.gaussian_process import Kernel
-from tuner.search.method import Method, Optimism
+from tuner.search.method import Method
 from tuner.search.model import Evidence, Model, View, kernel_for
 
 _DESIGN_POINTS = 2048
@@ -21,7 +21,6 @@ class Outlook(NamedTuple):
     proposals: int  # the trials that it will have proposed in the end
     design: int  # how many of those come before the model
     window: int
-    optimism: Optimism
 
 
 class NoiseAwareSampler:
@@ -57,9 +56,9 @@ class NoiseAwareSampler:
             return [self.design_point(number + k) for k in range(count)]
         model = self.model(evidence, outlook.design, self._method.rank_weight)
         spent = min((number - outlook.design) / max(outlook.proposals - outlook.design, 1), 1)
-        first, last, first_inward = outlook.optimism
-        optimism = first + (last - first) * spent
-        inward = first_inward * (1 - spent)
+        manner = self._method.manner(outlook.proposals)
+        optimism = manner.first_optimism + (manner.last_optimism - manner.first_optimism) * spent
+        inward = manner.inward * (1 - spent)
 
         # The candidates are the best of the tried settings, and fresh ones near those and all over the space.
         rng = np.random.default_rng([self._seed, number])

@@ -97,7 +97,7 @@ class Proposals:
         known = len(self._first_points) + self._portfolio_size(proposals)
         design = self._method.design_size(proposals, known)
         window = window_of(self._keys, budget, self._method)
-        return Outlook(proposals, design, window, self._method.optimism(budget.runs))
+        return Outlook(proposals, design, window)
 
     def _portfolio_size(self, proposals: int) -> int:
         room = int(proposals * self._method.portfolio_share) - len(self._first_points)
