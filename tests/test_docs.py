@@ -57,8 +57,10 @@ def test_the_tutorial_runs_from_top_to_bottom(cli):
 
 
 @pytest.mark.slow
-def test_the_page_on_results_runs(cli):
-    names = follow("results.md", cli)
+def test_the_pages_on_results_and_the_agent_run(cli):
+    follow("results.md", cli)
+    assert tuner.load_results("smoke").summary()["finished"]
+    names = follow("agent.md", cli)
     assert names["env"].action_space.contains(names["action"])
     assert len(list(Path("results/smoke/videos").glob("*.mp4"))) == 2
 

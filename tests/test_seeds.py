@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 import tuner
 from tuner.records.phases import Phase
-from tuner.records.seeds import STREAM_LENGTH, ars_resets, derive, env_resets, run_seeds
+from tuner.records.seeds import STREAM_LENGTH, ars_resets, checkpoint_seeds, derive, env_resets, run_seeds
 
 roots = st.integers(0, 2**80)
 
@@ -19,11 +19,12 @@ def test_a_stream_never_repeats_and_fits_31_bits(root, start):
 @given(roots)
 def test_phases_and_roles_share_no_seed(root):
     seeds = []
-    for phase in Phase:
+    for phase in set(Phase) - {Phase.EARLY}:  # those runs are the test's
         for replicate in range(5):
             seed, episodes = run_seeds(root, phase, replicate, 20)
             assert type(seed) is int
             seeds += [seed, *episodes]
+    seeds += checkpoint_seeds(root, 20)
     resets = next(ars_resets("independent", seeds[0], 50, 4)).ravel().tolist()
     assert len({*seeds, *resets}) == len(seeds) + len(resets)
 

@@ -113,8 +113,10 @@ def of_results(results):
     runs = results.runs[["arm", "repeat", "trial", "phase", "replicate", "seed", "state", "mean_reward", "steps"]]
     tables = {"trials": results.trials.drop(columns="params"), "runs": runs}
     exact = results.episodes.reward.to_numpy().tobytes() + results.curves.training_return.to_numpy(float).tobytes()
+    summary = results.summary()
+    (summary.get("agent") or {}).pop("model", None)  # its path is that of this folder
     return {
-        "summary": results.summary(),
+        "summary": summary,
         **{name: _columns(table) for name, table in tables.items()},
         "checksum": hashlib.sha256(exact).hexdigest()[:16],
     }

@@ -34,6 +34,7 @@ def test_the_tables_of_parameters_match_sb3(name):
     assert set(theirs) - set(ours.parameters) == {"env", "seed", "_init_setup_model"}
     assert set(ours.parameters) - set(theirs) <= {
         "seeding", "normalize", "n_envs", "frame_stack", "top_fraction", "env_kwargs", "env_wrapper", "callback",
+        "pretrained",
         "noise_type", "noise_std",
     }  # fmt: skip
     assert all(theirs[key].default == value for key, value in ours.defaults().items() if key in theirs)
