@@ -18,7 +18,7 @@ import optuna
 import pandas as pd
 
 from tuner.history import Header, History
-from tuner.records.runs import Run
+from tuner.records.runs import Run, SearchKey
 from tuner.records.seeds import run_seeds
 from tuner.search.budgets import plan_budgets
 from tuner.search.method import METHOD_VERSION, Method
@@ -54,7 +54,7 @@ def regret(folder, task, settings, seed):
     arm["params"] = {name: {"low": 0, "high": 1} for name in names}
     history = History(Header(study=Study(seed=seed, search=settings, arms={"main": arm}), method=METHOD_VERSION))
     plan_budgets(history, Method())
-    search = Search(history, "main", 0, Method())
+    search = Search(history, SearchKey("main", 0), Method())
 
     def nearest(params):
         return int(((cube - [params[name] for name in names]) ** 2).sum(axis=1).argmin())

@@ -22,6 +22,7 @@ from tuner.coordinator.warm_start import anchors, portfolios
 from tuner.executors.inline import Inline
 from tuner.history import Header, History
 from tuner.pages.summary import summarise
+from tuner.records.handling import Handling
 from tuner.search.budgets import plan_budgets
 from tuner.search.method import METHOD_VERSION, Method
 from tuner.study_file.loading import StudyFile
@@ -51,6 +52,7 @@ def simulate(content, history=None):
     """Run a study in memory, or go on with one."""
     study = StudyFile(content).load()
     history = history or History(Header(study=study, method=METHOD_VERSION))
+    history.change_header(handlings=dict.fromkeys(study.task_names(), Handling()))
     history.change_header(study=study, anchors=anchors(study, {}), portfolios=portfolios(study))
     plan_budgets(history, Method())
     with tempfile.TemporaryDirectory() as models:

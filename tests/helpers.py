@@ -16,7 +16,7 @@ import pytest
 import warm
 
 import tuner
-from tuner.check.running import suited
+from tuner.check.running import check_tasks
 from tuner.jobs import Check, check_errand, job_errand, make_job
 from tuner.records.handling import Handling
 from tuner.records.phases import Phase
@@ -68,7 +68,11 @@ def job_of(content, phase="test", replicate=0, **handling):
 
 def check(content):
     file = StudyFile(content)
-    return suited(file, file.load(), lambda study: check_errand(Check(study), study.workplace()).run_here())[1]
+
+    def check_one(task, study):
+        return check_errand(Check(study), study.workplace()).run_here()
+
+    return check_tasks(file.load(), check_one, file)[1][""]
 
 
 def checked_job(content, phase="test"):

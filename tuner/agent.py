@@ -118,7 +118,7 @@ def _best_run(analysis: Analysis, arm: str) -> Run:
     """Finds the best test run of the setting that an arm hands over."""
     scores = analysis.scores[arm]
     if scores.by_search:
-        scores = scores.of_repeat(analysis.arms[arm].chosen_repeat)
+        scores = scores.of_repeat(analysis.repeat_of(arm) or 0)
     scored = [run for run in scores.all_runs if run.score is not None]
     if not scored:
         raise InputError(f"{arm} has no test run with a model")

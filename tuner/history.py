@@ -13,19 +13,19 @@ from typing import Any
 from optuna.distributions import BaseDistribution, json_to_distribution
 from pydantic import BaseModel, ConfigDict, Field
 
-from tuner.records.handling import Handling, Trace
+from tuner.records.handling import Handling, Recording
 from tuner.records.notices import Notice, added
 from tuner.records.phases import Phase
 from tuner.records.plans import Budget, Look, SpentTests, Winner
-from tuner.records.runs import ONLY_TASK, Run, Trial, runs_of
+from tuner.records.runs import ALL_TASKS, ONLY_TASK, Run, SearchKey, Trial, runs_of
 from tuner.records.scoring import Scoring
+from tuner.study_file.merging import merge
 from tuner.study_file.model import Arm, Study
 from tuner.study_file.space import Choices, Range, Space, dimension_of, widest
 from tuner.tools.files import file_name
 from tuner.tools.values import Params
 
 CANDIDATES = "candidates"  # the folder of the best models of the searches
-SearchKey = tuple[str, int]  # the arm and the repeat
 
 
 class Header(BaseModel):
@@ -38,7 +38,8 @@ class Header(BaseModel):
     trained_by: int = 3  # the stored format of the version that made its first runs
     handlings: dict[str, Handling] = Field(default_factory=lambda: {ONLY_TASK: Handling()})  # by task
     notices: list[Notice] = Field(default_factory=list)
-    recording: dict[str, list[Trace]] = Field(default_factory=dict)  # replayed before the study goes on
+    recordings: dict[str, Recording] = Field(default_factory=dict)  # by task. They are replayed before it goes on
+    references: dict[str, list[float]] = Field(default_factory=dict)  # by task: the scores that it is normalised by
     versions: dict[str, str] = Field(default_factory=dict)  # of the libraries
     code: dict[str, str] = Field(default_factory=dict)  # a hash for each of the user's source files
     data: dict[str, str] = Field(default_factory=dict)  # and for each other file that its runs have read
@@ -57,8 +58,16 @@ class Header(BaseModel):
     published: bool = False  # whether the report and the dashboard's notes show the finished study
 
     def resolved(self, arm: str, params: Params, task: str = ONLY_TASK) -> Params:
-        """A setting's complete values, with the policy that suits the task."""
-        return self.study.arms[arm].definition.resolve(params, self.handlings[task].policy_of(arm))
+        """A setting's complete values on a task, with the policy that suits that."""
+        own = (self.removed | self.study.arms)[arm]
+        if task in own.tasks:
+            params = merge(params, own.tasks[task].params)
+        return own.definition.resolve(params, self.handlings[task].policy_of(arm))
+
+    def on_task(self, arm: str, params: Params, task: str) -> dict[str, Any]:
+        """The fields of a trial that trains a setting on a task. Without tasks, the setting may be resolved already."""
+        shared = params if self.study.tasks else None
+        return {"task": task, "params": self.resolved(arm, params, task), "shared": shared}
 
     def folder_name(self, arm: str) -> str:
         return self.folders.get(arm) or file_name(arm)
@@ -128,6 +137,10 @@ class History:
         lists = (*searches.values(), self.tests)
         return [trial for trials in lists for trial in trials if trial.arm in arms and not trial.dropped]
 
+    def search(self, arm: str, repeat: int = 0, task: str = ALL_TASKS) -> list[Trial]:
+        """The trials of one search, with its race."""
+        return self._searches[SearchKey(arm, repeat, task)]
+
     def all_trials(self) -> list[Trial]:
         """The trials of every phase, also those that are dropped, or of a removed arm."""
         lists = (*self._searches.values(), *self._after_searches.values())
@@ -144,13 +157,13 @@ class History:
         """The trial and the run that trained the model which a trial scores."""
         assert trial.origin
         phase, number, replicate = trial.origin
-        trials = self._searches[trial.arm, trial.repeat] if phase.rules.tunes else self.tests
+        trials = self._searches[trial.search_key] if phase.rules.tunes else self.tests
         return trials[number], trials[number].runs[replicate]
 
     def scored_runs(self, trial: Trial) -> list[Run]:
         """The runs that a trial's score is over. One that adds test seeds to an earlier one is scored over them all."""
         if trial.phase == Phase.TEST and not trial.dropped and self.header.looks:
-            reported = self.test_runs(trial.arm)[trial.repeat]
+            reported = self.test_runs(trial.arm, trial.task)[trial.repeat]
             if trial.replicates[0] in reported:
                 return [run for replicate, run in reported.items() if replicate <= trial.replicates[-1]]
         return trial.finished_runs()
@@ -171,8 +184,8 @@ class History:
                 asked[name] = widest(asked.get(name, distribution), distribution)
         return Space(self.study.arms[arm].params).dimensions | {name: dimension_of(asked[name]) for name in asked}
 
-    def budgets(self, arm: str, repeat: int) -> list[Budget]:
-        return self._budgets[arm, repeat]
+    def budgets(self, key: SearchKey) -> list[Budget]:
+        return self._budgets[key]
 
     def winners(self, arm: str) -> list[Winner | None]:
         """An arm's winners in the last look, by repeat. Empty if the arm was not in it."""
@@ -187,11 +200,15 @@ class History:
         return {replicate for look in self.header.looks[-1:] for row in look.replicates for replicate in row}
 
     def reported_runs(self, arm: str) -> list[Run]:
-        return [run for row in self.test_runs(arm) for run in row.values()]
+        """An arm's runs in the last look, on all tasks."""
+        reported = self.reported_replicates()
+        runs = [(replicate, run) for trial in self.test_trials(arm) for replicate, run in trial.runs.items()]
+        return [run for replicate, run in sorted(runs, key=lambda pair: pair[0]) if replicate in reported]
 
-    def test_runs(self, arm: str) -> list[dict[int, Run]]:
-        """An arm's runs in the last look, by repeat and replicate."""
-        runs = {replicate: run for trial in self.test_trials(arm) for replicate, run in trial.runs.items()}
+    def test_runs(self, arm: str, task: str | None = None) -> list[dict[int, Run]]:
+        """An arm's runs in the last look, by repeat and replicate. A history of several tasks needs the task."""
+        trials = [trial for trial in self.test_trials(arm) if task in (None, trial.task)]
+        runs = {replicate: run for trial in trials for replicate, run in trial.runs.items()}
         repeats = self.header.looks[-1].replicates if self.header.looks else []
         return [{replicate: runs[replicate] for replicate in row if replicate in runs} for row in repeats]
 
@@ -245,8 +262,8 @@ class History:
 
     def drop_arm(self, arm: str) -> None:
         """Forget an arm in which every run failed. Optuna numbers trials without gaps, so its tests are only marked."""
-        for (name, _), trials in self._searches.items():
-            if name == arm:
+        for key, trials in self._searches.items():
+            if key.arm == arm:
                 self.withdraw_trials(list(trials))
         for trial in self.test_trials(arm):
             trial.dropped = True
@@ -283,7 +300,7 @@ class History:
         self.searches = {key: self._searches[key] for key in header.study.searches()}
         self._budgets: dict[SearchKey, list[Budget]] = defaultdict(list)
         for budget in header.budgets:
-            self._budgets[budget.arm, budget.repeat].append(budget)
+            self._budgets[budget.search_key].append(budget)
 
     def _close(self, trial: Trial) -> None:
         if not trial.closed:
@@ -292,5 +309,5 @@ class History:
 
     def _list_of(self, trial: Trial) -> list[Trial]:
         if trial.phase.rules.tunes:
-            return self._searches[trial.arm, trial.repeat]
+            return self._searches[trial.search_key]
         return self._after_searches[trial.phase]

@@ -135,6 +135,9 @@ class CheckReport:
         return findings_among(self.notices)
 
 
+Reports = dict[str, CheckReport]  # by task
+
+
 class PaysItself(InputError):
     """A run has found that a searched argument changes the score of the very same episode."""
 

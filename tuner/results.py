@@ -60,15 +60,16 @@ class Results:
         charts = all_charts(self._analysis)
         return {name: Figure(chart.captioned(letters=100)) for name, chart in charts.items()}
 
-    def load_agent(self, arm: str | None = None, seed: int | None = None) -> "Agent":
+    def load_agent(self, arm: str | None = None, seed: int | None = None, *, task: str | None = None) -> "Agent":
         """The study's chosen agent, or the model of a test run. This imports the study's code, and unpickles.
 
         :param arm: an arm or "baseline". Alone, it gives that arm's best test run, whose own score is optimistic
         :param seed: the run's training seed
+        :param task: which task's agent, in a study of several
         """
         from tuner.agent import load_agent
 
-        return load_agent(self._analysis, arm, seed)
+        return load_agent(self._analysis.on_task(task), arm, seed)
 
     @cached_property
     def _summary(self) -> dict[str, Any]:

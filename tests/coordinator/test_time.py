@@ -9,6 +9,7 @@ from helpers import X, calls, function_study, optuna_trials, run, write
 from simulated import Simulated
 
 import tuner
+from tuner.records.runs import SearchKey
 from tuner.results import load_analysis
 from tuner.search.method import Method
 from tuner.search.search import Search
@@ -68,9 +69,9 @@ def test_the_time_is_summed_over_restarts_and_a_replay_agrees_with_the_clock(sto
     assert 0.8 <= (clock.now - 11_000) / 300 <= 1.05
 
     history = load_analysis("out").history
-    stored, budgets = list(history.searches["main", 0]), history.header.budgets
+    stored, budgets = list(history.search("main", 0)), history.header.budgets
     history.withdraw_trials(stored)
-    search, trials = Search(history, "main", 0, Method()), history.searches["main", 0]
+    search, trials = Search(history, SearchKey("main", 0), Method()), history.search("main", 0)
     while len(trials) < len(stored):
         history.change_header(budgets=budgets[: stored[len(trials)].budget + 1])
         made = search.next_trials()

@@ -81,7 +81,7 @@ def test_steps_move_then_stand_still_and_a_killed_study_has_stopped(engine, work
 
 
 def test_a_run_that_stands_still_is_named_first_and_ends_all_forecasts():
-    runs = [RunningRun("main", "search", 0, k, k, 1000, 60, 20.0 * (k == 11), steps=5) for k in range(12)]
+    runs = [RunningRun("main", "search", 0, k, "", False, k, 1000, 60, 20.0 * (k == 11), steps=5) for k in range(12)]
     lines = running_lines(runs)
     assert lines[0] == "main, trial 11: 5 of 1,000 steps, has stood still for 20 s"
     assert lines[-1] == "and 4 more runs"

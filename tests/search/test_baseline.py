@@ -6,7 +6,7 @@ from helpers import X, agent_study, function_study, run, write
 
 
 def search_of(content):
-    return verdicts.simulate(content)[0].searches["main", 0]
+    return verdicts.simulate(content)[0].search("main", 0)
 
 
 @pytest.mark.parametrize("sampler", ["auto", "tpe"])

@@ -14,6 +14,7 @@ from scipy.stats import gmean
 
 import tuner
 from tuner.records.plans import Budget
+from tuner.records.runs import SearchKey
 from tuner.search import gaussian_process
 from tuner.search.cube import Cube
 from tuner.search.method import Method
@@ -84,18 +85,18 @@ def test_a_search_spends_its_budget_and_no_more(runs, seeds, finalists, window):
 def test_each_sampler_takes_every_kind_of_parameter_and_does_not_depend_on_a_restart(sampler):
     content = function_study("mixed", 14, params=MIXED, search={"sampler": sampler, "finalists": 0})
     whole, _ = verdicts.simulate(content)
-    expected = [trial.point for trial in whole.searches["main", 0]]
-    whole.withdraw_trials([*whole.searches["main", 0][12:], *whole.tests])
+    expected = [trial.point for trial in whole.search("main", 0)]
+    whole.withdraw_trials([*whole.search("main", 0)[12:], *whole.tests])
     whole.change_header(looks=[])
-    assert [trial.point for trial in verdicts.simulate(content, whole)[0].searches["main", 0]] == expected
+    assert [trial.point for trial in verdicts.simulate(content, whole)[0].search("main", 0)] == expected
 
 
 def test_a_smaller_budget_closes_the_proposals_and_races_what_there_is():
     content = function_study(runs=100, search={"finalists": 4})
     history, _ = verdicts.simulate(content)
-    history.withdraw_trials(history.searches["main", 0][10:])
+    history.withdraw_trials(history.search("main", 0)[10:])
     history.add_budgets([Budget("main", 0, proposals=10, runs=18)])
-    search = Search(history, "main", 0, Method())
+    search = Search(history, SearchKey("main", 0), Method())
     first_round = search.next_trials()
     assert [(trial.phase, len(trial.replicates)) for trial in first_round] == [("confirm", 1)] * 4
 

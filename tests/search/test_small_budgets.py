@@ -24,7 +24,7 @@ def ridge(runs, seed=0, **params):
 
 
 def proposed(content):
-    return [trial.point["x"] for trial in verdicts.simulate(content)[0].searches["main", 0]]
+    return [trial.point["x"] for trial in verdicts.simulate(content)[0].search("main", 0)]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -51,7 +51,7 @@ def test_the_race_and_the_window_grow_with_the_runs_and_have_no_cliff():
 def test_a_small_search_has_a_race_only_if_it_asks_for_one():
     def phases(**search):
         history, _ = verdicts.simulate(ridge(20) | {"search": {"runs": 20} | search})
-        return [trial.phase for trial in history.searches["main", 0]]
+        return [trial.phase for trial in history.search("main", 0)]
 
     assert phases() == ["search"] * 20
     assert "confirm" in phases(finalists=3)
@@ -86,7 +86,7 @@ def test_the_portfolio_comes_first_is_moved_into_the_ranges_and_leaves_room():
     narrow = {"delta_std": {"low": 0.4, "high": 0.6}, "learning_rate": {"low": 1e-3, "high": 1, "log": True}}
     content = agent_study(env="lengthy:Wage", timesteps=20, params=narrow | {"alive_bonus_offset": X}, baseline=None)
     run(content | {"search": {"runs": 8}})
-    points = [trial.point for trial in load_analysis("out").history.searches["main", 0]]
+    points = [trial.point for trial in load_analysis("out").history.search("main", 0)]
     known = BUILT_IN["ars"].portfolio()
     rates = list(dict.fromkeys((own["learning_rate"], min(max(own["delta_std"], 0.4), 0.6)) for own in known))
     assert [(point["learning_rate"], point["delta_std"]) for point in points[:4]] == rates[:4]

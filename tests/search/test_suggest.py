@@ -20,12 +20,12 @@ def test_it_finds_the_better_branch_and_does_not_depend_on_a_restart(sampler):
     content = BRANCHES | {"search": {"runs": 40, "sampler": sampler, "finalists": 0}}
     whole, summary = verdicts.simulate(content)
     assert summary["arms"]["main"]["params"] == {"noise": 0.02, "x": pytest.approx(0.3, abs=0.25)}
-    points = [trial.point for trial in whole.searches["main", 0]]
+    points = [trial.point for trial in whole.search("main", 0)]
     assert {tuple(point) for point in points} == {("kind", "a_x"), ("kind", "b_x")}
     assert max(point.get("b_x", 0) for point in points) <= 1.5
-    whole.withdraw_trials([*whole.searches["main", 0][20:], *whole.tests])
+    whole.withdraw_trials([*whole.search("main", 0)[20:], *whole.tests])
     whole.change_header(looks=[])
-    assert [trial.point for trial in verdicts.simulate(content, whole)[0].searches["main", 0]] == points
+    assert [trial.point for trial in verdicts.simulate(content, whole)[0].search("main", 0)] == points
 
 
 @pytest.mark.slow

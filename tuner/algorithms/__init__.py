@@ -19,7 +19,7 @@ from tuner.errors import InputError, suggest
 from tuner.tools.values import Params
 from tuner.usercode import modules
 
-__all__ = ["BUILT_IN", "Algorithm", "definition_of", "extras_among", "find_algorithm"]
+__all__ = ["BUILT_IN", "Algorithm", "are_kin", "definition_of", "extras_among", "find_algorithm"]
 
 BUILT_IN = {algorithm.name: algorithm for algorithm in (ARS, PPO, A2C, MASKABLE_PPO, PPO_LSTM, TRPO, *OFF_POLICY)}
 
@@ -70,6 +70,11 @@ def find_algorithm(name: str) -> Algorithm:
     except (TypeError, ValueError):
         raise InputError(f"{name} must be a function that takes (params, seed, episode_seeds)") from None
     return definition_of(name, "function")
+
+
+def are_kin(one: Algorithm, other: Algorithm) -> bool:
+    """Whether two algorithms are the same, so that the one can take the other's params."""
+    return one.name == other.name
 
 
 def extras_among(params: Params, algorithm: str) -> Params:

@@ -12,6 +12,8 @@ from tuner.analysis.choice import ranked
 from tuner.analysis.comparisons import Comparison, compare_arms, compare_winner
 from tuner.analysis.importance import Importance, importances
 from tuner.analysis.scores import Scores, pays_to_fail, scores_of
+from tuner.analysis.views import aggregate_view, task_view
+from tuner.errors import InputError, suggest
 from tuner.history import History
 from tuner.records.live import Status
 from tuner.study_file.model import BASELINE
@@ -31,12 +33,43 @@ class Analysis:
     ) -> None:
         """The stages after the test set `is_tested`, to get its verdicts. `status` is that of a study that runs."""
         self._is_tested = is_tested or history.header.finished
-        self.history = history
+        self.record = history
+        self.history = aggregate_view(history)  # the same, unless there are several tasks
         self.folder = folder
         self.is_running = is_running
         self.status = status
-        self.header = history.header
-        self.study = history.study
+        self.header = self.history.header
+        self.study = self.history.study
+
+    @cached_property
+    def tasks(self) -> dict[str, "TaskAnalysis"]:
+        """Each task in its own units. There are none for a study that has `env`."""
+        return {name: TaskAnalysis(self, name) for name in self.record.study.tasks}
+
+    @cached_property
+    def held_out(self) -> dict[str, Scores]:
+        """Each arm's normalised scores on the tasks that no search has met, if there are any."""
+        names = [name for name, task in self.record.study.tasks.items() if task.held_out]
+        if not names:
+            return {}
+        view = aggregate_view(self.record, names)
+        return {arm: scores_of(view, arm) for arm in self.study.arms}
+
+    def on_task(self, name: str | None) -> "Analysis":
+        """The analysis of the task that a user has named. A study that has `env` takes no name."""
+        if name is None and len(self.tasks) <= 1:
+            return next(iter(self.tasks.values()), self)
+        if not self.tasks:
+            raise InputError(f"the study has no tasks, so it has none called '{name}'")
+        if name is None:
+            raise InputError(f"the study has several tasks, so name one. Choose from: {', '.join(self.tasks)}")
+        if name not in self.tasks:
+            raise InputError(f"the study has no task '{name}'. {suggest(name, self.tasks)}")
+        return self.tasks[name]
+
+    def repeat_of(self, arm: str) -> int | None:
+        """The repeat whose winner an arm hands over."""
+        return self.arms[arm].repeat
 
     @cached_property
     def scores(self) -> dict[str, Scores]:
@@ -46,7 +79,7 @@ class Analysis:
     @cached_property
     def arms(self) -> dict[str, ArmSummary]:
         """The summary of each arm, and of the baseline."""
-        return {name: summarise_arm(self.history, name) for name in self.study.arms}
+        return {name: summarise_arm(self.history, name, self.record) for name in self.study.arms}
 
     @cached_property
     def agent(self) -> AgentSummary | None:
@@ -54,7 +87,7 @@ class Analysis:
 
     @cached_property
     def pays_to_fail(self) -> bool:
-        return pays_to_fail(self.history)
+        return pays_to_fail(self.record)
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
@@ -156,16 +189,39 @@ class Analysis:
 
     @cached_property
     def trials(self) -> pd.DataFrame:
-        return tables.trials_table(self.history)
+        return self._by_task("trials") if self.tasks else tables.trials_table(self.history)
 
     @cached_property
     def runs(self) -> pd.DataFrame:
-        return tables.runs_table(self.history, self.folder)
+        return self._by_task("runs") if self.tasks else tables.runs_table(self.history, self.folder)
 
     @cached_property
     def episodes(self) -> pd.DataFrame:
-        return tables.episodes_table(self.history)
+        return self._by_task("episodes") if self.tasks else tables.episodes_table(self.history)
 
     @cached_property
     def curves(self) -> pd.DataFrame:
-        return tables.curves_table(self.history)
+        return self._by_task("curves") if self.tasks else tables.curves_table(self.history)
+
+    def _by_task(self, table: str) -> pd.DataFrame:
+        return tables.with_tasks({name: getattr(own, table) for name, own in self.tasks.items()})
+
+
+class TaskAnalysis(Analysis):
+    """One of a study's tasks. The verdicts are on all tasks together, so it has none, and follows the whole study."""
+
+    def __init__(self, whole: Analysis, name: str) -> None:
+        super().__init__(task_view(whole.record, name), whole.folder, is_running=whole.is_running)
+        self.name = name
+        self._whole = whole
+
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        return []
+
+    @cached_property
+    def recommended(self) -> str | None:
+        return self._whole.recommended
+
+    def repeat_of(self, arm: str) -> int | None:
+        return self._whole.repeat_of(arm)

@@ -83,16 +83,18 @@ class ArmSummary:
         return [winner.search_reward for winner in self.winners if winner.search_reward is not None]
 
 
-def summarise_arm(history: History, name: str) -> ArmSummary:
+def summarise_arm(history: History, name: str, record: History | None = None) -> ArmSummary:
+    """If `history` is the aggregate of several tasks, the runs are counted in their `record`."""
     scores = scores_of(history, name)
     rewards = reward_attributes(scores.returns)
     winners = [_summarise_winner(winner, scores, repeat) for repeat, winner in enumerate(history.winners(name))]
     repeat, chosen = chosen_winner(history, name) or (None, None)
     variants = {variant: _summarise_variant(scores, variant) for variant in history.study.test.variants}
 
-    runs = history.runs(name)
+    record = record or history
+    runs = record.runs(name)
     states = Counter(run.state for run in runs)
-    searches = [trials for (arm, _), trials in history.searches.items() if arm == name]
+    searches = [trials for key, trials in record.searches.items() if key.arm == name]
     engines = (run.engine for run in scores.all_runs or runs if run.engine)
     return ArmSummary(
         params=chosen.params if chosen else None,
@@ -106,7 +108,7 @@ def summarise_arm(history: History, name: str) -> ArmSummary:
         iqm_reward=stats.interquartile_mean(scores.values) if scores.values else None,
         overstatement=_overstatement(winners, history.scoring),
         test_seeds=max(map(len, scores.by_repeat), default=0),
-        test_failures=sum(run.is_lost for run in scores.all_runs),
+        test_failures=sum(run.is_lost for run in record.reported_runs(name)),
         search_runs=max((len(runs_of(trials)) for trials in searches), default=0),
         diverged_runs=states["diverged"],
         failed_runs=states["failed"],

@@ -65,7 +65,7 @@ def _winning_points(history: History, arm: str) -> list[Params]:
     points = []
     for repeat, winner in enumerate(history.winners(arm)):
         if winner and winner.setting is not None:
-            points.append(history.searches[arm, repeat][winner.setting].point)
+            points.append(history.search(arm, repeat)[winner.setting].point)
     return points
 
 

@@ -22,15 +22,15 @@ def leader(history: History, arm: str, repeat: int | None = None) -> Leader | No
         return candidate.phase == Phase.RACE, history.scoring.merit(candidate.score)
 
     leaders = []
-    for name, index in history.searches:
-        if name == arm and repeat in (None, index):
-            leaders.append(_leader_of_search(history, arm, index))
+    for key in history.searches:
+        if key.arm == arm and repeat in (None, key.repeat):
+            leaders.append(_leader_of_search(history, arm, key.repeat))
     return max(filter(None, leaders), key=rank, default=None)
 
 
 def _leader_of_search(history: History, arm: str, repeat: int) -> Leader | None:
     """Finds the setting with the best mean. During a race, only those that are still in it count."""
-    trials = history.searches[arm, repeat]
+    trials = history.search(arm, repeat)
     scoring = history.scoring
     latest = next(filter(_has_returns, reversed(trials)), None)
     if latest is None:

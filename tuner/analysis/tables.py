@@ -113,6 +113,13 @@ def trials_table(history: History) -> pd.DataFrame:
     return _frame(rows, _TRIAL + parameters).astype(types)
 
 
+def with_tasks(by_task: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """Join the tasks' tables, with a first column that names the task."""
+    named = [table.assign(task=name) for name, table in by_task.items()]
+    joined = pd.concat([table for table in named if not table.empty] or named[:1], ignore_index=True)
+    return joined[["task", *joined.columns.drop("task")]]
+
+
 def _winning_settings(history: History) -> Iterator[tuple]:
     for arm in history.study.arms:
         for repeat, winner in enumerate(history.winners(arm)):

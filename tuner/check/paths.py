@@ -7,6 +7,7 @@ from typing import Any
 from tuner.algorithms import extras_among
 from tuner.errors import BadKey, Key
 from tuner.study_file.model import Study, key_of
+from tuner.study_file.tasks import within_task
 from tuner.usercode.run_folder import PLACEHOLDER
 
 # As in SB3's callbacks and Monitor, and Gymnasium's RecordVideo.
@@ -14,6 +15,12 @@ _WRITTEN_TO = re.compile(r"(\w+_)?(save|log|checkpoint|output|video)_?(path|dir|
 
 
 def refuse_shared_paths(study: Study) -> None:
+    for task in study.task_names():
+        with within_task(study, task):
+            _refuse_shared_paths(study.for_task(task))
+
+
+def _refuse_shared_paths(study: Study) -> None:
     places: dict[Key, Any] = {}
     for name, arm in study.arms.items():
         extras = extras_among(arm.params, arm.algorithm)

@@ -8,15 +8,25 @@ from tuner.errors import StudyError, below
 from tuner.executors import Errand, Executor
 from tuner.executors.wire import Failure
 from tuner.history import Header, History
-from tuner.jobs import Check, CheckReport, OtherTraits, Replay, changed_environment, check_errand, replay_errand
-from tuner.records.notices import Notice
-from tuner.records.runs import ONLY_TASK
+from tuner.jobs import (
+    Check,
+    CheckReport,
+    OtherTraits,
+    Replay,
+    Reports,
+    changed_environment,
+    check_errand,
+    replay_errand,
+)
+from tuner.records.notices import Notice, added
 from tuner.study_file.arm_space import ArmSpace
 from tuner.study_file.loading import StudyFile
-from tuner.study_file.model import Defaults, Study, key_of
+from tuner.study_file.model import Defaults, Study, Traits, key_of
+from tuner.study_file.tasks import within_task
 from tuner.tools.ticking import announced
 from tuner.usercode.workplace import Workplace
 
+CheckOfTask = Callable[[str, Study], CheckReport]  # takes a task's name, and the study of that task
 DIFFERS_BY_PROCESS = (
     "The environment is different in each process: a second one gave another episode for the same seed and actions. "
     "Runs on different workers then meet different tasks, so their scores and intervals cannot be trusted. "
@@ -26,28 +36,53 @@ DIFFERS_BY_PROCESS = (
 
 
 def check_spaces(study: Study) -> None:
-    """Refuse an arm whose search space cannot work."""
     for name, arm in study.arms.items():
         with below(key_of(name)):
             ArmSpace(arm).check()
 
 
-def suited(file: StudyFile, study: Study, check: Callable[[Study], CheckReport]) -> tuple[Study, CheckReport]:
-    """Check a study. A new one then takes the defaults that suit its environment, if those are others."""
-    try:
-        return study, check(study)
-    except OtherTraits as other:
-        study = file.load(Defaults(traits=other.traits))
-    check_spaces(study)
-    return study, check(study)
+def check_tasks(study: Study, check: CheckOfTask, file: StudyFile | None = None) -> tuple[Study, Reports]:
+    """Check each task. With `file`, a new study then takes the defaults that suit its environments."""
+    reports = {}
+    for task in study.task_names():
+        try:
+            with within_task(study, task):
+                reports[task] = check(task, study.for_task(task))
+        except OtherTraits as other:
+            assert file
+            suited = file.load(_with_traits(study, task, other.traits), study.pretrained_files)
+            check_spaces(suited)
+            return check_tasks(suited, check, file)
+    return study, reports
 
 
-def check_before_run(study: Study, history: History | None, executor: Executor, is_timed: bool) -> Check:
-    """Describe the check that a study needs before it begins, or before it goes on from `history`."""
+def _with_traits(study: Study, task: str, traits: Traits) -> Defaults:
+    if not study.tasks:
+        return Defaults(traits=traits)
+    of_tasks = study.defaults.task_traits | {task: traits}
+    all_have_images = all(name in of_tasks and of_tasks[name].images for name in study.tasks)
+    if all_have_images and not study.defaults.traits.images:  # so the default ranges can be those of a CNN
+        return Defaults(traits=Traits(images=True), task_traits=of_tasks)
+    return study.defaults.model_copy(update={"task_traits": of_tasks})
+
+
+def check_before_run(study: Study, task: str, history: History | None, executor: Executor, is_timed: bool) -> Check:
+    """`study` is that of the one task."""
     check = Check(study, timed=int(is_timed), times_functions=is_timed, workers=executor.slots_per_machine)
-    if history is None:
+    if history is None or task not in history.header.handlings:
         return check
-    return replace(check, recording=history.header.recording, is_new=False)
+    return replace(check, recording=history.header.recordings.get(task, {}), is_new=False)
+
+
+def notices_of(reports: Reports) -> list[Notice]:
+    """What the checks have to say. A notice names its task, unless all tasks have it."""
+    notices = []
+    for task, report in reports.items():
+        for notice in report.notices:
+            is_of_all = all(notice in other.notices for other in reports.values())
+            subject = ", ".join(filter(None, [task, notice.subject]))
+            notices.append(notice if is_of_all else replace(notice, subject=subject))
+    return added([], notices)
 
 
 @announced("Checking the study and its environment")
@@ -107,13 +142,17 @@ class _Attempts:
 
 def refuse_changed_environment(header: Header, executor: Executor, workplace: Workplace) -> None:
     """Replay the recording of a study that has nothing left to run, and so needs no whole check."""
-    episodes = max(map(len, header.recording.values()))
-    replay = Replay(header.study.seed, header.handlings[ONLY_TASK], header.recording, episodes)
-    executor.submit("replay", replay_errand(replay, workplace))
-    _, changes = executor.wait()
-    _stop_at_failure(changes)
-    for change in changes.values():
-        raise changed_environment(change)
+    for task, recording in header.recordings.items():
+        if not recording:
+            continue
+        episodes = max(map(len, recording.values()))
+        replay = Replay(header.study.for_task(task).seed, header.handlings[task], recording, episodes)
+        executor.submit("replay", replay_errand(replay, workplace))
+        changes = executor.wait()[1]
+        _stop_at_failure(changes)
+        for change in changes.values():
+            with within_task(header.study, task):
+                raise changed_environment(change)
 
 
 def _stop_at_failure(result: Any) -> None:

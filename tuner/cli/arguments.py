@@ -107,6 +107,7 @@ def _define_export(command: ArgumentParser) -> None:
 def _define_video(command: ArgumentParser) -> None:
     _add_folder(command)
     command.add_argument("--arm", help="an arm, or baseline (default: the recommended one)")
+    _add_task(command)
     command.add_argument("--episodes", type=int, default=1, metavar="N", help="one file for each (default: 1)")
     command.add_argument("--to", metavar="DIR", help="default: FOLDER/videos")
 
@@ -138,3 +139,8 @@ def _add_setting(command: ArgumentParser) -> None:
     command.add_argument("--arm", help="an arm, or baseline (default: the recommended one)")
     command.add_argument("--trial", type=int, help="default: the winner")
     command.add_argument("--repeat", type=int, help="which of search.repeats, from 0")
+    _add_task(command)
+
+
+def _add_task(command: ArgumentParser) -> None:
+    command.add_argument("--task", help="which task, in a study of several")

@@ -63,44 +63,50 @@ def init(args: Namespace) -> None:
 
 
 def check(args: Namespace) -> None:
+    from tuner.check.running import notices_of
     from tuner.coordinator.study import check_study
+    from tuner.records.notices import warnings_among
     from tuner.tools.quota import usable_cores
 
     if args.workers is not None and args.workers < 0:
         raise InputError(f"--workers must be 0 or more, not {args.workers}")
     workers = usable_cores() if args.workers is None else max(args.workers, 1)
-    study, checked = check_study(_study_file(args), workers, times_functions=args.workers is not None)
-    plan = _plan_lines(study, checked, 1 if checked.handling.alone else workers)
+    file = _study_file(args)
+    study, reports = check_study(file, workers, times_functions=args.workers is not None)
+    plan = _plan_lines(study, reports, 1 if any(report.handling.alone for report in reports.values()) else workers)
+    notices = notices_of(reports)
     _say(f"{study.name} is valid.")
-    for finding in checked.findings:
-        if finding not in checked.warnings:
-            _say(f"  Environment: {finding}")
+    for notice in notices:
+        if notice.is_finding and not notice.warns:
+            _say(f"  Environment: {notice}")
     for line in plan:
         _say(line)
-    _warn(checked.warnings)
+    _warn([*warnings_among(notices), *file.remarks(study)])
 
 
-def _plan_lines(study: Any, checked: Any, workers: int) -> list[str]:
+def _plan_lines(study: Any, reports: Any, workers: int) -> list[str]:
+    from tuner.coordinator.costs import Costs
     from tuner.coordinator.planning import Planner, too_short
-    from tuner.pages.plan import runs_of_arm, what_the_test_proves
+    from tuner.history import Header, History
+    from tuner.pages.plan import engines_of_arm, runs_of_arm, what_the_test_proves
 
-    is_timed = checked.seconds.keys() == study.arms.keys()  # a training function may not have been called
-    untimed = dict.fromkeys(study.arms, 0.0)
-    planner = Planner(study, untimed | checked.seconds, untimed | checked.test_seconds, workers)
+    costs = Costs(History(Header(study=study, method=0)), reports)
+    planner = Planner(study, costs, workers)
     least = planner.smallest().seconds
     if study.limits.time and least > study.limits.time:
         raise too_short(study, least, workers)
 
     plan = planner.plan()
     lines = []
-    for arm, engine in checked.engines.items():
+    for arm in study.arms:
         runs = runs_of_arm(study, arm, plan.search_runs, plan.race_runs, plan.test_seeds)
-        lines.append(f"  {arm}: {runs}. Engine: {engine}.")
+        engines = engines_of_arm({task: report.engines[arm] for task, report in reports.items()})
+        lines.append(f"  {arm}: {runs}. {engines}")
     total = f"It should take about {duration(plan.seconds)} on {counted(workers, 'worker')}"
     if study.limits.time:
         test = f"of which the test needs about {duration(plan.test_seconds)}"
         lines.append(f"{total}, {test}. The study adjusts this plan to the runs' real times.")
-    elif is_timed:
+    elif costs.are_known:
         lines.append(f"{total}, judged by a few settings.")
     if proof := what_the_test_proves(study, plan.test_seeds):
         lines.append(proof)
@@ -133,14 +139,14 @@ def dashboard(args: Namespace) -> None:
 def video(args: Namespace) -> None:
     from tuner.handover.video import record
 
-    for line in record(_analysis(args), args.arm, args.episodes, args.to):
+    for line in record(_analysis(args).on_task(args.task), args.arm, args.episodes, args.to):
         _say(line)
 
 
 def retrain(args: Namespace) -> None:
     from tuner.handover import retraining
 
-    analysis = _analysis(args)
+    analysis = _analysis(args).on_task(args.task)
     timesteps = _timesteps(args)
     if args.replay is None:
         _say(retraining.retrain(analysis, _setting(analysis, args), args.seed, timesteps, args.to))
@@ -165,7 +171,7 @@ def _export_agent(args: Namespace) -> None:
     if args.to is None:
         raise InputError("--format onnx needs a file, as in --to agent.onnx")
     with _output_to_stderr():
-        message, warnings = export_agent(_analysis(args), args.arm, Path(args.to))
+        message, warnings = export_agent(_analysis(args).on_task(args.task), args.arm, Path(args.to))
     _say(message)
     _warn(warnings)
 
@@ -173,7 +179,7 @@ def _export_agent(args: Namespace) -> None:
 def _export_setting(args: Namespace) -> None:
     from tuner.handover import script, zoo_export
 
-    analysis = _analysis(args)
+    analysis = _analysis(args).on_task(args.task)
     setting = _setting(analysis, args)
     if args.format == "script":
         _deliver(script.training_script(setting), args.to, script.caveats(setting))

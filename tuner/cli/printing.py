@@ -45,7 +45,7 @@ def print_results(analysis: Analysis) -> None:
             say(f"  {line}")
     if not summary["finished"]:
         for arm in analysis.study.arms:
-            say(standing(analysis.history, arm))
+            say(standing(analysis.record, arm))
     say(f"\n{summary['conclusion']}\n", "bold")
     if chosen := analysis.recommended:
         for heading, values in (

@@ -1,6 +1,7 @@
 """The stage after the test that chooses the study's agent, and scores it."""
 
 from tuner.analysis import Analysis
+from tuner.analysis.views import task_view
 from tuner.coordinator.course import Course
 from tuner.records.phases import Phase
 from tuner.records.runs import Trial
@@ -10,8 +11,17 @@ from tuner.search.agents import AgentRace, are_alike
 def choose_agent(course: Course) -> None:
     """Stored trials are kept as far as they are those that the race would make today."""
     history = course.history
-    race = AgentRace(history, _arms_in_question(course), course.runner.shelf.holds)
     counts = dict.fromkeys((Phase.CHOICE, Phase.AGENT), 0)  # of the trials that are known to be wanted
+    arms = _arms_in_question(course)
+    for task in history.study.task_names():
+        _run_race(course, AgentRace(task_view(history, task), arms, course.runner.shelf.holds), counts)
+    for phase, count in counts.items():
+        history.withdraw_trials(history.trials_of(phase)[count:])
+    _protect_agents(course)
+    course.runner.shelf.tidy()
+
+
+def _run_race(course: Course, race: AgentRace, counts: dict[Phase, int]) -> None:
     made: list[Trial] = []
     while wanted := race.next_trials(made):
         trials = []
@@ -24,10 +34,6 @@ def choose_agent(course: Course) -> None:
         while course.runner:
             course.keep_next_run(lambda: course.test_status("agent"))
         made += trials
-    for phase, count in counts.items():
-        history.withdraw_trials(history.trials_of(phase)[count:])
-    _protect_agents(course)
-    course.runner.shelf.tidy()
 
 
 def _arms_in_question(course: Course) -> list[str]:
@@ -36,6 +42,8 @@ def _arms_in_question(course: Course) -> list[str]:
     chosen = analysis.recommended
     if chosen is None or analysis.study.arms[chosen].definition.is_function:
         return []
+    if analysis.study.tasks:  # the verdicts are about all tasks, and say nothing of one
+        return [chosen]
     rivals = [comparison.b for comparison in analysis.against_rivals(chosen) if comparison.verdict != "better"]
     return [chosen, *rivals]
 

@@ -11,11 +11,12 @@ from tuner.analysis.scores import pays_to_fail, search_pays_to_fail
 from tuner.coordinator.sources import changed_sources
 from tuner.errors import InputError, Key, dotted
 from tuner.history import History
-from tuner.jobs import CheckReport
+from tuner.jobs import Reports
 from tuner.records.runs import ONLY_TASK, Trial, runs_of
 from tuner.study_file.envs import Overlay
-from tuner.study_file.model import Study
+from tuner.study_file.model import Arm, Study
 from tuner.study_file.space import dimension_from, is_searched
+from tuner.tools.text import joined
 
 # Keys that begin with one of these may change freely.
 _FREE = ("description", "module_paths", "limits.", "search.window")
@@ -52,6 +53,10 @@ class Difference(NamedTuple):
         match self.key:
             case ("search", "repeats") | ("test", "seeds"):
                 return self.after > self.before
+            case ("tasks", _) | ("arms", _, "tasks", _):  # a new one
+                return self.before is _ABSENT
+            case ("tasks", _, "params" | "timesteps", *_) | ("search", "across"):  # they count where an arm has them
+                return True
             case ("search", "runs") | ("arms", _) | ("test", "variants", *_) | ("agent", "episodes"):
                 return True
             case ("evaluation", "env"):  # an empty one changes no score
@@ -84,6 +89,9 @@ def differences(history: History, new: Study, out: Path) -> list[Difference]:
         if old.pretrained.get(path, digest) != digest:
             reason = f"{path} or its normaliser has changed since the study began, so its runs would not be comparable"
             raise InputError(f"{reason}. Bring the old file back from {out / 'pretrained'}, or choose another --out")
+
+    if bool(old.tasks) != bool(new.tasks):
+        raise InputError(f"{out} holds this study {'with' if old.tasks else 'without'} tasks; choose another --out")
 
     before = old.model_dump(exclude=_DERIVED)
     after = new.model_dump(exclude=_DERIVED)
@@ -125,9 +133,10 @@ def _refuse_incomparable(history: History, found: list[Difference], out: Path) -
         )
 
 
-def refuse_other_handling(history: History, report: CheckReport, out: Path) -> None:
+def refuse_other_handling(history: History, reports: Reports, out: Path) -> None:
     """Refuse to grow a study of an earlier version if its environment now gives other results."""
     header = history.header
+    report = next(iter(reports.values()))  # those versions had no tasks
     faults = [mended.fault for mended in report.mended if mended.since > header.trained_by]
     if header.trained_by == 2 and report.handling.remembers and not header.handlings[ONLY_TASK].remembers:
         faults.append("what an instance carries from one episode to the next was lost")
@@ -154,10 +163,15 @@ def replaced_arms(history: History, new: Study) -> list[str]:
     old_arms = history.header.removed | history.study.arms
     replaced = []
     for name, arm in new.arms.items():
-        is_changed = name in old_arms and old_arms[name] != arm
+        is_changed = name in old_arms and _on_old_tasks(arm, old_arms[name]) != old_arms[name]
         if is_changed and all(run.is_lost for run in history.runs(name)):
             replaced.append(name)
     return replaced
+
+
+def _on_old_tasks(arm: Arm, old: Arm) -> Arm:
+    """A new task is no change to an arm."""
+    return arm.model_copy(update={"tasks": {name: own for name, own in arm.tasks.items() if name in old.tasks}})
 
 
 def remarks(history: History | None, new: Study, changes: list[Difference]) -> list[str]:
@@ -165,7 +179,7 @@ def remarks(history: History | None, new: Study, changes: list[Difference]) -> l
     if history is None:
         return []
     spent_runs: dict[str, int] = {}  # by arm
-    for (arm, _), trials in history.searches.items():
+    for (arm, _, _), trials in history.searches.items():
         if arm in new.arms:
             spent_runs[arm] = max(len(runs_of(trials)), spent_runs.get(arm, 0))
 
@@ -175,6 +189,11 @@ def remarks(history: History | None, new: Study, changes: list[Difference]) -> l
     if new_searches and most > new.search.runs:
         warnings.append(f"A new search gets the {most:,} runs that the others have had, although search.runs is lower.")
     if not has_more_time(history.study, new):
+        new_tasks = set(new.searched_tasks()) - set(history.study.searched_tasks())
+        for arm, spent in spent_runs.items():
+            if new_tasks and new.arms[arm].across == "shared" and spent >= new.search.runs:
+                never = f"{arm}: its runs are spent, so its search never met {joined(sorted(new_tasks))}"
+                warnings.append(f"{never}. Raise search.runs to tune it there too.")
         widened_arms = {change.key[1] for change in changes if change.is_wider}
         for arm, spent in spent_runs.items():
             if arm in widened_arms and spent >= new.search.runs:

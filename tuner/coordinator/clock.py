@@ -9,6 +9,7 @@ What is left then goes to more test seeds, unless the study file gives their num
 
 import time
 from collections.abc import Callable, Iterable
+from itertools import product
 from statistics import fmean
 
 from tuner.coordinator.costs import Costs
@@ -25,11 +26,12 @@ from tuner.coordinator.planning import (
     too_short,
     wall_seconds,
 )
-from tuner.history import History, SearchKey
-from tuner.jobs import CheckReport
+from tuner.history import History
+from tuner.jobs import Reports
 from tuner.records.notices import Notice
+from tuner.records.phases import Phase
 from tuner.records.plans import Budget
-from tuner.records.runs import runs_of
+from tuner.records.runs import SearchKey, Trial, runs_of
 from tuner.search.budgets import has_raced, spent
 from tuner.search.looks import Winners
 from tuner.search.method import Method
@@ -46,6 +48,10 @@ Searches = dict[SearchKey, Search]
 Field = dict[int, float]  # the finalists of a race, best first, with the seconds of their runs
 
 
+def _is_early(trial: Trial) -> bool:
+    return trial.phase == Phase.EARLY
+
+
 class Stopwatch:
     """A study's wall time, over all its starts."""
 
@@ -58,13 +64,13 @@ class Stopwatch:
 
 class Clock:
     def __init__(
-        self, history: History, report: CheckReport, watch: Stopwatch, workers: Callable[[], int], has_grown: bool
+        self, history: History, reports: Reports, watch: Stopwatch, workers: Callable[[], int], has_grown: bool
     ) -> None:
         """`has_grown` says whether the study had a lower limit until now."""
         self._history = history
         self._study = history.study
         self._method = Method()
-        self._costs = Costs(history, report)
+        self._costs = Costs(history, reports)
         self._watch = watch
         self._workers = workers
         self._limit = history.study.limits.time or 0.0
@@ -97,8 +103,7 @@ class Clock:
             behind = max(level, 1) - spent(trials)
             if behind > 0:
                 to_search.append(Batch(behind, self._costs.of_proposal(key)))
-        to_test = [Batch(self._lacking(arm), self._quickest_test_run(arm)) for arm in self._study.arms]
-        missing = self._wall(to_search) + self._wall(to_test) - self._left()
+        missing = self._wall(to_search) + self._wall(self._smallest_test()) - self._left()
         if missing > (1 - AIM) * self._limit:
             raise too_short(self._study, self._limit + missing / AIM, self._workers(), level if to_search else 0)
 
@@ -132,13 +137,11 @@ class Clock:
         """Give the test as many seeds as fit, now that the winners and their costs are known."""
         if not self._sets_seeds:
             return
-        seconds = []  # of one test run of each winner
-        for arm, by_repeat in winners.items():
-            for repeat, winner in enumerate(by_repeat):
-                if winner and winner.setting is not None:
-                    seconds.append(
-                        self._costs.of_test_run(arm, self._costs.of_settings((arm, repeat)).get(winner.setting))
-                    )
+        seconds = []  # of the winners' runs on one test seed
+        for key in self._history.searches:
+            of_arm = winners[key.arm][key.repeat]
+            if winner := of_arm and of_arm.on(key.task):
+                seconds += self._costs.of_winners_tests(key, self._costs.of_settings(key).get(winner.setting or 0))
 
         def fits(seeds: int) -> bool:
             batches = [*self._untuned_tests(seeds), *(Batch(seeds, own) for own in seconds)]
@@ -150,10 +153,7 @@ class Clock:
         """Choose the number of test seeds for which time is kept back, by today's costs."""
         if not self._sets_seeds:
             return
-        costs = self._costs
-        search_costs = {arm: costs.of_proposal((arm, 0)) for arm in self._study.tuned_arms()}
-        test_costs = {arm: costs.of_test_run(arm, search_costs.get(arm)) for arm in self._study.arms}
-        planner = Planner(self._study, search_costs, test_costs, self._workers())
+        planner = Planner(self._study, self._costs, self._workers())
         self._seeds = max(planner.seeds_within(TEST_SHARE * self._limit), self._least_seeds)
         if not self._history.header.looks:  # `tuner finish` then has a number to go by
             self._set_seeds(planner.test_seeds())
@@ -182,7 +182,7 @@ class Clock:
 
     def _has_asked_budget(self, key: SearchKey) -> bool:
         """Whether a search's last budget answers search.runs, and is not the clock's."""
-        budgets = self._history.budgets(*key)
+        budgets = self._history.budgets(key)
         return bool(budgets and budgets[-1].asked)
 
     def _plan_proposals(self, searches: Searches, keys: list[SearchKey]) -> bool:
@@ -198,7 +198,7 @@ class Clock:
         budgets = []
         for key in keys:
             made = spent(history.searches[key])
-            earlier = history.budgets(*key)
+            earlier = history.budgets(key)
             wanted = max(level - made, 0) // seeds
             planned = max(earlier[-1].proposals - made, 0) // seeds if earlier else 0
             would_race_by_itself = self._has_asked_budget(key) and not has_raced(history, key)
@@ -208,7 +208,7 @@ class Clock:
             lacks_workers = bool(wanted and earlier) and earlier[-1].least_window < window  # some have joined
             if would_race_by_itself or lacks_workers or not is_near_enough:
                 runs = made + wanted * seeds
-                budgets.append(Budget(*key, runs, runs, least_window=window))
+                budgets.append(Budget.of(key, runs, runs, least_window=window))
         history.add_budgets(budgets)
         return bool(budgets)
 
@@ -251,7 +251,7 @@ class Clock:
         has_rivals = any(len(field) > 1 for field in fields.values())
         if runs > 1 and has_rivals and race_share(search, level + runs, self._method):
             level = max(level, min(round(fmean(made.values())) + runs, search.runs))
-        return [Budget(*key, made[key], level, field=tuple(field)) for key, field in fields.items()]
+        return [Budget.of(key, made[key], level, field=tuple(field)) for key, field in fields.items()]
 
     def _race_runs(self, searches: Searches, fields: dict[SearchKey, Field]) -> int:
         """How many each race can have, even if its slowest finalist takes them all and wins."""
@@ -262,13 +262,13 @@ class Clock:
 
     def _field(self, search: Search, key: SearchKey, room: float, runs: int) -> Field:
         """The best settings whose test fits in `room`."""
-        size = field_size(self._study.search, max(runs, 2))
+        size = field_size(self._study.search, max(runs / len(self._study.tasks_of(key)), 2))
         costs = self._costs.of_settings(key)
         usual = self._costs.of_proposal(key)
         seconds = {setting: costs.get(setting, usual) for setting in search.finalists(size)}
         seconds |= {setting: costs[setting] for setting in search.finalists(len(costs)) if setting in costs}
         # A smaller test is better than a worse winner.
-        tests = {setting: self._wall([self._test(key, own, self._least_seeds)]) for setting, own in seconds.items()}
+        tests = {setting: self._wall(self._test(key, own, self._least_seeds)) for setting, own in seconds.items()}
 
         # The quickest setting always fits. So does the winner so far, for which the time was kept.
         holder = search.holder()
@@ -276,7 +276,7 @@ class Clock:
         ceiling = max(0.9 * room, 1.1 * min(tests.values(), default=0), of_holder)
         of_favourite = next(iter(tests.values()), 0)
         if holder is None and of_favourite > ceiling:
-            self._history.add_notices([Notice("too slow", TOO_SLOW, subject=key[0])])
+            self._history.add_notices([Notice("too slow", TOO_SLOW, subject=key.arm)])
         fitting = [setting for setting in seconds if tests[setting] <= ceiling]
         return {setting: seconds[setting] for setting in fitting[:size]}
 
@@ -294,30 +294,33 @@ class Clock:
             else:
                 leaders = [costs[setting] for setting in search.leaders(3) if setting in costs]
                 others = list(costs.values())
-            slow.append(self._test(key, max(leaders, default=None), self._seeds))
-            quick.append(self._test(key, min(others, default=None), self._seeds))
+            slow += self._test(key, max(leaders, default=None), self._seeds)
+            quick += self._test(key, min(others, default=None), self._seeds)
         return max(min(self._wall(slow), MOST_FOR_SLOW_LEADER * self._limit), self._wall(quick))
 
-    def _test(self, key: SearchKey, search_seconds: float | None, seeds: int) -> Batch:
-        return Batch(seeds, self._costs.of_test_run(key[0], search_seconds))
+    def _test(self, key: SearchKey, search_seconds: float | None, seeds: int) -> list[Batch]:
+        return [Batch(seeds, seconds) for seconds in self._costs.of_winners_tests(key, search_seconds)]
 
-    def _untuned_tests(self, seeds: int) -> list[Batch]:
-        """The test runs of the arms that search nothing, without those that idle workers have made."""
+    def _untuned_tests(self, seeds: int, is_made: Callable[[Trial], bool] = _is_early) -> list[Batch]:
+        """The test runs of the arms that search nothing, without those that have been made."""
         study = self._study
+        made = [trial for trial in self._history.all_trials() if is_made(trial)]
         batches = []
-        for arm in study.untuned_arms():
-            lacking = seeds * study.search.repeats - len(runs_of(self._history.early_trials(arm)))
-            batches.append(Batch(max(lacking, 0), self._costs.of_test_run(arm)))
+        for arm, task in product(study.untuned_arms(), study.task_names()):
+            runs = runs_of(trial for trial in made if (trial.arm, trial.task) == (arm, task))
+            lacking = seeds * study.search.repeats - len(runs)
+            batches.append(Batch(max(lacking, 0), self._costs.of_test_run(arm, task)))
         return batches
 
-    def _lacking(self, arm: str) -> int:
-        """The runs that an arm lacks for the smallest test."""
-        wanted = self._least_seeds * self._study.search.repeats
-        return wanted - len(self._history.reported_runs(arm))
-
-    def _quickest_test_run(self, arm: str) -> float:
-        measured = self._costs.of_settings((arm, 0)).values() if (arm, 0) in self._history.searches else ()
-        return self._costs.of_test_run(arm, min(measured, default=None))
+    def _smallest_test(self) -> list[Batch]:
+        """What the test lacks if it has the fewest seeds, and if the quickest settings win."""
+        history = self._history
+        batches = self._untuned_tests(self._least_seeds, lambda trial: trial.phase in (Phase.EARLY, Phase.TEST))
+        for key in history.searches:
+            tested = history.test_runs(key.arm, self._study.tasks_of(key)[-1])[key.repeat : key.repeat + 1]
+            lacking = self._least_seeds - sum(map(len, tested))
+            batches += self._test(key, min(self._costs.of_settings(key).values(), default=None), max(lacking, 0))
+        return batches
 
     def _pace(self, keys: list[SearchKey]) -> float:
         """Wall seconds for each proposal's run. The measured pace includes the waits that the window causes."""

@@ -4,6 +4,8 @@ Only an arm that searches nothing can be tested early. Its runs are stored apart
 the first test takes them over. That test would have made the very same runs, so the workers change no result.
 """
 
+from itertools import product
+
 from tuner.coordinator.course import Course
 from tuner.history import History
 from tuner.records.phases import Phase
@@ -29,7 +31,7 @@ def use_idle_workers(course: Course) -> None:
 def runs_in_flight(history: History) -> int:
     """The most runs that the searches have out, once their models choose the trials."""
     keys = history.study.search
-    budgets = [history.budgets(*key) for key in history.searches]
+    budgets = [history.budgets(key) for key in history.searches]
     return sum(window_of(keys, own[-1], Method()) * keys.runs_per_trial for own in budgets if own)
 
 
@@ -37,9 +39,9 @@ def _early_trials(history: History) -> list[Trial]:
     study = history.study
     replicates = [replicate for row in next_look(history, {}).replicates for replicate in row]
     trials = []
-    for number, arm in enumerate(study.untuned_arms()):
-        params = history.header.resolved(arm, study.arms[arm].params)
-        trials.append(Trial(arm, 0, number, Phase.EARLY, None, {}, params, replicates))
+    for number, (arm, task) in enumerate(product(study.untuned_arms(), study.task_names())):
+        on_task = history.header.on_task(arm, study.arms[arm].params, task)
+        trials.append(Trial(arm, 0, number, Phase.EARLY, None, point={}, replicates=replicates, **on_task))
     return trials
 
 
@@ -49,7 +51,7 @@ def take_over_early_runs(course: Course) -> None:
     for trial in history.test_trials():
         for early in history.early_trials(trial.arm):
             for replicate in trial.replicates:
-                if replicate in early.runs:
+                if early.task == trial.task and replicate in early.runs:
                     history.add_run(trial, replicate, early.runs[replicate])
     course.runner.take_over_spare(history.test_trials())
     history.forget_phase(Phase.EARLY)

@@ -6,41 +6,43 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tuner.check.running import notices_of
 from tuner.coordinator.changes import replaced_arms
 from tuner.coordinator.sources import code_hashes
 from tuner.coordinator.warm_start import anchors, first_points, portfolios, spent_on_pretrained, spent_tests
 from tuner.history import Header, History
-from tuner.jobs import CheckReport
+from tuner.jobs import CheckReport, Reports
+from tuner.records.handling import Handling
 from tuner.records.notices import Notice
-from tuner.records.runs import ONLY_TASK
 from tuner.search.method import METHOD_VERSION
 from tuner.study_file.model import Study
 from tuner.study_file.stored import as_stored
 from tuner.tools.files import file_name, hashed
 from tuner.tools.quota import usable_cores
+from tuner.tools.values import Params
 from tuner.usercode import modules
 
 
-def begin(study: Study, report: CheckReport, out: Path) -> History:
+def begin(study: Study, reports: Reports, out: Path) -> History:
     header = Header(
         study=as_stored(study, out),
         method=METHOD_VERSION,
-        handlings={ONLY_TASK: report.handling},
-        recording=report.recording,
+        handlings={task: report.handling for task, report in reports.items()},
+        recordings={task: report.recording for task, report in reports.items()},
         versions=modules.versions(),
         code=code_hashes(study),
         hardware=f"{_processor()}, {usable_cores()} cores, {platform.system()} {platform.machine()}",
         first_points=first_points(study),
         spent_tests=[*spent_tests(study.search.start_from), *spent_on_pretrained(study)],
-        anchors=anchors(study, report.implied),
+        anchors=anchors(study, _implied(reports)),
         portfolios=portfolios(study),
         folders=_folders(study.arms, [], {}),
-        notices=report.notices,
+        notices=notices_of(reports),
     )
     return History.begin(header)
 
 
-def go_on(history: History, study: Study, report: CheckReport, out: Path) -> None:
+def go_on(history: History, study: Study, reports: Reports, out: Path) -> None:
     """New runs of the stored arms are made like their stored ones."""
     replaced = replaced_arms(history, study)
     for arm in replaced:
@@ -61,22 +63,21 @@ def go_on(history: History, study: Study, report: CheckReport, out: Path) -> Non
     firsts = first_points(study) if set(unsearched) & set(study.tuned_arms()) else {}
     # Arms are tuned alike, so a new one gets no portfolio in a study that was begun without.
     new_portfolios = portfolios(study) if old.trained_by >= 3 else {}
-    handling = old.handlings[ONLY_TASK].joined(report.handling)
-    policies = {name: report.handling.policy_of(name) for name in unsearched}
-    policies = {name: policy for name, policy in (handling.policies | policies).items() if policy != handling.policy}
     if unsearched:  # a new arm may bring new things to warn of
-        history.add_notices(notice for notice in report.notices if notice.warns)
+        history.add_notices(notice for notice in notices_of(reports) if notice.warns)
+    if reports.keys() - old.handlings.keys():
+        history.add_notices(notices_of(reports))
     stored = as_stored(study, out)
     history.change_header(
         study=stored.model_copy(update={"pretrained": old.study.pretrained | study.pretrained}),  # of removed arms too
         method=METHOD_VERSION,
-        handlings={ONLY_TASK: replace(handling, policies=policies)},
+        handlings={task: _handling(old.handlings.get(task), report, unsearched) for task, report in reports.items()},
         folders=_folders(new_arms, [*map(old.folder_name, known)], old.folders),
-        recording=report.recording | old.recording,
+        recordings={task: report.recording | old.recordings.get(task, {}) for task, report in reports.items()},
         versions=modules.versions(),
         code=code_hashes(study),
         first_points=_updated(old.first_points, firsts, unsearched),
-        anchors=_updated(old.anchors, anchors(study, report.implied), unsearched),
+        anchors=_updated(old.anchors, anchors(study, _implied(reports)), unsearched),
         portfolios=_updated(old.portfolios, new_portfolios, unsearched),
         removed={name: arm for name, arm in known.items() if name not in study.arms},
         finished=False,
@@ -85,6 +86,19 @@ def go_on(history: History, study: Study, report: CheckReport, out: Path) -> Non
     has_wider_space = any(known.get(name, arm).params != arm.params for name, arm in study.arms.items())
     if has_wider_space or old.study.scoring != study.scoring:  # Optuna wants one set of choices for all trials
         history.restate_trials()
+
+
+def _implied(reports: Reports) -> Params:
+    return next(iter(reports.values())).implied
+
+
+def _handling(old: Handling | None, report: CheckReport, new_arms: list[str]) -> Handling:
+    """A task keeps its handling, and adds what its new arms need."""
+    if old is None:
+        return report.handling
+    handling = old.joined(report.handling)
+    policies = handling.policies | {name: report.handling.policy_of(name) for name in new_arms}
+    return replace(handling, policies={name: policy for name, policy in policies.items() if policy != handling.policy})
 
 
 def drift(old: Header) -> list[Notice]:

@@ -9,12 +9,12 @@ from typing import Any
 import optuna
 from optuna.distributions import BaseDistribution
 
-from tuner.check.running import check_spaces, suited
+from tuner.check.running import check_spaces, check_tasks
 from tuner.errors import InputError, suggest
 from tuner.jobs import Check, CheckReport, check_errand, job_errand, make_job
 from tuner.optuna_glue.trials import ask
 from tuner.records.phases import Phase
-from tuner.records.runs import Run, mean_curve
+from tuner.records.runs import ONLY_TASK, Run, mean_curve
 from tuner.records.scoring import Scoring, reward_attributes
 from tuner.study_file.arm_space import ArmSpace
 from tuner.study_file.loading import GivenStudy, StudyFile
@@ -40,6 +40,8 @@ def objective(
     """
     file = StudyFile(study, overrides)
     spec = file.load()
+    if spec.tasks:
+        raise InputError("objective scores one environment, so it takes no study that has `tasks`")
     name = _arm_to_search(spec, arm)
     workplace = spec.workplace()
     spec, report = _checked(file, spec, workplace)
@@ -92,12 +94,13 @@ def _arm_to_search(study: Study, given: str | None) -> str:
 def _checked(file: StudyFile, study: Study, workplace: Workplace) -> tuple[Study, CheckReport]:
     """Run the check in this process. Return the study as it suits its environment, and the report."""
 
-    def check(candidate: Study) -> CheckReport:
+    def check(task: str, candidate: Study) -> CheckReport:
         return check_errand(Check(candidate), workplace).run_here()
 
     with file.locating():
         check_spaces(study)
-        return suited(file, study, check)
+        study, reports = check_tasks(study, check, file)
+    return study, reports[ONLY_TASK]
 
 
 def _require_direction(study: optuna.Study, direction: str) -> None:

@@ -14,6 +14,8 @@ from tuner.records.runs import Run, Trial
 SUSPECTS = 6
 PROBES = 5  # the attempts of a probe, since a flaky machine may lose some
 
+_Kind = tuple[str, str]  # an arm and a task, since each may need other things
+
 
 class Witnesses:
     """The runs that have succeeded. It is false while there are none.
@@ -22,9 +24,9 @@ class Witnesses:
     """
 
     def __init__(self, history: History) -> None:
-        # The trial and replicate of each arm's latest success, with the most recent arm last.
-        self._latest: dict[str, tuple[Trial, int]] = {}
-        self._tickets: dict[str, int] = {}  # the highest among each arm's successes
+        # The trial and replicate of each kind's latest success, with the most recent kind last.
+        self._latest: dict[_Kind, tuple[Trial, int]] = {}
+        self._tickets: dict[_Kind, int] = {}  # the highest among each kind's successes
         self._early_failures: set[tuple[str, int, int]] = set()  # those before any success
         for trial in history.trials():
             for replicate, run in trial.runs.items():
@@ -36,24 +38,22 @@ class Witnesses:
 
     def note(self, trial: Trial, replicate: int, ticket: int) -> None:
         """Remember that a run has succeeded."""
-        self._latest.pop(trial.arm, None)  # so that the arm moves to the end
-        self._latest[trial.arm] = (trial, replicate)
-        self._tickets[trial.arm] = max(ticket, self._tickets.get(trial.arm, 0))
+        kind = (trial.arm, trial.task)
+        self._latest.pop(kind, None)  # so that it moves to the end
+        self._latest[kind] = (trial, replicate)
+        self._tickets[kind] = max(ticket, self._tickets.get(kind, 0))
 
-    def has_one_after(self, ticket: int, arm: str) -> bool:
+    def has_one_after(self, ticket: int, failed: Trial) -> bool:
         """Whether a run that started after this ticket has succeeded.
 
-        Arms may need different things, so for an arm that has ever worked, only its own runs count.
+        If the failed trial's kind of run has ever worked, only runs of that kind count.
         """
-        if arm in self._tickets:
-            return self._tickets[arm] > ticket
-        return max(self._tickets.values(), default=0) > ticket
+        of_any_kind = max(self._tickets.values(), default=0)
+        return self._tickets.get((failed.arm, failed.task), of_any_kind) > ticket
 
-    def to_repeat(self, arm: str) -> tuple[Trial, int]:
-        """Return the trial and replicate for a probe: this arm's latest success, or else any arm's."""
-        if arm in self._latest:
-            return self._latest[arm]
-        return next(reversed(self._latest.values()))
+    def to_repeat(self, failed: Trial) -> tuple[Trial, int]:
+        """Return the trial and replicate for a probe: the latest success of that kind, or else of any."""
+        return self._latest.get((failed.arm, failed.task)) or next(reversed(self._latest.values()))
 
     def stop_if_nothing_works(self, trial: Trial, replicate: int, run: Run, busy_arms: set[str]) -> None:
         """Count a failure that came before any success, and stop the study if there are too many.

@@ -4,8 +4,10 @@ import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
+from tuner.coordinator.costs import Costs
 from tuner.errors import BadKey
 from tuner.records.plans import Budget
 from tuner.search.agents import CHOICE_SHARE, SCORE_SHARE
@@ -64,13 +66,17 @@ def least_window(study: Study, workers: int) -> int:
 
 
 class Planner:
-    """Plans a study from its start. The costs are the seconds of one run, by arm."""
+    """Plans a study from its start."""
 
-    def __init__(self, study: Study, search_costs: dict[str, float], test_costs: dict[str, float], workers: int):
+    def __init__(self, study: Study, costs: Costs, workers: int) -> None:
         self._study = study
-        self._search_costs = search_costs
-        self._test_costs = test_costs
         self._workers = workers
+        self._search_costs = [costs.of_proposal(key) for key in study.searches()]
+        self._test_costs = []  # of the runs that one more test seed takes
+        for key, seconds in zip(study.searches(), self._search_costs, strict=True):
+            self._test_costs += costs.of_winners_tests(key, seconds)
+        for arm, task in product(study.untuned_arms(), study.task_names()):
+            self._test_costs += [costs.of_test_run(arm, task)] * study.search.repeats
 
     def plan(self) -> Plan:
         """The plan that fills the time limit, if there is one."""
@@ -105,7 +111,7 @@ class Planner:
 
     def _search_seconds(self, runs: int) -> float:
         study = self._study
-        batches = [Batch(runs, self._search_costs[arm]) for arm, _ in study.searches()]
+        batches = [Batch(runs, seconds) for seconds in self._search_costs]
         if not batches:
             return 0.0
         least = least_window(study, self._workers) if study.limits.time else 0
@@ -114,8 +120,7 @@ class Planner:
         return wall_seconds(batches, min(self._workers, in_flight))
 
     def _test_seconds(self, seeds: int) -> float:
-        runs = seeds * self._study.search.repeats
-        return wall_seconds([Batch(runs, self._test_costs[arm]) for arm in self._study.arms], self._workers)
+        return wall_seconds([Batch(seeds, seconds) for seconds in self._test_costs], self._workers)
 
 
 def too_short(study: Study, needed: float, workers: int, runs_of_others: int = 0) -> BadKey:

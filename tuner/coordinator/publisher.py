@@ -49,7 +49,7 @@ class Publisher:
         for run in status.running:
             if run.number is not None and run.steps is not None:
                 phase = Phase(run.phase)
-                listed = self._history.searches[run.arm, run.repeat] if phase.rules.tunes else self._history.tests
+                listed = self._history.searches[run.search_key] if phase.rules.tunes else self._history.tests
                 trial = listed[run.number]
                 trials[id(trial)] = trial
                 by_trial.setdefault(id(trial), []).append(run)

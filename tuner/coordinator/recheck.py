@@ -67,6 +67,8 @@ class RecheckFile(StudyFile):
         (arm,) = study.arms.values()
         if self._objective:
             arm = _objective_arm(self._objective)
+        if study.tasks:
+            raise InputError("an Optuna study has one score for each trial, so a recheck takes no `tasks`")
         with self.locating():
             entrants = [self._entrant(trial, arm) for trial in self._trials]
         baseline = arm.model_copy(update={"params": entrants[0].params, "suggest": None})

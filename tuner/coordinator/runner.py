@@ -135,11 +135,11 @@ class Runner:
 
     def take_over_spare(self, trials: list[Trial]) -> None:
         """The spare runs that are out become runs of these trials. The outcomes of any others will be dropped."""
-        owners = {(trial.arm, replicate): trial for trial in trials for replicate in trial.replicates}
+        owners = {(trial.arm, trial.task, replicate): trial for trial in trials for replicate in trial.replicates}
         for ticket, attempt in list(self._out.items()):
             if not attempt.is_spare:
                 continue
-            if owner := owners.get((attempt.trial.arm, attempt.replicate)):
+            if owner := owners.get((attempt.trial.arm, attempt.trial.task, attempt.replicate)):
                 attempt.trial = owner
             else:
                 del self._out[ticket]
@@ -214,7 +214,7 @@ class Runner:
         """A run has worked, so the failures before it were no outage."""
         self._witnesses.note(attempt.trial, attempt.replicate, ticket)
         for suspect in list(self._suspects):
-            if self._witnesses.has_one_after(suspect.failed_at, suspect.trial.arm):
+            if self._witnesses.has_one_after(suspect.failed_at, suspect.trial):
                 self._suspects.remove(suspect)
                 suspect.is_witnessed = True
                 self._go_on_with(suspect)
@@ -267,7 +267,7 @@ class Runner:
         later = [ticket for ticket, attempt in self._out.items() if ticket > latest.failed_at and not attempt.is_spare]
         may_get_witness = self._waiting or later
         if len(self._suspects) >= SUSPECTS or not may_get_witness:
-            trial, replicate = self._witnesses.to_repeat(latest.trial.arm)
+            trial, replicate = self._witnesses.to_repeat(latest.trial)
             probe = self._first_attempt(trial, replicate)
             probe.job = replace(probe.job, keep_model=False, variants={}, folder=None)
             probe.is_probe = True
@@ -332,6 +332,8 @@ def _as_running(attempt: _Attempt, report: Report, now: float) -> RunningRun:
         phase=Phase.TEST if attempt.is_spare else attempt.trial.phase,
         repeat=attempt.trial.repeat,
         number=None if attempt.is_spare else attempt.trial.number,
+        task=attempt.trial.task,
+        is_for_one_task=attempt.trial.is_for_one_task,
         seed=attempt.job.seed,
         timesteps=attempt.job.timesteps,
         seconds=now - report.started,

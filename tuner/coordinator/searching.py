@@ -3,16 +3,17 @@
 import logging
 import math
 
+import numpy as np
+
 from tuner.analysis.scores import search_pays_to_fail
 from tuner.coordinator.course import Course
 from tuner.coordinator.early import runs_in_flight, use_idle_workers
 from tuner.errors import StudyError
-from tuner.history import SearchKey
 from tuner.pages.cautions import failing_pays
 from tuner.records.live import Status
 from tuner.records.phases import Phase
 from tuner.records.plans import Winner
-from tuner.records.runs import runs_of
+from tuner.records.runs import SearchKey, runs_of
 from tuner.search.budgets import even_out
 from tuner.search.looks import Winners, standing_winner
 from tuner.search.method import Method
@@ -28,7 +29,7 @@ class Searching:
         self._course = course
         self._history = course.history
         self._study = course.history.study
-        self._searches = {key: Search(self._history, *key, Method()) for key in self._history.searches}
+        self._searches = {key: Search(self._history, key, Method()) for key in self._history.searches}
 
     def find_winners(self) -> Winners:
         runner = self._course.runner
@@ -61,11 +62,11 @@ class Searching:
         if course.clock and course.clock.after_run(self._searches, course.runner.overhead):
             self._advance(list(self._searches))
         else:
-            self._advance([(trial.arm, trial.repeat)])
+            self._advance([trial.search_key])
 
     def _advance(self, keys: list[SearchKey]) -> None:
         """Make all the trials that can be made now. The searches take turns, so that none is far ahead."""
-        waiting = [self._searches[key] for key in keys if self._history.budgets(*key)]
+        waiting = [self._searches[key] for key in keys if self._history.budgets(key)]
         while waiting:
             made = {search: search.next_trials() for search in waiting}
             waiting = [search for search in waiting if made[search]]
@@ -76,11 +77,30 @@ class Searching:
         """One for each repeat. An arm that searches nothing has its one setting in all of them."""
         study = self._study
         repeats = range(study.search.repeats)
-        if (arm, 0) in self._searches:
-            return [standing_winner(self._history, arm, k) or self._searches[arm, k].winner() for k in repeats]
-        params = self._history.header.resolved(arm, study.arms[arm].params)
-        old_score = study.recheck.entrants[0].value if study.recheck and arm == BASELINE else None
-        return [Winner(params, score=old_score) for _ in repeats]
+        if arm in study.untuned_arms():
+            params = study.arms[arm].params
+            if not study.tasks:
+                params = self._history.header.resolved(arm, params)
+            old_score = study.recheck.entrants[0].value if study.recheck and arm == BASELINE else None
+            return [Winner(params, score=old_score) for _ in repeats]
+        if study.arms[arm].across == "each":
+            return [self._winner_of_each_task(arm, repeat) for repeat in repeats]
+        return [self._winner(SearchKey(arm, repeat)) for repeat in repeats]
+
+    def _winner(self, key: SearchKey) -> Winner | None:
+        return standing_winner(self._history, key) or self._searches[key].winner()
+
+    def _winner_of_each_task(self, arm: str, repeat: int) -> Winner | None:
+        """A task that is held out has no search. It gets the winner that is most like the others."""
+        found = {task: self._winner(SearchKey(arm, repeat, task)) for task in self._study.searched_tasks()}
+        by_task = {task: winner for task, winner in found.items() if winner}
+        if not by_task:
+            return None
+        places = np.array([self._searches[SearchKey(arm, repeat, task)].place(own) for task, own in by_task.items()])
+        distances = np.linalg.norm(places[:, None] - places[None], axis=2).sum(axis=1)
+        most_usual = list(by_task.values())[int(distances.argmin())]
+        held_out = [name for name, task in self._study.tasks.items() if task.held_out]
+        return Winner({}, by_task=by_task | dict.fromkeys(held_out, most_usual))
 
     def _stop_if_failing_pays(self, least_scores: int) -> None:
         if search_pays_to_fail(self._history, least_scores):
@@ -90,11 +110,11 @@ class Searching:
         course = self._course
         history = self._history
         study = history.study  # the clock may have changed its test seeds
-        budgets = [history.budgets(*key) for key in history.searches]
+        budgets = [history.budgets(key) for key in history.searches]
         planned = sum(own[-1].runs for own in budgets if own)
         is_racing = all(trials and trials[-1].phase == Phase.RACE for trials in history.searches.values())
         stage = "race" if is_racing else "search"
-        to_test = len(study.arms) * study.search.repeats * study.test.seeds
+        to_test = len(study.arms) * study.search.repeats * study.test.seeds * len(study.task_names())
         running = course.runner.running()
         if course.clock and study.search.runs * len(history.searches) > planned:
             return Status(stage, course.tuning_runs, None, 0, to_test, course.clock.seconds_left(), running)

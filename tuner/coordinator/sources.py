@@ -165,19 +165,20 @@ def _reruns(history: History, study: Study) -> Iterator[_Rerun]:
     for name, arm in study.arms.items():
         if known_arms.get(name) != arm and all(run.is_lost for run in history.runs(name)):
             continue  # it is new, or starts anew
-        for trial, replicate, run in _runs_to_repeat(history, name):
+        stored = [own for task in history.study.task_names() for own in _runs_to_repeat(history, name, task)]
+        for trial, replicate, run in stored:
             job = job_of(study, history.header.handlings, trial, replicate)
             yield _Rerun(name, replace(job, keep_model=False, variants={}), run)
 
 
-def _runs_to_repeat(history: History, arm: str) -> list[_StoredRun]:
+def _runs_to_repeat(history: History, arm: str, task: str) -> list[_StoredRun]:
     """Choose an arm's latest run, its worst, and one that diverged, from its test if it has one.
 
     Edits are often meant for the last two.
     """
     all_runs = []
     for trial in history.trials(arm):
-        for replicate, run in sorted(trial.runs.items()):
+        for replicate, run in sorted(trial.runs.items()) if trial.task == task else ():
             all_runs.append(_StoredRun(trial, replicate, run))
     test_runs = [stored for stored in all_runs if stored.trial.phase == Phase.TEST]
     candidates = test_runs or all_runs

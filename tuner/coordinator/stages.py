@@ -1,5 +1,6 @@
 """The stages of a study, in their order. Resuming is this same code from the top: each runs what is missing."""
 
+from tuner.analysis.views import references
 from tuner.coordinator.agents import choose_agent
 from tuner.coordinator.course import Course
 from tuner.coordinator.early import take_over_early_runs
@@ -36,4 +37,5 @@ def _test(course: Course, winners: Winners) -> None:
     course.runner.add(history.test_trials())
     while course.runner:
         course.keep_next_run(course.test_status)
+    history.change_header(references=references(history))  # before any verdict
     course.runner.mention_repeats()

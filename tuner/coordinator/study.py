@@ -12,7 +12,14 @@ from typing import Any
 
 from tuner.analysis import Analysis
 from tuner.check.paths import refuse_shared_paths
-from tuner.check.running import check_before_run, check_spaces, refuse_changed_environment, run_check, suited
+from tuner.check.running import (
+    check_before_run,
+    check_spaces,
+    check_tasks,
+    notices_of,
+    refuse_changed_environment,
+    run_check,
+)
 from tuner.coordinator import headers
 from tuner.coordinator.changes import (
     Difference,
@@ -37,7 +44,7 @@ from tuner.executors import Executor
 from tuner.executors.inline import Inline
 from tuner.executors.processes import Processes
 from tuner.history import History
-from tuner.jobs import Check, CheckReport
+from tuner.jobs import Check, CheckReport, Reports
 from tuner.pages.cautions import failing_pays
 from tuner.records.live import Status
 from tuner.records.notices import ABOUT_THE_FILE, about_the_file, warnings_among
@@ -124,20 +131,20 @@ def conduct(file: StudyFile, out: str | os.PathLike[str] | None, options: Option
         workplace = study.workplace()
         with open_executor(study, options) as executor:
 
-            def check(study: Study) -> CheckReport:
-                return run_check(executor, _check_before_run(study, history, executor), workplace)
+            def check(task: str, own: Study) -> CheckReport:
+                return run_check(executor, _check_before_run(own, task, history, executor), workplace)
 
-            study, report = suited(file, study, check)
+            study, reports = check_tasks(study, check, file)
             if history:
-                _make_comparable(history, study, report, folder, executor, workplace)
+                _make_comparable(history, study, reports, folder, executor, workplace)
             is_new_plan = not history or bool(changes) or study.limits.time != history.study.limits.time
             has_grown = bool(history and has_more_time(history.study, study))
             on_the_file = [*file.remarks(study), *remarks(history, study, changes)]
-            history = _prepare(study, history, report, folder, on_the_file)
+            history = _prepare(study, history, reports, folder, on_the_file)
 
             runner = Runner(executor, study, history, workplace, folder)
             watch = Stopwatch(history.seconds, options.started)
-            clock = Clock(history, report, watch, runner.workers, has_grown) if study.limits.time else None
+            clock = Clock(history, reports, watch, runner.workers, has_grown) if study.limits.time else None
             if clock is None:
                 plan_budgets(history, Method())
             elif is_new_plan:
@@ -159,11 +166,11 @@ def _load(file: StudyFile, history: History | None, folder: Path) -> Study:
     return file.load(history.study.defaults, with_pretrained(history.study, folder).pretrained_files)
 
 
-def _check_before_run(study: Study, history: History | None, executor: Executor) -> Check:
+def _check_before_run(study: Study, task: str, history: History | None, executor: Executor) -> Check:
     """Timing a training function takes a whole run. Under a long limit, the search's first runs tell that instead."""
     limit = study.limits.time or 0
-    check = check_before_run(study, history, executor, is_timed=bool(limit))
-    if limit > LONG_LIMIT and study.searches():
+    check = check_before_run(study, task, history, executor, is_timed=bool(limit))
+    if limit > LONG_LIMIT and study.tuned_arms():
         return replace(check, times_functions=False)
     return check
 
@@ -185,9 +192,13 @@ def finish(given: str, options: Options) -> Analysis:
             workplace.enter()  # the coordinator calls `suggest` itself
             check_spaces(study)
         with open_executor(study, options) as executor:
-            report = run_check(executor, check_before_run(study, history, executor, is_timed=False), workplace)
-            _make_comparable(history, study, report, folder, executor, workplace)
-            _prepare(study, history, report, folder, remarks=None)
+
+            def check(task: str, own: Study) -> CheckReport:
+                return run_check(executor, check_before_run(own, task, history, executor, is_timed=False), workplace)
+
+            _, reports = check_tasks(study, check)
+            _make_comparable(history, study, reports, folder, executor, workplace)
+            _prepare(study, history, reports, folder, remarks=None)
             plan_finish(history, Method())
             store.save(history)
             runner = Runner(executor, study, history, workplace, folder)
@@ -195,17 +206,20 @@ def finish(given: str, options: Options) -> Analysis:
         return _conclude(publisher)
 
 
-def check_study(file: StudyFile, workers: int, times_functions: bool) -> tuple[Study, CheckReport]:
-    """Validate a study and try its environment, as `run_study` does first. Also time a little training."""
+def check_study(file: StudyFile, workers: int, times_functions: bool) -> tuple[Study, Reports]:
+    """Validate a study and try its environments, as `run_study` does first. Also time a little training."""
     study = file.load()
+    workplace = study.workplace()
     with _explained(file), progress_display(True), Processes(1) as executor:
+
+        def check(task: str, own: Study) -> CheckReport:
+            request = Check(own, TIMED_SETTINGS, times_functions or bool(own.limits.time), workers=workers)
+            return run_check(executor, request, workplace)
+
         check_spaces(study)
         refuse_shared_paths(study)
         first_points(study)
-        check = Check(study, TIMED_SETTINGS, times_functions or bool(study.limits.time), workers=workers)
-        workplace = study.workplace()
-        study, report = suited(file, study, lambda study: run_check(executor, replace(check, study=study), workplace))
-    return study, replace(report, notices=[*report.notices, *about_the_file(file.remarks(study))])
+        return check_tasks(study, check, file)
 
 
 def _coordinate(
@@ -267,7 +281,7 @@ def _has_work(history: History, study: Study, changes: list[Difference]) -> bool
 def _revisit(study: Study, history: History, store: Store, out: Path, options: Options) -> Analysis:
     """Nothing is left to run. The stored result is given only if it is that of today's code and data."""
     header = history.header
-    has_own_environment = bool(header.recording and header.code)
+    has_own_environment = any(header.recordings.values()) and bool(header.code)
     if has_own_environment or changed_sources(history, study):
         with open_executor(study, options) as executor:
             if has_own_environment:
@@ -284,10 +298,10 @@ def _revisit(study: Study, history: History, store: Store, out: Path, options: O
 
 
 def _make_comparable(
-    history: History, study: Study, report: CheckReport, out: Path, executor: Executor, workplace: Workplace
+    history: History, study: Study, reports: Reports, out: Path, executor: Executor, workplace: Workplace
 ) -> None:
     """Refuse a study whose new runs would not be like its stored ones. Failed runs that may now work are made again."""
-    refuse_other_handling(history, report, out)
+    refuse_other_handling(history, reports, out)
     forget_unless_alike(history, study, bool(changed_sources(history, study)))
     failed = second_chances(history, study)
     refuse_other_results(history, study, executor, workplace)
@@ -295,21 +309,20 @@ def _make_comparable(
         history.withdraw_run(trial, replicate)
 
 
-def _prepare(
-    study: Study, history: History | None, report: CheckReport, out: Path, remarks: list[str] | None
-) -> History:
+def _prepare(study: Study, history: History | None, reports: Reports, out: Path, remarks: list[str] | None) -> History:
     """Begin the history, or make it ready to go on. Without `remarks`, those on the study file stay as they are."""
-    for engine in dict.fromkeys(report.engines.values()):
-        arms = ", ".join(arm for arm, own in report.engines.items() if own == engine)
-        _log.info("Engine for %s: %s.", arms, engine)
+    for task, report in reports.items():
+        for engine in dict.fromkeys(report.engines.values()):
+            arms = ", ".join(arm for arm, own in report.engines.items() if own == engine)
+            _log.info("Engine for %s%s: %s.", arms, f" on {task}" if task else "", engine)
     if history is None:
-        history = headers.begin(study, report, out)
-        for finding in report.findings:
-            if finding not in report.warnings:
-                _log.info("The environment: %s", finding)
+        history = headers.begin(study, reports, out)
+        for notice in notices_of(reports):
+            if notice.is_finding and not notice.warns:
+                _log.info("The environment: %s", notice)
     else:
         _log.info("Going on from %d stored runs.", len(history.runs()))
-        headers.go_on(history, study, report, out)
+        headers.go_on(history, study, reports, out)
     if remarks is not None:
         history.drop_notices(ABOUT_THE_FILE)
         history.add_notices(about_the_file(remarks))
@@ -327,12 +340,12 @@ def _write_resolved(study: Study, out: Path) -> None:
 
 def _conclude(publisher: Publisher) -> Analysis:
     analysis = publisher.finish()
-    runs = analysis.history.runs()
+    runs = analysis.record.runs()
     if all(run.score is None for run in runs):
         counts = ", ".join(f"{count} {state}" for state, count in Counter(run.state for run in runs).items())
         raise StudyError(f"no run came to a finite score ({counts}). The first cause:\n{runs[0].details}")
     if analysis.pays_to_fail:
-        raise StudyError(f"nothing can be recommended, because {failing_pays(analysis.study)}")
+        raise StudyError(f"nothing can be recommended, because {failing_pays(analysis.record.study)}")
     return analysis
 
 

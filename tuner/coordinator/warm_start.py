@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
+from tuner.analysis.tables import trials_table
 from tuner.errors import BadKey, InputError
 from tuner.records.plans import SpentTests
 from tuner.results import load_analysis
@@ -64,10 +65,12 @@ def first_points(study: Study) -> dict[str, list[Params]]:
     if (seed := study.seed) == earlier.study.seed:
         reason = f"that study has seed {seed} too, so this one's seeds would not be fresh. Add --set seed={seed + 1}"
         raise BadKey(("search", "start_from"), reason)
-    table = earlier.trials.dropna(subset="mean_reward")
+    table = trials_table(earlier.history).dropna(subset="mean_reward")  # with tasks, these are normalised
+    if earlier.tasks and table.trial.isna().all():  # each task had its own search
+        table = earlier.trials.query("winner").dropna(subset="mean_reward")
     if table.empty:
         raise BadKey(("search", "start_from"), "that study has no setting with a score")
-    table = table.assign(merit=earlier.study.scoring.merit(table.mean_reward))
+    table = table.assign(merit=earlier.history.scoring.merit(table.mean_reward))
     table = table.sort_values(["winner", "confirm_runs", "merit"], ascending=False)
     points = {}
     for arm in study.tuned_arms():
@@ -89,7 +92,7 @@ def spent_tests(folder: str | None, visited: tuple[Path, ...] = ()) -> list[Spen
     except InputError:  # `first_points` explains it, if it is the study that the file names
         return []
     study = as_found(earlier.study, earlier.folder)
-    own = SpentTests(study.seed, first_unused_replicate(earlier.history), study.evaluation.episodes)
+    own = SpentTests(study.seed, first_unused_replicate(earlier.record), study.evaluation.episodes)
     # Formats 1 and 2 did not store their forerunners' seeds, so those are read from their folders.
     before = earlier.header.spent_tests or spent_tests(study.search.start_from, (*visited, Path(folder).resolve()))
     return [*before, own]

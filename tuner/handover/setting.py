@@ -88,7 +88,7 @@ def choose(analysis: Analysis, arm: str | None, trial: int | None, repeat: int |
 
 
 def _winner(analysis: Analysis, arm: str, repeat: int | None) -> tuple[int, Winner]:
-    chosen = chosen_winner(analysis.history, arm, repeat)
+    chosen = chosen_winner(analysis.history, arm, analysis.repeat_of(arm) if repeat is None else repeat)
     if chosen is None:
         yet = "" if analysis.header.finished else " yet"
         raise InputError(f"{arm} has no winner{yet}; name a trial with --trial")
@@ -96,7 +96,7 @@ def _winner(analysis: Analysis, arm: str, repeat: int | None) -> tuple[int, Winn
 
 
 def _trial(analysis: Analysis, arm: str, repeat: int, number: int) -> Trial:
-    trials = analysis.history.searches.get((arm, repeat), [])
+    trials = analysis.history.search(arm, repeat)
     if not 0 <= number < len(trials):
         valid = f"choose from 0 to {len(trials) - 1}" if trials else "it has no search"
         raise InputError(f"{arm} has no trial {number}; {valid}")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tuner.analysis import stats
+from tuner.analysis import Analysis, stats
 from tuner.analysis.bounds import limiting_bounds
 from tuner.analysis.importance import are_trials_alike
 from tuner.analysis.scores import scores_of
@@ -23,22 +23,30 @@ OVER_BUDGET = 1.1
 ROUNDING = 1e-3  # of the returns' size
 
 
-def cautions(history: History) -> list[str]:
+def cautions(analysis: Analysis) -> list[str]:
     """Collects all the warnings of a study, as sentences."""
-    finished = history.header.finished
-    arm_checks = [_lost_runs, _over_budget, _lowered]
-    if finished:
-        arm_checks += [_on_bounds, _trials_alike, _skewed]
-
+    history = analysis.history
     warnings = list(warnings_among(history.header.notices))
+    of_tasks = {name: own.history for name, own in analysis.tasks.items()} or {"": history}
     for arm in history.study.arms:
-        for check in arm_checks:
+        for task, own in of_tasks.items():
+            subject = f"{arm} on {task}" if task else arm
+            for check in (_lost_runs, _over_budget, _lowered):
+                warnings += [f"{subject}: {text}" for text in check(own, arm)]
+        for check in (_on_bounds, _trials_alike, _skewed) if history.header.finished else ():
             warnings += [f"{arm}: {text}" for text in check(history, arm)]
-    warnings += mismatches(history)
-    warnings += better_sampled(history)
-    if finished:
+    warnings += doubts_about_scores(analysis)
+    if history.header.finished:
         warnings += _too_few(history)
     return warnings
+
+
+def doubts_about_scores(analysis: Analysis) -> Iterator[str]:
+    """The warnings that belong in the conclusion too."""
+    for task in analysis.record.study.task_names():
+        own = analysis.on_task(task or None)
+        for text in (*mismatches(own.history), *better_sampled(own.history)):
+            yield f"on {task}, {text}" if task else text
 
 
 def failing_pays(study: Study) -> str:

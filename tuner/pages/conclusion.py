@@ -7,7 +7,8 @@ from tuner.analysis import Analysis, stats
 from tuner.analysis.arms import ArmSummary, WinnerSummary, episodes_share
 from tuner.analysis.comparisons import Comparison
 from tuner.pages.agent import agent_sentences
-from tuner.pages.cautions import better_sampled, failing_pays, mismatches
+from tuner.pages.cautions import better_sampled, doubts_about_scores, failing_pays
+from tuner.pages.tasks import task_sentences
 from tuner.records.runs import runs_of
 from tuner.study_file.model import BASELINE, MAIN, Study
 from tuner.tools.text import counted, figure, in_words, joined, rounded, span
@@ -28,15 +29,16 @@ def conclusion_parts(analysis: Analysis) -> dict[str, list[str]]:
         state = "It is running." if analysis.is_running else "It has stopped."
         return {"choice": ["The study has not finished, so there is no verdict yet.", state]}
     if analysis.pays_to_fail:
-        return {"choice": ["Nothing can be recommended."], "doubts": [failing_pays(analysis.study)]}
+        return {"choice": ["Nothing can be recommended."], "doubts": [failing_pays(analysis.record.study)]}
     if chosen is None:
         return {"choice": ["No arm has a test score."], "doubts": [*_failures(analysis)]}
     against_all = analysis.settings_against_rivals(chosen)
     comparisons = [comparison for comparison in against_all if _is_rival(analysis, comparison.b)]
-    warnings = [*mismatches(analysis.history), *better_sampled(analysis.history)]
+    warnings = doubts_about_scores(analysis)
     return {
         "choice": [_choice(analysis, chosen), *_certainty(comparisons, analysis.scores[chosen].by_search)],
         "evidence": [*_scores(analysis, chosen), *_margins(analysis, comparisons), *_old_score(analysis)],
+        "tasks": list(task_sentences(analysis)),
         "agent": list(agent_sentences(analysis)),
         "doubts": [
             *_to_settle(analysis, comparisons),
@@ -274,10 +276,10 @@ def _old_score(analysis: Analysis) -> Iterator[str]:
 
 
 def _failures(analysis: Analysis) -> Iterator[str]:
-    history = analysis.history
+    history = analysis.record
     if any(arm.test_failures for arm in analysis.arms.values()):
         counts = [
-            f"{arm.test_failures} of {len(analysis.scores[name].all_runs)} for {called(name)}"
+            f"{arm.test_failures} of {len(history.reported_runs(name))} for {called(name)}"
             for name, arm in analysis.arms.items()
         ]
         yield f"Test runs that crashed or diverged: {joined(counts)}."
@@ -329,16 +331,19 @@ def next_steps(analysis: Analysis) -> list[str]:
         return [f"Run the same command again to go on, or test the best setting so far with: tuner finish {folder}"]
     if chosen is None or analysis.study.arms[chosen].definition.is_function:
         return []
+    task = next(iter(analysis.tasks), None)
+    flag = f" --task {shlex.quote(task)}" if task else ""
+    argument = f"task={task!r}" if task else ""
     return [
-        f"For a training script with these settings, run: tuner export {folder} --format script",
-        f"For the agent, call: tuner.load_results({str(analysis.folder)!r}).load_agent()",
+        f"For a training script with these settings, run: tuner export {folder} --format script{flag}",
+        f"For the agent, call: tuner.load_results({str(analysis.folder)!r}).load_agent({argument})",
     ]
 
 
 def noise_advice(analysis: Analysis) -> str | None:
     """Says whether more episodes or more seeds would sharpen the best arm's score."""
     best = next((name for name in analysis.ranking if name != BASELINE), None)
-    if best is None or any(better_sampled(analysis.history)):
+    if best is None or analysis.tasks or any(better_sampled(analysis.history)):
         return None
     parts = analysis.arms[best].variance
     if parts.seed == parts.episode == 0:

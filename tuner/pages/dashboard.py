@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from tuner.analysis import Analysis
+from tuner.analysis.views import task_view
 from tuner.history import History
 from tuner.pages.cautions import cautions
 from tuner.pages.conclusion import called, conclusion, next_steps
@@ -42,9 +43,10 @@ def live_pages(history: History, status: Status, is_stopped: bool = False) -> di
 
     name = history.study.name
     pages = {}
-    for arm, repeat in history.searches:
-        own_runs = [run for run in runs if (run.arm, run.repeat) == (arm, repeat)]
-        pages[search_name(name, arm, repeat)] = page("trial score", [standing(history, arm, repeat)], own_runs)
+    for key in history.searches:
+        own_runs = [run for run in runs if run.search_key == key]
+        own = task_view(history, key.task) if key.task else history
+        pages[search_name(name, *key)] = page("trial score", [standing(own, key.arm, key.repeat)], own_runs)
     pages[name] = page("test mean", [standing(history, arm) for arm in history.study.arms], runs)
     return pages
 
@@ -62,7 +64,10 @@ def without_results(pages: dict[str, Page]) -> dict[str, Page]:
 def final_pages(analysis: Analysis, charts: dict[str, Chart]) -> dict[str, Page]:
     """The pages of a finished study, by the names of their Optuna studies."""
     name = analysis.study.name
-    pages = {search_name(name, *key): _search_page(analysis, *key) for key in analysis.history.searches}
+    pages = {}
+    for key in analysis.record.searches:
+        own = analysis.tasks[key.task] if key.task else analysis
+        pages[search_name(name, *key)] = _search_page(own, key.arm, key.repeat)
     return pages | {name: _test_page(analysis, charts)}
 
 
@@ -80,7 +85,7 @@ def _test_page(analysis: Analysis, charts: dict[str, Chart]) -> Page:
         _table(arm_rows(analysis)),
         _table(metric_rows(analysis)),
         _table(comparison_rows(analysis)),
-        "\n".join(f"- Warning: {_plain(warning)}" for warning in cautions(analysis.history)),
+        "\n".join(f"- Warning: {_plain(warning)}" for warning in cautions(analysis)),
         explanation,
     ]
     figures = {name: _fitted(charts.get(name)) for name in TEST_FIGURES}
@@ -88,7 +93,7 @@ def _test_page(analysis: Analysis, charts: dict[str, Chart]) -> Page:
 
     reported = analysis.history.reported_replicates()
     marks = {}
-    for trial in analysis.history.test_trials():
+    for trial in analysis.record.test_trials():
         if trial.arm == chosen and trial.replicates[0] in reported:
             marks[trial.number] = "recommended"
     label = f"test mean (use {called(chosen)})" if chosen else "test mean"
@@ -98,7 +103,7 @@ def _test_page(analysis: Analysis, charts: dict[str, Chart]) -> Page:
 def _search_page(analysis: Analysis, arm: str, repeat: int) -> Page:
     winner = analysis.arms[arm].winners[repeat]
     number = winner.trial
-    trials = analysis.history.searches[arm, repeat]
+    trials = analysis.history.search(arm, repeat)
     finalists = race_rows(analysis, arm, repeat)
     if number is None:
         return Page("trial score", "This search has no winner.", "This search has no winner.", {"status": None}, {})

@@ -7,12 +7,19 @@ from tuner.tools.text import counted
 
 
 def runs_of_arm(study: Study, arm: str, search_runs: int, race_runs: int, test_seeds: int) -> str:
-    repeats = study.search.repeats
-    test = counted(repeats * test_seeds, "test run")
-    if arm not in study.tuned_arms():
+    test = counted(study.search.repeats * test_seeds * len(study.task_names()), "test run")
+    searches = sum(key.arm == arm for key in study.searches())
+    if not searches:
         return test
-    race = f" ({repeats * race_runs:,} of them in a race)" if race_runs else ""
-    return f"{counted(repeats * search_runs, 'tuning run')}{race} and {test}"
+    race = f" ({searches * race_runs:,} of them in a race)" if race_runs else ""
+    return f"{counted(searches * search_runs, 'tuning run')}{race} and {test}"
+
+
+def engines_of_arm(by_task: dict[str, str]) -> str:
+    engines = list(dict.fromkeys(by_task.values()))
+    if len(engines) == 1:
+        return f"Engine: {engines[0]}."
+    return " ".join(f"Engine on {task}: {engine}." for task, engine in by_task.items())
 
 
 def what_the_test_proves(study: Study, test_seeds: int) -> str | None:
@@ -29,6 +36,8 @@ def what_the_test_proves(study: Study, test_seeds: int) -> str | None:
         needed = counted(stats.least_units(alpha), unit)
         return f"With {counted(count, unit)} it can recommend, but prove nothing. A verdict takes {needed}."
     spread = "the winners' test means" if has_repeats else "a run's score"
+    if study.tasks and not has_repeats:
+        spread = "one seed's mean over the tasks"
     return (
         f"With {counted(count, unit)}, it proves a gain of {stats.provable_gain(count, alpha):.1f} standard deviations "
         f"of {spread} 4 times in 5. A smaller gain is still recommended, without proof."

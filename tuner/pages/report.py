@@ -26,7 +26,7 @@ def write_report(analysis: Analysis, charts: dict[str, Chart]) -> Path:
     jinja = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     study = analysis.study
-    history = analysis.history
+    history = analysis.record
     settled = {name: arm.params for name, arm in analysis.arms.items() if arm.params}
     unseen = unseen_failures(analysis)
     if unseen and unseen in conclusion(analysis):  # the page says it only once
@@ -41,7 +41,7 @@ def write_report(analysis: Analysis, charts: dict[str, Chart]) -> Path:
         settings={name: to_yaml({"params": params}) for name, params in settled.items()},
         descriptions={name: description(analysis, name) for name in study.arms},
         unseen=unseen,
-        warnings=cautions(history),
+        warnings=cautions(analysis),
         arms=rows.arm_rows(analysis) if analysis.ranking else [],
         comparisons=rows.comparison_rows(analysis),
         metrics=rows.metric_rows(analysis),

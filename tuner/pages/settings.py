@@ -22,7 +22,7 @@ def tuned_values(analysis: Analysis, arm: str) -> dict[str, str]:
     if winner is None or winner.setting is None:
         return {}
     resolved = _flat(winner.params)  # training may have lowered a value, and a choice may stand for one
-    point = history.searches[arm, repeat][winner.setting].point
+    point = history.search(arm, repeat)[winner.setting].point
     return _shown({name: resolved.get(name, value) for name, value in point.items()})
 
 

@@ -1,6 +1,7 @@
 """How an unfinished study stands, in words."""
 
 from tuner.analysis.leaders import leader
+from tuner.analysis.views import aggregate_view
 from tuner.history import History
 from tuner.records.live import RunningRun, Status
 from tuner.records.phases import Phase
@@ -47,11 +48,12 @@ def running_lines(runs: list[RunningRun]) -> list[str]:
 
 
 def _name(run: RunningRun) -> str:
+    arm = f"{run.arm} on {run.task}" if run.task else run.arm
     if Phase(run.phase).rules.tunes:
-        return f"{run.arm}, trial {run.number}"
+        return f"{arm}, trial {run.number}"
     if run.phase == Phase.TEST:
-        return f"{run.arm}, test seed {run.seed}"
-    return f"a model of {run.arm}"
+        return f"{arm}, test seed {run.seed}"
+    return f"a model of {arm}"
 
 
 def _state(run: RunningRun) -> str:
@@ -68,7 +70,11 @@ def _state(run: RunningRun) -> str:
 
 
 def standing(history: History, arm: str, repeat: int | None = None) -> str:
-    """One sentence on an arm's leader."""
+    """One sentence on an arm's leader. `history` may be that of all tasks, or a view."""
+    if history.study.tasks:
+        if history.study.arms[arm].across == "each" and arm in history.study.tuned_arms():
+            return f"{arm}: each task has a search of its own."
+        history = aggregate_view(history)
     is_searching = any(not trial.done for trials in history.searches.values() for trial in trials)
     if any(not trial.closed for trial in history.test_trials()) and not is_searching:
         has_one_winner = repeat is not None or history.study.search.repeats == 1

@@ -1,6 +1,7 @@
 """The summary that users get: the analysis's numbers, with the sentences about them."""
 
 from dataclasses import fields
+from statistics import fmean
 from typing import Any
 
 from tuner.analysis import Analysis
@@ -17,7 +18,7 @@ from tuner.study_file.model import BASELINE
 
 def summarise(analysis: Analysis) -> dict[str, Any]:
     """Turns an analysis into plain values. docs/api.md lists the keys."""
-    arms = {name: _arm_dict(arm) for name, arm in analysis.arms.items()}
+    arms = {name: _arm_dict(arm) | _task_keys(analysis, name) for name, arm in analysis.arms.items()}
     baseline = arms.pop(BASELINE, None)
     return {
         "study": analysis.study.name,
@@ -32,13 +33,40 @@ def summarise(analysis: Analysis) -> dict[str, Any]:
         "conclusion": conclusion(analysis),
         "advice": noise_advice(analysis),
         "environment": findings_among(analysis.header.notices),
-        "warnings": cautions(analysis.history),
+        "warnings": cautions(analysis),
+    }
+
+
+def _task_keys(analysis: Analysis, name: str) -> dict[str, Any]:
+    """The keys that an arm has only in a study of several tasks."""
+    if not analysis.tasks:
+        return {}
+    keys: dict[str, Any] = {"tasks": {task: _on_task(own, name) for task, own in analysis.tasks.items()}}
+    if scores := analysis.held_out.get(name):
+        interval = scores.interval()
+        keys["held_out"] = {"mean_reward": fmean(scores.values) if scores.values else None}
+        keys["held_out"]["interval"] = interval and list(interval)
+    return keys
+
+
+def _on_task(analysis: Analysis, name: str) -> dict[str, Any]:
+    arm = analysis.arms[name]
+    repeat = analysis.repeat_of(name)
+    agent = analysis.agent
+    plain = _arm_dict(arm)
+    return {
+        "params": None if repeat is None else arm.winners[repeat].params,
+        **{
+            key: plain[key] for key in ("mean_reward", "std_reward", "interval", "test_failures", "metrics", "variants")
+        },
+        "agent": _agent_dict(agent) if agent and agent.trial.arm == name else None,
     }
 
 
 def _running_dict(run: RunningRun) -> dict[str, Any]:
     return {
         "arm": run.arm,
+        **({"task": run.task} if run.task else {}),
         "phase": str(run.phase),
         "seed": run.seed,
         "steps": run.steps,

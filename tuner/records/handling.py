@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 Trace = list[tuple[float, float]]  # of an episode of random actions; see tuner.probing.tracing
+Recording = dict[str, list[Trace]]  # by the JSON of each environment
 _BY_STRICTNESS = ("many", "one", "isolated")
 
 

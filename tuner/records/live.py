@@ -3,6 +3,8 @@
 import time
 from dataclasses import dataclass, field
 
+from tuner.records.runs import ALL_TASKS, SearchKey
+
 STILL_SECONDS = 15  # without progress, after which a run is said to stand still
 FRESH_SECONDS = 10  # a coordinator that runs writes more often than this
 
@@ -15,6 +17,8 @@ class RunningRun:
     phase: str
     repeat: int
     number: int | None  # of its trial, unless that is not shown yet
+    task: str
+    is_for_one_task: bool
     seed: int
     timesteps: int
     seconds: float  # since it began
@@ -23,6 +27,10 @@ class RunningRun:
     training_return: float | None = None  # of its latest episodes
     curve: list[tuple[int, float]] = field(default_factory=list)  # at the checkpoints so far
     is_scoring: bool = False
+
+    @property
+    def search_key(self) -> SearchKey:
+        return SearchKey(self.arm, self.repeat, self.task if self.is_for_one_task else ALL_TASKS)
 
     @property
     def stands_still(self) -> bool:

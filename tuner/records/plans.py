@@ -1,7 +1,9 @@
 """What a study has decided: how far its searches go, which settings won, and on which seeds they are tested."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any, Self
 
+from tuner.records.runs import ALL_TASKS, SearchKey
 from tuner.tools.values import Params
 
 
@@ -16,6 +18,15 @@ class Budget:
     asked: int = 0  # the value of search.runs that it answers; 0 if the clock made it
     field: tuple[int, ...] | None = None  # the only settings that may race or win, best first
     least_window: int = 0  # that keeps the workers busy. Only the clock sets it
+    task: str = ALL_TASKS
+
+    @classmethod
+    def of(cls, key: SearchKey, proposals: int, runs: int, asked: int = 0, **others: Any) -> Self:
+        return cls(key.arm, key.repeat, proposals, runs, asked, task=key.task, **others)
+
+    @property
+    def search_key(self) -> SearchKey:
+        return SearchKey(self.arm, self.repeat, self.task)
 
 
 @dataclass(frozen=True)
@@ -26,6 +37,16 @@ class Winner:
     setting: int | None = None  # None if nothing was searched
     score: float | None = None  # what it was chosen on
     trials: int = 0  # that its search had by then
+    task: str = ALL_TASKS  # of its search
+    by_task: "dict[str, Winner]" = field(default_factory=dict)  # in place of all that, if each task has its own
+
+    @property
+    def was_searched(self) -> bool:
+        return self.setting is not None or bool(self.by_task)
+
+    def on(self, task: str) -> "Winner | None":
+        """The winner that is tested on a task. That task's own search may have found none."""
+        return self.by_task.get(task) if self.by_task else self
 
 
 @dataclass(frozen=True)

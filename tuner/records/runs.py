@@ -14,6 +14,7 @@ from tuner.records.phases import Phase
 from tuner.tools.values import Params
 
 ONLY_TASK = ""  # the name of the one task of a study that has `env`
+ALL_TASKS = ""  # the task of a search that finds one setting for all
 State = Literal["complete", "pruned", "diverged", "failed"]
 
 
@@ -59,6 +60,12 @@ class Run:
         return (self.cause or "").split("\n", 1)[-1]
 
 
+class SearchKey(NamedTuple):
+    arm: str
+    repeat: int
+    task: str = ALL_TASKS
+
+
 class Origin(NamedTuple):
     """The run that trained a saved model. It has the arm, the repeat and the task of the trial that scores it."""
 
@@ -80,6 +87,8 @@ class Trial:
     params: Params  # the complete resolved values
     replicates: list[int]
     task: str = ONLY_TASK  # that its runs train on
+    shared: Params | None = None  # with tasks: its setting's values, before its task changed any
+    is_for_one_task: bool = False  # whether its setting is from a search of that task alone
     budget: int = 0  # which of its search's budgets it was made under
     round: int = 0  # of the race
     thresholds: dict[str, float] = field(default_factory=dict)  # at which it is pruned, by checkpoint's steps
@@ -89,6 +98,14 @@ class Trial:
     dropped: bool = False  # a test trial in which every run failed, of an arm that has been changed since
     runs: dict[int, Run] = field(default_factory=dict)  # by replicate
     closed: bool = False  # finished in Optuna
+
+    @property
+    def search_key(self) -> SearchKey:
+        return SearchKey(self.arm, self.repeat, self.task if self.is_for_one_task else ALL_TASKS)
+
+    @property
+    def setting_params(self) -> Params:
+        return self.params if self.shared is None else self.shared
 
     @property
     def done(self) -> bool:

@@ -63,6 +63,12 @@ def run_seeds(root: int, phase: Phase, replicate: int, episodes: int, repeat: in
     return int(training_seed), episode_seeds.tolist()
 
 
+def task_seed(root: int, task: str) -> int:
+    """The root of one task's seeds. It goes by the task's name, so that other tasks may come and go."""
+    name = task.encode(errors="backslashreplace")
+    return int(np.random.SeedSequence([root, *name]).generate_state(1)[0])
+
+
 def checkpoint_seeds(seed: int, episodes: int) -> list[int]:
     """The episodes on which the run with this training seed chooses its best checkpoint."""
     return derive(seed, "shared episodes", _CHECKPOINTS_SHARE * _SHARE + np.arange(episodes)).tolist()

@@ -151,6 +151,7 @@ def _scoring(candidate: Candidate, phase: Phase, episodes: int, round_number: in
         params=source.params,
         replicates=list(range(first_replicate, first_replicate + jobs)),  # all of a round meet the same episodes
         task=source.task,
+        is_for_one_task=source.is_for_one_task,
         round=round_number,
         origin=candidate.key[2],
         episodes=episodes,

@@ -17,13 +17,14 @@ from optuna.trial import TrialState, create_trial
 from tuner.optuna_glue.quiet import study_in_memory
 from tuner.optuna_glue.trials import ask
 from tuner.records.phases import Phase
-from tuner.records.runs import Trial
+from tuner.records.runs import SearchKey, Trial
 from tuner.records.seeds import derive
 from tuner.search.cube import Cube
 from tuner.search.method import Method
 from tuner.search.model import Evidence
 from tuner.search.noise_aware import NoiseAwareSampler, Outlook
 from tuner.search.state import Estimate, Estimates
+from tuner.search.tasks import widths_of
 from tuner.study_file.arm_space import ArmSpace, Drawn, at_random, nearest
 from tuner.study_file.model import Study
 from tuner.tools.values import Params
@@ -34,13 +35,15 @@ _OPTUNAS_SAMPLERS = {"tpe": TPESampler, "gp": GPSampler, "random": RandomSampler
 class Asking:
     """The noise-aware sampler proposes in batches, which are cut by the number of the proposal and never by timing."""
 
-    def __init__(self, study: Study, arm: str, trials: list[Trial], repeat: int, method: Method) -> None:
+    def __init__(self, study: Study, key: SearchKey, trials: list[Trial], method: Method) -> None:
         """`trials` is the search's own list, which grows."""
         self._study = study
         self._trials = trials
-        self._repeat = repeat
+        self._repeat = key.repeat
+        self._tasks = study.tasks_of(key)
+        self._widths = widths_of(study, self._tasks)
         self._method = method
-        self.space = ArmSpace(study.arms[arm])
+        self.space = ArmSpace(study.arms[key.arm])
         self._cube = Cube(self.space.distributions)
 
         may_revisit = study.search.seeds_per_trial is None
@@ -119,12 +122,14 @@ class Asking:
         proposal = self._batch[place_in_batch]
         if isinstance(proposal, int):
             earlier = self._proposed[proposal]
-            return Drawn(earlier.point, earlier.params, earlier.distributions)
+            return Drawn(earlier.point, earlier.setting_params, earlier.distributions)
         return self.space.draw(partial(self._answer, self._cube.params(proposal), rng))
 
     def _evidence(self, proposed: int, seen: int) -> Evidence:
         merits, runs, lost = self._outcomes[:seen].T
-        return Evidence(self._points[:proposed], merits, runs, lost, self._study.scoring.counts_losses)
+        counts_losses = self._study.scoring.counts_losses
+        tasks = np.array([self._tasks.index(trial.task) for trial in self._proposed[:seen]], int)
+        return Evidence(self._points[:proposed], merits, runs, lost, counts_losses, tasks, self._widths)
 
     def _ask_optuna(self) -> Drawn | None:
         study = self._optuna_study
@@ -169,23 +174,29 @@ class Asking:
         """Take in the scores of the trials whose numbers are below `visible`. Gives how many of them were proposed."""
         self._take_in_trials()
         seen = bisect_left(self._proposed, visible, key=lambda trial: trial.number)
-        outcomes = [self._tell(index) for index in range(len(self._outcomes), seen)]
+        told = len(self._outcomes)
+        outcomes = [self._outcome(trial) for trial in self._proposed[told:seen]]
         if outcomes:
             self._outcomes = np.vstack([self._outcomes, outcomes])
+        for index in range(told, seen) if self._optuna_study else ():
+            self._tell_optuna(index)
         return seen
 
-    def _tell(self, index: int) -> tuple[float, int, int]:
-        """Gives the merit, runs and lost runs of a proposal. A sampler of Optuna's is told too."""
-        scoring = self._study.scoring
-        runs = self._proposed[index].finished_runs()
-        merits = scoring.merits_for_search(runs, of_diverged=-np.inf)
+    def _outcome(self, trial: Trial) -> tuple[float, int, int]:
+        """The merit, the runs and the lost runs of a proposal."""
+        runs = trial.finished_runs()
+        merits = self._study.scoring.merits_for_search(runs, of_diverged=-np.inf)
         merit = sum(merits) / len(merits) if merits else np.nan
-        lost = sum(run.is_lost for run in runs)
-        if self._optuna_study:
-            # Optuna's samplers never see a failed trial, and would go on asking where runs crash.
-            told = -np.inf if lost and scoring.counts_losses else merit
-            self._optuna_study.tell(self._optuna_numbers[index], told)
-        return merit, len(runs), lost
+        return merit, len(runs), sum(run.is_lost for run in runs)
+
+    def _tell_optuna(self, index: int) -> None:
+        """Optuna's samplers never see a failed trial, and would go on asking where runs crash."""
+        assert self._optuna_study
+        merit, _, lost = self._outcomes[index]
+        if len(self._tasks) > 1:
+            merit = self._evidence(index + 1, index + 1).merits[index]
+        told = -np.inf if lost and self._study.scoring.counts_losses else merit
+        self._optuna_study.tell(self._optuna_numbers[index], float(told))
 
     def _add(self, trial: Trial) -> NDArray:
         """Take in a proposed trial, and give its position."""

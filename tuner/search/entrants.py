@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from tuner.history import Header
 from tuner.records.phases import Phase
 from tuner.records.plans import Winner
-from tuner.records.runs import Trial
+from tuner.records.runs import ONLY_TASK, Trial
 from tuner.search.race import share_out
 from tuner.search.state import Estimates, SearchState
 
@@ -18,7 +18,6 @@ class Entrants:
         assert header.study.recheck
         self._state = state
         self._entrants = header.study.recheck.entrants
-        self._header = header
 
     def is_over(self) -> bool:
         return bool(self._state.trials)
@@ -27,16 +26,14 @@ class Entrants:
         state = self._state
         shares = share_out(max(state.budget.runs, len(self._entrants)), len(self._entrants))
         return [
-            Trial(
-                state.arm,
-                state.repeat,
+            state.new_trial(
                 number,
-                phase=Phase.RACE,
+                Phase.RACE,
+                ONLY_TASK,
+                entrant.params,
                 setting=number,
                 point=entrant.point,
-                params=self._header.resolved(state.arm, entrant.params),
                 replicates=list(range(runs)),
-                budget=state.budget_number,
                 distributions=entrant.distributions,
             )
             for number, (entrant, runs) in enumerate(zip(self._entrants, shares, strict=True))

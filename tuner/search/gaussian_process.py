@@ -2,10 +2,11 @@
 
 A run's score is the sum of a smooth function of the setting, a part of the setting's own that its
 neighbours do not share, and the luck of the seed. More runs of a setting average out the last alone.
+With several tasks, the function has a part that they share and a part for each, and the posterior is of their mean.
 Equation numbers are those of Rasmussen and Williams, Gaussian Processes for Machine Learning (2006).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from scipy.linalg import cholesky, solve_triangular
 from scipy.linalg.lapack import dpotri
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
+from scipy.special import expit
 
 LOCAL_NOISE_PRIOR = 8  # runs' worth of belief that a setting is as noisy as all the others
 
@@ -25,6 +27,8 @@ class Observations:
     means: NDArray  # [setting], of scores that are scaled to unit variance
     counts: NDArray  # [setting]
     scatter: NDArray  # [setting], the sum of squares of its runs about their mean
+    tasks: NDArray | None = None  # [setting], the index of the task. A setting is there once for each task that it met
+    n_tasks: int = 1
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class Kernel:
     smooth: float
     own: float
     noise: float
+    shared: float = 1.0  # the correlation between two tasks' scores of one setting
 
     def likeness(self, a: NDArray, b: NDArray) -> NDArray:
         """The correlation of the smooth function between each point of `a` and each of `b`."""
@@ -73,15 +78,22 @@ def fit_kernel(seen: Observations) -> Kernel:
     usual_length = 0.1 * max(dimensions, 2)  # the more parameters there are, the less each tends to matter
     usual_variances = [1.0, 0.02, 0.2]  # smooth, own and noise
     centre = np.log([usual_length] * dimensions + usual_variances)
+    has_tasks = seen.n_tasks > 1
+    apart = np.zeros((settings, settings))  # 1 where two observations are of different tasks
+    if has_tasks and seen.tasks is not None:
+        centre = np.r_[centre, 0]  # the logit of `shared`
+        apart += np.not_equal.outer(seen.tasks, seen.tasks)
     repeats = seen.counts.sum() - settings  # m
     scatter = seen.scatter.sum()
 
     def loss_and_slopes(logs: NDArray) -> tuple[float, NDArray]:
-        lengths = np.exp(logs[:-3])
-        smooth, own, noise = np.exp(logs[-3:])
+        lengths = np.exp(logs[:dimensions])
+        smooth, own, noise = np.exp(logs[dimensions : dimensions + 3])
+        shared = expit(logs[-1]) if has_tasks else 1.0
         scaled = seen.points / lengths
         r = np.sqrt(5) * cdist(scaled, scaled)
-        decay = smooth * np.exp(-r)
+        coupling = 1 - (1 - shared) * apart
+        decay = smooth * np.exp(-r) * coupling
         matern = (1 + r + r * r / 3) * decay
         factor = cholesky(matern + np.diag(own + noise / seen.counts), lower=True)
         inverse = _inverse(factor)
@@ -101,14 +113,16 @@ def fit_kernel(seen: Observations) -> Kernel:
         by_own = own * by_covariance.trace()
         by_noise_of_means = noise * by_covariance.diagonal() @ (1 / seen.counts)
         by_noise = by_noise_of_means + (repeats - scatter / noise) / 2
-        slopes = np.r_[by_lengths, by_smooth, by_own, by_noise] + z
+        by_shared = [(by_covariance * matern / coupling * apart).sum() * shared * (1 - shared)] if has_tasks else []
+        slopes = np.r_[by_lengths, by_smooth, by_own, by_noise, by_shared] + z
         return loss, slopes
 
     bounds = np.c_[centre - 5, centre + 5]
     options = {"maxiter": 30, "ftol": 1e-4}
     result = minimize(loss_and_slopes, centre, jac=True, bounds=bounds, options=options)
     best = np.exp(result.x)
-    return Kernel(best[:-3], *best[-3:])
+    smooth, own, noise = best[dimensions : dimensions + 3]
+    return Kernel(best[:dimensions], smooth, own, noise, shared=expit(result.x[-1]) if has_tasks else 1.0)
 
 
 class Posterior:
@@ -123,7 +137,12 @@ class Posterior:
         self._points = np.vstack([seen.points, pending])
         n = len(seen.means)  # the observed settings come first
         likeness = kernel.likeness(self._points, self._points)
-        covariance = kernel.covariance(likeness)
+        # Any task is correlated this much with the mean of all. A pending run is taken to be on that mean.
+        self._with_mean = kernel.shared + (1 - kernel.shared) / seen.n_tasks
+        coupling = np.full(likeness.shape, self._with_mean)
+        if seen.tasks is not None:
+            coupling[:n, :n] = np.where(np.equal.outer(seen.tasks, seen.tasks), 1, kernel.shared)
+        covariance = kernel.covariance(likeness) * coupling
 
         # A first fit takes every setting to be equally noisy.
         with_even_noise = covariance[:n, :n] + np.diag(kernel.noise / seen.counts)
@@ -142,11 +161,13 @@ class Posterior:
 
     def at(self, points: NDArray) -> "PosteriorAt":
         """Evaluate the posterior at some points."""
-        likeness = self.kernel.likeness(points, self._points)
-        covariance = self.kernel.covariance(likeness).T
+        kernel = replace(
+            self.kernel, smooth=self.kernel.smooth * self._with_mean, own=self.kernel.own * self._with_mean
+        )
+        covariance = kernel.covariance(kernel.likeness(points, self._points)).T
         shared = solve_triangular(self._factor, covariance, lower=True, overwrite_b=True, check_finite=False)
         mean = self._weights @ shared[: len(self._weights)]
-        return PosteriorAt(self.kernel, points, mean, shared)
+        return PosteriorAt(kernel, points, mean, shared)
 
 
 class PosteriorAt:

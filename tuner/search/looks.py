@@ -1,11 +1,12 @@
 """The test phase: which settings are tested, on which replicates. Each test phase is one look at test scores."""
 
 import math
+from itertools import product
 
 from tuner.history import History
 from tuner.records.phases import Phase
 from tuner.records.plans import Look, Winner
-from tuner.records.runs import Trial
+from tuner.records.runs import SearchKey, Trial
 
 Winners = dict[str, list[Winner | None]]  # by arm and repeat
 
@@ -43,33 +44,55 @@ def first_unused_replicate(history: History) -> int:
     return max(ends, default=0)
 
 
-def standing_winner(history: History, arm: str, repeat: int) -> Winner | None:
+def tested_winner(history: History, key: SearchKey) -> Winner | None:
+    """The winner of a search in the last look."""
+    winner = history.winner(key.arm, key.repeat)
+    own = winner.on(key.task) if winner else None
+    return own if own and own.task == key.task else None
+
+
+def standing_winner(history: History, key: SearchKey) -> Winner | None:
     """The winner of the last look, if its search has not gone on since. A later method might choose another."""
-    winner = history.winner(arm, repeat)
-    return winner if winner and winner.trials == len(history.searches[arm, repeat]) else None
+    winner = tested_winner(history, key)
+    return winner if winner and winner.trials == len(history.searches[key]) else None
 
 
 def _winner_changed(last: Look, winners: Winners) -> bool:
     for arm, tested in last.winners.items():
         for old, new in zip(tested, winners.get(arm, []), strict=False):
-            if old and old.setting != (new.setting if new else None):
+            if old and not (new and _holds(old, new)):
                 return True
     return False
+
+
+def _holds(old: Winner, new: Winner) -> bool:
+    """Whether each setting that was tested is still the winner. A new task may have brought one more."""
+    if old.by_task:
+        return all(task in new.by_task and _holds(own, new.by_task[task]) for task, own in old.by_task.items())
+    return (old.setting, old.task) == (new.setting, new.task)
 
 
 def missing_trials(history: History, look: Look) -> list[Trial]:
     """New trials for the runs of `look` that no earlier test trial has."""
     trials: list[Trial] = []
-    for arm in history.study.arms:
-        have = {replicate for trial in history.test_trials(arm) for replicate in trial.replicates}
-        for repeat, winner in enumerate(look.winners[arm]):
+    for arm, task in product(history.study.arms, history.study.task_names()):
+        earlier = [trial for trial in history.test_trials(arm) if trial.task == task]
+        have = {replicate for trial in earlier for replicate in trial.replicates}
+        for repeat, of_arm in enumerate(look.winners[arm]):
+            winner = of_arm and of_arm.on(task)
             replicates = [replicate for replicate in look.replicates[repeat] if replicate not in have]
             if winner and replicates:
                 number = len(history.tests) + len(trials)
-                trial = Trial(arm, repeat, number, Phase.TEST, winner.setting, {}, winner.params, replicates)
-                if winner.setting is not None:
-                    first = history.searches[arm, repeat][winner.setting]
-                    trial.point = first.point
-                    trial.distributions = first.distributions
-                trials.append(trial)
+                trials.append(_test_trial(history, SearchKey(arm, repeat, task), number, winner, replicates))
     return trials
+
+
+def _test_trial(history: History, place: SearchKey, number: int, winner: Winner, replicates: list[int]) -> Trial:
+    arm, repeat, task = place
+    on_task = history.header.on_task(arm, winner.params, task)
+    trial = Trial(arm, repeat, number, Phase.TEST, winner.setting, point={}, replicates=replicates, **on_task)
+    if winner.setting is not None:
+        first = history.search(arm, repeat, winner.task)[winner.setting]
+        trial.point = first.point
+        trial.distributions = first.distributions
+    return trial

@@ -1,6 +1,7 @@
 """The model by which a search estimates the score of every setting, from the scores so far."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy.stats import rankdata
 
 from tuner.search.gaussian_process import Kernel, Observations, Posterior, fit_kernel
 from tuner.search.hazard import BAD_SCORES, COST, CRASHES, Hazard
+from tuner.search.tasks import on_one_scale
 
 _MOST_PENDING = 100  # trials without a score that the posterior accounts for
 _MOST_FITTED = 250  # settings that a kernel is fitted to
@@ -21,17 +23,32 @@ class Evidence:
     """The proposed trials, in order. The last ones are in flight, and have a point alone."""
 
     points: NDArray  # [trial, coordinate]
-    merits: NDArray  # higher is better; NaN if every run crashed, and -inf if one diverged
+    raw_merits: NDArray  # in the units of each trial's task; NaN if every run crashed, and -inf if one diverged
     runs: NDArray
     lost: NDArray  # the runs that crashed or diverged
     counts_losses: bool  # whether those are held against a setting by their number, since no score stands for them
+    tasks: NDArray  # the index of each trial's task
+    widths: NDArray  # of each task's score_range, or NaN
+
+    @cached_property
+    def merits(self) -> NDArray:
+        """The merits, on one scale if there are several tasks."""
+        if len(self.widths) == 1:
+            return self.raw_merits
+        merits = self.raw_merits.copy()
+        for task, width in enumerate(self.widths):
+            own = (self.tasks == task) & np.isfinite(merits)
+            if own.any():
+                merits[own] = on_one_scale(merits[own], merits[own], width)
+        return merits
 
     def first(self, count: int) -> "Evidence":
         """The evidence of the first `count` trials."""
         return replace(
             self,
             points=self.points[:count],
-            merits=self.merits[:count],
+            raw_merits=self.raw_merits[:count],
+            tasks=self.tasks[:count],
             runs=self.runs[:count],
             lost=self.lost[:count],
         )
@@ -39,7 +56,7 @@ class Evidence:
     @property
     def scored(self) -> NDArray:
         """The indices of the trials that the model can learn from."""
-        return np.flatnonzero(~np.isnan(self.merits))
+        return np.flatnonzero(~np.isnan(self.raw_merits))
 
 
 class View(NamedTuple):
@@ -101,11 +118,13 @@ def kernel_for(evidence: Evidence, view: View) -> Kernel:
 
 
 def _observe(evidence: Evidence, view: View) -> tuple[Observations, NDArray]:
-    """Pool the scored trials by setting. Also return the index of the first trial of each of those settings."""
+    """Pool the scored trials by setting and task. Also return the index of the first trial of each."""
     scored = evidence.scored
     values = _values(evidence, view)
-    points = np.ascontiguousarray(evidence.points[scored])
-    rows = points.view(f"V{points.shape[1] * 8}").ravel()  # as bytes, for speed
+    points = evidence.points[scored]
+    tasks = evidence.tasks[scored]
+    with_tasks = np.ascontiguousarray(np.column_stack([points, tasks]))
+    rows = with_tasks.view(f"V{with_tasks.shape[1] * 8}").ravel()  # as bytes, for speed
     _, firsts, setting_of_trial, counts = np.unique(
         rows,
         return_index=True,
@@ -116,8 +135,9 @@ def _observe(evidence: Evidence, view: View) -> tuple[Observations, NDArray]:
     scatter = np.bincount(setting_of_trial, (values - means[setting_of_trial]) ** 2)
 
     kept = _subset(firsts, counts, view.most_settings)
-    seen = Observations(points[firsts[kept]], means[kept], counts[kept], scatter[kept])
-    return seen, scored[firsts[kept]]
+    first = firsts[kept]
+    seen = Observations(points[first], means[kept], counts[kept], scatter[kept], tasks[first], len(evidence.widths))
+    return seen, scored[first]
 
 
 def _values(evidence: Evidence, view: View) -> NDArray:

@@ -1,5 +1,6 @@
 """The first stage of a search: a sampler proposes settings, and each gets a few runs."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -31,11 +32,11 @@ class Proposals:
         self._method = method
         self._keys = header.study.search
         self._seeds = self._keys.runs_per_trial
-        self._first_points = list(header.first_points.get(state.arm, []))
-        anchor = header.anchors.get(state.arm)
+        self._first_points = list(header.first_points.get(state.key.arm, []))
+        anchor = header.anchors.get(state.key.arm)
         if anchor and anchor not in self._first_points:
             self._first_points.append(anchor)
-        portfolio = header.portfolios.get(state.arm, [])
+        portfolio = header.portfolios.get(state.key.arm, [])
         self._portfolio = [point for point in portfolio if point not in self._first_points]
 
     def is_over(self) -> bool:
@@ -50,17 +51,17 @@ class Proposals:
         number = len(state.trials)
         point, params, distributions = self._draw(number, outlook)
         earlier = state.setting_at(point)
-        trial = Trial(
-            state.arm,
-            state.repeat,
+        task = self._next_task()
+        on_that_task = [trial for trial in state.trials[:visible] if trial.task == task] if self._keys.prune else []
+        trial = state.new_trial(
             number,
-            phase=Phase.SEARCH,
+            Phase.SEARCH,
+            task,
+            params,
             setting=number if earlier is None else earlier,
             point=point,
-            params=self._header.resolved(state.arm, params),
             replicates=list(range(state.spent, state.spent + self._seeds)),
-            budget=state.budget_number,
-            thresholds=self._thresholds(state.trials[:visible]) if self._keys.prune else {},
+            thresholds=self._thresholds(on_that_task),
             distributions=distributions,
         )
         return [trial]
@@ -90,6 +91,17 @@ class Proposals:
 
     def estimates(self, settings: list[int]) -> Estimates:
         return self._asking.estimates(settings)
+
+    def _next_task(self) -> str:
+        """The tasks take turns, in a new order each time. A fixed one would keep step with the Sobol sequence."""
+        state = self._state
+        if len(state.tasks) == 1:
+            return state.tasks[0]
+        counts = Counter(trial.task for trial in state.trials if trial.phase == Phase.SEARCH)
+        fewest = min(counts[task] for task in state.tasks)
+        due = sorted(task for task in state.tasks if counts[task] == fewest)
+        rng = np.random.default_rng([self._header.study.seed, state.key.repeat, len(state.trials)])
+        return due[rng.integers(len(due))]
 
     def _outlook(self) -> Outlook:
         budget = self._state.budget
@@ -121,7 +133,7 @@ class Proposals:
         quantile = self._method.prune_quantile
         if self._header.study.evaluation.prunes_high_returns:
             quantile = 1 - quantile
-        least_runs = self._method.prune_after(self._state.budget.proposals)
+        least_runs = self._method.prune_after(self._state.budget.proposals // len(self._state.tasks))
         thresholds = {}
         for steps, returns in returns_by_checkpoint(runs_of(trials)).items():
             if len(returns) >= least_runs:

@@ -32,10 +32,10 @@ class Race:
             return []
         left = state.budget.runs - state.spent
         if last := self._last_round():
-            survivors = self._ranked(last)[: math.ceil(len(last) / 2)]
+            survivors = self._ranked(last)[: math.ceil(len(_settings(last)) / 2)]
             field = survivors or self._source.favourites(1)  # if every finalist broke down
             return self._round(last[0].round + 1, field, left)
-        size = min(field_size(self._keys, left), left)
+        size = min(field_size(self._keys, left / len(state.tasks)), left)
         field = list(state.budget.field or self.finalists(size))
         return self._round(0, field[:size], left)
 
@@ -80,20 +80,23 @@ class Race:
         for setting, runs in zip(field, share_out(left, len(field)), strict=True):
             first = state.trials[setting]
             start = len(earlier.get(setting, []))
-            trial = Trial(
-                state.arm,
-                state.repeat,
-                len(state.trials) + len(trials),
-                phase=Phase.RACE,
-                setting=setting,
-                point=first.point,
-                params=first.params,
-                replicates=list(range(start, start + runs)),  # the k-th run of every finalist has the same seeds
-                budget=state.budget_number,
-                round=number,
-                distributions=first.distributions,
-            )
-            trials.append(trial)
+            # The k-th run of every finalist has the same task and the same seeds.
+            by_task: dict[str, list[int]] = {}
+            for replicate in range(start, start + runs):
+                by_task.setdefault(state.tasks[replicate % len(state.tasks)], []).append(replicate)
+            for task, replicates in by_task.items():
+                trial = state.new_trial(
+                    len(state.trials) + len(trials),
+                    Phase.RACE,
+                    task,
+                    first.setting_params,
+                    setting=setting,
+                    point=first.point,
+                    replicates=replicates,
+                    round=number,
+                    distributions=first.distributions,
+                )
+                trials.append(trial)
         return trials
 
     def _last_round(self) -> list[Trial]:
@@ -103,8 +106,8 @@ class Race:
         return [trial for trial in race if trial.round == race[-1].round]
 
 
-def field_size(keys: SearchSection, runs: int) -> int:
-    """How many finalists a race of that many runs has."""
+def field_size(keys: SearchSection, runs: float) -> int:
+    """How many finalists a race has, if it has that many runs for each task."""
     return keys.finalists or max(2, round(1.8 * math.sqrt(runs)))
 
 
@@ -124,7 +127,7 @@ def race_runs(keys: SearchSection, runs: int, method: Method) -> int:
 
 
 def _settings(trials: list[Trial]) -> list[int]:
-    return [trial.setting for trial in trials if trial.setting is not None]
+    return list(dict.fromkeys(trial.setting for trial in trials if trial.setting is not None))
 
 
 def share_out(runs: int, field: int) -> list[int]:

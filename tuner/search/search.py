@@ -1,9 +1,11 @@
 """One search of one arm: its stages in order, and the budget that they share."""
 
+from numpy.typing import NDArray
+
 from tuner.history import History
 from tuner.records.phases import Phase
 from tuner.records.plans import Winner
-from tuner.records.runs import Trial
+from tuner.records.runs import SearchKey, Trial
 from tuner.search.asking import Asking
 from tuner.search.entrants import Entrants, apart
 from tuner.search.method import Method
@@ -15,17 +17,17 @@ from tuner.search.state import SearchState, Source, Stage
 class Search:
     """A search follows the last budget that the history has for it. Adding a smaller one ends it sooner."""
 
-    def __init__(self, history: History, arm: str, repeat: int, method: Method) -> None:
+    def __init__(self, history: History, key: SearchKey, method: Method) -> None:
         study = history.study
         source: Source
         if study.recheck:
-            self._state = SearchState(history, arm, repeat, apart)
+            self._state = SearchState(history, key, apart)
             source = Entrants(self._state, history.header)
         else:
-            asking = Asking(study, arm, history.searches[arm, repeat], repeat, method)
-            self._state = SearchState(history, arm, repeat, asking.place)
+            asking = Asking(study, key, history.searches[key], method)
+            self._state = SearchState(history, key, asking.place)
             source = Proposals(self._state, history.header, asking, method)
-        self._race = Race(self._state, study.search, source, history.header.anchors.get(arm))
+        self._race = Race(self._state, study.search, source, history.header.anchors.get(key.arm))
         self._stages: list[Stage] = [source, self._race]
 
     def next_trials(self) -> list[Trial]:
@@ -43,6 +45,11 @@ class Search:
             if winner := stage.winner():
                 return winner
         return None
+
+    def place(self, winner: Winner) -> NDArray:
+        """The coordinates of a winner's setting, between 0 and 1."""
+        assert winner.setting is not None
+        return self._state.place([self._state.trials[winner.setting]])[0]
 
     # The clock asks the following, to know whose test it must leave time for.
 

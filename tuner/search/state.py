@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from statistics import fmean
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +12,10 @@ from tuner.history import History
 from tuner.optuna_glue.trials import label_of
 from tuner.records.phases import Phase
 from tuner.records.plans import Budget, Winner
-from tuner.records.runs import Run, Trial, runs_of
+from tuner.records.runs import Run, SearchKey, Trial, runs_of
+from tuner.records.scoring import Scoring
 from tuner.search.hazard import COST, Hazard
+from tuner.search.tasks import normalised_runs
 from tuner.tools.values import Params
 
 
@@ -52,12 +54,12 @@ class Source(Stage, Protocol):
 
 
 class SearchState:
-    def __init__(self, history: History, arm: str, repeat: int, place: Callable[[list[Trial]], NDArray]) -> None:
+    def __init__(self, history: History, key: SearchKey, place: Callable[[list[Trial]], NDArray]) -> None:
         """`place` gives the coordinates of trials' settings, between 0 and 1."""
-        self.arm = arm
-        self.repeat = repeat
-        self._place = place
-        self.trials = history.searches[arm, repeat]
+        self.key = key
+        self.tasks = history.study.tasks_of(key)
+        self.place = place
+        self.trials = history.searches[key]
         self.scoring = history.scoring
         self.spent = 0  # runs that trials have been given
         self.done = 0  # the trials before this one have all their runs
@@ -76,11 +78,17 @@ class SearchState:
 
     @property
     def budget(self) -> Budget:
-        return self._history.budgets(self.arm, self.repeat)[-1]
+        return self._history.budgets(self.key)[-1]
 
     @property
     def budget_number(self) -> int:
-        return len(self._history.budgets(self.arm, self.repeat)) - 1
+        return len(self._history.budgets(self.key)) - 1
+
+    def new_trial(self, number: int, phase: Phase, task: str, params: Params, **fields: Any) -> Trial:
+        """A trial of this search, whose setting has these params before its task changes any."""
+        arm, repeat, own_task = self.key
+        fields |= self._history.header.on_task(arm, params, task)
+        return Trial(arm, repeat, number, phase, is_for_one_task=bool(own_task), budget=self.budget_number, **fields)
 
     def settings(self) -> list[int]:
         return list(self._settings.values())
@@ -104,10 +112,11 @@ class SearchState:
         rare mode that its few runs in the race have missed. So it is there with the estimate, which brings in the runs
         of the settings nearby.
         """
-        own = self.runs(phase)
-        searched = self.runs(Phase.SEARCH)
-        scores = [run.score for run in runs_of(self.trials) if run.score is not None]
-        worst = min(map(self.scoring.merit, scores), default=0.0)
+        scoring, comparable = self._comparable()
+        own = {setting: list(map(comparable, runs)) for setting, runs in self.runs(phase).items()}
+        searched = {setting: list(map(comparable, runs)) for setting, runs in self.runs(Phase.SEARCH).items()}
+        scores = [run.score for run in map(comparable, runs_of(self.trials)) if run.score is not None]
+        worst = min(map(scoring.merit, scores), default=0.0)
         spread = float(np.std(scores or [0])) or 1.0
         risks = self.risks()
 
@@ -117,10 +126,12 @@ class SearchState:
             earlier = []
             if phase == Phase.RACE:
                 earlier = [run for run in searched.get(setting, []) if run.state != "pruned"]
-            merits = self.scoring.merits_for_search(runs, worst)
-            with_earlier = self.scoring.merits_for_search(runs + earlier, worst)
+            merits = scoring.merits_for_search(runs, worst)
+            with_earlier = scoring.merits_for_search(runs + earlier, worst)
             mean = min(fmean(sample) for sample in (merits, with_earlier) if sample)
-            if estimate and phase == Phase.RACE:
+            if estimate and len(self.tasks) > 1:  # its own runs miss some tasks, and the model knows about all
+                mean = fmean([*merits, *[estimate.merit] * len(self.tasks)]) - estimate.shortfall
+            elif estimate and phase == Phase.RACE:
                 mean = min(mean, (mean + estimate.merit) / 2) - estimate.shortfall
             elif estimate:
                 mean = fmean([*merits, estimate.merit]) - estimate.shortfall
@@ -133,6 +144,13 @@ class SearchState:
 
         return sorted(filter(has_score, settings), key=standing, reverse=True)
 
+    def _comparable(self) -> tuple[Scoring, Callable[[Run], Run]]:
+        """The rules by which this search's runs are compared, and what to make of each run first."""
+        if len(self.tasks) == 1:
+            return self.scoring, lambda run: run
+        normalised = normalised_runs(self._history.study, self.trials, self.tasks)
+        return Scoring(), lambda run: normalised.get(id(run), run)
+
     def risks(self) -> dict[int, float]:
         """By setting, the share of runs that it loses by its own fault."""
         if not (self.scoring.counts_losses and any(run.is_lost for run in runs_of(self.trials))):
@@ -143,7 +161,7 @@ class SearchState:
             for replicate, run in trial.runs.items():
                 if trial.phase != Phase.RACE or replicate not in bad_seeds:
                     lost[trial.setting or 0].append(run.is_lost)
-        points = self._place([self.trials[setting] for setting in lost])
+        points = self.place([self.trials[setting] for setting in lost])
         runs = np.array([len(flags) for flags in lost.values()])
         losses = np.array([sum(flags) for flags in lost.values()])
         risks = Hazard(points, runs, losses).risk(points)
@@ -165,7 +183,8 @@ class SearchState:
         if not scored:
             return None
         best = self.rank(scored, phase, estimates)[0]
-        return Winner(self.trials[best].params, best, self.scoring.mean(runs[best]), len(self.trials))
+        score = self.scoring.mean(runs[best]) if len(self.tasks) == 1 else None
+        return Winner(self.trials[best].setting_params, best, score, len(self.trials), self.key.task)
 
 
 def _identity(point: Params) -> tuple:

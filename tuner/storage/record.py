@@ -80,12 +80,12 @@ def study_names(connection: Connection) -> list[str]:
 def part_of(trial: Trial) -> str:
     """The name of the list that a trial is numbered in. The test's is empty."""
     if trial.phase.rules.tunes:
-        return search_part(trial.arm, trial.repeat)
+        return search_part(*trial.search_key)
     return "" if trial.phase == Phase.TEST else trial.phase.value
 
 
-def search_part(arm: str, repeat: int) -> str:
-    return f"{arm}/{repeat}"
+def search_part(arm: str, repeat: int, task: str) -> str:
+    return f"{arm}/{repeat}/{task}" if task else f"{arm}/{repeat}"
 
 
 def read(connection: Connection, name: str) -> Contents | None:

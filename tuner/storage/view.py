@@ -12,7 +12,7 @@ from optuna.trial import TrialState
 from sqlalchemy import Connection
 
 from tuner.history import History, Unsaved
-from tuner.records.runs import Trial, mean_curve
+from tuner.records.runs import ALL_TASKS, Trial, mean_curve
 from tuner.records.scoring import REWARD_ATTRIBUTES, reward_attributes
 from tuner.storage import dashboard, record, rows
 from tuner.study_file.space import Space
@@ -20,11 +20,11 @@ from tuner.tools.values import strict_json
 
 TAG = "tuner_part"  # the key of that user attribute
 STAMP = "tuner"  # the system attribute in which earlier versions look for the format
-_OUR_ATTRIBUTES = ("arm", "repeat", "phase", "params", "source_trial", "cause", *REWARD_ATTRIBUTES)
+_OUR_ATTRIBUTES = ("arm", "repeat", "task", "phase", "params", "source_trial", "cause", *REWARD_ATTRIBUTES)
 
 
-def search_name(study: str, arm: str, repeat: int) -> str:
-    return _page_name(study, record.search_part(arm, repeat))
+def search_name(study: str, arm: str, repeat: int, task: str = ALL_TASKS) -> str:
+    return _page_name(study, record.search_part(arm, repeat, task))
 
 
 def _page_name(study: str, part: str) -> str:
@@ -147,6 +147,8 @@ def _shown_among(trials: Iterable[Trial]) -> list[Trial]:
 
 def _attributes(trial: Trial) -> dict[str, Any]:
     attributes: dict[str, Any] = {"phase": trial.phase, "params": strict_json(trial.params)}
+    if trial.task:
+        attributes = {"task": trial.task} | attributes
     is_of_search = trial.phase.rules.tunes
     if not is_of_search:
         attributes = {"arm": trial.arm, "repeat": trial.repeat} | attributes

@@ -8,9 +8,12 @@ from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
 from tuner.algorithms import Algorithm, definition_of, extras_among
 from tuner.errors import Key
+from tuner.records.runs import ALL_TASKS, ONLY_TASK, SearchKey
 from tuner.records.scoring import Scoring
+from tuner.records.seeds import task_seed
 from tuner.study_file.duration import Duration
 from tuner.study_file.envs import EnvSpec, Overlay
+from tuner.study_file.merging import merge
 from tuner.study_file.space import searched
 from tuner.tools.files import ModelFiles
 from tuner.tools.values import Count, Integer, Params, Positive, Real, Section, Text, lowercase
@@ -26,6 +29,7 @@ Engine = Annotated[Literal["auto", "fast", "sb3"], lowercase]
 Name = Annotated[Text, Field(min_length=1, max_length=100)]
 Runs = Annotated[Count, Field(le=MAX_RUNS)]
 Timesteps = Annotated[Integer, Field(ge=0, le=10**12)]  # 0 only with a pretrained model
+Across = Annotated[Literal["shared", "each"], lowercase]
 Reduce = Annotated[Literal["last", "sum", "mean", "min", "max"], lowercase]
 _reads_auto = BeforeValidator(lambda value: None if str(value).lower() == "auto" else value)
 _american = BeforeValidator(lambda value: value.replace("mise", "mize") if isinstance(value, str) else value)
@@ -50,6 +54,7 @@ def _by_key(record: Any) -> Any:
 
 
 class SearchSection(Section):
+    across: Across = "shared"  # whether all tasks get one setting, or each its own
     runs: Runs = 100  # per search, confirmation included
     seeds_per_trial: Annotated[Count | None, _reads_auto, _writes_auto] = None
     finalists: Annotated[Annotated[Integer, Field(ge=0)] | None, _reads_auto, _writes_auto] = None
@@ -104,6 +109,33 @@ class LimitsSection(Section):
     retries: Annotated[Integer, Field(ge=0, le=10)] = 2
 
 
+class TaskEnv(Section):
+    env: Overlay | None = None
+
+
+class Task(Section):
+    """One of a study's tasks. What it leaves out comes from the top level."""
+
+    env: EnvSpec | None = None
+    timesteps: Timesteps | None = None
+    params: Params | None = None
+    evaluation: TaskEnv = TaskEnv()
+    test: TaskEnv = TaskEnv()
+    score_range: Annotated[list[Real], Field(min_length=2, max_length=2)] | None = None  # what counts as 0 and 1
+    held_out: bool = False
+
+
+class OnTask(Section):
+    """What one task changes for one arm."""
+
+    timesteps: Timesteps | None = None
+    params: Params = Field(default_factory=dict)
+
+
+class OwnSearch(Section):
+    across: Across | None = None
+
+
 class Override(Section):
     """An arm or the baseline, as written."""
 
@@ -112,6 +144,8 @@ class Override(Section):
     engine: Engine | None = None
     params: Params | None = None
     suggest: str | None = None
+    search: OwnSearch = OwnSearch()
+    tasks: dict[Name, OnTask] = Field(default_factory=dict)
 
 
 class Shared(Section):
@@ -120,6 +154,7 @@ class Shared(Section):
     name: Name = "study"
     description: Text = ""
     env: EnvSpec | None = None
+    tasks: Annotated[dict[Name, Task], Field(max_length=100)] = Field(default_factory=dict)
     seed: Annotated[Integer, Field(ge=0)] = 0
     module_paths: list[str] = Field(default_factory=list)  # where `module` is looked for first
     search: SearchSection = SearchSection()
@@ -149,6 +184,24 @@ class Written(Shared):
     baseline: Override | None = None
     compare: Annotated[dict[Name, Override | None], Field(max_length=100)] = Field(default_factory=dict)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_whole_tasks(cls, value: Any) -> Any:
+        if not (isinstance(value, dict) and isinstance(value.get("tasks"), dict)):
+            return value
+        return value | {"tasks": {name: _whole_task(task, value.get("env")) for name, task in value["tasks"].items()}}
+
+
+def _whole_task(task: Any, top_env: Any) -> Any:
+    """A task may be written as just its id. An `env` that has no id changes that of the top level."""
+    if task is None or isinstance(task, str):
+        return {"env": task}
+    own_env = task.get("env") if isinstance(task, dict) else None
+    if not (isinstance(own_env, dict) and "id" not in own_env and top_env):
+        return task
+    top_env = top_env if isinstance(top_env, dict) else {"id": top_env}
+    return task | {"env": merge(top_env, own_env, in_params=False)}
+
 
 class Traits(Section):
     """What some defaults depend on, and only the check can find out."""
@@ -164,7 +217,8 @@ class Defaults(Section):
     params: dict[str, Params] = Field(default_factory=dict)  # by algorithm
     ranges: dict[str, Params] = Field(default_factory=dict)  # by algorithm and timesteps, as in "ars 100000"
     arms: list[str] = Field(default_factory=list)  # the first ones. A later arm's params do not turn `ranges` off
-    traits: Traits = Traits()
+    traits: Traits = Traits()  # with tasks, those that all of them have
+    task_traits: dict[str, Traits] = Field(default_factory=dict)
     format_1: bool = False  # its baseline keeps the fixed part of any mapping that is partly searched
 
 
@@ -177,6 +231,8 @@ class Arm(Section):
     engine: Engine
     params: Params  # may hold ranges and choices
     suggest: str | None = None  # module:function
+    across: Across = "shared"
+    tasks: dict[str, OnTask] = Field(default_factory=dict)  # for every task, if the study has any
 
     @property
     def definition(self) -> Algorithm:
@@ -185,6 +241,14 @@ class Arm(Section):
     @property
     def is_tuned(self) -> bool:
         return bool(self.suggest or next(searched(self.params), None))
+
+    def on_task(self, task: str) -> "Arm":
+        if task not in self.tasks:
+            return self
+        own = self.tasks[task]
+        return self.model_copy(
+            update={"timesteps": own.timesteps, "params": merge(self.params, own.params), "tasks": {}}
+        )
 
 
 class Envs(NamedTuple):
@@ -240,13 +304,40 @@ class Study(Shared):
         tuned = self.tuned_arms()
         return [name for name in self.arms if name not in tuned]
 
-    def searches(self) -> list[tuple[str, int]]:
-        """The arm and repeat of each search."""
-        return [(name, repeat) for name in self.tuned_arms() for repeat in range(self.search.repeats)]
+    def task_names(self) -> list[str]:
+        """A study that has `env` has one task, with an empty name."""
+        return list(self.tasks) or [ONLY_TASK]
 
-    def for_task(self, task: str) -> "Study":
+    def searched_tasks(self) -> list[str]:
+        return [name for name, task in self.tasks.items() if not task.held_out] or [ONLY_TASK]
+
+    def searches(self) -> list[SearchKey]:
+        keys = []
+        for arm in self.tuned_arms():
+            tasks = self.searched_tasks() if self.arms[arm].across == "each" else [ALL_TASKS]
+            keys += [SearchKey(arm, repeat, task) for repeat in range(self.search.repeats) for task in tasks]
+        return keys
+
+    def tasks_of(self, key: SearchKey) -> list[str]:
+        """The tasks that a search trains on."""
+        return [key.task] if key.task else self.searched_tasks()
+
+    def for_task(self, name: str) -> "Study":
         """The study as one of its tasks sees it. Jobs, the check and exports know only such a study of one task."""
-        return self
+        if not self.tasks:
+            return self
+        task = self.tasks[name]
+        traits = self.defaults.task_traits.get(name, Traits())
+        changes = {
+            "tasks": {},
+            "env": task.env or self.env,
+            "seed": task_seed(self.seed, name),
+            "evaluation": self.evaluation.model_copy(update={"env": task.evaluation.env or self.evaluation.env}),
+            "test": self.test.model_copy(update={"env": task.test.env or self.test.env}),
+            "arms": {arm_name: arm.on_task(name) for arm_name, arm in self.arms.items()},
+            "defaults": self.defaults.model_copy(update={"traits": traits}),
+        }
+        return self.model_copy(update=changes)
 
     def envs(self, arm: str, params: Params) -> Envs:
         assert self.env is not None
@@ -258,7 +349,7 @@ class Study(Shared):
 
     def names(self) -> set[str]:
         """Every text that may name code."""
-        return set(_texts(self.model_dump(include={"env", "arms", "evaluation", "test"})))
+        return set(_texts(self.model_dump(include={"env", "tasks", "arms", "evaluation", "test"})))
 
     def modules(self) -> set[str]:
         """The modules that the study may name: the first part of any text like `module:name` or `module.name`."""
@@ -283,7 +374,10 @@ class Study(Shared):
         shared = self.model_dump(exclude={"arms", "recheck", "defaults", "pretrained", "clock_sets_seeds"})
         if self.clock_sets_seeds:
             del shared["test"]["seeds"]
-        arms = {name: arm.model_dump(exclude={"family"}) for name, arm in self.arms.items()}
+        arms = {name: arm.model_dump(exclude={"family", "across", "tasks"}) for name, arm in self.arms.items()}
+        if self.tasks:
+            for name, arm in self.arms.items():
+                arms[name] |= arm.model_dump(include={"tasks"}) | {"search": {"across": arm.across}}
         baseline = arms.pop(BASELINE, None)
         algorithm = next(iter(arms.values()))["algorithm"]
         return shared | {"algorithm": algorithm, "params": {}, "compare": arms, BASELINE: baseline}

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from tuner.algorithms import Algorithm, extras_among, find_algorithm
+from tuner.algorithms import Algorithm, are_kin, extras_among, find_algorithm
 from tuner.errors import BadKey, InputError, Key, below
 from tuner.records.scoring import are_finite
 from tuner.study_file.merging import merge
@@ -16,15 +16,18 @@ from tuner.study_file.model import (
     Arm,
     Defaults,
     EvaluationSection,
+    OnTask,
     Override,
     Shared,
     Study,
     Traits,
     Written,
+    key_of,
 )
 from tuner.study_file.params import check_together, clean
 from tuner.study_file.pretrained import hash_of, stored_params
 from tuner.study_file.space import Space, is_searched, searched, without_searched
+from tuner.study_file.tasks import check_tasks, on_task, suited_to, within_task
 from tuner.tools.files import ModelFiles
 from tuner.tools.values import Named, Params, validate
 from tuner.usercode import modules
@@ -47,6 +50,7 @@ def resolve(written: Written, earlier: Defaults, uses_default_ranges: bool, read
         file = file.model_copy(update={"search": file.search.model_copy(update={"runs": most})})
     first_arms = earlier.arms or list(file.compare) or [MAIN]
     defaults = earlier.model_copy(deep=True, update={"keys": keys, "arms": first_arms})
+    check_tasks(file)
     maker = _Arms(file, defaults, uses_default_ranges, read_model)
     arms = maker.all()
     shared = {key: getattr(file, key) for key in Shared.model_fields}
@@ -59,6 +63,8 @@ def resolve(written: Written, earlier: Defaults, uses_default_ranges: bool, read
         pretrained={path: hash_of(files) for path, files in maker.pretrained.items()},
         pretrained_files=maker.pretrained,
     )
+    for task in study.task_names():
+        _check_arms(study, task, {name: key_of(name) if file.compare or name == BASELINE else () for name in arms})
     _check_budget(study)
     _check_scoring(study.evaluation)
     if study.agent.episodes and all(arm.definition.is_function for arm in arms.values()):
@@ -90,14 +96,14 @@ class _Arms:
     def _implies_baseline(self) -> bool:
         if BASELINE in self._file.model_fields_set or self._top.is_function:
             return False
-        return bool(self._file.suggest or Space(self._inherited(self._top, self._file.timesteps)))
+        return bool(self._file.suggest or Space(self._inherited(self._top, self._usual_timesteps(None))))
 
     def _arm(self, given: Override, key: Key) -> Arm:
         algorithm = _find(given.algorithm, (*key, "algorithm")) if given.algorithm else self._top
-        timesteps = self._file.timesteps if given.timesteps is None else given.timesteps
+        timesteps = self._usual_timesteps(given.timesteps)
         own = clean(given.params or {}, algorithm, (*key, "params"))
         inherited = self._inherited(algorithm, timesteps)
-        inherits = key != (BASELINE,) and algorithm.name == self._top.name and "suggest" not in given.model_fields_set
+        inherits_suggest = key != (BASELINE,) and self._is_kin(algorithm) and "suggest" not in given.model_fields_set
         if key == (BASELINE,):
             if given.suggest:
                 raise BadKey((*key, "suggest"), "the baseline is not tuned; give it fixed params")
@@ -115,15 +121,31 @@ class _Arms:
             timesteps=timesteps,
             engine=given.engine or self._file.engine,
             params=merge(defaults, written),
-            suggest=self._file.suggest if inherits else given.suggest,
+            suggest=self._file.suggest if inherits_suggest else given.suggest,
+            across=given.search.across or self._file.search.across,
         )
-        if self._defaults.traits.slots and not algorithm.is_function:
-            _check_slots(arm, self._defaults.traits.slots, key)
-        if algorithm.is_function:
-            _check_function(arm, self._file, key)
-        else:
-            _check_agent(arm, self._file, key)
-        return arm
+        tasks = {name: self._on_task(name, arm, given, algorithm, written, key) for name in self._file.tasks}
+        return arm.model_copy(update={"tasks": tasks})
+
+    def _usual_timesteps(self, own: int | None) -> int | None:
+        """What the default ranges are made for. With tasks, and none at the top level, it is that of the first."""
+        if own is not None:
+            return own
+        of_tasks = [task.timesteps or self._file.timesteps or 0 for task in self._file.tasks.values()]
+        return self._file.timesteps if self._file.timesteps is not None else next(filter(None, of_tasks), None)
+
+    def _is_kin(self, algorithm: Algorithm) -> bool:
+        """Whether an arm with this algorithm inherits the params of the top level."""
+        return are_kin(algorithm, self._top)
+
+    def _on_task(self, name: str, arm: Arm, given: Override, algorithm: Algorithm, written: Params, key: Key) -> OnTask:
+        own = on_task(self._file, name, given, algorithm, self._is_kin(algorithm), key)
+        params = merge(suited_to(self._defaults.task_traits.get(name, Traits()), arm.params, algorithm), own.params)
+        if path := extras_among(params, algorithm.name).get("pretrained"):
+            with below(("tasks", name, "params")):
+                stored = self._params_of_pretrained(path, algorithm, written | params, bool(own.timesteps))
+            params = merge({param: value for param, value in stored.items() if param not in written}, params)
+        return OnTask(timesteps=own.timesteps, params=params)
 
     def _params_of_pretrained(self, path: Any, algorithm: Algorithm, written: Params, trains: bool) -> Params:
         """The model's own values take the place of the algorithm's defaults."""
@@ -145,8 +167,8 @@ class _Arms:
             todays = default_ranges(algorithm, timesteps or 0, self._defaults.traits)
             ranges = self._defaults.ranges.setdefault(f"{algorithm.name} {timesteps}", todays)
             params = clean(ranges, algorithm, ())
-        if algorithm.name == self._top.name:
-            params = merge(params, clean(self._file.params or {}, self._top, ("params",)))
+        if self._is_kin(algorithm):
+            params = merge(params, clean(self._file.params or {}, algorithm, ("params",)))
         return params
 
 
@@ -216,7 +238,20 @@ def _find(name: str, key: Key) -> Algorithm:
         raise BadKey(key, str(error)) from None
 
 
-def _check_function(arm: Arm, file: Written, key: Key) -> None:
+def _check_arms(study: Study, task: str, keys: dict[str, Key]) -> None:
+    own = study.for_task(task)
+    for name, arm in own.arms.items():
+        key = keys[name]
+        with within_task(study, task):
+            if arm.definition.is_function:
+                _check_function(arm, own, key)
+                continue
+            if own.defaults.traits.slots:
+                _check_slots(arm, own.defaults.traits.slots, key)
+            _check_agent(arm, own, key)
+
+
+def _check_function(arm: Arm, file: Study, key: Key) -> None:
     def refuse(*place: str | int) -> BadKey:
         return BadKey(place, f"does not apply to the training function {arm.algorithm}")
 
@@ -242,7 +277,7 @@ def _check_function(arm: Arm, file: Written, key: Key) -> None:
         raise refuse(*key, "engine")
 
 
-def _check_agent(arm: Arm, file: Written, key: Key) -> None:
+def _check_agent(arm: Arm, file: Study, key: Key) -> None:
     if file.env is None:
         raise BadKey(("env",), "this key is required")
     if arm.timesteps is None:

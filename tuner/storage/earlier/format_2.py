@@ -14,6 +14,7 @@ def migrate(header: dict[str, Any], trials: list[dict[str, Any]]) -> None:
     _date_handling(header)
     _join_notices(header)
     header["handlings"] = {"": header.pop("handling")}
+    header["recordings"] = {"": header.pop("recording", {})}
     arms = header["study"]["arms"] | header.get("removed", {})
     for arm in arms.values():
         arm.pop("own_arguments", None)

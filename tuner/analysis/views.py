@@ -1,0 +1,191 @@
+"""A study of several tasks, seen as studies of one: each task by itself, and all of them on one scale.
+
+Whatever is known about a study of one task then holds for these. The views share their runs with the record, and
+are never saved.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from statistics import fmean
+from typing import Literal
+
+from numpy.typing import ArrayLike, NDArray
+
+from tuner.history import History
+from tuner.records.phases import Phase
+from tuner.records.plans import Look, Winner
+from tuner.records.runs import ALL_TASKS, ONLY_TASK, Run, SearchKey, Trial, runs_of
+from tuner.records.scales import among, within_range
+from tuner.study_file.model import Study
+
+Normalise = Callable[[ArrayLike], NDArray]
+
+
+def task_view(history: History, task: str) -> History:
+    """One task in its own units. The trials of the others stay as empty places, so that all numbers hold."""
+    header = history.header
+    if not header.study.tasks:
+        return history
+    study = header.study.for_task(task)
+    arms = {name: arm.model_copy(update={"across": "shared"}) for name, arm in study.arms.items()}
+
+    def winner_here(arm: str, winner: Winner | None) -> Winner | None:
+        own = winner and winner.on(task)
+        return own and replace(own, params=header.resolved(arm, own.params, task))
+
+    changes = {
+        "study": study.model_copy(update={"arms": arms}),
+        "handlings": dict.fromkeys((ONLY_TASK, task), header.handlings[task]),
+        "notices": [],
+        "budgets": [],
+        "looks": [_with_winners(look, winner_here) for look in header.looks],
+    }
+    trials = []
+    for key in history.searches:
+        if key.task in (ALL_TASKS, _source_task(history, key, task)):
+            trials += history.searches[key]
+    trials += history.tests
+    scoring_models = [trial for phase in (Phase.CHOICE, Phase.AGENT) for trial in history.trials_of(phase)]
+    seen = [_seen_from(history, trial, task) for trial in trials]
+    seen += [replace(trial, is_for_one_task=False) for trial in scoring_models if trial.task == task]
+    return History(header.model_copy(update=changes), seen)
+
+
+def _source_task(history: History, key: SearchKey, task: str) -> str:
+    """The task whose search found the setting of this one. That is another only if this one is held out."""
+    winner = history.winner(key.arm, key.repeat)
+    own = winner and winner.on(task)
+    return own.task if own else task
+
+
+def _seen_from(history: History, trial: Trial, task: str) -> Trial:
+    if trial.task == task:
+        return replace(trial, is_for_one_task=False)
+    params = history.header.resolved(trial.arm, trial.setting_params, task)
+    return replace(trial, task=task, params=params, is_for_one_task=False, replicates=[], runs={}, dropped=True)
+
+
+def _with_winners(look: Look, change: Callable[[str, Winner | None], Winner | None]) -> Look:
+    return Look({arm: [change(arm, winner) for winner in row] for arm, row in look.winners.items()}, look.replicates)
+
+
+def references(history: History) -> dict[str, list[float]]:
+    """The scores by which each task without a score_range is normalised. Those that are stored stay as they are.
+
+    They are of all runs on the task so far. Those of the searches count only if they were scored as the test is.
+    """
+    found = {}
+    for name, task in history.study.tasks.items():
+        is_scored_alike = history.study.for_task(name).test.env is None
+        trials = [trial for trial in history.trials() if trial.task == name]
+        runs = runs_of(trial for trial in trials if is_scored_alike or trial.phase == Phase.TEST)
+        scores = sorted(run.score for run in runs if run.score is not None)
+        if scores and not task.score_range:
+            found[name] = scores
+    return found | history.header.references
+
+
+def direction_of_aggregate(study: Study) -> Literal["maximize", "minimize"]:
+    """Higher is better, unless the ranges count the better end as 0."""
+    ranges = [task.score_range for task in study.tasks.values() if task.score_range]
+    if ranges and study.scoring.merit(ranges[0][1] - ranges[0][0]) < 0:
+        return "minimize"
+    return "maximize"
+
+
+def normalisers(history: History) -> dict[str, Normalise]:
+    """For each task that has any score, the function that puts its scores on the common scale."""
+    study = history.study
+    sign = 1 if direction_of_aggregate(study) == study.scoring.direction else -1
+
+    def by_reference(reference: list[float]) -> Normalise:
+        return lambda scores: among(scores, reference) if sign > 0 else 1 - among(scores, reference)
+
+    found = {name: by_reference(reference) for name, reference in references(history).items()}
+    for name, task in study.tasks.items():
+        if task.score_range:
+            found[name] = partial(within_range, score_range=task.score_range)
+    return found
+
+
+def aggregate_view(history: History, tasks: list[str] | None = None) -> History:
+    """All tasks, or some, on one scale. The runs of a test seed on all of them count as one run, with their mean.
+
+    Each such run has one of every task, so an interval over them is stratified by task. It is lost if any of them is.
+    """
+    header = history.header
+    study = header.study
+    if not study.tasks:
+        return history
+    tasks = tasks or list(study.tasks)
+    normalise = normalisers(history)
+
+    def on_scale(trial: Trial, run: Run) -> Run:
+        score = study.scoring.score(run)
+        if score is None or trial.task not in normalise:
+            return Run(run.seed, [0], run.state if run.is_lost else "failed", cause=run.cause, seconds=run.seconds)
+        state = "complete" if run.is_lost else run.state
+        return Run(run.seed, [0], state, [float(normalise[trial.task](score))], seconds=run.seconds, engine=run.engine)
+
+    def normalised(trial: Trial) -> Trial:
+        runs = {replicate: on_scale(trial, run) for replicate, run in trial.runs.items()}
+        return replace(trial, task=ONLY_TASK, params=trial.setting_params, runs=runs)
+
+    searches = {key: list(map(normalised, trials)) for key, trials in history.searches.items() if not key.task}
+    by_task = {
+        task: [normalised(trial) for trial in history.tests if trial.task == task and not trial.dropped]
+        for task in tasks
+    }
+    evaluation = {"direction": direction_of_aggregate(study), "failure_reward": None, "episodes": 1, "env": None}
+    changes = {
+        "tasks": {},
+        "arms": {name: arm.model_copy(update={"across": "shared"}) for name, arm in study.arms.items()},
+        "evaluation": study.evaluation.model_copy(update=evaluation | {"metric": "normalised score", "at": "last"}),
+        "test": study.test.model_copy(update={"variants": {}}),
+    }
+    looks = [_with_scores(look, searches) for look in header.looks]
+    view = header.model_copy(update={"study": study.model_copy(update=changes), "looks": looks, "budgets": []})
+    return History(view, [*(trial for trials in searches.values() for trial in trials), *_joined_tests(by_task)])
+
+
+def _joined_tests(by_task: dict[str, list[Trial]]) -> list[Trial]:
+    """One trial for each of the first task's, with a run for each replicate that has ended on all tasks."""
+    runs = {}
+    for task, trials in by_task.items():
+        runs[task] = {(trial.arm, replicate): run for trial in trials for replicate, run in trial.runs.items()}
+    joined = []
+    for number, trial in enumerate(next(iter(by_task.values()))):
+        own = {}
+        for replicate in trial.replicates:
+            parts = [of_task.get((trial.arm, replicate)) for of_task in runs.values()]
+            if all(parts):
+                own[replicate] = _mean_run(replicate, list(filter(None, parts)))
+        joined.append(replace(trial, number=number, runs=own))
+    return joined
+
+
+def _mean_run(replicate: int, parts: list[Run]) -> Run:
+    seconds = sum(run.seconds for run in parts)
+    if lost := next((run for run in parts if run.is_lost), None):
+        return Run(replicate, [0], lost.state, cause=lost.cause, seconds=seconds)
+    return Run(
+        replicate, [0], returns=[fmean(run.returns[0] for run in parts)], seconds=seconds, engine=parts[0].engine
+    )
+
+
+def _with_scores(look: Look, searches: dict[SearchKey, list[Trial]]) -> Look:
+    """Give each shared setting the normalised score of the runs that it was chosen on."""
+    winners = {}
+    for arm, row in look.winners.items():
+        winners[arm] = [_with_score(winner, searches.get(SearchKey(arm, k), [])) for k, winner in enumerate(row)]
+    return Look(winners, look.replicates)
+
+
+def _with_score(winner: Winner | None, trials: list[Trial]) -> Winner | None:
+    if winner is None or winner.setting is None:
+        return winner
+    own = [trial for trial in trials[: winner.trials] if trial.setting == winner.setting]
+    raced = [trial for trial in own if trial.phase == Phase.RACE]
+    scores = [run.score for run in runs_of(raced or own) if run.score is not None]
+    return replace(winner, score=fmean(scores) if scores else None)

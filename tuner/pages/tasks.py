@@ -1,0 +1,48 @@
+"""What the conclusion says of a study's several tasks."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+from tuner.analysis import Analysis
+from tuner.study_file.model import BASELINE
+from tuner.tools.text import figure, joined, span
+
+
+def task_sentences(analysis: Analysis) -> Iterator[str]:
+    """Names each task on which the recommended arm is behind, and says how it does on those that were held out."""
+    chosen = analysis.recommended
+    if not (analysis.tasks and chosen and len(analysis.study.arms) > 1):
+        return
+    losses = [loss for task in analysis.tasks for loss in _loss(analysis, task, chosen)]
+    if losses:
+        yield f"It loses on {joined(losses)}."
+    else:
+        yield "Its mean is the best on every task."
+    yield from _held_out(analysis, chosen)
+
+
+def _loss(analysis: Analysis, task: str, chosen: str) -> Iterator[str]:
+    own = analysis.tasks[task]
+    best = next(iter(own.ranking), chosen)
+    means = [own.arms[name].mean_reward for name in (chosen, best)]
+    if best != chosen and means[0] != means[1]:
+        lost_runs = ", and more lost runs" if own.arms[chosen].test_failures > own.arms[best].test_failures else ""
+        yield f"{task} ({figure(means[0])} against {figure(means[1])} for {_called(best)}{lost_runs})"
+
+
+def _held_out(analysis: Analysis, chosen: str) -> Iterator[str]:
+    scores = analysis.held_out.get(chosen)
+    if not (scores and scores.values):
+        return
+    names = [name for name, task in analysis.record.study.tasks.items() if task.held_out]
+    interval = scores.interval()
+    mean = figure(fmean(scores.values), among=interval) + (f" (95% interval {span(interval)})" if interval else "")
+    baseline = analysis.held_out.get(BASELINE)
+    against = ""
+    if chosen != BASELINE and baseline and baseline.values:
+        against = f", against {figure(fmean(baseline.values))} for the baseline"
+    yield f"On {joined(names)}, which no search met, its normalised score is {mean}{against}."
+
+
+def _called(arm: str) -> str:
+    return "the baseline" if arm == BASELINE else arm
