@@ -88,6 +88,7 @@ def test_a_minimised_study_recommends_the_lower_scores(score_range):
 
 def test_each_task_may_have_its_own_search_and_one_that_is_held_out_has_none():
     content = suite(20, compare={"shared": {}, "each": {"search": {"across": "each"}}})
+    content["params"]["noise"] = 0.005
     content["tasks"] = {"a": {"params": {"best": -0.6}}, "b": {"params": {"best": 0.6}}}
     content["tasks"]["unseen"] = {"params": {"best": 0}, "held_out": True}
     results = run(content)

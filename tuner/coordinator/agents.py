@@ -42,7 +42,7 @@ def _arms_in_question(course: Course) -> list[str]:
     chosen = analysis.recommended
     if chosen is None or analysis.study.arms[chosen].definition.is_function:
         return []
-    if analysis.study.tasks:  # the verdicts are about all tasks, and say nothing of one
+    if analysis.tasks:  # the verdicts are about all tasks, and say nothing of one
         return [chosen]
     rivals = [comparison.b for comparison in analysis.against_rivals(chosen) if comparison.verdict != "better"]
     return [chosen, *rivals]
