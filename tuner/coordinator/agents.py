@@ -1,6 +1,6 @@
 """The stage after the test that chooses the study's agent, and scores it."""
 
-from tuner.analysis import Analysis
+from tuner.analysis import Analysis, stats
 from tuner.analysis.views import task_view
 from tuner.coordinator.course import Course
 from tuner.records.phases import Phase
@@ -14,11 +14,17 @@ def choose_agent(course: Course) -> None:
     counts = dict.fromkeys((Phase.CHOICE, Phase.AGENT), 0)  # of the trials that are known to be wanted
     arms = _arms_in_question(course)
     for task in history.study.task_names():
-        _run_race(course, AgentRace(task_view(history, task), arms, course.runner.shelf.holds), counts)
+        race = AgentRace(task_view(history, task), arms, course.runner.shelf.holds, _is_more_than_luck)
+        _run_race(course, race, counts)
     for phase, count in counts.items():
         history.withdraw_trials(history.trials_of(phase)[count:])
     _protect_agents(course)
     course.runner.shelf.tidy()
+
+
+def _is_more_than_luck(leads: list[float]) -> bool:
+    bounds = stats.interval(leads)
+    return bounds is not None and bounds[0] > 0
 
 
 def _run_race(course: Course, race: AgentRace, counts: dict[Phase, int]) -> None:
@@ -37,7 +43,7 @@ def _run_race(course: Course, race: AgentRace, counts: dict[Phase, int]) -> None
 
 
 def _arms_in_question(course: Course) -> list[str]:
-    """The recommended arm, and all that are not proven worse. One good run of such an arm is as good as any."""
+    """The recommended arm, and all that are not proven worse. One run of such an arm may well be the best."""
     analysis = Analysis(course.history, course.folder, is_tested=True)
     chosen = analysis.recommended
     if chosen is None or analysis.study.arms[chosen].definition.is_function:

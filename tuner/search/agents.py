@@ -1,7 +1,8 @@
 """Choosing the one model that a study hands over, and sizing the episodes that score it.
 
 The candidates are the best test runs, and the best runs of the searches. They race by successive halving on fresh
-episodes. The winner is then scored on other episodes still, so no choice flatters its score.
+episodes. A model of another arm than the recommended one has to be ahead by more than luck. The winner is then
+scored on other episodes still, so no choice flatters its score.
 """
 
 import math
@@ -12,7 +13,7 @@ from typing import NamedTuple
 from tuner.history import History
 from tuner.jobs import EPISODES_PER_JOB
 from tuner.records.phases import Phase
-from tuner.records.runs import Origin, Run, Trial
+from tuner.records.runs import Origin, Run, Trial, runs_of
 
 CHOICE_SHARE = 0.03  # of the study's steps on the real environment, for the race
 SCORE_SHARE = 0.02  # and for the winner's score
@@ -20,6 +21,9 @@ JOBS_SHARE = 0.04  # of its runs, where those are so cheap that each job counts
 MOST_CANDIDATES = 12
 MOST_EPISODES = 200  # of the winner, or of one candidate in one round
 LEAST_EPISODES = 10  # of the winner
+
+
+Proves = Callable[[list[float]], bool]  # whether these leads, one for each episode, are more than luck
 
 
 class Candidate(NamedTuple):
@@ -52,8 +56,12 @@ def standing(history: History, candidate: Candidate) -> tuple:
 class AgentRace:
     """Every step is a function of the stored runs, so the workers and interruptions change nothing."""
 
-    def __init__(self, history: History, arms: Collection[str], has_model: Callable[[Candidate], bool]) -> None:
-        """`arms` are those whose models may win."""
+    def __init__(
+        self, history: History, arms: list[str], has_model: Callable[[Candidate], bool], proves: Proves
+    ) -> None:
+        """`arms` are those whose models may win, and the recommended one is first."""
+        self._recommended = arms[0] if arms else None
+        self._proves = proves
         self._history = history
         self._episodes = history.study.evaluation.episodes
         scored = [run for run in history.runs() if run.lengths]
@@ -71,7 +79,9 @@ class AgentRace:
             return self._round(self.field, number=0, first_replicate=0)
         last = [trial for trial in made if trial.round == made[-1].round]
         ranked = self._ranked(last, made)
-        survivors = ranked[: math.ceil(len(last) / 2)]
+        survivors = self._with_recommended(ranked[: math.ceil(len(last) / 2)], ranked)
+        if len(last) == 2 and self._has_proven_lead(ranked, made):
+            survivors = ranked[:1]
         return self._round(survivors, last[0].round + 1, last[0].replicates[-1] + 1)
 
     def _field(self, arms: Collection[str], has_model: Callable[[Candidate], bool]) -> list[Candidate]:
@@ -85,7 +95,23 @@ class AgentRace:
         searched = list(filter(has_model, ranked_runs(history, searches)))
         size = min(max(int(self._budget / 2), 2), MOST_CANDIDATES)
         searched = searched[: max(size // 2, size - len(tested))]
-        return tested[: size - len(searched)] + searched
+        return self._with_recommended(tested[: size - len(searched)] + searched, tested + searched)
+
+    def _with_recommended(self, field: list[Candidate], ranked: list[Candidate]) -> list[Candidate]:
+        """The best model of the recommended arm always has a place, if need be the last one."""
+        best = next((candidate for candidate in ranked if candidate.trial.arm == self._recommended), None)
+        if best is None or any(candidate.trial.arm == self._recommended for candidate in field):
+            return field
+        return [*field[:-1], best]
+
+    def _has_proven_lead(self, finalists: list[Candidate], made: list[Trial]) -> bool:
+        """The two have played the same episodes."""
+        first, second = (_runs_of(candidate, made) for candidate in finalists)
+        if any(run.is_lost for run in first + second):
+            return not any(run.is_lost for run in first)
+        merit = self._history.scoring.merit
+        pairs = zip(_returns(first), _returns(second), strict=True)
+        return self._proves([merit(ours - theirs) for ours, theirs in pairs])
 
     def _distinct(self, tested: list[Candidate]) -> list[Candidate]:
         """The runs of an arm that trains nothing all have the same model."""
@@ -116,12 +142,12 @@ class AgentRace:
         by_key = {candidate.key: candidate for candidate in self.field}
 
         def merit(candidate: Candidate) -> float:
-            runs = [run for trial in made if _key_of(trial) == candidate.key for run in trial.finished_runs()]
+            runs = _runs_of(candidate, made)
             if any(run.is_lost for run in runs):
                 return -math.inf
             if counts_stored:
                 runs.append(candidate.run)
-            return self._history.scoring.merit(fmean(score for run in runs for score in run.returns))
+            return self._history.scoring.merit(fmean(_returns(runs)))
 
         return sorted((by_key[_key_of(trial)] for trial in last), key=merit, reverse=True)
 
@@ -132,6 +158,14 @@ def are_alike(stored: Trial, wanted: Trial) -> bool:
 
 
 _WHAT_IS_PLAYED = ("arm", "repeat", "task", "phase", "params", "origin", "replicates", "episodes")
+
+
+def _runs_of(candidate: Candidate, made: list[Trial]) -> list[Run]:
+    return runs_of(trial for trial in made if _key_of(trial) == candidate.key)
+
+
+def _returns(runs: list[Run]) -> list[float]:
+    return [score for run in runs for score in run.returns]
 
 
 def _key_of(trial: Trial) -> tuple:
