@@ -190,7 +190,8 @@ class Clock:
         if not keys:
             return False
         history = self._history
-        self._due = self._watch.seconds() + self._limit / 200
+        if self._costs.are_known:
+            self._due = self._watch.seconds() + self._limit / 200
         self._plan_seeds()
         level = self._affordable_level(searches, keys)
         seeds = self._study.search.runs_per_trial

@@ -64,6 +64,6 @@ class Search:
         return self._state.rank(self._state.settings(), Phase.SEARCH)[:count]
 
     def holder(self) -> int | None:
-        """The winner of the latest race."""
+        """The winner of the latest race, or else the favourite of a search that the clock has closed without one."""
         self._state.catch_up()
-        return next(iter(self._race.holder()), None)
+        return next(iter(self._race.holder() or self._state.last_field()), None)

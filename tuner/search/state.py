@@ -84,6 +84,10 @@ class SearchState:
     def budget_number(self) -> int:
         return len(self._history.budgets(self.key)) - 1
 
+    def last_field(self) -> tuple[int, ...]:
+        fields = [budget.field for budget in self._history.budgets(self.key) if budget.field]
+        return fields[-1] if fields else ()
+
     def new_trial(self, number: int, phase: Phase, task: str, params: Params, **fields: Any) -> Trial:
         """A trial of this search, whose setting has these params before its task changes any."""
         arm, repeat, own_task = self.key
