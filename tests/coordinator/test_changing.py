@@ -52,11 +52,11 @@ def test_an_interrupted_growth_is_undone_by_the_file_as_it_was(after):
     assert again["arms"]["main"]["winners"] == first["arms"]["main"]["winners"]
 
 
-@pytest.mark.parametrize(("after", "total"), [(10, 30), (60, 67)])
+@pytest.mark.parametrize(("after", "total"), [(10, 65), (90, 97)])
 @pytest.mark.slow
 def test_a_lower_number_of_runs_ends_an_unfinished_search(after, total):
     interrupt(function_study("interrupted", 5000, params=LOGGED), after)
-    results = run(function_study("interrupted", 30, params=LOGGED))
+    results = run(function_study("interrupted", 65, params=LOGGED))
     assert results.summary()["arms"]["main"]["search_runs"] == total
     assert "confirm" in set(results.runs.phase)
 

@@ -122,7 +122,7 @@ def test_a_script_needs_no_main_guard_and_its_own_environment_reaches_workers():
     Path("mine").mkdir()
     Path("mine/tuner.py").write_text("raise SystemExit('the script of a user, and not the package')")
     Path("script.py").write_text(f"import tuner\nprint(tuner.run_study({content!r}, workers=2).summary())")
-    assert python("script.py").stdout.strip() == str(run(content).summary())
+    assert python("script.py").stdout.strip() == str(run(content).summary()).replace("'out/", "'results/study/")
 
 
 def test_a_full_disk_harms_nothing_that_is_stored():

@@ -45,7 +45,7 @@ def test_a_counter_of_the_process_starts_anew_for_each_run():
 @pytest.mark.slow
 def test_one_simulator_for_each_process_gets_its_true_score(name, algorithm, engine, n_envs):
     results = run(agent_study(algorithm, f"one_at_a_time:{name}", 100, {"n_envs": n_envs}, engine=engine))
-    assert set(results.episodes.reward) == set(results.curves.training_return) == {12}
+    assert set(results.episodes.reward) == set(results.curves.training_return.dropna()) == {12}
     assert "only one instance" in str(results.summary()["environment"])
 
 

@@ -116,7 +116,10 @@ def test_the_users_module_reaches_the_cluster_and_models_come_back(client, capfd
     )
     file = write(content | {"module_paths": []}, "beside/study.json")
     results = tuner.run_study(file, "out", cluster=client)
-    assert "at most 1 of 2 workers busy. Raise search.window" in capfd.readouterr().err
+    assert (
+        "at most 1 of 2 workers busy. The others test the baseline meanwhile. Raise search.window"
+        in capfd.readouterr().err
+    )
     assert fingerprint(results) == fingerprint(run(file, "local"))
     assert [Path(each, "model.zip").exists() for each in results.runs.model.dropna()] == [True] * 4
 

@@ -104,8 +104,8 @@ def test_a_running_study_shows_how_it_stands_in_the_plain_one_and_takes_a_note(b
         with serving(*PLAIN) as url, visit(browser, f"{url}/dashboard/studies/1", url, AFTER_SAVING) as page:
             page.locator(CARD, has_text="leader").wait_for()
             first = words(page.locator(CARD))
-            assert re.match(r"Running the search: \d+ of 500 tuning runs, then 8 test runs", first)
-            page.locator(CARD, has_text=re.compile("left.*leader is")).wait_for()
+            assert re.match(r"Running the search: \d+ of 500 tuning runs", first)
+            page.locator(CARD, has_text=re.compile("should end at about.*leader is")).wait_for()
             wait_for(lambda: page.wait_for_timeout(200) or words(page.locator(CARD)) != first)
 
             follow(page, "/dashboard/studies/1/note")

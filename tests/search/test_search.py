@@ -60,7 +60,7 @@ def test_among_equal_trials_the_headline_is_not_the_luckiest_score():
 
 
 def test_the_leader_on_fresh_seeds_wins_and_both_rankings_are_shown():
-    results = run(function_study("lucky_a", runs=60, params={"who": {"choices": ["A", "B"]}}))
+    results = run(function_study("lucky_a", search={"finalists": 2}, params={"who": {"choices": ["A", "B"]}}))
     assert results.summary()["arms"]["main"]["params"] == {"who": "B"}
     table = results.trials.set_index("params_who")
     assert table.search_reward.idxmax() == "A"

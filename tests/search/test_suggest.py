@@ -30,8 +30,9 @@ def test_it_finds_the_better_branch_and_does_not_depend_on_a_restart(sampler):
 
 @pytest.mark.slow
 def test_it_is_raced_the_same_on_any_workers_and_is_read_without_importing_it():
-    results = run(BRANCHES)
-    assert fingerprint(results) == fingerprint(run(BRANCHES, "two", workers=2))
+    raced = {"search.finalists": 3}
+    results = run(BRANCHES, overrides=raced)
+    assert fingerprint(results) == fingerprint(run(BRANCHES, "two", workers=2, overrides=raced))
     assert {"search", "confirm", "test"} == set(results.runs.phase)
     assert {tuple(sorted(each.params)) for each in optuna_trials("study/main/0")} == {("a_x", "kind"), ("b_x", "kind")}
     python("-c", "import sys, tuner; r = tuner.load_results('out'); r.figures(); assert 'problems' not in sys.modules")
