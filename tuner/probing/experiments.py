@@ -7,7 +7,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, chdir, contextmanager
+from contextlib import chdir, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice, pairwise, zip_longest
@@ -107,11 +107,13 @@ class Probe:
 
     def first_impression(self) -> Impression:
         """Play a first instance, and note all that one instance can show."""
-        with chdir("."), ExitStack() as closing:
-            env = closing.enter_context(_closing(self._new_instance()))
-            impression = self._impression_of(env)
-            closing.pop_all()
-            return replace(impression, closing_error=close_quietly(env))
+        with chdir("."):
+            env = self._new_instance()
+            try:
+                impression = self._impression_of(env)
+            finally:
+                closing_error = close_quietly(env)
+            return replace(impression, closing_error=closing_error)
 
     def _impression_of(self, env: gym.Env) -> Impression:
         refuse_unsupported(env)
@@ -299,6 +301,8 @@ class Probe:
 
     def _require_an_end(self, env: gym.Env) -> None:
         """Refuse an environment whose episodes do not end, or end without the metric."""
+        if self.slow and self.metric == "return":  # no end that it could afford to wait for would be refused
+            return
         limit = SLOW_EPISODE * self.steps if self.slow else None
         last = _last(islice(random_steps(env, self.seeds[0]), limit))
         if not (last.ended or self.slow):
