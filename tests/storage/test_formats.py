@@ -104,9 +104,16 @@ def test_the_studies_on_cartpole_open_and_go_on(state):
     assert len(before.runs) == expected["runs"]
     assert len(before.episodes) == expected["episodes"]
     assert before.summary()["arms"]["common"]["mean_reward"] == expected["mean_reward"]
-    after, undisturbed = (run(STORED / "1/study.yaml", out, overrides={"test.seeds": 4}) for out in ("out", "new"))
+    after = run(STORED / "1/study.yaml", "out", overrides={"test.seeds": 4})
     assert len(before.episodes.merge(after.episodes)) == len(before.episodes)
-    assert after.summary()["arms"] == undisturbed.summary()["arms"]
+
+    # A new study searches by today's method, so it is given the winner.
+    arms = after.summary()["arms"]
+    winner = {f"params.{name}": arms["common"]["params"][name] for name in ("n_delta", "delta_std")}
+    new_arms = run(STORED / "1/study.yaml", "new", overrides={"test.seeds": 4, **winner}).summary()["arms"]
+    for key in ("mean_reward", "std_reward", "interval", "test_seeds"):
+        assert [arm[key] for arm in arms.values()] == [arm[key] for arm in new_arms.values()]
+    assert arms["common"]["search_runs"] == 8
 
 
 @pytest.mark.parametrize("name", [name for name in STUDIES if Path(name).name == "agents"])
