@@ -56,6 +56,7 @@ def test_a_leader_that_is_too_slow_to_test_is_passed_over_with_a_warning(monkeyp
     summary = run(timed("8m", best=1)).summary()
     assert 0.8 <= (clock.now - 1000) / 480 <= 1.05
     assert "no time to test it" in str(summary["warnings"])
+    assert summary["arms"]["main"]["params"]["x"] > 0.2  # the best of those that fit, and not the baseline's -0.5
 
 
 @pytest.mark.parametrize("stop_at", [50, 200, 260])

@@ -267,7 +267,8 @@ class Clock:
         costs = self._costs.of_settings(key)
         usual = self._costs.of_proposal(key)
         seconds = {setting: costs.get(setting, usual) for setting in search.finalists(size)}
-        seconds |= {setting: costs[setting] for setting in search.finalists(len(costs)) if setting in costs}
+        ranked = [setting for setting in search.favourites(len(costs)) if setting in costs or setting in seconds]
+        seconds |= {setting: costs.get(setting, usual) for setting in ranked}
         # A smaller test is better than a worse winner.
         tests = {setting: self._wall(self._test(key, own, self._least_seeds)) for setting, own in seconds.items()}
 
@@ -279,7 +280,10 @@ class Clock:
         if holder is None and of_favourite > ceiling:
             self._history.add_notices([Notice("too slow", TOO_SLOW, subject=key.arm)])
         fitting = [setting for setting in seconds if tests[setting] <= ceiling]
-        return {setting: seconds[setting] for setting in fitting[:size]}
+        # The first wins if there is no race. It must not be the baseline's values just because those have a place.
+        best = [setting for setting in ranked if setting in fitting][:1]
+        field = list(dict.fromkeys(best + fitting))
+        return {setting: seconds[setting] for setting in field[:size]}
 
     def _kept_for_test(self, searches: Searches, given: dict[SearchKey, float] | None = None) -> float:
         """`given` has the seconds of a run of some searches' winners."""

@@ -5,7 +5,7 @@ from statistics import fmean
 from tuner.history import History
 from tuner.jobs import Reports
 from tuner.records.phases import Phase
-from tuner.records.runs import SearchKey, runs_of
+from tuner.records.runs import Run, SearchKey, runs_of
 
 UNTIMED_RUNS = 20  # that a time limit is taken to hold, until a run shows how long an untimed function takes
 
@@ -59,9 +59,19 @@ class Costs:
         """A test run of an arm's usual setting."""
         trials = [*self._history.test_trials(arm), *self._history.early_trials(arm)]
         stored = runs_of(trial for trial in trials if trial.task == task)
+        estimates = self._reports[task].test_seconds
+        if not stored and arm not in estimates:
+            stored = self._searched_alike(arm, task)
         if stored:
             return fmean(run.seconds for run in stored)
-        return self._estimate(self._reports[task].test_seconds, arm)
+        return self._estimate(estimates, arm)
+
+    def _searched_alike(self, arm: str, task: str) -> list[Run]:
+        """The runs in which a search tried an arm's own values, as each does with the baseline's."""
+        arms = self._history.study.for_task(task).arms
+        wanted = (task, arms[arm].algorithm, arms[arm].params)
+        searched = (trial for trials in self._history.searches.values() for trial in trials)
+        return runs_of(trial for trial in searched if (trial.task, arms[trial.arm].algorithm, trial.params) == wanted)
 
     def _on_task(self, key: SearchKey, task: str) -> float:
         """The next proposal will be like the later ones so far."""

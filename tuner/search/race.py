@@ -50,12 +50,16 @@ class Race:
         return state.best(self.holder() if field is None else field[:1], Phase.RACE)
 
     def finalists(self, size: int) -> list[int]:
-        """The best of an earlier race defends its place, and the baseline's values always get one."""
+        """The favourites, among whom the baseline's values always get a place."""
         anchor = self._anchor and self._state.setting_at(self._anchor)
-        leaders = list(dict.fromkeys(self.holder() + self._source.favourites(size)))
+        leaders = self.favourites(size)
         if isinstance(anchor, int) and size > 1:
             leaders.insert(1, anchor)
         return list(dict.fromkeys(leaders))[:size]
+
+    def favourites(self, count: int) -> list[int]:
+        """The most promising settings, best first. The best of an earlier race defends its place."""
+        return list(dict.fromkeys(self.holder() + self._source.favourites(count)))[:count]
 
     def holder(self) -> list[int]:
         """The winner of the latest race, if there has been one."""

@@ -58,6 +58,11 @@ class Search:
         self._state.catch_up()
         return self._race.finalists(size)
 
+    def favourites(self, count: int) -> list[int]:
+        """The most promising settings, best first. No run may be out."""
+        self._state.catch_up()
+        return self._race.favourites(count)
+
     def leaders(self, count: int) -> list[int]:
         """The best settings by their mean scores, which is quick."""
         self._state.catch_up()
