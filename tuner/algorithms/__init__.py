@@ -6,6 +6,7 @@ A test holds them to SB3's signatures.
 
 import inspect
 import re
+from collections.abc import Collection
 from dataclasses import replace
 
 from tuner.algorithms.ars import ARS
@@ -31,6 +32,7 @@ _OTHER = Algorithm(
 )
 _FUNCTION = Algorithm("function", "function")
 _OBJECTIVE = Algorithm("objective", "objective")  # of an Optuna study that is rechecked
+_BY_CLASS = {modules.split(algorithm.code)[1]: algorithm for algorithm in BUILT_IN.values()}
 _FAMILIES = BUILT_IN | {"other": _OTHER, "function": _FUNCTION, "objective": _OBJECTIVE}
 
 
@@ -53,8 +55,11 @@ def definition_of(name: str, family: str) -> Algorithm:
     )
 
 
-def find_algorithm(name: str) -> Algorithm:
-    """Look up a short name, `module:Class` or `module:function`. The last two import the module."""
+def find_algorithm(name: str, families: Collection[str] = BUILT_IN.keys()) -> Algorithm:
+    """Look up a short name, `module:Class` or `module:function`. The last two import the module.
+
+    A class builds on the definition of its stock base class, if that is among `families`.
+    """
     short = name.strip().lower()
     if short in BUILT_IN:
         return BUILT_IN[short]
@@ -62,7 +67,7 @@ def find_algorithm(name: str) -> Algorithm:
         raise InputError(f"'{name}' is no short name, module:Class or module:function. {suggest(name, BUILT_IN)}")
     found = modules.load(name)
     if inspect.isclass(found):
-        family = _family_of(name, found)
+        family = _family_of(name, found, families)
         definition = definition_of(name, family.name)
         return replace(definition, parameters=class_parameters(found, family))
     try:
@@ -73,8 +78,8 @@ def find_algorithm(name: str) -> Algorithm:
 
 
 def are_kin(one: Algorithm, other: Algorithm) -> bool:
-    """Whether two algorithms are the same, so that the one can take the other's params."""
-    return one.name == other.name
+    """Whether two algorithms are the same or build on the same stock one, so that they can share params."""
+    return one.name == other.name or (one.family == other.family and one.family in BUILT_IN)
 
 
 def extras_among(params: Params, algorithm: str) -> Params:
@@ -92,28 +97,23 @@ def extras_among(params: Params, algorithm: str) -> Params:
     return {name: value for name, value in extras.items() if name not in kept}
 
 
-def _family_of(name: str, cls: type) -> Algorithm:
-    """Return the definition that a class builds on, which its stock base classes decide."""
+def _family_of(name: str, cls: type, families: Collection[str]) -> Algorithm:
+    """Return the definition that a class builds on. The nearest stock base decides, since SB3's DDPG is a TD3."""
     stock_bases = []
     for base in cls.__mro__:
         if base.__module__.startswith(("stable_baselines3", "sb3_")):
             stock_bases.append(base.__name__)
     if "BaseAlgorithm" not in stock_bases:
         raise InputError(f"{name} is a class, but no Stable-Baselines3 algorithm")
-    families = {"ARS": ARS, "PPO": PPO}
     for base_name in stock_bases:
-        if base_name in families:
-            return families[base_name]
+        if base_name in _BY_CLASS and _BY_CLASS[base_name].name in families:
+            return _BY_CLASS[base_name]
     return _OTHER  # such a class has only what its constructor says
 
 
 def _zoo_name(name: str) -> str | None:
     """Return RL Zoo's name for a stock class that is given as module:Class, or else None."""
     stock = re.fullmatch(r"(?:stable_baselines3|sb3_contrib)[\w.]*:(\w+)", name)
-    if not stock:
+    if not stock or stock[1] not in _BY_CLASS:
         return None
-    zoo_names = {}
-    for algorithm in BUILT_IN.values():
-        _, class_name = modules.split(algorithm.code)
-        zoo_names[class_name] = algorithm.zoo_name
-    return zoo_names.get(stock[1])
+    return _BY_CLASS[stock[1]].zoo_name

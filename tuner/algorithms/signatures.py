@@ -26,7 +26,7 @@ def class_parameters(cls: type, family: Algorithm) -> Parameters:
     own_names = own_arguments(cls)
 
     # The first of the alternatives is the constructor's own.
-    parameters = {name: known[name] for name in (*SHARED, *family.alternatives[1:])}
+    parameters = {name: known[name] for name in (*SHARED, *family.alternatives[1:]) if name in known}
     if any(argument.name == "action_noise" for argument in arguments):
         parameters |= NOISE
     for name in own_names:

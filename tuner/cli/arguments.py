@@ -54,7 +54,8 @@ def _define_recheck(command: ArgumentParser) -> None:
 
 
 def _define_init(command: ArgumentParser) -> None:
-    command.add_argument("--algorithm", required=True, type=str.lower, metavar="NAME", help=_ALGORITHMS)
+    algorithms = f"{_ALGORITHMS}; or module:Class, to compare a subclass with its parent"
+    command.add_argument("--algorithm", required=True, metavar="NAME", help=algorithms)
     command.add_argument("--env", required=True, metavar="ID", help="an id, module:id or module:Class")
     command.add_argument(
         "--timesteps", metavar="N", help="per run (default: the Zoo entry's, or one that suits the algorithm)"

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tuner.errors import InputError, suggest
+from tuner.errors import InputError
 from tuner.tools.files import write_whole
 from tuner.tools.text import counted, duration, printable
 
@@ -45,21 +45,18 @@ def recheck(args: Namespace) -> None:
 
 
 def init(args: Namespace) -> None:
-    from tuner.algorithms import BUILT_IN
-    from tuner.handover.starter import look_at, starter_file, zoo_starter_file
+    from tuner.handover.starter import find_starter, look_at, starter_file, zoo_starter_file
 
-    if args.algorithm not in BUILT_IN:
-        raise InputError(f"there is no starter file for '{args.algorithm}'. {suggest(args.algorithm, BUILT_IN)}")
-    algorithm = BUILT_IN[args.algorithm]
     timesteps = _timesteps(args)
     with _output_to_stderr():
+        algorithm, arms = find_starter(args.algorithm)
         traits, warnings = look_at(args.env)
     if args.from_zoo:
         text, notes = zoo_starter_file(Path(args.from_zoo), algorithm, args.env, timesteps, traits)
     else:
         text = starter_file(algorithm, args.env, timesteps, traits)
         notes = []
-    _deliver(text, args.to, notes + warnings)
+    _deliver(text + arms, args.to, notes + warnings)
 
 
 def check(args: Namespace) -> None:

@@ -4,13 +4,14 @@ import math
 from pathlib import Path
 from typing import Any
 
+from tuner.algorithms import are_kin
 from tuner.analysis.tables import trials_table
 from tuner.errors import BadKey, InputError
 from tuner.records.plans import SpentTests
 from tuner.results import load_analysis
 from tuner.search.looks import first_unused_replicate
 from tuner.study_file.merging import merge
-from tuner.study_file.model import BASELINE, Study
+from tuner.study_file.model import BASELINE, Arm, Study
 from tuner.study_file.portfolio import nearest_point
 from tuner.study_file.pretrained import find_model
 from tuner.study_file.space import Choices, Space, value_at
@@ -28,12 +29,21 @@ def anchors(study: Study, implied: Params) -> dict[str, Params]:
     baseline = study.arms.get(BASELINE)
     if baseline is None or study.recheck:
         return {}
+    values = all_values(baseline, implied)
+    points = {}
+    for name in study.tuned_arms():
+        arm = study.arms[name]
+        if are_kin(arm.definition, baseline.definition) and not arm.suggest:
+            own_defaults = study.defaults.params.get(arm.algorithm, {})  # for the arguments that a subclass adds
+            points[name] = Space(arm.params).point_of(own_defaults | values)
+    return {name: point for name, point in points.items() if point}
+
+
+def all_values(baseline: Arm, implied: Params) -> Params:
+    """The baseline's values under every name by which a study could search them."""
     completed = {name: implied[name] for name in ("env_wrapper", "callback") if implied.get(name)}  # lists do not merge
     values = merge(implied, baseline.params, in_params=False) | completed
-    values |= baseline.definition.equivalents(baseline.params)
-    alike = [name for name in study.tuned_arms() if study.arms[name].algorithm == baseline.algorithm]
-    points = {name: Space(study.arms[name].params).point_of(values) for name in alike if not study.arms[name].suggest}
-    return {name: point for name, point in points.items() if point}
+    return values | baseline.definition.equivalents(baseline.params)
 
 
 def portfolios(study: Study) -> dict[str, list[Params]]:

@@ -1,12 +1,14 @@
 """`tuner init`: a commented study file, from the default ranges or from an RL Zoo entry."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tuner.algorithms import Algorithm
+from tuner.algorithms import BUILT_IN, Algorithm, find_algorithm
+from tuner.errors import InputError, suggest
 from tuner.records.handling import Handling
 from tuner.study_file.envs import EnvSpec
-from tuner.study_file.model import Traits
+from tuner.study_file.model import BASELINE, Traits
 from tuner.study_file.resolving import default_ranges
 from tuner.study_file.yaml_text import to_yaml
 from tuner.study_file.zoo import read_entry
@@ -32,6 +34,41 @@ evaluation:
 test:
   # seeds: 30  # fresh training seeds for the winner and the baseline. Left out, as many as fit, from 3 to 30
 """
+_ARMS = """
+compare:  # both arms search the params above, with the same budget
+  {parent}: {{}}
+  {arm}:
+    algorithm: {subclass}
+    # params: {{}}  # for the arguments that only this class takes
+"""
+
+
+def find_starter(name: str) -> tuple[Algorithm, str]:
+    """The stock algorithm of a starter file, and for a subclass, the lines that compare it with that."""
+    if name.lower() in BUILT_IN:
+        return BUILT_IN[name.lower()], ""
+    if ":" not in name:
+        raise InputError(f"there is no starter file for '{name}'. {suggest(name.lower(), BUILT_IN)}")
+    modules.add_paths([str(Path.cwd())])
+    subclass = find_algorithm(name)
+    if subclass.family not in BUILT_IN:
+        raise InputError(f"there is no starter file for {name}, which is no subclass of any of: {', '.join(BUILT_IN)}")
+    parent = BUILT_IN[subclass.family]
+    if modules.load(name) is modules.load(parent.code):
+        return parent, ""
+
+    def for_both(params: Params) -> Params:
+        return {param: value for param, value in params.items() if param in subclass.parameters}
+
+    _, arm = modules.split(name)
+    if arm.lower() in (parent.name, BASELINE):
+        arm = f"my_{arm}"
+    shared = replace(
+        parent,
+        ranges=lambda timesteps: for_both(parent.ranges(timesteps)),
+        starter_params=for_both(parent.starter_params),
+    )
+    return shared, _ARMS.format(parent=parent.name, arm=_flow(arm), subclass=_flow(name))
 
 
 def starter_file(algorithm: Algorithm, env_id: str, timesteps: int | None, traits: Traits) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tuner.errors import BadKey, InputError, Key, dotted, suggest
+from tuner.study_file.kinship import unshared_params
 from tuner.study_file.merging import overridden
 from tuner.study_file.model import BASELINE, Defaults, Study, Written
 from tuner.study_file.plain import altered_arguments, plain
@@ -83,7 +84,7 @@ class StudyFile:
 
     def remarks(self, study: Study) -> list[str]:
         """Return warnings of what is valid, but probably not what was meant."""
-        remarks = list(_ranges_in_vain(study))
+        remarks = [*_ranges_in_vain(study), *unshared_params(self.written, study)]
 
         altered: list[str] = []
         for source in (*self._from_python, self._content):

@@ -220,6 +220,7 @@ class Defaults(Section):
     traits: Traits = Traits()  # with tasks, those that all of them have
     task_traits: dict[str, Traits] = Field(default_factory=dict)
     format_1: bool = False  # its baseline keeps the fixed part of any mapping that is partly searched
+    inherits_by_name: bool = False  # as in formats 1 and 2, where a subclass takes no params from its parent
 
 
 class Arm(Section):

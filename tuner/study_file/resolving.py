@@ -4,9 +4,10 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from tuner.algorithms import Algorithm, are_kin, extras_among, find_algorithm
+from tuner.algorithms import BUILT_IN, Algorithm, extras_among
 from tuner.errors import BadKey, InputError, Key, below
 from tuner.records.scoring import are_finite
+from tuner.study_file.kinship import Kinship
 from tuner.study_file.merging import merge
 from tuner.study_file.model import (
     BASELINE,
@@ -81,7 +82,8 @@ class _Arms:
         self._file = file
         self._defaults = defaults
         self._uses_default_ranges = uses_default_ranges
-        self._top = _find(file.algorithm, ("algorithm",))
+        self._kinship = Kinship(file, defaults)
+        self._top = self._kinship.top
 
     def all(self) -> dict[str, Arm]:
         file = self._file
@@ -99,11 +101,13 @@ class _Arms:
         return bool(self._file.suggest or Space(self._inherited(self._top, self._usual_timesteps(None))))
 
     def _arm(self, given: Override, key: Key) -> Arm:
-        algorithm = _find(given.algorithm, (*key, "algorithm")) if given.algorithm else self._top
+        algorithm = self._kinship.algorithm_of(given)
         timesteps = self._usual_timesteps(given.timesteps)
         own = clean(given.params or {}, algorithm, (*key, "params"))
         inherited = self._inherited(algorithm, timesteps)
-        inherits_suggest = key != (BASELINE,) and self._is_kin(algorithm) and "suggest" not in given.model_fields_set
+        inherits_suggest = (
+            key != (BASELINE,) and self._kinship.inherits(algorithm) and "suggest" not in given.model_fields_set
+        )
         if key == (BASELINE,):
             if given.suggest:
                 raise BadKey((*key, "suggest"), "the baseline is not tuned; give it fixed params")
@@ -134,12 +138,9 @@ class _Arms:
         of_tasks = [task.timesteps or self._file.timesteps or 0 for task in self._file.tasks.values()]
         return self._file.timesteps if self._file.timesteps is not None else next(filter(None, of_tasks), None)
 
-    def _is_kin(self, algorithm: Algorithm) -> bool:
-        """Whether an arm with this algorithm inherits the params of the top level."""
-        return are_kin(algorithm, self._top)
-
     def _on_task(self, name: str, arm: Arm, given: Override, algorithm: Algorithm, written: Params, key: Key) -> OnTask:
-        own = on_task(self._file, name, given, algorithm, self._is_kin(algorithm), key)
+        inherited = self._kinship.passed_on(self._file.tasks[name].params, algorithm)
+        own = on_task(self._file, name, given, algorithm, inherited, key)
         params = merge(suited_to(self._defaults.task_traits.get(name, Traits()), arm.params, algorithm), own.params)
         if path := extras_among(params, algorithm.name).get("pretrained"):
             with below(("tasks", name, "params")):
@@ -164,12 +165,17 @@ class _Arms:
     def _inherited(self, algorithm: Algorithm, timesteps: int | None) -> Params:
         params: Params = {}
         if self._uses_default_ranges:
-            todays = default_ranges(algorithm, timesteps or 0, self._defaults.traits)
-            ranges = self._defaults.ranges.setdefault(f"{algorithm.name} {timesteps}", todays)
-            params = clean(ranges, algorithm, ())
-        if self._is_kin(algorithm):
-            params = merge(params, clean(self._file.params or {}, algorithm, ("params",)))
-        return params
+            params = clean(self._ranges(algorithm, timesteps), algorithm, ())
+        written = self._kinship.passed_on(self._file.params, algorithm)
+        return merge(params, clean(written, algorithm, ("params",)))
+
+    def _ranges(self, algorithm: Algorithm, timesteps: int | None) -> Params:
+        """The default ranges. A class has none of its own, and takes those of a parent that the file names too."""
+        todays = default_ranges(algorithm, timesteps or 0, self._defaults.traits)
+        if self._kinship.meets_parent(algorithm):
+            of_parent = self._ranges(BUILT_IN[algorithm.family], timesteps)
+            todays = {name: value for name, value in of_parent.items() if name in algorithm.parameters}
+        return self._defaults.ranges.setdefault(f"{algorithm.name} {timesteps}", todays)
 
 
 def default_ranges(algorithm: Algorithm, timesteps: int, traits: Traits) -> Params:
@@ -229,13 +235,6 @@ def _can_call(name: str, first: list[str], kwargs: Params) -> bool:
     except (TypeError, ValueError):  # a name that cannot be imported is reported for the arm that has it
         return False
     return True
-
-
-def _find(name: str, key: Key) -> Algorithm:
-    try:
-        return find_algorithm(name)
-    except InputError as error:
-        raise BadKey(key, str(error)) from None
 
 
 def _check_arms(study: Study, task: str, keys: dict[str, Key]) -> None:

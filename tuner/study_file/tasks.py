@@ -12,18 +12,16 @@ from tuner.study_file.space import searched
 from tuner.tools.values import Params
 
 
-def on_task(file: Written, name: str, given: Override, algorithm: Algorithm, inherits: bool, key: Key) -> OnTask:
+def on_task(file: Written, name: str, given: Override, algorithm: Algorithm, inherited: Params, key: Key) -> OnTask:
     """A task's values lie over those of the top level, and an arm's own lie over both.
 
-    `inherits` says whether the arm takes the params of the top level, and so those of the tasks.
+    `inherited` has those of the task's params that the arm takes.
     """
     task = file.tasks[name]
     for_this_task = given.tasks.get(name, OnTask())
-    params: Params = {}
-    if inherits:
-        of_task = _fixed(task.params or {}, algorithm, ("tasks", name, "params"))
-        merged = merge(of_task, clean(given.params or {}, algorithm, (*key, "params")))
-        params = {param: merged[param] for param in of_task if param in merged and not _has_search(merged[param])}
+    of_task = _fixed(inherited, algorithm, ("tasks", name, "params"))
+    merged = merge(of_task, clean(given.params or {}, algorithm, (*key, "params")))
+    params = {param: merged[param] for param in of_task if param in merged and not _has_search(merged[param])}
     params = merge(params, _fixed(for_this_task.params, algorithm, (*key, "tasks", name, "params")))
     choices = (for_this_task.timesteps, given.timesteps, task.timesteps, file.timesteps)
     timesteps = next((steps for steps in choices if steps is not None), None)

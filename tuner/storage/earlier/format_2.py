@@ -15,6 +15,7 @@ def migrate(header: dict[str, Any], trials: list[dict[str, Any]]) -> None:
     _join_notices(header)
     header["handlings"] = {"": header.pop("handling")}
     header["recordings"] = {"": header.pop("recording", {})}
+    header["study"]["defaults"]["inherits_by_name"] = True
     arms = header["study"]["arms"] | header.get("removed", {})
     for arm in arms.values():
         arm.pop("own_arguments", None)
