@@ -13,6 +13,7 @@ from typing import Any
 from optuna.distributions import BaseDistribution, json_to_distribution
 from pydantic import BaseModel, ConfigDict, Field
 
+from tuner.records.ablations import Ablation
 from tuner.records.handling import Handling, Recording
 from tuner.records.notices import Notice, added
 from tuner.records.phases import Phase
@@ -54,6 +55,7 @@ class Header(BaseModel):
     handed_over: list[str] = Field(default_factory=list)  # the folders of all agents so far, which are never deleted
     budgets: list[Budget] = Field(default_factory=list)
     looks: list[Look] = Field(default_factory=list)
+    ablations: dict[str, Ablation] = Field(default_factory=dict)  # by arm: its latest, maybe of an earlier winner
     finished: bool = False
     published: bool = False  # whether the report and the dashboard's notes show the finished study
 
@@ -83,8 +85,12 @@ class Header(BaseModel):
         return out.resolve() / "runs" / self._place_of_run(trial, seed)
 
     def _place_of_run(self, trial: Trial, seed: int) -> Path:
-        """The finalists of a race share their seeds, so a run of a search is named by its trial too."""
-        name = f"trial{trial.number}_seed{seed}" if trial.phase.rules.tunes else f"test_seed{seed}"
+        """The settings of a race or of an ablation share their seeds, so their runs are named by their trials too."""
+        name = f"test_seed{seed}"
+        if trial.phase.rules.tunes:
+            name = f"trial{trial.number}_seed{seed}"
+        elif trial.phase == Phase.ABLATION:
+            name = f"ablation{trial.number}_seed{seed}"
         return Path(self.folder_name(trial.arm), name)
 
 

@@ -216,6 +216,8 @@ def job_of(study: Study, handlings: dict[str, Handling], trial: Trial, replicate
     handling = handlings[trial.task]
     own = study.for_task(trial.task)
     job = make_job(own, handling, trial.arm, trial.params, trial.phase, replicate, trial.repeat, trial.setting)
+    if trial.phase == Phase.ABLATION:
+        return replace(job, variants={}, label=f"{trial.arm}_ablation{trial.number}")
     if not trial.origin:
         return replace(job, thresholds=trial.thresholds)
     _, seeds = run_seeds(own.seed, trial.phase, replicate, EPISODES_PER_JOB)

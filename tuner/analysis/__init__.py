@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from tuner.analysis import tables
+from tuner.analysis.ablation import Findings, findings_of
 from tuner.analysis.agents import AgentSummary, summarise_agent
 from tuner.analysis.arms import ArmSummary, summarise_arm
 from tuner.analysis.choice import ranked
@@ -163,9 +164,22 @@ class Analysis:
         return comparisons
 
     @cached_property
+    def ablations(self) -> dict[str, Findings]:
+        """What `tuner ablate` has found, for each arm whose winner is still the one that it was about."""
+        if not self.header.finished:
+            return {}
+        arms = [arm for arm in self.study.arms if arm in self.header.ablations]
+        by_arm = {arm: findings_of(self.record, arm, self.repeat_of(arm)) for arm in arms}
+        return {arm: findings for arm, findings in by_arm.items() if findings}
+
+    @property
+    def is_ablated(self) -> bool:
+        return bool(self.ablations)
+
+    @cached_property
     def importances(self) -> dict[str, dict[str, Importance]]:
-        """How much each parameter matters, by arm and parameter, where the data can tell."""
-        if not self.header.finished or self.study.recheck:
+        """How much each parameter matters, by arm and parameter, where the data can tell and no ablation has."""
+        if not self.header.finished or self.study.recheck or self.is_ablated:
             return {}
         by_arm = {arm: importances(self.history, arm) for arm in self.study.tuned_arms()}
         return {arm: shares for arm, shares in by_arm.items() if shares}
@@ -222,6 +236,10 @@ class TaskAnalysis(Analysis):
     @cached_property
     def recommended(self) -> str | None:
         return self._whole.recommended
+
+    @property
+    def is_ablated(self) -> bool:
+        return self._whole.is_ablated
 
     def repeat_of(self, arm: str) -> int | None:
         return self._whole.repeat_of(arm)

@@ -105,6 +105,16 @@ def compare_winner(history: History, arm: str, repeat: int, rival: str) -> Compa
     return _compare(arm, rival, scores, share, look, picked_from=history.study.search.repeats)
 
 
+def compare_settings(a: Scores, b: Scores, share: float, look: int) -> Comparison:
+    """Compares two settings outside the test, spending that share of a look's error rate from another budget."""
+    return _compare("a", "b", {"a": a, "b": b}, share, look)
+
+
+def loses_more_runs(a: Scores, b: Scores) -> bool:
+    """Whether one setting loses more runs than another, beyond what luck explains."""
+    return stats.chance_of_losses(*_lost_alone(a, b, by_search=False)) <= FAILS_MORE
+
+
 def _shares(history: History) -> Shares:
     tested = [look.winners.keys() for look in history.header.looks]
     arms = max(len(names - {BASELINE}) for names in tested)

@@ -25,6 +25,7 @@ _RUN = [
     "attempts",
     "cause",
     "model",
+    "set_back",
 ]
 _PHASES = (Phase.SEARCH, Phase.RACE, Phase.TEST)
 _BY_PHASE = [f"{phase}_{what}" for phase in _PHASES for what in ("reward", "runs")]
@@ -60,7 +61,8 @@ def runs_table(history: History, out: Path) -> pd.DataFrame:
         if row.trial.phase.rules.keeps_models and run.returns and run.engine != "function":
             model = str(history.header.model_folder(out, row.trial, run.seed))
         details = [run.steps, run.checkpoint, run.seconds, run.engine, run.attempts, run.cause]
-        rows.append([*row.place, run.state, mean, std, row.reported, *details, model])
+        set_back = ", ".join(row.trial.set_back) or None
+        rows.append([*row.place, run.state, mean, std, row.reported, *details, model, set_back])
     return _frame(rows, _PLACE + _RUN).astype(
         {"steps": "Int64", "checkpoint": "Int64", "mean_reward": float, "reported": bool}
     )
@@ -102,7 +104,8 @@ def trials_table(history: History) -> pd.DataFrame:
         first_trials.setdefault(_setting(trial), trial)
     runs: dict[tuple, list[_Row]] = {setting: [] for setting in first_trials}
     for row in _rows(history):
-        runs[_setting(row.trial)].append(row)
+        if row.trial.phase in _PHASES:
+            runs[_setting(row.trial)].append(row)
 
     winners = set(_winning_settings(history))
     rows = []
@@ -158,7 +161,8 @@ def _setting_row(first: Trial, runs: list[_Row]) -> dict[str, Any]:
 
 def _rows(history: History) -> Iterator[_Row]:
     in_last_look = history.reported_replicates()
-    for trial in history.trials():
+    of_ablations = [trial for trial in history.trials_of(Phase.ABLATION) if trial.arm in history.study.arms]
+    for trial in [*history.trials(), *of_ablations]:
         for replicate, run in sorted(trial.runs.items()):
             reported = trial.phase == Phase.TEST and replicate in in_last_look
             yield _Row(trial, replicate, run, history.scoring.returns(run), reported)

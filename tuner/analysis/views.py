@@ -39,6 +39,7 @@ def task_view(history: History, task: str) -> History:
         "handlings": dict.fromkeys((ONLY_TASK, task), header.handlings[task]),
         "notices": [],
         "budgets": [],
+        "ablations": {},
         "looks": [_with_winners(look, winner_here) for look in header.looks],
     }
     trials = []
@@ -46,9 +47,9 @@ def task_view(history: History, task: str) -> History:
         if key.task in (ALL_TASKS, _source_task(history, key, task)):
             trials += history.searches[key]
     trials += history.tests
-    scoring_models = [trial for phase in (Phase.CHOICE, Phase.AGENT) for trial in history.trials_of(phase)]
+    later = [trial for phase in (Phase.CHOICE, Phase.AGENT, Phase.ABLATION) for trial in history.trials_of(phase)]
     seen = [_seen_from(history, trial, task) for trial in trials]
-    seen += [replace(trial, is_for_one_task=False) for trial in scoring_models if trial.task == task]
+    seen += [replace(trial, is_for_one_task=False) for trial in later if trial.task == task]
     return History(header.model_copy(update=changes), seen)
 
 
@@ -121,15 +122,8 @@ def aggregate_view(history: History, tasks: list[str] | None = None) -> History:
     tasks = tasks or list(study.tasks)
     normalise = normalisers(history)
 
-    def on_scale(trial: Trial, run: Run) -> Run:
-        score = study.scoring.score(run)
-        if score is None or trial.task not in normalise:
-            return Run(run.seed, [0], run.state if run.is_lost else "failed", cause=run.cause, seconds=run.seconds)
-        state = "complete" if run.is_lost else run.state
-        return Run(run.seed, [0], state, [float(normalise[trial.task](score))], seconds=run.seconds, engine=run.engine)
-
     def normalised(trial: Trial) -> Trial:
-        runs = {replicate: on_scale(trial, run) for replicate, run in trial.runs.items()}
+        runs = {replicate: on_scale(run, study, normalise.get(trial.task)) for replicate, run in trial.runs.items()}
         return replace(trial, task=ONLY_TASK, params=trial.setting_params, runs=runs)
 
     searches = {key: list(map(normalised, trials)) for key, trials in history.searches.items() if not key.task}
@@ -149,6 +143,15 @@ def aggregate_view(history: History, tasks: list[str] | None = None) -> History:
     return History(view, [*(trial for trials in searches.values() for trial in trials), *_joined_tests(by_task)])
 
 
+def on_scale(run: Run, study: Study, normalise: Normalise | None) -> Run:
+    """A run with its normalised score as its one return. A task that has no score at all has no `normalise`."""
+    score = study.scoring.score(run)
+    if score is None or normalise is None:
+        return Run(run.seed, [0], run.state if run.is_lost else "failed", cause=run.cause, seconds=run.seconds)
+    state = "complete" if run.is_lost else run.state
+    return Run(run.seed, [0], state, [float(normalise(score))], seconds=run.seconds, engine=run.engine)
+
+
 def _joined_tests(by_task: dict[str, list[Trial]]) -> list[Trial]:
     """One trial for each of the first task's, with a run for each replicate that has ended on all tasks."""
     runs = {}
@@ -160,12 +163,13 @@ def _joined_tests(by_task: dict[str, list[Trial]]) -> list[Trial]:
         for replicate in trial.replicates:
             parts = [of_task.get((trial.arm, replicate)) for of_task in runs.values()]
             if all(parts):
-                own[replicate] = _mean_run(replicate, list(filter(None, parts)))
+                own[replicate] = mean_run(replicate, list(filter(None, parts)))
         joined.append(replace(trial, number=number, runs=own))
     return joined
 
 
-def _mean_run(replicate: int, parts: list[Run]) -> Run:
+def mean_run(replicate: int, parts: list[Run]) -> Run:
+    """One replicate's normalised runs on all tasks, as one run."""
     seconds = sum(run.seconds for run in parts)
     if lost := next((run for run in parts if run.is_lost), None):
         return Run(replicate, [0], lost.state, cause=lost.cause, seconds=seconds)

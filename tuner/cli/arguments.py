@@ -16,6 +16,7 @@ def parser() -> ArgumentParser:
 
     _define_run(add_command("run", "run a study, or go on with it"))
     _define_finish(add_command("finish", "propose nothing more: race what a study has, and test the winner"))
+    _define_ablate(add_command("ablate", "find out which of the winner's tuned values matter"))
     _define_recheck(add_command("recheck", "find out whether the best trial of an Optuna study was luck"))
     _define_init(add_command("init", "write a study file"))
     _define_check(add_command("check", "validate a study, try its environment, and estimate its time"))
@@ -37,6 +38,13 @@ def _define_run(command: ArgumentParser) -> None:
 
 def _define_finish(command: ArgumentParser) -> None:
     _add_folder(command)
+    _add_training(command)
+
+
+def _define_ablate(command: ArgumentParser) -> None:
+    _add_folder(command)
+    command.add_argument("--arm", help="a tuned arm (default: the recommended one, or else the best tuned one)")
+    command.add_argument("--seeds", type=int, metavar="N", help="for each setting (default: test.seeds)")
     _add_training(command)
 
 

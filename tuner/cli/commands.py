@@ -30,6 +30,14 @@ def finish(args: Namespace) -> None:
     _print(analysis, args)
 
 
+def ablate(args: Namespace) -> None:
+    from tuner.coordinator import ablation
+
+    with _output_to_stderr():
+        analysis = ablation.ablate(args.folder, args.arm, args.seeds, _options(args))
+    _print(analysis, args)
+
+
 def recheck(args: Namespace) -> None:
     from tuner.coordinator.recheck import RecheckFile
     from tuner.coordinator.study import conduct

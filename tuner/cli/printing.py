@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tuner.analysis import Analysis
+from tuner.pages.ablation import ablation_rows, ablation_sentences
 from tuner.pages.conclusion import next_steps
 from tuner.pages.rows import TEXT_COLUMNS, arm_rows, comparison_rows, metric_rows, variant_rows
 from tuner.pages.settings import listed, other_values, tuned_values
@@ -54,6 +55,9 @@ def print_results(analysis: Analysis) -> None:
         ):
             if values:
                 say(f"{heading:<10} {listed(values)}")
+    if analysis.ablations:
+        console.print(_table(ablation_rows(analysis)))
+        say("\n".join([*ablation_sentences(analysis), ""]))
     if analysis.agent:
         say(f"Agent:     {analysis.agent.model}")
     if chosen and (folder / "models").is_dir():

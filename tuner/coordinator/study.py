@@ -113,7 +113,7 @@ class Options:
 def conduct(file: StudyFile, out: str | os.PathLike[str] | None, options: Options) -> Analysis:
     folder = Path("results", file_name(file.name)) if out is None else Path(out)
     with (
-        _explained(file),
+        explained(file),
         Claim(folder, options.storage, file.name) as claim,
         progress_display(options.progress) as show,
     ):
@@ -180,23 +180,15 @@ def finish(given: str, options: Options) -> Analysis:
     folder = find_folder(given)
     with reading(folder, options.storage) as (store, _):
         name = store.name
-    with _explained(), Claim(folder, options.storage, name) as claim, progress_display(options.progress) as show:
+    with explained(), Claim(folder, options.storage, name) as claim, progress_display(options.progress) as show:
         history = claim.read()
         store = claim.store()
         assert history
         if history.header.finished:
             return _conclude(Publisher(store, history, folder))
-        study = with_pretrained(as_found(history.study, folder), folder)
-        workplace = stored_workplace(history.study, folder)
-        with chdir(workplace.folder):
-            workplace.enter()  # the coordinator calls `suggest` itself
-            check_spaces(study)
+        study, workplace = reopen(history, folder)
         with open_executor(study, options) as executor:
-
-            def check(task: str, own: Study) -> CheckReport:
-                return run_check(executor, check_before_run(own, task, history, executor, is_timed=False), workplace)
-
-            _, reports = check_tasks(study, check)
+            reports = check_stored(history, study, executor, workplace)
             _make_comparable(history, study, reports, folder, executor, workplace)
             _prepare(study, history, reports, folder, remarks=None)
             plan_finish(history, Method())
@@ -206,11 +198,30 @@ def finish(given: str, options: Options) -> Analysis:
         return _conclude(publisher)
 
 
+def reopen(history: History, folder: Path) -> tuple[Study, Workplace]:
+    """A stored study as it can run without its file, and the workplace of its code."""
+    study = with_pretrained(as_found(history.study, folder), folder)
+    workplace = stored_workplace(history.study, folder)
+    with chdir(workplace.folder):
+        workplace.enter()  # the coordinator calls `suggest` itself
+        check_spaces(study)
+    return study, workplace
+
+
+def check_stored(history: History, study: Study, executor: Executor, workplace: Workplace) -> Reports:
+    """Check each task of a reopened study, which is refused if its environment has changed."""
+
+    def check(task: str, own: Study) -> CheckReport:
+        return run_check(executor, check_before_run(own, task, history, executor, is_timed=False), workplace)
+
+    return check_tasks(study, check)[1]
+
+
 def check_study(file: StudyFile, workers: int, times_functions: bool) -> tuple[Study, Reports]:
     """Validate a study and try its environments, as `run_study` does first. Also time a little training."""
     study = file.load()
     workplace = study.workplace()
-    with _explained(file), progress_display(True), Processes(1) as executor:
+    with explained(file), progress_display(True), Processes(1) as executor:
 
         def check(task: str, own: Study) -> CheckReport:
             request = Check(own, TIMED_SETTINGS, times_functions or bool(own.limits.time), workers=workers)
@@ -350,7 +361,8 @@ def _conclude(publisher: Publisher) -> Analysis:
 
 
 @contextmanager
-def _explained(file: StudyFile | None = None) -> Iterator[None]:
+def explained(file: StudyFile | None = None) -> Iterator[None]:
+    """Turn a bad key, or an error of the file system, into a message for the user."""
     try:
         with file.locating() if file else nullcontext():
             yield

@@ -7,8 +7,10 @@ from datetime import datetime
 from tuner.analysis import Analysis
 from tuner.analysis.views import task_view
 from tuner.history import History
+from tuner.pages.ablation import ablation_rows, ablation_sentences
 from tuner.pages.cautions import cautions
 from tuner.pages.conclusion import called, conclusion, next_steps
+from tuner.pages.figures.ablation import ablation
 from tuner.pages.figures.chart import Chart, Json, wrapped
 from tuner.pages.figures.search import importances
 from tuner.pages.rows import Rows, arm_rows, comparison_rows, metric_rows, race_rows
@@ -18,7 +20,7 @@ from tuner.storage.dashboard import Page
 from tuner.storage.view import search_name
 from tuner.tools.text import figure
 
-TEST_FIGURES = ("test_scores", "differences", "variants", "learning_curves", "luck")
+TEST_FIGURES = ("test_scores", "differences", "variants", "learning_curves", "luck", "ablation")
 LETTERS = 44  # in a line of a card, which is half as wide as the window
 CARD_LINES = 25
 _LUCK = 'The "best trial" of a search is only its luckiest.'
@@ -85,6 +87,8 @@ def _test_page(analysis: Analysis, charts: dict[str, Chart]) -> Page:
         _table(arm_rows(analysis)),
         _table(metric_rows(analysis)),
         _table(comparison_rows(analysis)),
+        _table(ablation_rows(analysis)),
+        *map(_plain, ablation_sentences(analysis)),
         "\n".join(f"- Warning: {_plain(warning)}" for warning in cautions(analysis)),
         explanation,
     ]
@@ -114,10 +118,10 @@ def _search_page(analysis: Analysis, arm: str, repeat: int) -> Page:
         f"The study's verdict is on the page named {analysis.study.name}.",
     ]
     chart = importances(analysis, [arm] if repeat == 0 else [])
-    if not chart.traces:
+    if not chart.traces and not analysis.is_ablated:
         lines.append("This search cannot tell which parameters matter, so do not go by an importance shown here.")
     note = "\n\n".join([*map(_plain, lines), _table(finalists)])
-    figures = {"status": _card(lines), "importances": _fitted(chart)}
+    figures = {"status": _card(lines), "importances": _fitted(chart), "ablation": _fitted(ablation(analysis, arm))}
     marks = {trial.number: "winner" for trial in trials if trial.setting == number}
     return Page(f"trial score ({number} is the winner)", "\n".join(lines), note.strip(), figures, marks)
 

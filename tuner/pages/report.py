@@ -10,6 +10,7 @@ from plotly.offline import get_plotlyjs
 
 from tuner.analysis import Analysis
 from tuner.pages import rows
+from tuner.pages.ablation import ablation_rows, ablation_sentences
 from tuner.pages.cautions import cautions
 from tuner.pages.conclusion import conclusion, conclusion_parts, next_steps, unseen_failures
 from tuner.pages.figures.chart import PANEL_HEIGHT, Chart
@@ -46,6 +47,8 @@ def write_report(analysis: Analysis, charts: dict[str, Chart]) -> Path:
         comparisons=rows.comparison_rows(analysis),
         metrics=rows.metric_rows(analysis),
         variants=rows.variant_rows(analysis),
+        ablations=ablation_rows(analysis),
+        ablation_sentences=ablation_sentences(analysis),
         text_columns=rows.TEXT_COLUMNS,
         charts=charts,
         figures={name: chart.bare() for name, chart in charts.items()},

@@ -89,10 +89,10 @@ def _flat(params: Params, prefix: str = "") -> Params:
 
 
 def _shown(values: Params) -> dict[str, str]:
-    return {name: _as_text(value) for name, value in values.items()}
+    return {name: as_text(value) for name, value in values.items()}
 
 
-def _as_text(value: Any) -> str:
+def as_text(value: Any) -> str:
     """Writes a value with the few digits that matter."""
     if isinstance(value, str):
         if re.fullmatch(r"lin_\d+(\.\d+)?(e-\d+)?", value):

@@ -26,6 +26,8 @@ def status_line(status: Status) -> str:
 def progress(status: Status) -> str:
     if status.stage == "agent":
         return "choice of the agent"
+    if status.stage == "ablation":
+        return f"ablation: {status.tested:,} of {counted(status.to_test, 'run')} planned so far"
     if status.stage == "test":
         return f"test: {status.tested:,} of {counted(status.to_test, 'test run')}"
     total = "" if status.to_tune is None else f" of {status.to_tune:,}"
@@ -51,8 +53,8 @@ def _name(run: RunningRun) -> str:
     arm = f"{run.arm} on {run.task}" if run.task else run.arm
     if Phase(run.phase).rules.tunes:
         return f"{arm}, trial {run.number}"
-    if run.phase == Phase.TEST:
-        return f"{arm}, test seed {run.seed}"
+    if run.phase in (Phase.TEST, Phase.ABLATION):
+        return f"{arm}, {run.phase} seed {run.seed}"
     return f"a model of {arm}"
 
 

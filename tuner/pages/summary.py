@@ -9,6 +9,7 @@ from tuner.analysis.agents import AgentSummary
 from tuner.analysis.arms import ArmSummary, VariantSummary, WinnerSummary
 from tuner.analysis.comparisons import Comparison
 from tuner.analysis.metrics import MetricSummary
+from tuner.pages.ablation import ablation_keys
 from tuner.pages.cautions import cautions
 from tuner.pages.conclusion import conclusion, noise_advice
 from tuner.records.live import RunningRun
@@ -30,6 +31,7 @@ def summarise(analysis: Analysis) -> dict[str, Any]:
         "comparisons": [_comparison_dict(comparison) for comparison in analysis.comparisons],
         "recommended": analysis.recommended,
         "agent": analysis.agent and _agent_dict(analysis.agent),
+        **ablation_keys(analysis),
         "conclusion": conclusion(analysis),
         "advice": noise_advice(analysis),
         "environment": findings_among(analysis.header.notices),

@@ -39,7 +39,7 @@ class RunningRun:
 
 @dataclass(frozen=True)
 class Status:
-    stage: str  # search, race, test or done
+    stage: str  # search, race, test, agent, ablation or done
     tuned: int  # runs of the searches and their races
     to_tune: int | None  # in all. None while the clock decides
     tested: int

@@ -13,6 +13,7 @@ class Phase(StrEnum):
     TEST = "test"
     CHOICE = "choice"  # saved models race, to become the study's agent
     AGENT = "agent"  # the winner of that is scored
+    ABLATION = "ablation"  # the winner, with tuned values set back to the baseline's
     RETRAIN = "retrain"
 
     @property
@@ -35,5 +36,6 @@ _RULES = {
     Phase.TEST: Rules("test", tunes=False, on_test_env=True, keeps_models=True),
     Phase.CHOICE: Rules(0, tunes=False, on_test_env=False, keeps_models=False, is_shown=False),
     Phase.AGENT: Rules(1, tunes=False, on_test_env=True, keeps_models=False, is_shown=False),
+    Phase.ABLATION: Rules(2, tunes=False, on_test_env=True, keeps_models=False, is_shown=False),
     Phase.RETRAIN: Rules("retrain", tunes=False, on_test_env=True, keeps_models=True),
 }

@@ -95,6 +95,7 @@ class Trial:
     distributions: dict[str, str] = field(default_factory=dict)  # Optuna's JSON, of what `suggest` asked for
     origin: Origin | None = None  # if its runs train nothing, and score that model on other episodes
     episodes: int = 0  # of all those runs together
+    set_back: list[str] = field(default_factory=list)  # in an ablation: the parameters that have the baseline's values
     dropped: bool = False  # a test trial in which every run failed, of an arm that has been changed since
     runs: dict[int, Run] = field(default_factory=dict)  # by replicate
     closed: bool = False  # finished in Optuna

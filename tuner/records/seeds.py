@@ -63,6 +63,11 @@ def run_seeds(root: int, phase: Phase, replicate: int, episodes: int, repeat: in
     return int(training_seed), episode_seeds.tolist()
 
 
+def replicates_in_share(episodes: int) -> int:
+    """How many replicates a phase that shares its regions can have, before it would meet another's episodes."""
+    return _SHARE // episodes
+
+
 def task_seed(root: int, task: str) -> int:
     """The root of one task's seeds. It goes by the task's name, so that other tasks may come and go."""
     name = task.encode(errors="backslashreplace")

@@ -62,7 +62,8 @@ def unshared_params(file: Written, study: Study) -> Iterator[str]:
     """Yield a warning for each subclass that does not take all the stock params that its kin are given."""
     if study.defaults.inherits_by_name:
         return
-    written = {name for section in (file, *file.tasks.values()) for name in section.params or {}}
+    sections = [file.params, *(task.params for task in file.tasks.values())]
+    written = {name for params in sections for name in params or {}}
     for name, arm in study.arms.items():
         if arm.algorithm in BUILT_IN or arm.family not in BUILT_IN:
             continue

@@ -1,7 +1,7 @@
 """One set of figures, for the report, the dashboard and notebooks."""
 
 from tuner.analysis import Analysis
-from tuner.pages.figures import search, verdicts
+from tuner.pages.figures import ablation, search, verdicts
 from tuner.pages.figures.chart import Chart
 
 _FIGURES = {
@@ -13,6 +13,7 @@ _FIGURES = {
     "history": search.history,
     "race": search.race,
     "parameters": search.parameters,
+    "ablation": ablation.ablation,
     "importances": search.importances,
     "variance": verdicts.variance,
 }
