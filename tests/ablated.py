@@ -15,6 +15,8 @@ def train(params, seed, episode_seeds):
             raise KeyboardInterrupt
     if any(params[name] == 0 for name in params.get("vital", "")):
         return np.nan
+    if any(params[name] == 0 for name in params.get("crashes_without", "")):
+        raise ZeroDivisionError
     truth = sum(params[name] for name in params.get("matter", ""))
     truth += max((params[name] for name in params.get("either", "")), default=0)
     luck = np.random.default_rng([seed, *json.dumps([params.get(name) for name in "abcd"]).encode()]).normal()

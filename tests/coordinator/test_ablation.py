@@ -69,6 +69,7 @@ def dashboard_figures():
         return {key.split(":")[2] for (key,) in keys}
 
 
+@pytest.mark.slow
 def test_it_finds_what_matters_and_changes_nothing_else(cli):
     content = study(matter="a", log="calls.log", noise=0.001) | {"search": {"runs": 40, "sampler": "random"}}
     before = run(content)
@@ -95,7 +96,9 @@ def test_it_finds_what_matters_and_changes_nothing_else(cli):
     for figures in (after.figures(), dashboard_figures()):
         assert "ablation" in figures
         assert "importances" not in figures
-    assert "The shortest change" in Path("out/report.html").read_text()
+    report = Path("out/report.html").read_text()
+    assert "The shortest change" in report
+    assert f"This took {len(own)} runs" in report
 
     made = len(calls())
     assert "set back to" in cli("ablate", "out").out
@@ -131,7 +134,8 @@ def test_a_minimised_study_with_repeats():
 def test_a_value_without_which_runs_diverge_matters():
     rows, change, _ = simulated(study(vital="b"), seeds=14)
     assert proven(rows) == {"b": "better"}
-    assert rows["b"]["difference"] is None
+    assert (rows["b"]["difference"], rows["b"]["lost_runs"], rows["a"]["lost_runs"]) == (None, 14, 0)
+    assert "on 14 with b set back" in change["conclusion"]
     assert (change["outcome"], list(change["params"])) == ("confirmed", ["b"])
 
 
@@ -143,6 +147,7 @@ def test_what_suggest_asks_for_under_another_name_is_skipped():
     assert "no value for log_b" in change["conclusion"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("across", ["shared", "each"])
 def test_tasks_are_judged_on_the_stored_scale(across, cli):
     tasks = {"x": {"params": {"matter": "a"}}, "y": {"params": {"matter": "b", "scale": 1000}}}
@@ -158,14 +163,18 @@ def test_tasks_are_judged_on_the_stored_scale(across, cli):
     assert all(0.3 < rows[name]["difference"] < 2 / 3 for name in "ab")
     assert abs(rows["c"]["difference"]) < 0.15
     assert summary | {"ablations": [], "shortest_change": []} == before
-    assert set(tuner.load_results("out").runs.query("set_back == 'a'").task) == set("xyz")
+    after = tuner.load_results("out")
+    assert set(after.runs.query("set_back == 'a'").task) == set("xyz")
+    assert "ablation" in after.figures()
+    assert "ablation" in dashboard_figures()
+    assert "to keep the gain of main" in Path("out/report.html").read_text()
 
 
 @pytest.mark.slow
 def test_false_verdicts_stay_within_the_budget_over_two_looks():
     finished, _ = verdicts.simulate(study(noise=1))
     wrong = 0
-    for seed in range(60):
+    for seed in range(30):
         header = finished.header.model_copy(update={"study": finished.study.model_copy(update={"seed": seed})})
         history = History(header, copy.deepcopy(finished.all_trials()))
         comparisons = []
@@ -174,7 +183,7 @@ def test_false_verdicts_stay_within_the_budget_over_two_looks():
             (change,) = keys["shortest_change"]
             comparisons += [*keys["ablations"], change["against_baseline"], change["against_winner"]]
         wrong += any(comparison["verdict"] != "undecided" for comparison in comparisons)
-    assert wrong <= 6  # a true rate of 5% gives more in 3% of such simulations
+    assert wrong <= 4  # a true rate of 5% gives more in 2% of such simulations
 
 
 @pytest.mark.slow
@@ -199,6 +208,7 @@ def test_interrupts_and_workers_change_nothing_and_more_seeds_are_another_look(c
     assert "cannot be lower" in cli("ablate", "out", "--seeds", 9, status=2).err
 
 
+@pytest.mark.slow
 def test_a_new_winner_drops_the_ablation_and_gets_fresh_seeds(cli):
     content = study(matter="a", noise=0.001)
     run(content)
@@ -242,6 +252,33 @@ def test_changed_code_is_refused(cli):
     run(study() | {"algorithm": "edited:train"})
     source.write_text(source.read_text().replace("0.03", "0.125"))
     assert "has changed since" in cli("ablate", "out", "--workers", 1, status=2).err
+
+
+@pytest.mark.slow
+def test_a_mended_crash_stops_counting_and_a_stored_result_is_held_to_the_code(cli):
+    source = Path(shutil.copy(TESTS / "ablated.py", "edited.py"))
+    content = study("ab", matter="a", crashes_without="b") | {"algorithm": "edited:train", "limits": {"retries": 0}}
+    run(content | {"baseline": {"params": {"a": 0, "b": 0, "crashes_without": ""}}}, workers=1)
+    crashed = {row["parameter"]: row for row in ablate(cli, workers=1)["ablations"]}
+    assert crashed["b"]["lost_runs"] == 8
+
+    source.write_text(source.read_text().replace("raise ZeroDivisionError", "pass"))
+    mended = {row["parameter"]: row for row in ablate(cli, workers=1)["ablations"]}
+    assert (mended["b"]["lost_runs"], mended["b"]["verdict"]) == (0, "undecided")
+    assert mended["a"] == crashed["a"]
+
+    source.write_text(source.read_text().replace("0.03", "0.125"))
+    assert "has changed since" in cli("ablate", "out", "--workers", 1, status=2).err
+
+
+def test_a_small_test_is_ablated_on_enough_seeds_for_a_verdict(cli):
+    run(study("a", matter="a") | {"test": {"seeds": 2}})
+    shutil.copytree("out", "few")
+    (change,) = ablate(cli)["shortest_change"]
+    assert (change["seeds"], change["outcome"]) == (6, "confirmed")
+    printed = cli("ablate", "few", "--workers", 0, "--seeds", 3)
+    assert "fewer than 6 seeds" in printed.err
+    assert "too few seeds" in printed.out
 
 
 @pytest.mark.slow

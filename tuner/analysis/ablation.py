@@ -11,8 +11,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
+from tuner.analysis import stats
 from tuner.analysis.ablation_runs import AblationRuns, RunsMissing, Setting, standing_ablation
 from tuner.analysis.comparisons import Comparison, compare_settings, loses_more_runs
+from tuner.analysis.scores import Scores
 from tuner.history import History
 from tuner.records.ablations import Ablation, Block
 from tuner.study_file.model import BASELINE
@@ -34,6 +36,7 @@ class Change:
     gain: Comparison  # of the winner against the baseline
     against_baseline: Comparison
     against_winner: Comparison
+    lost_runs: int
     loses_more_runs: bool  # than the winner
     share_of_gain: float | None  # None if the winner's scores are no better than the baseline's, or one has none
 
@@ -58,6 +61,8 @@ class Findings:
     plan: Ablation
     seeds: int
     effects: dict[str, Comparison]  # by parameter: the winner against the setting with it set back; the largest first
+    lost_by_winner: int  # the runs that it lost on the seeds of those effects
+    lost_runs: dict[str, int]  # by parameter: those lost with it set back
     shortest: Change  # all the values, if no fewer have kept the gain
 
 
@@ -67,41 +72,48 @@ def findings_of(history: History, arm: str, repeat: int | None) -> Findings | No
     if ablation is None or not ablation.looks:
         return None
     try:
-        return Inquiry(history, arm, ablation.looks[-1], len(ablation.looks)).findings()
-    except RunsMissing:  # the rules for scores or verdicts have changed since, and lead to other settings
+        return Inquiry(history, arm, ablation).findings()
+    except RunsMissing:  # failed runs were withdrawn, or other rules for scores now lead to other settings
         return None
 
 
-class Inquiry:
-    """One look at an ablation. Each step follows from the stored runs, so resuming is the same code from the top."""
+def least_seeds(values: int, look: int) -> int:
+    """The fewest seeds on which each comparison of an ablation can come to a verdict."""
+    share = min(_OF_ALL_VALUES / values, _OF_COMPARISON_IN_TRY)
+    return stats.least_units(share * stats.alpha_of_look(look))
 
-    def __init__(self, history: History, arm: str, seeds: int, look: int) -> None:
+
+class Inquiry:
+    """The last look of a plan. Each step follows from the stored runs, so resuming is the same code from the top."""
+
+    def __init__(self, history: History, arm: str, plan: Ablation) -> None:
         self._arm = arm
-        self._plan = history.header.ablations[arm]
-        self._seeds = seeds
-        self._look = look
-        self._runs = AblationRuns(history, self._plan, seeds)
+        self._plan = plan
+        self._seeds = plan.looks[-1]
+        self._look = len(plan.looks)
+        self._runs = AblationRuns(history, plan, self._seeds)
 
     def findings(self) -> Findings:
         """Work through the ablation.
 
         :raises RunsMissing: at the first step that lacks runs
         """
-        effects = self._effects()
-        return Findings(self._plan, self._seeds, effects, self._shortest(effects))
-
-    def _effects(self) -> dict[str, Comparison]:
         names = list(self._plan.values)
         settings = [Setting(self._arm), *(Setting(self._arm, (name,)) for name in names)]
         winner, *others = self._runs.scores(settings, Block.ONE_AT_A_TIME)
-        effects = {}
-        for name, other in zip(names, others, strict=True):
-            effects[name] = compare_settings(winner, other, _OF_ALL_VALUES / len(names), self._look)
+        set_back = dict(zip(names, others, strict=True))
+        effects = self._effects(winner, set_back)
+        lost_runs = {name: _lost(scores) for name, scores in set_back.items()}
+        return Findings(self._plan, self._seeds, effects, _lost(winner), lost_runs, self._shortest(effects))
+
+    def _effects(self, winner: Scores, set_back: dict[str, Scores]) -> dict[str, Comparison]:
+        share = _OF_ALL_VALUES / len(set_back)
+        effects = {name: compare_settings(winner, other, share, self._look) for name, other in set_back.items()}
 
         def size(name: str) -> tuple[int, float]:
             return effects[name].lead, winner.scoring.merit(effects[name].difference or 0)
 
-        return {name: effects[name] for name in sorted(names, key=size, reverse=True)}
+        return {name: effects[name] for name in sorted(effects, key=size, reverse=True)}
 
     def _shortest(self, effects: dict[str, Comparison]) -> Change:
         names = list(effects)
@@ -137,9 +149,14 @@ class Inquiry:
             gain=gain,
             against_baseline=compare_settings(candidate, baseline, _OF_COMPARISON_IN_TRY, self._look),
             against_winner=against_winner,
+            lost_runs=_lost(candidate),
             loses_more_runs=loses_more_runs(candidate, winner),
             share_of_gain=share,
         )
+
+
+def _lost(scores: Scores) -> int:
+    return sum(run.is_lost for run in scores.all_runs)
 
 
 def _is_likely_ahead(comparison: Comparison) -> bool:

@@ -44,7 +44,12 @@ def _define_finish(command: ArgumentParser) -> None:
 def _define_ablate(command: ArgumentParser) -> None:
     _add_folder(command)
     command.add_argument("--arm", help="a tuned arm (default: the recommended one, or else the best tuned one)")
-    command.add_argument("--seeds", type=int, metavar="N", help="for each setting (default: test.seeds)")
+    command.add_argument(
+        "--seeds",
+        type=int,
+        metavar="N",
+        help="for each setting (default: test.seeds, or the fewest that can give a verdict)",
+    )
     _add_training(command)
 
 

@@ -1,13 +1,12 @@
 """`tuner ablate`: the runs of an ablation. The study stays finished meanwhile, and none of its results change."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from tuner.analysis import Analysis
-from tuner.analysis.ablation import Inquiry
+from tuner.analysis.ablation import Inquiry, least_seeds
 from tuner.analysis.ablation_runs import RunsMissing, standing_ablation
 from tuner.coordinator import headers
 from tuner.coordinator.ablation_plan import arm_to_ablate, plan_ablation
@@ -17,7 +16,7 @@ from tuner.coordinator.course import Course
 from tuner.coordinator.progress import progress_display
 from tuner.coordinator.publisher import Publisher
 from tuner.coordinator.runner import Runner
-from tuner.coordinator.sources import refuse_other_results
+from tuner.coordinator.sources import changed_sources, refuse_other_results
 from tuner.coordinator.study import Options, check_stored, explained, open_executor, reopen
 from tuner.errors import InputError
 from tuner.executors import Executor
@@ -29,7 +28,6 @@ from tuner.records.phases import Phase
 from tuner.records.runs import Trial
 from tuner.records.seeds import replicates_in_share
 from tuner.storage.opening import Claim, find_folder, reading
-from tuner.storage.store import Store
 from tuner.study_file.model import Runs, Study
 from tuner.tools.text import counted, joined
 from tuner.tools.values import validate
@@ -59,45 +57,33 @@ def ablate(given: str, arm: str | None, seeds: int | None, options: Options) -> 
         analysis = Analysis(history, folder)
         arm = arm_to_ablate(analysis, arm)
         repeat = analysis.arms[arm].chosen_repeat
-        standing = standing_ablation(history, arm, repeat)
-        seeds = _seeds_wanted(history, standing, seeds)
-        if standing and arm in analysis.ablations and standing.looks[-1] == seeds:
-            set_plan(history, arm, replace(standing, seeds=seeds))  # in place of a larger look that was interrupted
+        plan = standing_ablation(history, arm, repeat)
+        if plan:
+            plan = _with_seeds(plan, seeds or plan.seeds)
+        study, workplace = reopen(history, folder)
+        if plan and plan.seeds in plan.looks and arm in analysis.ablations and not changed_sources(history, study):
+            set_plan(history, arm, plan)  # in place of a larger look that was interrupted
             store.save(history)
-        else:
-            _conduct(history, arm, repeat, seeds, store, folder, options, show)
+            return Publisher(store, history, folder).finish()
+
+        with open_executor(study, options) as executor:
+            reports = check_stored(history, study, executor, workplace)
+            _make_comparable(history, study, reports, folder, executor, workplace)
+            if plan is None:
+                plan = plan_ablation(history, arm, repeat, {task: report.implied for task, report in reports.items()})
+                plan = _with_seeds(plan, seeds or max(study.test.seeds, least_seeds(len(plan.values), look=1)))
+            set_plan(history, arm, plan)
+            _announce(arm, plan)
+            runner = Runner(executor, study, history, workplace, folder)
+            run_ablation(Course(history, runner, folder, store.save, show, _HaltedStopwatch(0, options.started)), arm)
         return Publisher(store, history, folder).finish()
 
 
-def _seeds_wanted(history: History, standing: Ablation | None, asked: int | None) -> int:
-    if standing is None:
-        return asked or history.study.test.seeds
-    seen = max(standing.looks, default=0)
-    if asked and asked < seen:
+def _with_seeds(plan: Ablation, seeds: int) -> Ablation:
+    seen = max(plan.looks, default=0)
+    if seeds < seen:
         raise InputError(f"this ablation has had {counted(seen, 'seed')} already, so --seeds cannot be lower")
-    return asked or standing.seeds
-
-
-def _conduct(
-    history: History,
-    arm: str,
-    repeat: int,
-    seeds: int,
-    store: Store,
-    folder: Path,
-    options: Options,
-    show: Callable[[Status], None],
-) -> None:
-    study, workplace = reopen(history, folder)
-    with open_executor(study, options) as executor:
-        reports = check_stored(history, study, executor, workplace)
-        _make_comparable(history, study, reports, folder, executor, workplace)
-        implied = {task: report.implied for task, report in reports.items()}
-        plan = standing_ablation(history, arm, repeat) or plan_ablation(history, arm, repeat, implied)
-        set_plan(history, arm, replace(plan, seeds=seeds))
-        _announce(history, arm)
-        runner = Runner(executor, study, history, workplace, folder)
-        run_ablation(Course(history, runner, folder, store.save, show, _HaltedStopwatch(0, options.started)), arm)
+    return replace(plan, seeds=seeds)
 
 
 def _make_comparable(
@@ -107,11 +93,25 @@ def _make_comparable(
     refuse_other_handling(history, reports, out)
     if second_chances(history, study):  # making them here would change the study's verdicts
         raise InputError("the study's code or data has changed since some test runs failed. Run the study again first")
+    has_changed = bool(changed_sources(history, study))
     refuse_other_results(history, study, executor, workplace)
+    if has_changed:
+        _withdraw_failed_runs(history)
     handlings = history.header.handlings
     history.change_header(handlings={task: own.joined(reports[task].handling) for task, own in handlings.items()})
     for warning in headers.drift(history.header):
         _log.warning(warning.text)
+
+
+def _withdraw_failed_runs(history: History) -> None:
+    """A crash that the user has mended must not go on counting against a value."""
+    trials = history.trials_of(Phase.ABLATION)
+    failed = [(trial, replicate) for trial in trials for replicate, run in trial.runs.items() if run.state == "failed"]
+    for trial, replicate in failed:
+        history.withdraw_run(trial, replicate)
+    if failed:
+        history.change_header(published=False)
+        _log.info("Forgetting %s. Each arm's ablation makes its own again.", counted(len(failed), "failed run"))
 
 
 def set_plan(history: History, arm: str, plan: Ablation) -> None:
@@ -122,8 +122,7 @@ def set_plan(history: History, arm: str, plan: Ablation) -> None:
     history.change_header(ablations=history.header.ablations | {arm: plan})
 
 
-def _announce(history: History, arm: str) -> None:
-    plan = history.header.ablations[arm]
+def _announce(arm: str, plan: Ablation) -> None:
     runs = plan.seeds * len(plan.winner)
     settings = len(plan.values) + 1
     _log.info(
@@ -134,6 +133,9 @@ def _announce(history: History, arm: str) -> None:
         counted(settings * runs, "run"),
         f"{(settings + 5) * runs:,}",
     )
+    least = least_seeds(len(plan.values), len(plan.with_look().looks))
+    if plan.seeds < least:
+        _log.warning("With fewer than %d seeds, some verdicts must stay undecided, whatever the scores.", least)
     if plan.skipped:
         _log.warning("The baseline has no value for %s, which is left as the winner has it.", joined(plan.skipped))
 
@@ -141,9 +143,9 @@ def _announce(history: History, arm: str) -> None:
 def run_ablation(course: Course, arm: str) -> None:
     """Make the runs of the look that an arm's plan asks for, step by step, and then count that look."""
     history = course.history
-    plan = history.header.ablations[arm]
+    plan = history.header.ablations[arm].with_look()
     planned: list[Trial] = []
-    while trials := _next_trials(history, arm):
+    while trials := _next_trials(history, arm, plan):
         stored = len(history.trials_of(Phase.ABLATION))
         history.add_trials(trial for trial in trials if trial.number >= stored)
         course.save()
@@ -152,15 +154,14 @@ def run_ablation(course: Course, arm: str) -> None:
         while course.runner:
             course.keep_next_run(partial(_status, planned, course.runner))
     course.runner.mention_repeats()
-    set_plan(history, arm, replace(plan, looks=[*plan.looks, plan.seeds]))
+    set_plan(history, arm, plan)
     history.change_header(published=False)
     course.save()
 
 
-def _next_trials(history: History, arm: str) -> list[Trial]:
-    plan = history.header.ablations[arm]
+def _next_trials(history: History, arm: str, plan: Ablation) -> list[Trial]:
     try:
-        Inquiry(history, arm, plan.seeds, len(plan.looks) + 1).findings()
+        Inquiry(history, arm, plan).findings()
     except RunsMissing as missing:
         return missing.trials
     return []

@@ -3,9 +3,11 @@
 from typing import Any
 
 from tuner.analysis import Analysis
-from tuner.analysis.ablation import Findings
+from tuner.analysis.ablation import KEPT, Findings
 from tuner.analysis.comparisons import Comparison
 from tuner.pages.settings import as_text
+from tuner.records.phases import Phase
+from tuner.records.runs import runs_of
 from tuner.tools.text import counted, figure, joined, span
 
 _BY_TASK = "each task's own"
@@ -22,7 +24,8 @@ def ablation_keys(analysis: Analysis) -> dict[str, Any]:
     changes = []
     for arm, findings in analysis.ablations.items():
         for name, effect in findings.effects.items():
-            effects.append({"arm": arm, "parameter": name} | _comparison_dict(effect))
+            lost_runs = findings.lost_runs[name]
+            effects.append({"arm": arm, "parameter": name, **_comparison_dict(effect), "lost_runs": lost_runs})
         changes.append(_change_dict(analysis, arm, findings))
     return {"ablations": effects, "shortest_change": changes}
 
@@ -91,6 +94,8 @@ def _sentences(analysis: Analysis, arm: str, findings: Findings) -> list[str]:
     sentences = _shortest_change(analysis, arm, findings)
     if findings.shortest.outcome != "confirmed":
         sentences.append("A higher --seeds may settle it.")
+    if losses := _losses(findings):
+        sentences.append(f"Of {counted(findings.seeds, 'seed')}, runs crashed or diverged on {joined(losses)}.")
     if plan.fixed:
         sentences.append(f"The arm also differs from the baseline in its {joined(plan.fixed)}, which stayed.")
     if plan.unchanged:
@@ -100,11 +105,34 @@ def _sentences(analysis: Analysis, arm: str, findings: Findings) -> list[str]:
     return sentences
 
 
+def _losses(findings: Findings) -> list[str]:
+    counts = {"for the winner": findings.lost_by_winner}
+    counts |= {f"with {name} set back": count for name, count in findings.lost_runs.items()}
+    if len(findings.shortest.parameters) < len(findings.effects):
+        counts["for the shortest change"] = findings.shortest.lost_runs
+    return [f"{count:,} {setting}" for setting, count in counts.items() if count]
+
+
+def ablation_method(analysis: Analysis) -> str:
+    """The paragraph of the methods section."""
+    if not analysis.ablations:
+        return ""
+    arms = [f"{arm} ({counted(findings.seeds, 'seed')})" for arm, findings in analysis.ablations.items()]
+    runs = runs_of(analysis.record.trials_of(Phase.ABLATION))
+    return (
+        f"For {joined(arms)}, each tuned value of the winner was set back to the baseline's, one at a time, and "
+        "compared with the winner on the same fresh seeds. A shorter change from the baseline had to keep "
+        f"{KEPT:.0%} of the gain on further seeds. Each winner's comparisons have a family-wise error rate of 5%, "
+        f"apart from that of the test. This took {counted(len(runs), 'run')}."
+    )
+
+
 def _shortest_change(analysis: Analysis, arm: str, findings: Findings) -> list[str]:
     change = findings.shortest
     seeds = counted(findings.seeds, "further seed")
     if change.outcome == "no gain":
-        return [f"On {seeds}, the winner of {arm} showed no clear gain over the baseline, so there is none to keep."]
+        no_gain = f"On {seeds}, the winner of {arm} showed no clear gain over the baseline"
+        return [f"{no_gain}, so no shorter change was looked for."]
 
     merit = analysis.study.scoring.merit
     values = [_assignment(name, findings.plan.values[name].of_winner) for name in change.parameters]

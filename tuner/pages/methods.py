@@ -4,6 +4,7 @@ import json
 
 from tuner.analysis import Analysis
 from tuner.history import History
+from tuner.pages.ablation import ablation_method
 from tuner.pages.conclusion import units_of
 from tuner.records.notices import findings_among
 from tuner.records.phases import Phase
@@ -32,6 +33,7 @@ def methods(analysis: Analysis) -> dict[str, str]:
         "Test": _test(analysis),
         "Agent": _agent(analysis),
         "Lost runs": _lost_runs(analysis),
+        "Ablation": ablation_method(analysis),
         "Compute": _compute(analysis),
         "Software": f"{versions}.",
     }

@@ -1,6 +1,6 @@
 """The plan of an ablation, which is fixed before its first run."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any
 
@@ -39,6 +39,10 @@ class Ablation:
     first_replicate: int = 0  # those before it were used for the arm's earlier winners
     looks: list[int] = field(default_factory=list)  # the number of seeds of each call that has finished
     seeds: int = 0  # that the latest call has asked for
+
+    def with_look(self) -> "Ablation":
+        """The plan as it is once the latest call has finished. A call that adds no seeds is no new look."""
+        return self if self.seeds in self.looks else replace(self, looks=[*self.looks, self.seeds])
 
     def replicates(self, block: Block, seeds: int) -> range:
         """The blocks take turns, so that each can grow."""
