@@ -174,7 +174,7 @@ def test_tasks_are_judged_on_the_stored_scale(across, cli):
 def test_false_verdicts_stay_within_the_budget_over_two_looks():
     finished, _ = verdicts.simulate(study(noise=1))
     wrong = 0
-    for seed in range(30):
+    for seed in range(60):
         header = finished.header.model_copy(update={"study": finished.study.model_copy(update={"seed": seed})})
         history = History(header, copy.deepcopy(finished.all_trials()))
         comparisons = []
@@ -183,7 +183,7 @@ def test_false_verdicts_stay_within_the_budget_over_two_looks():
             (change,) = keys["shortest_change"]
             comparisons += [*keys["ablations"], change["against_baseline"], change["against_winner"]]
         wrong += any(comparison["verdict"] != "undecided" for comparison in comparisons)
-    assert wrong <= 4  # a true rate of 5% gives more in 2% of such simulations
+    assert wrong <= 6  # a true rate of 5% gives more in 3% of such simulations
 
 
 @pytest.mark.slow
