@@ -41,6 +41,7 @@ SAME = {
     "no-break spaces": CLEAN.replace(" ", "\xa0").encode(),
     "anchors": ANCHORED.encode(),
     "JSON": json.dumps(yaml.safe_load(CLEAN), indent="\t").encode(),
+    "empty baseline": (CLEAN + "baseline:\n  # params: {n_steps: 8}\n").encode(),
     "empty section": (CLEAN + "search:\n  # runs: 3\n").encode(),
 }
 BOMB = "a: &a [x, x, x, x, x, x, x, x]\n" + "".join(
@@ -52,6 +53,13 @@ WRONG = {
     "comma": (CLEAN + "  ent_coef: 0,02\n", "line 9: params.ent_coef: .*decimal point"),
     "comma in a range": (CLEAN.replace("0.02", "0,02"), "line 7: .*decimal point"),
     "comma in a list": (CLEAN + "  ent_coef: {choices: [0,02]}\n", "line 9: .*decimal point"),
+    "commas of two kinds": (CLEAN + "  vf_coef: {choices: [0,25, 1,5]}\n", "line 9: .*only some commas"),
+    "a point for thousands": (CLEAN + "  n_steps: 2.000\n", "line 9: params.n_steps: 2.000 is ambiguous"),
+    "points for millions": (CLEAN + "  env_kwargs: {n: 1.500.000}\n", "line 9: .*1.500.000 is ambiguous"),
+    "tuples": (CLEAN + "  env_kwargs: {n: [(64, 64), (32, 16)]}\n", "line 9: .*YAML has no tuples"),
+    "a tuple": (CLEAN + "  env_kwargs:\n    shape: (64, 64)\n", "line 10: .*YAML has no tuples"),
+    "no spaces": (CLEAN + "  env_kwargs: {n: {low:1, high:2}}\n", "line 9: .*a space after each colon"),
+    "no spaces in a block": (CLEAN + "  ent_coef:\n    low:0\n    high:1\n", "line 9: .*a space after each colon"),
     "low above high": (CLEAN.replace("0.001", "0.5"), r"line 7: params.learning_rate: low \(0.5\) is above high"),
     "log from 0": (CLEAN.replace("0.001", "0"), "line 7: .*needs low above 0"),
     "misspelt": (CLEAN.replace("use_sde", "use_sed"), "line 6: params.use_sed: .*Did you mean 'use_sde'"),
@@ -151,3 +159,25 @@ def test_any_western_text_reads_back_in_any_encoding(text, encoding, marked):
     mark = "\ufeff" if marked and encoding in ("utf-16-le", "utf-16-be") else ""
     Path("s.yaml").write_bytes(f"{mark}name: 'é {text}'\r\n".encode(encoding))
     assert Document.open(Path("s.yaml")).content == {"name": f"é {text}"}
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("{flip: None, name: 'None'}", {"flip": None, "name": "None"}),
+        ("{gamma: 1.000, g: 9.810}", {"gamma": 1.0, "g": 9.81}),
+        ("[[64,64], [8, 8], 1.5,2]", [[64, 64], [8, 8], 1.5, 2]),
+        ("[1,2,\n 3,4]", [1, 2, 3, 4]),
+        ("description: (a, b)", {"description": "(a, b)"}),
+        ("name: (old) run", {"name": "(old) run"}),
+        ("baseline: null", {"baseline": None}),
+        ("params: {baseline: }", {"params": {"baseline": None}}),
+    ],
+)
+def test_what_is_not_ambiguous_is_read_as_it_is_meant(text, value):
+    assert Document(text, "text").content == value
+
+
+@pytest.mark.parametrize("text", ["None", "(1, 2)", "(1", "low:1", "100.000", "1.000.000"])
+def test_a_text_that_looks_like_something_else_is_written_so_that_it_stays_text(text):
+    assert Document(to_yaml({"name": [text]}), "text").content == {"name": [text]}

@@ -2,9 +2,7 @@
 
 import io
 import json
-import math
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +13,14 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from ruamel.yaml.representer import SafeRepresenter
 
 from tuner.errors import BadKey, InputError, Key
+from tuner.study_file.spelling import CORE, check_entry, check_items, is_left_empty, needs_quotes, scalar
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20
 MAX_VALUES = 50_000  # after aliases are expanded
 
-_CORE = "tag:yaml.org,2002:"
 _TAGS = ("map", "seq", "str", "int", "float", "bool", "null", "timestamp", "merge", "value")
-_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_COMMA_NUMBER = re.compile(r"[-+]?\d+(,\d+)+(e-?\d+)?")
-_DECIMAL_COMMA = "write numbers with a decimal point and no comma, as in 0.02 or 100000"
+_OFF_IF_NULL = ("baseline", "suggest")  # only a written null turns these off
 
 
 class Document:
@@ -88,11 +84,13 @@ class Document:
         self._check_limits(key)
         _check_tag(node, key)
         if isinstance(node, ScalarNode):
-            return _scalar(node, key)
+            return scalar(node, key)
         if isinstance(node, MappingNode):
             entries = self._entries(node, key)
             return {name: self._read(value, (*key, name)) for name, value in entries.items()}
-        return [self._read(item, (*key, index)) for index, item in enumerate(node.value)]
+        items = [self._read(item, (*key, index)) for index, item in enumerate(node.value)]
+        check_items(node.value, key)
+        return items
 
     def _check_limits(self, key: Key) -> None:
         if self._value_count > MAX_VALUES:
@@ -110,16 +108,15 @@ class Document:
         for name, value in node.value:
             if not isinstance(name, ScalarNode):
                 raise BadKey(key, "a key must be a plain name")
-            if str(name.tag) == f"{_CORE}merge":
+            if str(name.tag) == f"{CORE}merge":
                 inherited = self._inherited_entries(value, key, depth) | inherited
                 continue
             self._lines[*key, name.value] = name.start_mark.line + 1
             if name.value in own:
                 raise BadKey((*key, name.value), "duplicate key; keep one of them")
-            # YAML reads {low: 0,02} as two keys, of which the second is 02 and has no value.
-            if node.flow_style and name.value[:1].isdigit() and value.value == "":
-                raise BadKey(key, _DECIMAL_COMMA)
-            own[name.value] = value
+            check_entry(node, name, value, key)
+            if not (name.value in _OFF_IF_NULL and is_left_empty(value) and "params" not in key):
+                own[name.value] = value
         return inherited | own
 
     def _inherited_entries(self, node: Node, key: Key, depth: int) -> dict[str, Node]:
@@ -142,34 +139,8 @@ def _line_of(text: str, number: int) -> str:
 
 def _check_tag(node: Node, key: Key) -> None:
     tag = str(node.tag)
-    if tag.removeprefix(_CORE) not in _TAGS:
-        raise BadKey(key, f"the tag {tag.replace(_CORE, '!!')} is not allowed; write a plain value")
-
-
-def _scalar(node: ScalarNode, key: Key) -> Any:
-    text = node.value
-    tag = str(node.tag).removeprefix(_CORE)
-    if tag == "null":
-        return None
-    if tag in ("int", "float"):
-        return _number(text, tag, key)
-    if node.style:  # it is quoted
-        return text
-    if _COMMA_NUMBER.fullmatch(text):
-        raise BadKey(key, f"{text} has a comma; {_DECIMAL_COMMA}")
-    return _FLAGS.get(text.lower(), text)
-
-
-def _number(text: str, tag: str, key: Key) -> int | float:
-    if re.fullmatch(r"[-+]?0\d+(e-?\d+)?", text):  # the second half of [0,02], or an octal of old
-        raise BadKey(key, f"{text} has a leading zero; {_DECIMAL_COMMA}")
-    if text.lower().lstrip("+-") == ".inf":
-        return float(text.replace(".", ""))
-    with suppress(ValueError, OverflowError):
-        value = int(text, 0) if tag == "int" else float(text)
-        if math.isfinite(value):
-            return value
-    raise BadKey(key, f"{text:.40} is not a finite number")
+    if tag.removeprefix(CORE) not in _TAGS:
+        raise BadKey(key, f"the tag {tag.replace(CORE, '!!')} is not allowed; write a plain value")
 
 
 def _decode(data: bytes) -> str:
@@ -188,16 +159,9 @@ class _Representer(SafeRepresenter):
         return True
 
     def represent_scalar(self, tag: Any, value: Any, style: Any = None, anchor: Any = None) -> ScalarNode:
-        if str(tag) == f"{_CORE}str" and _is_ambiguous(value):
+        if str(tag) == f"{CORE}str" and needs_quotes(value):
             style = "'"
         return super().represent_scalar(tag, value, style, anchor)
-
-
-def _is_ambiguous(text: str) -> bool:
-    """Whether a text looks like a flag or a number."""
-    if text.lower() in _FLAGS or _COMMA_NUMBER.fullmatch(text):
-        return True
-    return re.fullmatch(r"[-+]?[\d.][\w.+-]*", text) is not None
 
 
 def to_yaml(content: Any, flow: bool | None = False) -> str:
