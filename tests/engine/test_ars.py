@@ -2,7 +2,7 @@
 
 import io
 from dataclasses import replace
-from functools import partial
+from functools import partial, partialmethod
 
 import gymnasium as gym
 import numpy as np
@@ -18,8 +18,11 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from tuner import SeededARS, evaluate
 from tuner.engine.bridge import flat_weights
+from tuner.engine.classic_lanes import ClassicLanes
 from tuner.engine.evaluation import play_model
 from tuner.engine.kinds import open_lanes
+from tuner.engine.lanes import Lanes
+from tuner.engine.tensorboard import Log
 from tuner.envs.instances import Instances
 from tuner.records.handling import Handling
 
@@ -137,6 +140,42 @@ def test_the_fast_engine_makes_the_updates_of_sb3_contrib(env, params):
     np.testing.assert_allclose(fast.run.returns, slow.run.returns, rtol=1e-3)
     np.testing.assert_allclose(fast.run.curve, slow.run.curve, rtol=1e-3)
     assert (fast.run.steps, fast.run.lengths) == (slow.run.steps, slow.run.lengths)
+
+
+@pytest.mark.parametrize(
+    ("env", "params", "thresholds"),
+    [
+        ("CartPole-v1", {"n_delta": 3, "n_eval_episodes": 2, "seeding": "independent"}, {}),
+        ("CartPole-v1", {"delta_std": "lin_0.1"}, {}),
+        ("CartPole-v1", {}, {"12000": 1000.0}),
+        ("CartPole-v1", {"tensorboard_log": "logs"}, {}),
+        # Its iterations end exactly at the checkpoints.
+        ({"id": "Pendulum-v1", "max_episode_steps": 10}, {}, {}),
+    ],
+    ids=["batch", "schedule", "pruned", "logged", "exact"],
+)
+def test_blocks_of_iterations_train_as_single_ones_do(env, params, thresholds, monkeypatch):
+    content = agent_study("ars", env, 20_000, {"normalize": True} | params, evaluation={"episodes": 2})
+    job = replace(job_of(content), thresholds=thresholds)
+
+    def observed():
+        logged = []
+        monkeypatch.setattr(Log, "write", partialmethod(note_point, logged))
+        outcome = outcome_of(job)
+        weights = flat_weights(ARS.load(io.BytesIO(outcome.files["model.zip"])).policy)
+        return replace(outcome.run, seconds=0), weights.tolist(), logged
+
+    def note_point(log, logged, steps, values, write=Log.write):
+        logged.append((steps, values))
+        write(log, steps, values)
+
+    run, weights, logged = observed()
+    assert run.is_compiled
+    assert run.evaluations
+    assert (run.state == "pruned") == bool(thresholds)
+    assert bool(logged) == ("tensorboard_log" in params)
+    monkeypatch.setattr(ClassicLanes, "player", Lanes.player)  # so that Python plays each iteration
+    assert observed() == (run, weights, logged)
 
 
 @pytest.mark.parametrize("cls", [ARS, PPO])

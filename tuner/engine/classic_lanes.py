@@ -8,10 +8,12 @@ import numpy as np
 from gymnasium.envs import classic_control
 from numpy.typing import NDArray
 
-from tuner.engine.kernels import classic, run
+from tuner.engine.kernels import bound_address, classic, population, run
 from tuner.engine.kernels.board import Board
 from tuner.engine.kernels.dynamics import DRAWN, FRESH, OPTION, STATE_ROWS, classic_functions, context_of
 from tuner.engine.kernels.generator import POOL_SIZE, first_uniforms
+from tuner.engine.kernels.network import Network
+from tuner.engine.kernels.player import NO_PLAYER, Player
 from tuner.engine.kernels.vectors import aligned
 from tuner.engine.lanes import Lanes
 from tuner.envs.building import time_limit
@@ -97,9 +99,7 @@ class ClassicLanes(Lanes):
         super().__init__(env, SIDE_BY_SIDE)
         self._dynamics = dynamics
         self._pool = np.zeros(POOL_SIZE, np.int64)
-        start, step = classic_functions(dynamics.physics)
-        self._start_fresh_lanes = start.ctypes
-        self._step = step
+        self._start, self._step = classic_functions(dynamics.physics)
 
     def attach(self, board: Board, count: int) -> Board:
         self.state = aligned(STATE_ROWS, board.facts.shape[1], dtype=float)
@@ -114,4 +114,24 @@ class ClassicLanes(Lanes):
 
     def reset(self, first: int, seeds: NDArray) -> None:
         run(first_uniforms, seeds, self._drawn, first, self._pool)
-        self._start_fresh_lanes(self.board.context)
+        self._start.ctypes(self.board.context)
+
+    def player(self, network: Network, parameters: int, episodes: int) -> Player:
+        if episodes > SIDE_BY_SIDE:
+            return NO_PLAYER
+        self._open_for_policies(network, parameters, episodes)
+        no_scaler = np.empty((0, 0))
+        no_seeds = np.empty(0, np.int64)
+        play = bound_address(population.play, network, self._weights, no_scaler, self.board, self._sums, self._scratch)
+        return Player(
+            board=self.board,
+            weights=self._weights,
+            sums=self._sums,
+            scratch=self._scratch,
+            drawn=self._drawn,
+            pool=self._pool,
+            table=self._table.reshape(-1),
+            play=play,
+            first_uniforms=bound_address(first_uniforms, no_seeds, self._drawn, 0, self._pool),
+            start=self._start.address,
+        )

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from tuner.engine.kernels import bound, population
 from tuner.engine.kernels.board import FACT_ROWS, LENGTHS, PLAYING, RETURNS, TERMINATED, TRUNCATED, Board
 from tuner.engine.kernels.network import INPUTS, OUTPUTS, Network
+from tuner.engine.kernels.player import NO_PLAYER, Player
 from tuner.engine.kernels.vectors import LANES, aligned, padded
 from tuner.envs.building import EndlessEpisode, episode_cap
 
@@ -114,15 +115,23 @@ class Lanes:
         sums = results[2:]
         return Played(returns, lengths, sums, infos)
 
+    def player(self, network: Network, parameters: int, episodes: int) -> Player:
+        """Give the means for a kernel to play that many episodes without Python, or else NO_PLAYER."""
+        return NO_PLAYER
+
+    def _open_for_policies(self, network: Network, parameters: int, count: int) -> None:
+        """Make a board for `count` lanes, with room for a policy in each."""
+        self.open(count)
+        width = self.board.facts.shape[1]
+        widest_layer = int(network.layers[:, INPUTS : OUTPUTS + 1].max())
+        self._weights = aligned(parameters, width)
+        self._scratch = aligned(2 * widest_layer, width)
+
     def _play_batch(self, network: Network, policies: NDArray, scaler: NDArray, seeds: NDArray) -> None:
         """Play one episode in each lane, with a policy and a seed for each."""
         count = len(seeds)
         if count > self._count:
-            self.open(count)
-            width = self.board.facts.shape[1]
-            widest_layer = int(network.layers[:, INPUTS : OUTPUTS + 1].max())
-            self._weights = aligned(policies.shape[1], width)
-            self._scratch = aligned(2 * widest_layer, width)
+            self._open_for_policies(network, policies.shape[1], count)
         board = self.board
         facts = board.facts
         self._weights[:, :count] = policies.T

@@ -1,5 +1,6 @@
 """The fast engine writes its log through the model's logger, under SB3's names."""
 
+import math
 import time
 from typing import Any
 
@@ -16,6 +17,10 @@ class Log:
         self._gap = timesteps / MOST_POINTS
         self._next_due = 0.0
         self._start_time = time.perf_counter()
+
+    def next_due(self) -> int:
+        """Give the steps at which the next point is to be written, or else those of the whole run."""
+        return math.ceil(self._next_due) if self.is_kept else self._timesteps
 
     def is_due(self, steps: int) -> bool:
         """Say whether a point is to be written after this many steps. The last one always is."""

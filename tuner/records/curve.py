@@ -56,6 +56,13 @@ class Curve:
         self._episodes = 0
         self._recent: deque[tuple[float, int]] = deque(maxlen=RECENT_EPISODES)  # totals, with their episodes
 
+    def next_due(self) -> int:
+        """The steps at which training may next be pruned, copied or ended. Until then, `add` can wait."""
+        due = self._to_pass[0]
+        if self.keeps_snapshots and self._to_copy:
+            due = min(due, self._to_copy[0] + 1)
+        return due
+
     def policy_holds_until(self, steps: int) -> None:
         """No update will change the policy before training has taken that many steps."""
         if not (self.keeps_snapshots and self._to_copy and self._to_copy[0] < steps):

@@ -6,10 +6,11 @@ Python.
 """
 
 import contextlib
+import gc
 import hashlib
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -70,9 +71,27 @@ def bound(function: Any, *examples: Any) -> Callable[..., Any]:
     """
     if function not in _bound:
         lock = FileLock(_CACHE / "lock") if _CACHE else contextlib.nullcontext()
-        with lock:
+        with lock, _without_collections():
             _bound[function] = native.specialised(function, examples)
     return _bound[function]
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Pause the garbage collector, which would take a tenth of the time of compiling."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def bound_address(function: Any, *examples: Any) -> int:
+    """Give the address at which another kernel calls this one, with `native.call_kernel`."""
+    bound(function, *examples)
+    return native.address_of(function)
 
 
 def run(function: Any, *arguments: Any) -> Any:

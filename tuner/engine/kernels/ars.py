@@ -1,11 +1,14 @@
-"""These kernels are the two halves of an ARS iteration, as sb3-contrib computes them."""
+"""This kernel is the loop of ARS, with the arithmetic of sb3-contrib."""
 
 import math
+from typing import NamedTuple
 
 from numpy import float32
 from numpy.typing import NDArray
 
-from tuner.engine.kernels import kernel
+from tuner.engine.kernels import kernel, section
+from tuner.engine.kernels.network import Network
+from tuner.engine.kernels.player import Player, play_batch
 from tuner.engine.kernels.scaler import merge
 
 # The columns of `top`: a direction's index, and the fitnesses of its two candidates.
@@ -13,8 +16,74 @@ TOP_COLUMNS = 3
 DIRECTION, PLUS, MINUS = range(TOP_COLUMNS)
 
 
+class Search(NamedTuple):
+    """A search holds a policy, and all that an iteration needs to improve it."""
+
+    network: Network
+    weights: NDArray  # float32 [parameter]
+    scaler: NDArray
+    candidates: NDArray  # float32 [candidate, parameter]
+    top: NDArray
+    alive_bonus: float
+
+
+class Block(NamedTuple):
+    """A block is some iterations that follow each other. Each has a row of these arrays."""
+
+    deltas: NDArray  # float32 [iteration, direction, parameter]
+    seeds: NDArray  # int64 [iteration, lane]
+    totals: NDArray  # float64 [iteration, 2]: the sum of the returns, and that of the lengths
+
+
 @kernel
-def perturb(weights: NDArray, deltas: NDArray, delta_std: float, candidates: NDArray) -> None:
+def iterate(
+    search: Search,
+    block: Block,
+    player: Player,
+    returns: NDArray,
+    lengths: NDArray,
+    sums: NDArray,
+    delta_std: float,
+    learning_rate: float,
+    iteration: int,
+    steps: int,
+    pause: int,
+    resumes: bool,
+) -> tuple[int, int]:
+    """Do a block's iterations from `iteration`, and stop in one of them just before its update.
+
+    That one is the first in which the training's `steps` reach `pause`, or else the block's last.
+    Without a player it is the first, and the caller has to play its candidates. Gives that
+    iteration and the steps before it. A call that `resumes` from those makes its update alone.
+
+    `returns`, `lengths` and `sums` are the candidates' results. With a player, they lie on its board.
+    """
+    weights = search.weights
+    scaler = search.scaler
+    while True:
+        deltas = block.deltas[iteration]
+        if not resumes:
+            _perturb(weights, deltas, delta_std, search.candidates)
+            if not player.start:
+                break
+            played = play_batch(player, search.network, search.candidates, scaler, block.seeds[iteration])
+            if steps + played >= pause or iteration == len(block.deltas) - 1:
+                break
+        return_sum, new_steps = _update(
+            weights, deltas, returns, lengths, search.alive_bonus, learning_rate, search.top
+        )
+        _merge_sums(scaler, sums, new_steps)
+        block.totals[iteration, 0] = return_sum
+        block.totals[iteration, 1] = new_steps
+        if resumes:
+            break
+        iteration += 1
+        steps += new_steps
+    return iteration, steps
+
+
+@section
+def _perturb(weights: NDArray, deltas: NDArray, delta_std: float, candidates: NDArray) -> None:
     """Fill `candidates` with the weights plus each delta, and then with the weights minus each."""
     n_delta = len(deltas)
     for direction in range(n_delta):
@@ -24,8 +93,8 @@ def perturb(weights: NDArray, deltas: NDArray, delta_std: float, candidates: NDA
             candidates[opposite, i] = weights[i] - deltas[direction, i] * float32(delta_std)
 
 
-@kernel
-def update(
+@section
+def _update(
     weights: NDArray,
     deltas: NDArray,
     returns: NDArray,
@@ -93,8 +162,8 @@ def update(
     return return_sum, int(length_sum)
 
 
-@kernel
-def merge_sums(scaler: NDArray, sums: NDArray, added: int) -> None:
+@section
+def _merge_sums(scaler: NDArray, sums: NDArray, added: int) -> None:
     """Take `added` observations into a scaler.
 
     They are given by the sums[2 × feature, episode] of `population.play`.

@@ -79,6 +79,30 @@ def call(_: Any, function: Any, argument: Any) -> Any:
     return types.int64(types.int64, types.int64), emit
 
 
+def address_of(function: Any) -> int:
+    """Give the address of a jitted function that has been compiled for one set of types."""
+    (compiled,) = function.overloads.values()
+    return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+
+
+@intrinsic
+def call_kernel(_: Any, function: Any, arguments: Any) -> Any:
+    """Call the jitted function at an address with a tuple of arguments, and drop its integer or None.
+
+    A call by name would compile the function again inside its caller. This one does not check the
+    types of the arguments, so other ones than the function was compiled for would crash it.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        convention = context.call_conv
+        function_type = convention.get_function_type(types.int64, arguments.types)
+        callee = builder.inttoptr(args[0], function_type.as_pointer())
+        values = cgutils.unpack_tuple(builder, args[1])
+        convention.call_function(builder, callee, types.int64, arguments.types, values)
+
+    return types.none(types.int64, arguments), emit
+
+
 class SlotLayout:
     """A slot layout reads and writes tuples of one numba type in raw memory.
 
