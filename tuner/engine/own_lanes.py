@@ -162,12 +162,12 @@ class OwnLanes(Lanes):
             start = begin(self._env, seed)
             self._require_like_example(start)
             random_state = start.rng.bit_generator.state
-            column = np.reshape(start.observation, (-1, 1))
-            self.board.raw[:, lanes] = column
+            observation = np.asarray(start.observation, float).ravel()
             for lane in lanes:
                 slot = self.slots[lane]
                 slot.state[:] = start.state
-                slot.observation[:] = column[:, 0]
+                slot.observation[:] = observation
+                self.board.raw[:, lane] = observation
                 slot.rng.bit_generator.state = random_state
                 # The memory only borrows the constants' arrays, so the slot keeps them alive.
                 self.slots[lane] = _Slot(start.constants, *slot[1:])
