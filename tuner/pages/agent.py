@@ -40,5 +40,7 @@ def _beside(analysis: Analysis) -> str:
     arm = analysis.arms[chosen]
     if analysis.study.evaluation.at == "mean" or analysis.study.arms[chosen].timesteps == 0:
         return ""
-    expected = arm.winners[arm.chosen_repeat].mean_reward if analysis.scores[chosen].by_search else arm.mean_reward
+    repeat = analysis.repeat_of(chosen)
+    assert repeat is not None  # or it would not be recommended
+    expected = arm.winners[repeat].mean_reward if analysis.scores[chosen].by_search else arm.mean_reward
     return f", where a new training is expected to score {figure(expected)}"

@@ -8,7 +8,7 @@ from tuner.analysis.arms import ArmSummary, WinnerSummary, episodes_share
 from tuner.analysis.comparisons import Comparison
 from tuner.pages.agent import agent_sentences
 from tuner.pages.cautions import better_sampled, doubts_about_scores, failing_pays
-from tuner.pages.tasks import task_sentences
+from tuner.pages.tasks import score_name, task_sentences
 from tuner.records.runs import runs_of
 from tuner.study_file.model import BASELINE, MAIN, Study
 from tuner.tools.text import counted, figure, in_words, joined, rounded, span
@@ -87,6 +87,8 @@ def _choice(analysis: Analysis, chosen: str) -> str:
         return f"Use {chosen}, the setting that was tested."
     if study.search.repeats > 1:
         return f"Use {chosen}."
+    if analysis.record.study.arms[chosen].across == "each":
+        return f"Use {chosen}, with the setting that won each task's search."
     return f"Use {chosen}, the setting that won the search."
 
 
@@ -127,12 +129,15 @@ def _scores(analysis: Analysis, name: str) -> Iterator[str]:
     arm = analysis.arms[name]
     scores = analysis.scores[name]
     lower = ", where lower is better," if study.scoring.direction == "minimize" else ""
-    over = " over the learning curve" if study.evaluation.at == "mean" else ""
-    mean_test = f"mean test {study.score_name}{over}{lower}"
+    over = " over the learning curve" if analysis.record.study.evaluation.at == "mean" else ""
+    mean_test = f"mean test {score_name(analysis)}{over}{lower}"
     own = scores.of_repeat(arm.chosen_repeat) if scores.by_search else scores
     seeds = counted(len(own.values), "fresh seed")
     if len(own.values) < len(own.all_runs):
-        seeds = f"the {len(own.values):,} of {len(own.all_runs):,} fresh seeds on which it finished"
+        finished = "finished every task" if analysis.tasks else "finished"
+        seeds = f"the {len(own.values):,} of {len(own.all_runs):,} fresh seeds on which it {finished}"
+    elif len(analysis.tasks) > 1:
+        seeds += f" for each of {len(analysis.tasks)} tasks"
     if not scores.by_search:
         yield f"Its {mean_test} is {_mean(arm)} on {seeds}."
         return
@@ -175,7 +180,10 @@ def _margin(analysis: Analysis, comparison: Comparison, other: str) -> str:
     is_proven = comparison.verdict == "better"
     if not analysis.scores[comparison.b].is_measured:
         relation = "better than" if is_proven else "ahead of"
-        return f"It is {relation} {rival}, which has no mean, because none of its test runs came to a score."
+        unscored = "none of its test runs came to a score"
+        if analysis.tasks:
+            unscored = "none of its test seeds came to a score on every task"
+        return f"It is {relation} {rival}, which has no mean, because {unscored}."
     if comparison.difference is None:
         return f"It and {rival} have no score on the same seed."
     if comparison.lead == 0:
@@ -318,7 +326,8 @@ def unseen_failures(analysis: Analysis) -> str | None:
     seeds = len(analysis.scores[analysis.recommended].all_runs)
     one_in = int(1 / stats.unseen_rate(seeds))
     how_often = f"about one run in {in_words(one_in)}" if one_in > 1 else "most runs"
-    return f"A test on {counted(seeds, 'seed')} can miss a failure that strikes {how_often}."
+    where = " on one task" if analysis.tasks else ""
+    return f"A test on {counted(seeds, 'seed')} can miss a failure that strikes {how_often}{where}."
 
 
 def next_steps(analysis: Analysis) -> list[str]:

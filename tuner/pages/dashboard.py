@@ -1,6 +1,7 @@
 """What optuna-dashboard shows beside the trials: one page for the test, and one for each search."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 
@@ -8,19 +9,25 @@ from tuner.analysis import Analysis
 from tuner.analysis.views import task_view
 from tuner.history import History
 from tuner.pages.ablation import ablation_rows, ablation_sentences
+from tuner.pages.agent import agent_sentences
 from tuner.pages.cautions import cautions
 from tuner.pages.conclusion import called, conclusion, next_steps
 from tuner.pages.figures.ablation import ablation
 from tuner.pages.figures.chart import Chart, Json, wrapped
 from tuner.pages.figures.search import importances
-from tuner.pages.rows import Rows, arm_rows, comparison_rows, metric_rows, race_rows
+from tuner.pages.markdown import plain, table
+from tuner.pages.rows import Rows, arm_rows, comparison_rows, held_out_rows, metric_rows, race_rows, variant_rows
+from tuner.pages.settings import listed, tuned_values
 from tuner.pages.status import progress, running_lines, seconds_left, standing
+from tuner.pages.tasks import aggregate_heading, held_out_heading, task_heading
 from tuner.records.live import RunningRun, Status
 from tuner.storage.dashboard import Page
 from tuner.storage.view import search_name
 from tuner.tools.text import figure
 
 TEST_FIGURES = ("test_scores", "differences", "variants", "learning_curves", "luck", "ablation")
+AGGREGATE_FIGURES = ("performance_profile", "held_out")
+TASK_FIGURES = ("test_scores", "learning_curves")
 LETTERS = 44  # in a line of a card, which is half as wide as the window
 CARD_LINES = 25
 _LUCK = 'The "best trial" of a search is only its luckiest.'
@@ -39,7 +46,7 @@ def live_pages(history: History, status: Status, is_stopped: bool = False) -> di
     def page(score: str, standings: list[str], own_runs: list[RunningRun]) -> Page:
         lines = [*lead, *running_lines(own_runs), *standings]
         lines.append("A leader's score is optimistic. Only the test gives a verdict.")
-        note = "\n\n".join(map(_plain, lines))
+        note = "\n\n".join(map(plain, lines))
         label = f"{score} ({'stopped in the ' if is_stopped else ''}{progress(status)})"
         return Page(label, "\n".join(lines), note, {"status": _card(lines)})
 
@@ -50,7 +57,16 @@ def live_pages(history: History, status: Status, is_stopped: bool = False) -> di
         own = task_view(history, key.task) if key.task else history
         pages[search_name(name, *key)] = page("trial score", [standing(own, key.arm, key.repeat)], own_runs)
     pages[name] = page("test mean", [standing(history, arm) for arm in history.study.arms], runs)
+    pages[name].figures.update(dict.fromkeys(_cards_of_tasks(history)))  # those of an earlier finish
     return pages
+
+
+def _cards_of_tasks(history: History) -> dict[str, str]:
+    """The charts that only a study with tasks has, by the keys they are stored under. A task's name may be any text."""
+    cards = {name: name for name in AGGREGATE_FIGURES if history.study.tasks}
+    for index, task in enumerate(history.study.tasks):
+        cards |= {f"task_{index:03}_{name}": f"{name}/{task}" for name in TASK_FIGURES}
+    return cards
 
 
 def _time_of_day(timestamp: float) -> str:
@@ -80,19 +96,27 @@ def _test_page(analysis: Analysis, charts: dict[str, Chart]) -> Page:
         "Each trial here is an arm's winner or the baseline, on seeds that nothing was chosen on. "
         f'Go by the verdict: the "best trial" is only the {analysis.study.scoring.best_word} mean.'
     )
+    if analysis.tasks:
+        explanation = (
+            "Each trial here is an arm's winner or the baseline on one task, in that task's own units, on seeds that "
+            'nothing was chosen on. Go by the verdict: the "best trial" compares scores of different tasks.'
+        )
     parts = [
-        f"**{_plain(verdict)}**",
-        *map(_plain, next_steps(analysis)),
-        _plain(analysis.study.description),
+        f"**{plain(verdict)}**",
+        *map(plain, next_steps(analysis)),
+        plain(analysis.study.description),
+        _heading(aggregate_heading(analysis)) if analysis.tasks else "",
         _table(arm_rows(analysis)),
         _table(metric_rows(analysis)),
         _table(comparison_rows(analysis)),
         _table(ablation_rows(analysis)),
-        *map(_plain, ablation_sentences(analysis)),
-        "\n".join(f"- Warning: {_plain(warning)}" for warning in cautions(analysis)),
+        *map(plain, ablation_sentences(analysis)),
+        *_task_notes(analysis),
+        "\n".join(f"- Warning: {plain(warning)}" for warning in cautions(analysis)),
         explanation,
     ]
     figures = {name: _fitted(charts.get(name)) for name in TEST_FIGURES}
+    figures |= {key: _fitted(charts.get(name)) for key, name in _cards_of_tasks(analysis.record).items()}
     figures["status"] = _card([verdict, explanation])
 
     reported = analysis.history.reported_replicates()
@@ -102,6 +126,19 @@ def _test_page(analysis: Analysis, charts: dict[str, Chart]) -> Page:
             marks[trial.number] = "recommended"
     label = f"test mean (use {called(chosen)})" if chosen else "test mean"
     return Page(_label(label), verdict, "\n\n".join(filter(None, parts)), figures, marks)
+
+
+def _task_notes(analysis: Analysis) -> Iterator[str]:
+    if analysis.held_out:
+        yield _heading(held_out_heading(analysis))
+        yield _table(held_out_rows(analysis))
+    for task, own in analysis.tasks.items():
+        yield _heading(task_heading(analysis, task))
+        yield from map(_table, (arm_rows(own), variant_rows(own), metric_rows(own)))
+        for arm in own.study.arms:
+            if values := tuned_values(own, arm):
+                yield plain(f"Tuned in {arm}: {listed(values)}")
+        yield from map(plain, agent_sentences(own))
 
 
 def _search_page(analysis: Analysis, arm: str, repeat: int) -> Page:
@@ -117,10 +154,12 @@ def _search_page(analysis: Analysis, arm: str, repeat: int) -> Page:
         f"{_LUCK} A trial with a source_trial is more runs of that earlier trial.",
         f"The study's verdict is on the page named {analysis.study.name}.",
     ]
+    if analysis.tasks:
+        lines.append("The scores in this note are normalised. Each trial's own is in the units of its task.")
     chart = importances(analysis, [arm] if repeat == 0 else [])
     if not chart.traces and not analysis.is_ablated:
         lines.append("This search cannot tell which parameters matter, so do not go by an importance shown here.")
-    note = "\n\n".join([*map(_plain, lines), _table(finalists)])
+    note = "\n\n".join([*map(plain, lines), _table(finalists)])
     figures = {"status": _card(lines), "importances": _fitted(chart), "ablation": _fitted(ablation(analysis, arm))}
     marks = {trial.number: "winner" for trial in trials if trial.setting == number}
     return Page(f"trial score ({number} is the winner)", "\n".join(lines), note.strip(), figures, marks)
@@ -151,17 +190,9 @@ def _label(words: str) -> str:
     return re.sub(r"[<>$&]", " ", words)
 
 
+def _heading(text: str) -> str:
+    return f"### {plain(text)}"
+
+
 def _table(rows: Rows) -> str:
-    """Writes rows as a Markdown table, or nothing if they are only a header."""
-    if len(rows) <= 1:
-        return ""
-    lines = []
-    for row in rows:
-        lines.append([f"{_plain(cell)}&emsp;" for cell in row])  # the dashboard's cells have no padding
-    lines.insert(1, ["---"] * len(rows[0]))
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def _plain(text: str) -> str:
-    """Escapes text so that Markdown shows it as it is, on one line."""
-    return re.sub(r"([\\`*_\[\]<>|#$~&!])", r"\\\1", " ".join(text.split()))
+    return table(rows, padding="&emsp;")  # the dashboard's cells have none

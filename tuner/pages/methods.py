@@ -1,17 +1,21 @@
 """The report's methods section, written so that a paper could use it."""
 
 import json
+from collections.abc import Iterator
 
 from tuner.analysis import Analysis
+from tuner.analysis.aggregates import RESAMPLES
 from tuner.history import History
 from tuner.pages.ablation import ablation_method
-from tuner.pages.conclusion import units_of
+from tuner.pages.conclusion import called, units_of
+from tuner.pages.tasks import held_out_tasks
 from tuner.records.notices import findings_among
 from tuner.records.phases import Phase
+from tuner.records.runs import runs_of
 from tuner.study_file.envs import EnvSpec
-from tuner.study_file.model import BASELINE, Study
+from tuner.study_file.model import BASELINE, MAIN, Study
 from tuner.study_file.space import Choices, Range
-from tuner.tools.text import counted, duration
+from tuner.tools.text import counted, duration, joined
 from tuner.tools.values import Section
 
 _SAMPLERS = {
@@ -20,6 +24,7 @@ _SAMPLERS = {
     "gp": "Optuna's Gaussian-process sampler",
     "random": "random sampling",
 }
+_ACROSS = {"shared": " for one setting that all tasks share", "each": " for each task apart"}
 
 
 def methods(analysis: Analysis) -> dict[str, str]:
@@ -27,11 +32,14 @@ def methods(analysis: Analysis) -> dict[str, str]:
     header = analysis.header
     versions = ", ".join(f"{name} {version}" for name, version in header.versions.items())
     paragraphs = {
-        "Task": _task(analysis.study),
+        **(_tasks(analysis) if analysis.tasks else {"Task": _task(analysis.study)}),
+        "Normalisation": _normalisation(analysis),
         "Environment": " ".join(findings_among(header.notices)),
         "Tuning": _tuning(analysis),
+        "Budgets": " ".join(budget_sentences(analysis)),
         "Test": _test(analysis),
-        "Agent": _agent(analysis),
+        "Aggregates": _aggregates(analysis),
+        "Agent": _agents(analysis) if analysis.tasks else _agent(analysis),
         "Lost runs": _lost_runs(analysis),
         "Ablation": ablation_method(analysis),
         "Compute": _compute(analysis),
@@ -50,6 +58,34 @@ def space_rows(history: History) -> list[list[str]]:
     for (name, described), arms in arms_by_range.items():
         rows.append([name, described, ", ".join(arms)])
     return rows
+
+
+def proposer(study: Study) -> str:
+    """Names what a study's settings came from."""
+    if study.recheck:
+        return f"a race of the best trials of the Optuna study {study.recheck.source}"
+    return _SAMPLERS[study.search.sampler]
+
+
+def budget_sentences(analysis: Analysis) -> Iterator[str]:
+    """Says what each arm searched, and how many runs that took."""
+    record = analysis.record
+    study = record.study
+    if study.recheck:
+        yield f"The race took {counted(len(runs_of(record.search(MAIN))), 'run')}."
+        return
+    for name in study.tuned_arms():
+        searches = [trials for key, trials in record.searches.items() if key.arm == name]
+        runs = [run for trials in searches for run in runs_of(trials)]
+        steps = sum(run.steps or 0 for run in runs)
+        spent = counted(len(runs), "run") + (f" ({steps:,} timesteps)" if steps else "")
+        if len(searches) > 1:
+            spent += f" in {len(searches):,} searches"
+        across = _ACROSS[study.arms[name].across] if study.tasks else ""
+        searched = joined(list(record.dimensions(name)) or [str(study.arms[name].suggest)])
+        yield f"The arm {name} searched {searched}{across}, with {spent}."
+    if study.tuned_arms() and study.untuned_arms():
+        yield f"Nothing was tuned for {joined([called(name) for name in study.untuned_arms()])}."
 
 
 def _compute(analysis: Analysis) -> str:
@@ -74,6 +110,61 @@ def _described(dimension: Range | Choices) -> str:
     if dimension.schedule:
         notes.append("decaying linearly to 0")
     return ", ".join(notes)
+
+
+def _tasks(analysis: Analysis) -> dict[str, str]:
+    """A paragraph on all tasks, and one on each."""
+    tasks = analysis.record.study.tasks
+    overview = f"The study has {counted(len(tasks), 'task')}: {joined(list(tasks))}. Each run trained on one."
+    if held_out := held_out_tasks(analysis):
+        overview += f" No search met {joined(held_out)}."
+    paragraphs = {"Tasks": overview}
+    for name, own in analysis.tasks.items():
+        params = tasks[name].params
+        fixed = f" The task fixes {json.dumps(params, ensure_ascii=False)}." if params else ""
+        paragraphs[f"Task {name}"] = _task(own.study) + fixed
+    return paragraphs
+
+
+def _normalisation(analysis: Analysis) -> str:
+    if not analysis.tasks:
+        return ""
+    record = analysis.record
+    sentences = []
+    by_rank = []
+    for name, task in record.study.tasks.items():
+        if task.score_range:
+            zero, one = task.score_range
+            sentences.append(f"On {name}, a score of {zero:g} counts as 0 and {one:g} as 1, with no clipping.")
+        elif reference := record.header.references.get(name):
+            by_rank.append(f"{name} ({counted(len(reference), 'reference run')})")
+        else:
+            by_rank.append(name)
+    is_minimised = analysis.study.scoring.direction == "minimize"
+    if by_rank:
+        rank = "that did better" if is_minimised else "that did worse"
+        sentences.append(
+            f"On {joined(by_rank)}, a score counts as the share of that task's reference runs {rank}, with ties as "
+            "half (Patterson et al., 2024, arXiv 2407.18840). Those are the study's own runs up to the task's first "
+            "verdict, so such scores cannot be compared with another study's."
+        )
+    sentences.append(f"{'Lower' if is_minimised else 'Higher'} normalised scores are better.")
+    return " ".join(sentences)
+
+
+def _aggregates(analysis: Analysis) -> str:
+    if not (analysis.tasks and analysis.header.finished):
+        return ""
+    drawn = "each task's runs apart"
+    if any(scores.by_search for scores in analysis.scores.values()):
+        drawn = "whole searches, or each task's runs apart where nothing was tuned"
+    return (
+        "A seed's score is the mean of one normalised run on each task, and the test mean and the verdicts rest on "
+        "those. The interquartile mean (IQM), the probability of improvement and the performance profiles are over "
+        "all runs on all tasks (Agarwal et al., 2021, arXiv 2108.13264). Their 95% intervals are from a percentile "
+        f"bootstrap of {RESAMPLES:,} resamples, which draws {drawn}. They are widened for small samples, and are not "
+        "corrected for their number."
+    )
 
 
 def _task(study: Study) -> str:
@@ -130,6 +221,14 @@ def _score(study: Study) -> str:
     )
 
 
+def _agents(analysis: Analysis) -> str:
+    tasks_by_text: dict[str, list[str]] = {}
+    for task, own in analysis.tasks.items():
+        if text := _agent(own):
+            tasks_by_text.setdefault(text, []).append(task)
+    return " ".join(f"On {joined(tasks)}: {text}" for text, tasks in tasks_by_text.items())
+
+
 def _agent(analysis: Analysis) -> str:
     agent = analysis.agent
     if agent is None:
@@ -141,16 +240,38 @@ def _agent(analysis: Analysis) -> str:
 
 
 def _lost_runs(analysis: Analysis) -> str:
-    scoring = analysis.history.scoring
-    if not any(run.is_lost for run in analysis.history.runs()):
+    scoring = analysis.record.scoring
+    if not any(run.is_lost for run in analysis.record.runs()):
         return ""
     if scoring.counts_losses:
-        return "A run that crashed or diverged has no score. The number of such runs counted against a setting."
+        text = "A run that crashed or diverged has no score. The number of such runs counted against a setting."
+        if analysis.tasks:
+            text += (
+                " The mean over the tasks leaves out each seed that has such a run. The IQM, the probability of "
+                "improvement and the profiles rank it below all others."
+            )
+        return text
     return f"A run that crashed or diverged was given {scoring.failure_reward:g}."
 
 
+def _first_proposals(analysis: Analysis) -> Iterator[str]:
+    """Says which settings the searches began with, since those bring knowledge that cost no run of the budget."""
+    header = analysis.header
+    sources = [
+        (header.first_points, f"the best settings of the study {analysis.study.search.start_from}"),
+        (header.anchors, "the baseline's values"),
+        (header.portfolios, "settings from tuner's portfolio, which was chosen on benchmark tasks beforehand"),
+    ]
+    arms_by_start: dict[str, list[str]] = {}
+    for arm in analysis.study.tuned_arms():
+        if own := [source for by_arm, source in sources if by_arm.get(arm)]:
+            arms_by_start.setdefault(joined(own), []).append(arm)
+    for start, arms in arms_by_start.items():
+        yield f"For {joined(arms)}, the first proposals were, as far as the budget allowed, {start}."
+
+
 def _tuning(analysis: Analysis) -> str:
-    study = analysis.study
+    study = analysis.record.study
     search = study.search
     runs = analysis.runs
     proposed = (runs.phase == Phase.SEARCH).sum()
@@ -163,9 +284,12 @@ def _tuning(analysis: Analysis) -> str:
     elif proposed:
         seeds = f"{search.seeds_per_trial} training seeds per trial" if search.seeds_per_trial else "one seed at a time"
         sentences.append(
-            f"Settings were proposed by {_SAMPLERS[search.sampler]}, with {seeds}. That took "
+            f"Settings were proposed by {proposer(study)}, with {seeds}. That took "
             f"{counted(proposed, 'run')}, in {counted(len(study.searches()), 'search', 'searches')}."
         )
+        sentences += _first_proposals(analysis)
+    if analysis.held_out and any(study.arms[name].across == "each" for name in study.tuned_arms()):
+        sentences.append("Where each task had its own search, a held-out task got the winner most like the others.")
     if pruned:
         sentences.append(f"{counted(pruned, 'run')} fell in the worst quarter at a checkpoint, and ended there.")
     if raced:
@@ -190,8 +314,9 @@ def _test(analysis: Analysis) -> str:
     who = "Each setting"
     if study.searches():
         who = "Each winner and the baseline" if BASELINE in study.arms else "Each winner"
+    seeds = counted(study.test.seeds, "test seed") + (" for each task" if analysis.tasks else "")
     text = (
-        f"{who} trained anew on {counted(study.test.seeds, 'test seed')}. All seeds derive from the root seed "
+        f"{who} trained anew on {seeds}. All seeds derive from the root seed "
         f"{study.seed}, and no test seed was used in tuning. Intervals are Student's t over {units_of(study)}, "
         "adjusted for long tails."
     )

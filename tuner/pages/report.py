@@ -6,17 +6,20 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import pandas as pd
 from plotly.offline import get_plotlyjs
 
 from tuner.analysis import Analysis
 from tuner.pages import rows
 from tuner.pages.ablation import ablation_rows, ablation_sentences
+from tuner.pages.agent import agent_sentences
 from tuner.pages.cautions import cautions
 from tuner.pages.conclusion import conclusion, conclusion_parts, next_steps, unseen_failures
 from tuner.pages.figures.chart import PANEL_HEIGHT, Chart
 from tuner.pages.methods import methods, space_rows
-from tuner.pages.settings import description, tuned_values
+from tuner.pages.settings import description, tuned_values, winner_params
 from tuner.pages.status import standing
+from tuner.pages.tasks import aggregate_heading, held_out_heading, task_heading
 from tuner.study_file.yaml_text import to_yaml
 from tuner.tools.files import write_whole
 
@@ -28,7 +31,6 @@ def write_report(analysis: Analysis, charts: dict[str, Chart]) -> Path:
     jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     study = analysis.study
     history = analysis.record
-    settled = {name: arm.params for name, arm in analysis.arms.items() if arm.params}
     unseen = unseen_failures(analysis)
     if unseen and unseen in conclusion(analysis):  # the page says it only once
         unseen = None
@@ -38,15 +40,14 @@ def write_report(analysis: Analysis, charts: dict[str, Chart]) -> Path:
         standings=[] if analysis.header.finished else [standing(history, arm) for arm in study.arms],
         next_steps=next_steps(analysis),
         chosen=analysis.recommended,
-        tuned={name: tuned_values(analysis, name) for name in settled},
-        settings={name: to_yaml({"params": params}) for name, params in settled.items()},
+        whole=_section(analysis, aggregate_heading(analysis)),
+        tasks={task: _section(own, task_heading(analysis, task)) for task, own in analysis.tasks.items()},
+        held_out=rows.held_out_rows(analysis) if analysis.ranking else [],
+        held_out_heading=held_out_heading(analysis) if analysis.held_out else "",
         descriptions={name: description(analysis, name) for name in study.arms},
         unseen=unseen,
         warnings=cautions(analysis),
-        arms=rows.arm_rows(analysis) if analysis.ranking else [],
         comparisons=rows.comparison_rows(analysis),
-        metrics=rows.metric_rows(analysis),
-        variants=rows.variant_rows(analysis),
         ablations=ablation_rows(analysis),
         ablation_sentences=ablation_sentences(analysis),
         text_columns=rows.TEXT_COLUMNS,
@@ -62,17 +63,37 @@ def write_report(analysis: Analysis, charts: dict[str, Chart]) -> Path:
     return path
 
 
+def _section(analysis: Analysis, heading: str) -> dict[str, Any]:
+    """What the page shows of the whole study, and again of each task."""
+    winners = {name: winner_params(analysis, name) for name in analysis.arms}
+    settled = {name: params for name, params in winners.items() if params}
+    return {
+        "heading": heading,
+        "arms": rows.arm_rows(analysis) if analysis.ranking else [],
+        "metrics": rows.metric_rows(analysis),
+        "variants": rows.variant_rows(analysis),
+        "agent": " ".join(agent_sentences(analysis)),
+        "tuned": {name: tuned_values(analysis, name) for name in settled},
+        "settings": {name: to_yaml({"params": params}) for name, params in settled.items()},
+    }
+
+
 def write_tables(analysis: Analysis) -> list[Path]:
     """Writes each table as CSV into the study's folder, and gives their paths."""
     paths = []
     for name in ("trials", "runs", "episodes", "curves"):
-        table = getattr(analysis, name).rename(columns=_cell)
-        for column in table.select_dtypes(exclude=["number", "bool"]):
-            table[column] = table[column].map(_cell)
         path = analysis.folder / f"{name}.csv"
-        write_whole(path, table.to_csv(index=False))
+        write_whole(path, as_csv(getattr(analysis, name)))
         paths.append(path)
     return paths
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    """A table as CSV that is safe to open in a spreadsheet."""
+    table = table.rename(columns=_cell)
+    for column in table.select_dtypes(exclude=["number", "bool"]):
+        table[column] = table[column].map(_cell)
+    return table.to_csv(index=False)
 
 
 def _cell(value: Any) -> Any:

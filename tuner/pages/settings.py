@@ -11,12 +11,20 @@ from tuner.study_file.space import is_searched, searched
 from tuner.tools.text import joined
 from tuner.tools.values import Params
 
+_ACROSS = {"shared": ", with one setting for all tasks", "each": ", with a setting for each task"}
+
+
+def winner_params(analysis: Analysis, arm: str) -> Params | None:
+    """All values of the setting that an arm hands over. On a task, that is the one which the whole study chose."""
+    repeat = analysis.repeat_of(arm)
+    return None if repeat is None else analysis.arms[arm].winners[repeat].params
+
 
 def tuned_values(analysis: Analysis, arm: str) -> dict[str, str]:
     """The values that the search chose for an arm's winner, as text."""
     history = analysis.history
     recheck = analysis.study.recheck
-    repeat, winner = chosen_winner(history, arm) or (0, None)
+    repeat, winner = chosen_winner(history, arm, analysis.repeat_of(arm)) or (0, None)
     if recheck and arm == BASELINE:
         return _shown(recheck.entrants[0].point)
     if winner is None or winner.setting is None:
@@ -29,7 +37,7 @@ def tuned_values(analysis: Analysis, arm: str) -> dict[str, str]:
 def other_values(analysis: Analysis, arm: str) -> dict[str, str]:
     """The values of an arm's winner that no search chose, as text."""
     tuned = tuned_values(analysis, arm)
-    values = _flat(analysis.arms[arm].params or {})
+    values = _flat(winner_params(analysis, arm) or {})
     return _shown({name: value for name, value in values.items() if name not in tuned})
 
 
@@ -52,13 +60,20 @@ def description(analysis: Analysis, name: str) -> str:
     if len(peers) < len(study.arms):
         sentences.append(f"{arm.definition.title or arm.algorithm}.")
     if arm.is_tuned:
-        tuned = list(analysis.history.dimensions(name)) or [str(arm.suggest)]
-        sentences.append(f"Tunes {joined(tuned)}.")
+        tuned = list(analysis.record.dimensions(name)) or [str(arm.suggest)]
+        across = _ACROSS[analysis.record.study.arms[name].across] if analysis.tasks else ""
+        sentences.append(f"Tunes {joined(tuned)}{across}.")
     else:
         sentences.append("Not tuned.")
     distinct = _distinct_values(arm, peers)
     if distinct:
         sentences.append(f"It has {listed(_shown(distinct))}.")
+    for task, own in analysis.tasks.items():
+        own_peers = [other for other in own.study.arms.values() if other.algorithm == arm.algorithm]
+        on_task = _distinct_values(own.study.arms[name], own_peers)
+        changed = {key: value for key, value in on_task.items() if (key, value) not in distinct.items()}
+        if changed:
+            sentences.append(f"On {task}, it has {listed(_shown(changed))}.")
     return " ".join(sentences)
 
 

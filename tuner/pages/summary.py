@@ -1,17 +1,19 @@
 """The summary that users get: the analysis's numbers, with the sentences about them."""
 
 from dataclasses import fields
-from statistics import fmean
 from typing import Any
 
 from tuner.analysis import Analysis
 from tuner.analysis.agents import AgentSummary
+from tuner.analysis.aggregates import Aggregates, mean_of
 from tuner.analysis.arms import ArmSummary, VariantSummary, WinnerSummary
 from tuner.analysis.comparisons import Comparison
 from tuner.analysis.metrics import MetricSummary
 from tuner.pages.ablation import ablation_keys
 from tuner.pages.cautions import cautions
 from tuner.pages.conclusion import conclusion, noise_advice
+from tuner.pages.settings import winner_params
+from tuner.pages.tasks import held_out_tasks
 from tuner.records.live import RunningRun
 from tuner.records.notices import findings_among
 from tuner.study_file.model import BASELINE
@@ -28,7 +30,7 @@ def summarise(analysis: Analysis) -> dict[str, Any]:
         "looks": len(analysis.header.looks),
         "arms": arms,
         "baseline": baseline,
-        "comparisons": [_comparison_dict(comparison) for comparison in analysis.comparisons],
+        "comparisons": _comparison_dicts(analysis),
         "recommended": analysis.recommended,
         "agent": analysis.agent and _agent_dict(analysis.agent),
         **ablation_keys(analysis),
@@ -43,21 +45,32 @@ def _task_keys(analysis: Analysis, name: str) -> dict[str, Any]:
     """The keys that an arm has only in a study of several tasks."""
     if not analysis.tasks:
         return {}
-    keys: dict[str, Any] = {"tasks": {task: _on_task(own, name) for task, own in analysis.tasks.items()}}
+    aggregates = Aggregates(analysis.record)
+    keys = _iqm_keys(aggregates, name) | {
+        "median_reward": aggregates.median(name),
+        "std_reward": aggregates.std(name),
+        "tasks": {task: _on_task(own, name) for task, own in analysis.tasks.items()},
+    }
     if scores := analysis.held_out.get(name):
-        interval = scores.interval()
-        keys["held_out"] = {"mean_reward": fmean(scores.values) if scores.values else None}
-        keys["held_out"]["interval"] = interval and list(interval)
+        mean, interval = mean_of(scores)
+        keys["held_out"] = {
+            "mean_reward": mean,
+            "interval": interval and list(interval),
+            **_iqm_keys(Aggregates(analysis.record, held_out_tasks(analysis)), name),
+        }
     return keys
 
 
+def _iqm_keys(aggregates: Aggregates, name: str) -> dict[str, Any]:
+    iqm, interval = aggregates.iqm(name)
+    return {"iqm_reward": iqm, "iqm_interval": interval and list(interval)}
+
+
 def _on_task(analysis: Analysis, name: str) -> dict[str, Any]:
-    arm = analysis.arms[name]
-    repeat = analysis.repeat_of(name)
     agent = analysis.agent
-    plain = _arm_dict(arm)
+    plain = _arm_dict(analysis.arms[name])
     return {
-        "params": None if repeat is None else arm.winners[repeat].params,
+        "params": winner_params(analysis, name),
         **{
             key: plain[key] for key in ("mean_reward", "std_reward", "interval", "test_failures", "metrics", "variants")
         },
@@ -107,6 +120,16 @@ def _fields_of(summary: ArmSummary | MetricSummary | VariantSummary | WinnerSumm
     values = {field.name: getattr(summary, field.name) for field in fields(summary)}
     values["interval"] = summary.interval and list(summary.interval)
     return values
+
+
+def _comparison_dicts(analysis: Analysis) -> list[dict[str, Any]]:
+    comparisons = [_comparison_dict(comparison) for comparison in analysis.comparisons]
+    if analysis.tasks:
+        aggregates = Aggregates(analysis.record)
+        for keys in comparisons:
+            chance, interval = aggregates.improvement(keys["a"], keys["b"])
+            keys |= {"probability_of_improvement": chance, "probability_interval": interval and list(interval)}
+    return comparisons
 
 
 def _comparison_dict(comparison: Comparison) -> dict[str, Any]:

@@ -1,11 +1,33 @@
-"""What the conclusion says of a study's several tasks."""
+"""What the pages say of a study's several tasks."""
 
 from collections.abc import Iterator
 from statistics import fmean
 
 from tuner.analysis import Analysis
 from tuner.study_file.model import BASELINE
-from tuner.tools.text import figure, joined, span
+from tuner.tools.text import counted, figure, joined, span
+
+
+def held_out_tasks(analysis: Analysis) -> list[str]:
+    return [name for name, task in analysis.record.study.tasks.items() if task.held_out]
+
+
+def score_name(analysis: Analysis) -> str:
+    """What the scores that the verdicts rest on are called."""
+    return "normalised score" if analysis.tasks else analysis.study.score_name
+
+
+def aggregate_heading(analysis: Analysis) -> str:
+    return f"Over {counted(len(analysis.tasks), 'task')}, in normalised scores"
+
+
+def held_out_heading(analysis: Analysis) -> str:
+    return f"Held out from tuning: {joined(held_out_tasks(analysis))}, in normalised scores"
+
+
+def task_heading(analysis: Analysis, task: str) -> str:
+    held_out = " (held out)" if task in held_out_tasks(analysis) else ""
+    return f"Task {task}{held_out}, in its own units"
 
 
 def task_sentences(analysis: Analysis) -> Iterator[str]:
@@ -17,7 +39,7 @@ def task_sentences(analysis: Analysis) -> Iterator[str]:
     if losses:
         yield f"It loses on {joined(losses)}."
     else:
-        yield "Its mean is the best on every task."
+        yield "It loses on no task."
     yield from _held_out(analysis, chosen)
 
 
@@ -34,7 +56,7 @@ def _held_out(analysis: Analysis, chosen: str) -> Iterator[str]:
     scores = analysis.held_out.get(chosen)
     if not (scores and scores.values):
         return
-    names = [name for name, task in analysis.record.study.tasks.items() if task.held_out]
+    names = held_out_tasks(analysis)
     interval = scores.interval()
     mean = figure(fmean(scores.values), among=interval) + (f" (95% interval {span(interval)})" if interval else "")
     baseline = analysis.held_out.get(BASELINE)

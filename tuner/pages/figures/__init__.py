@@ -1,7 +1,9 @@
 """One set of figures, for the report, the dashboard and notebooks."""
 
+from dataclasses import replace
+
 from tuner.analysis import Analysis
-from tuner.pages.figures import ablation, search, verdicts
+from tuner.pages.figures import ablation, search, tasks, verdicts
 from tuner.pages.figures.chart import Chart
 
 _FIGURES = {
@@ -17,9 +19,24 @@ _FIGURES = {
     "importances": search.importances,
     "variance": verdicts.variance,
 }
+# Raw scores of several tasks never share an axis, so a study with tasks has these in their place.
+_OVER_TASKS = {
+    "test_scores": tasks.test_scores,
+    "differences": verdicts.differences,
+    "performance_profile": tasks.performance_profile,
+    "held_out": tasks.held_out,
+    "importances": search.importances,
+    "ablation": ablation.ablation,
+}
+_OF_EACH_TASK = ("test_scores", "variants", "learning_curves", "history", "parameters")
 
 
 def all_charts(analysis: Analysis) -> dict[str, Chart]:
-    """Draws the figures that the study has data for, by name."""
-    charts = {name: draw(analysis) for name, draw in _FIGURES.items()}
+    """Draws the figures that the study has data for, by name. That of one task is called FIGURE/TASK."""
+    figures = _OVER_TASKS if analysis.tasks else _FIGURES
+    charts = {name: draw(analysis) for name, draw in figures.items()}
+    for task, own in analysis.tasks.items():
+        for name in _OF_EACH_TASK:
+            chart = _FIGURES[name](own)
+            charts[f"{name}/{task}"] = replace(chart, title=f"{chart.title} on {task}", task=task)
     return {name: chart for name, chart in charts.items() if chart.traces}

@@ -2,6 +2,7 @@
 
 from tuner.analysis import Analysis
 from tuner.pages.figures.chart import COLOURS, GREY, Chart, Json, axis, dots, error_bar, rows_axis
+from tuner.pages.tasks import score_name
 
 _VERDICTS = {"better": ("proven to help", COLOURS[2]), "worse": ("proven to harm", COLOURS[4])}
 
@@ -28,6 +29,6 @@ def ablation(analysis: Analysis, only_arm: str | None = None) -> Chart:
         "The intervals are so wide that a winner's verdicts hold together in 95% of studies. "
         "Two values that can stand in for each other both show no lead."
     )
-    x_axis = axis(f"lead in {analysis.study.score_name}", zeroline=True, zerolinecolor=GREY, rangemode="tozero")
+    x_axis = axis(f"lead in {score_name(analysis)}", zeroline=True, zerolinecolor=GREY, rangemode="tozero")
     layout = {"xaxis": x_axis, "yaxis": rows_axis(labels), "showlegend": True}
     return Chart("Which tuned values matter", caption, traces, layout, 110 + 36 * len(labels))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tuner.analysis import Analysis
+from tuner.pages.tasks import score_name
 from tuner.study_file.model import BASELINE
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers, then some of Paul Tol's.
@@ -15,6 +16,7 @@ COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#3
 GREY = "#777777"
 INK = "#222222"
 PANEL_HEIGHT = 230
+DIAMOND = {"symbol": "diamond", "size": 13, "line": {"width": 1.5, "color": INK}}
 Json = dict[str, Any]
 
 
@@ -25,6 +27,7 @@ class Chart:
     traces: list[Json]
     layout: Json
     height: int = 380
+    task: str = ""  # if it shows only one of several
 
     def bare(self) -> Json:
         """The figure alone, for a page that shows the title and the caption itself."""
@@ -87,6 +90,13 @@ def _shortened(value: Any) -> Any:
     return float(f"{value:.7g}")
 
 
+def band(x: Sequence[Any], intervals: Iterable[Sequence[float]], label: str, paint: str) -> Json:
+    """A shaded area that has an interval at each x."""
+    low, high = zip(*intervals, strict=True)
+    outline = dots([*x, *reversed(x)], high + low[::-1], label, False)
+    return outline | {"mode": "none", "hoverinfo": "skip", "fill": "toself", "fillcolor": paint}
+
+
 def error_bar(centre: float, interval: Sequence[float] | None, paint: str = INK) -> Json:
     low, high = interval or (centre, centre)
     return {"array": [high - centre], "arrayminus": [centre - low], "thickness": 2, "width": 4, "color": paint}
@@ -112,7 +122,7 @@ def score_axis(analysis: Analysis, what: str = "") -> Json:
     study = analysis.study
     better = "lower" if study.scoring.direction == "minimize" else "higher"
     hint = f"({better} is better)"
-    title = f"{text(what)}<br>{hint}" if what else wrapped(f"{study.score_name} {hint}", 34)
+    title = f"{text(what)}<br>{hint}" if what else wrapped(f"{score_name(analysis)} {hint}", 34)
     return axis() | {"title": {"text": title, "standoff": 6}}
 
 

@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 import pandas as pd
 
-from tuner.analysis import Analysis
+from tuner.analysis import Analysis, TaskAnalysis
 from tuner.analysis.importance import Importance
 from tuner.analysis.scores import trial_scores
 from tuner.pages.figures.chart import (
@@ -72,6 +72,7 @@ def history(analysis: Analysis) -> Chart:
         won = own[own.winner]
         traces.append(dots(won.trial.tolist(), won.search_reward, name, False, color=colour(analysis, name), **_STAR))
     caption = "Each dot is a setting, in the order in which they were tried. Its search score is the mean of its runs."
+    caption += _on_this_task(analysis)
     caption += _stars(searched)
     if (searched.state != "complete").any():
         caption += " Crosses diverged or were pruned."
@@ -128,7 +129,7 @@ def parameters(analysis: Analysis) -> Chart:
 
     x_axes = [_parameter_axis(key, scale, dimensions) for (key, scale), dimensions in shown.items()]
     layout, height = panels(x_axes, score_axis(analysis, "search score"))
-    caption = "Each dot is a setting, at the mean of its search runs." + _stars(searched)
+    caption = "Each dot is a setting, at the mean of its search runs." + _on_this_task(analysis) + _stars(searched)
     if stride > 1:
         caption += f" One setting in {stride} is shown."
     return Chart("Score against each parameter", caption, traces, layout | {"showlegend": True}, height)
@@ -159,6 +160,8 @@ def importances(analysis: Analysis, arms: Iterable[str] | None = None) -> Chart:
         "Each parameter's share in what sets the best tenth of the trials apart from the rest (PED-ANOVA). One that "
         "the search settled early gets little, though it may matter. Lines are 90% intervals."
     )
+    if analysis.tasks:
+        caption += " The trials of all tasks are ranked together, by their normalised scores."
     layout = {"xaxis": axis("share of importance", tickformat=".0%"), "yaxis": rows_axis(names), "showlegend": True}
     height = 110 + len(names) * (26 + 10 * len(by_arm))
     return Chart(title, caption + _first_repeat(analysis), traces, layout, height)
@@ -189,6 +192,10 @@ def _searched(analysis: Analysis) -> pd.DataFrame:
 
 def _stars(settings: pd.DataFrame) -> str:
     return " A star is a winner." if settings.winner.any() else ""
+
+
+def _on_this_task(analysis: Analysis) -> str:
+    return " Only the runs on this task count here." if isinstance(analysis, TaskAnalysis) else ""
 
 
 def _first_repeat(analysis: Analysis) -> str:

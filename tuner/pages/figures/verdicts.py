@@ -7,10 +7,11 @@ from tuner.analysis.arms import ArmSummary, VariantSummary, episodes_share
 from tuner.pages.conclusion import called, noise_advice, units_of
 from tuner.pages.figures.chart import (
     COLOURS,
+    DIAMOND,
     GREY,
-    INK,
     Chart,
     axis,
+    band,
     colour,
     dots,
     error_bar,
@@ -19,9 +20,9 @@ from tuner.pages.figures.chart import (
     score_axis,
     short,
 )
+from tuner.pages.tasks import score_name
 
 _VERDICTS = {"better": ("proven ahead", COLOURS[2]), "worse": ("proven behind", COLOURS[4])}
-_DIAMOND = {"symbol": "diamond", "size": 13, "line": {"width": 1.5, "color": INK}}
 
 
 def test_scores(analysis: Analysis) -> Chart:
@@ -35,7 +36,7 @@ def test_scores(analysis: Analysis) -> Chart:
         own = runs[runs.reported & (runs.arm == name) & runs.state.eq("complete")]
         jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(own)).round(2)
         seeds = dots(own.mean_reward, row + jitter, name, False, color=colour(analysis, name, 0.45), size=7)
-        mean = dots([arm.mean_reward], [row], name, False, color=colour(analysis, name), **_DIAMOND)
+        mean = dots([arm.mean_reward], [row], name, False, color=colour(analysis, name), **DIAMOND)
         traces += [
             seeds | {"customdata": own.seed.tolist(), "hovertemplate": "%{x:.4g}, seed %{customdata}"},
             mean | {"error_x": error_bar(arm.mean_reward, arm.interval), "hovertemplate": "mean %{x:.4g}"},
@@ -63,7 +64,7 @@ def differences(analysis: Analysis) -> Chart:
         f"How far {called(chosen)} is ahead of each of the others, on the same seeds. A lead is proven only if its "
         "interval stays clear of 0. The intervals are so wide that all verdicts hold together in 95% of studies."
     )
-    x_axis = axis(f"lead in {analysis.study.score_name}", zeroline=True, zerolinecolor=GREY, rangemode="tozero")
+    x_axis = axis(f"lead in {score_name(analysis)}", zeroline=True, zerolinecolor=GREY, rangemode="tozero")
     y_axis = rows_axis(f"over {comparison.b}" for comparison in comparisons)
     layout = {"xaxis": x_axis, "yaxis": y_axis, "showlegend": True}
     return Chart("The margins", caption, traces, layout, 110 + 44 * len(comparisons))
@@ -104,10 +105,8 @@ def learning_curves(analysis: Analysis) -> Chart:
         means = by_steps.mean()
         steps = means.index.tolist()
         intervals = [stats.interval(values) or (values.mean(), values.mean()) for _, values in by_steps]
-        low, high = zip(*intervals, strict=True)
-        band = dots(steps + steps[::-1], high + low[::-1], name, False) | {"mode": "none", "hoverinfo": "skip"}
         traces += [
-            band | {"fill": "toself", "fillcolor": colour(analysis, name, 0.15)},
+            band(steps, intervals, name, colour(analysis, name, 0.15)),
             dots(steps, means, name, color=colour(analysis, name), size=4) | {"mode": "lines+markers"},
         ]
     if is_evaluated:
