@@ -90,6 +90,7 @@ def _define_show(command: ArgumentParser) -> None:
 def _define_report(command: ArgumentParser) -> None:
     _add_folder(command)
     command.add_argument("--csv", action="store_true", help="also write the tables as CSV")
+    command.add_argument("--to", metavar="DIR", help="also write the table, methods and figures for a paper there")
 
 
 def _define_dashboard(command: ArgumentParser) -> None:

@@ -129,8 +129,16 @@ def report(args: Namespace) -> None:
 
     analysis = _analysis(args)
     restore_pages(analysis.folder, args.storage)
-    for path in (write_report(analysis, all_charts(analysis)), *(write_tables(analysis) if args.csv else ())):
+    charts = all_charts(analysis)
+    for path in (write_report(analysis, charts), *(write_tables(analysis) if args.csv else ())):
         _say(path)
+    if args.to is not None:
+        from tuner.pages.paper import write_paper
+
+        paths, warnings = write_paper(analysis, charts, Path(args.to))
+        for path in paths:
+            _say(path)
+        _warn(warnings)
 
 
 def dashboard(args: Namespace) -> None:
