@@ -1,6 +1,6 @@
 """Do the intervals over several tasks cover, and are the verdicts true? 4 tasks and 10 seeds, with a known truth.
 
-    python benchmarks/aggregates.py [--studies 1000]
+    python benchmarks/aggregates.py [--studies 700]
 
 One study goes through the coordinator. Its test runs then get new scores, again and again, and the product's analysis
 reads them. The tasks differ in their level and in their noise.
@@ -84,7 +84,7 @@ def measure(noise, scale, studies, seeds=10):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=1000)
+    parser.add_argument("--studies", type=int, default=700)
     studies = parser.parse_args().studies
     print("| Scores | Normalised by | Mean covered | IQM covered | Probability covered | False verdicts |")
     print("|---|---|--:|--:|--:|--:|")

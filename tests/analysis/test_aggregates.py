@@ -9,7 +9,7 @@ import pytest
 import verdicts
 from helpers import TESTS, X
 
-from tuner.analysis import Analysis
+from tuner.analysis import Analysis, stats
 from tuner.analysis.aggregates import Aggregates, widening
 from tuner.pages.summary import summarise
 
@@ -54,6 +54,7 @@ def test_the_summary_has_the_values_of_rliable():
     arm = summary["arms"]["good"]
     assert arm["mean_reward"] == pytest.approx(metrics.aggregate_mean(good))
     assert arm["iqm_reward"] == pytest.approx(metrics.aggregate_iqm(good))
+    assert arm["interval"] == pytest.approx(stats.interval_over_tasks(good.T))
     assert (arm["median_reward"], arm["std_reward"]) == pytest.approx((np.median(good), good.std()))
     (comparison,) = summary["comparisons"]
     assert comparison["probability_of_improvement"] == pytest.approx(metrics.probability_of_improvement(good, plain))
@@ -122,3 +123,11 @@ def test_a_minimised_study_counts_the_lower_scores_as_better(score_range):
     assert aggregates.improvement("plain", "good").value > 0.5
     middle = [summary["arms"]["good"]["median_reward"]]
     assert aggregates.profile("plain", middle)[0].value > aggregates.profile("good", middle)[0].value == 0.5
+
+
+@pytest.mark.slow
+def test_the_mean_over_tasks_with_long_tails_is_covered():
+    scales = np.array([[0.05], [0.1], [0.3], [0.15]])
+    studies = scales * (np.random.default_rng(0).lognormal(size=(2000, 4, 10)) - np.exp(0.5))
+    intervals = np.array([stats.interval_over_tasks(scores) for scores in studies])
+    assert np.mean((intervals[:, 0] < 0) & (intervals[:, 1] > 0)) >= 0.93

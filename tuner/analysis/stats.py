@@ -27,6 +27,26 @@ def interval(values: ArrayLike, alpha: float = 0.05) -> tuple[float, float] | No
     return lower, upper
 
 
+def interval_over_tasks(values: ArrayLike, alpha: float = 0.05) -> tuple[float, float] | None:
+    """A confidence interval for the mean of values [task, seed], whose tasks are independent.
+
+    It is that of the seeds' means, widened where the tasks know better. A few seeds often miss a long tail on one task
+    and seldom on all, so the stratified standard error is stretched by the tasks' mean skewness.
+    """
+    by_task = np.asarray(values, float)
+    of_seeds = interval(by_task.mean(axis=0), alpha)
+    tasks, n = by_task.shape
+    skews = [skewness(row) for row in by_task if not is_constant(row)]
+    if of_seeds is None or len(skews) < 2:
+        return of_seeds
+    skew = np.mean(skews)
+    error = math.sqrt(by_task.var(axis=1, ddof=1).sum() / n) / tasks
+    margin = -stdtrit(n - 1, alpha / 2) * error  # one task may have nearly all of the noise
+    lower = by_task.mean() - margin * _stretch(-skew, n)
+    upper = by_task.mean() + margin * _stretch(skew, n)
+    return min(of_seeds[0], float(lower)), max(of_seeds[1], float(upper))
+
+
 def _lower_bound(ordered: NDArray, alpha: float) -> float:
     """The lower end of Student's interval, changed in two ways.
 
@@ -53,9 +73,13 @@ def _lower_bound(ordered: NDArray, alpha: float) -> float:
 
     freedom = uncapped - 1
     errors = deviations * np.sqrt(n / freedom / uncapped)
-    stretches = 1 + 2.2 * (-skews).clip(min=0) * math.sqrt(n) / (n + 15)
-    bounds = means + stdtrit(freedom, alpha / 2) * errors * stretches
+    bounds = means + stdtrit(freedom, alpha / 2) * errors * _stretch(-skews, n)
     return float(bounds.max())
+
+
+def _stretch(skew: ArrayLike, n: int) -> NDArray:
+    """The factor by which an end of an interval moves out, if n values are skewed that much towards it."""
+    return 1 + 2.2 * np.maximum(skew, 0) * math.sqrt(n) / (n + 15)
 
 
 def alpha_of_look(look: int) -> float:

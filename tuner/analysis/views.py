@@ -5,7 +5,7 @@ are never saved.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import fmean
 from typing import Literal
@@ -20,6 +20,13 @@ from tuner.records.scales import among, within_range
 from tuner.study_file.model import Study
 
 Normalise = Callable[[ArrayLike], NDArray]
+
+
+@dataclass(frozen=True)
+class JoinedRun(Run):
+    """The runs of one test seed on several tasks. Its score is the mean of theirs."""
+
+    by_task: list[float] = field(default_factory=list)
 
 
 def task_view(history: History, task: str) -> History:
@@ -173,9 +180,8 @@ def mean_run(replicate: int, parts: list[Run]) -> Run:
     seconds = sum(run.seconds for run in parts)
     if lost := next((run for run in parts if run.is_lost), None):
         return Run(replicate, [0], lost.state, cause=lost.cause, seconds=seconds)
-    return Run(
-        replicate, [0], returns=[fmean(run.returns[0] for run in parts)], seconds=seconds, engine=parts[0].engine
-    )
+    scores = [run.returns[0] for run in parts]
+    return JoinedRun(replicate, [0], returns=[fmean(scores)], seconds=seconds, engine=parts[0].engine, by_task=scores)
 
 
 def _with_scores(look: Look, searches: dict[SearchKey, list[Trial]]) -> Look:

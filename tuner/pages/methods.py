@@ -160,7 +160,8 @@ def _aggregates(analysis: Analysis) -> str:
         drawn = "whole searches, or each task's runs apart where nothing was tuned"
     return (
         "A seed's score is the mean of one normalised run on each task, and the test mean and the verdicts rest on "
-        "those. The interquartile mean (IQM), the probability of improvement and the performance profiles are over "
+        "those. The mean's interval is widened where the tasks' own variances and skewness ask for it. "
+        "The interquartile mean (IQM), the probability of improvement and the performance profiles are over "
         "all runs on all tasks (Agarwal et al., 2021, arXiv 2108.13264). Their 95% intervals are from a percentile "
         f"bootstrap of {RESAMPLES:,} resamples, which draws {drawn}. They are widened for small samples, and are not "
         "corrected for their number."
