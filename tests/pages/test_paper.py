@@ -41,9 +41,10 @@ def test_the_table_compiles_with_awkward_names_and_has_the_summarys_numbers(cli)
     results = run(awkward_study())
     printed = cli("report", "out", "--to", "paper")
     assert "pdflatex has no '学'" in printed.err
-    assert not re.search("Missing character|Overfull", compile_table())
+    assert not re.search("Missing character|Overfull|Float too large", compile_table())
     assert "12 (3 lost)" in Path("paper/results.tex").read_text()
     assert len(list(Path("paper").glob("*.pdf"))) == len(results.figures())
+    assert not list(Path("paper").glob("*%*"))
 
     table = pd.read_csv("paper/results.csv").fillna({"task": ""}).set_index(["scope", "task", "arm"])
     arm = results.summary()["arms"][NASTY]

@@ -47,8 +47,8 @@ def _loss(analysis: Analysis, task: str, chosen: str) -> Iterator[str]:
     own = analysis.tasks[task]
     best = next(iter(own.ranking), chosen)
     means = [own.arms[name].mean_reward for name in (chosen, best)]
-    if best != chosen and means[0] != means[1]:
-        lost_runs = ", and more lost runs" if own.arms[chosen].test_failures > own.arms[best].test_failures else ""
+    lost_runs = ", and more lost runs" if own.arms[chosen].test_failures > own.arms[best].test_failures else ""
+    if means[0] != means[1] or lost_runs:
         yield f"{task} ({figure(means[0])} against {figure(means[1])} for {_called(best)}{lost_runs})"
 
 

@@ -10,7 +10,7 @@ from tuner.pages.paper.checklist import methods_markdown
 from tuner.pages.paper.folder import replace_own_files
 from tuner.pages.paper.pdf import as_pdf
 from tuner.pages.paper.table import results_csv, results_tex
-from tuner.tools.files import file_name
+from tuner.tools.files import file_name, hashed
 
 
 def write_paper(analysis: Analysis, charts: dict[str, Chart], folder: Path) -> tuple[list[Path], list[str]]:
@@ -34,4 +34,7 @@ def write_paper(analysis: Analysis, charts: dict[str, Chart], folder: Path) -> t
 
 
 def _pdf_name(chart: str) -> str:
-    return f"{file_name(chart.replace('/', '-', 1), most_bytes=200)}.pdf"
+    name = file_name(chart.replace("/", "-", 1), most_bytes=200)
+    if "%" in name:  # it would begin a comment in \includegraphics
+        name = hashed(name.replace("%", "_"), chart)
+    return f"{name}.pdf"

@@ -13,9 +13,11 @@ from tuner.pages.methods import budget_sentences, methods, proposer, space_rows
 from tuner.pages.rows import comparison_rows
 from tuner.pages.settings import winner_params
 from tuner.pages.tasks import held_out_tasks
+from tuner.records.phases import Phase
 from tuner.records.runs import runs_of
 from tuner.tools.text import counted, duration, joined, printable
 
+_TUNING = [phase for phase in Phase if phase.rules.tunes]
 _UNTUNED = "Nothing was tuned."
 _FOR_THE_AUTHORS = "For the authors to fill in."
 
@@ -118,8 +120,8 @@ def _cost_metric(analysis: Analysis) -> str:
 
 
 def _same_budget(analysis: Analysis) -> str:
-    runs = analysis.runs
-    spent = {arm: int(((runs.arm == arm) & (runs.phase != "test")).sum()) for arm in analysis.study.tuned_arms()}
+    runs = analysis.runs[analysis.runs.phase.isin(_TUNING)]
+    spent = {arm: int((runs.arm == arm).sum()) for arm in analysis.study.tuned_arms()}
     if len(spent) < 2:
         return "Only one arm was tuned."
     if len(set(spent.values())) == 1:
@@ -154,7 +156,7 @@ def _tuned_alike(analysis: Analysis) -> str:
 
 def _seeds(analysis: Analysis, is_test: bool, task: str | None = None) -> list[int]:
     runs = analysis.runs
-    is_wanted = runs.reported if is_test else runs.phase != "test"
+    is_wanted = runs.reported if is_test else runs.phase.isin(_TUNING)
     if task:
         is_wanted = is_wanted & (runs.task == task)
     return sorted(set(runs.seed[is_wanted]))
@@ -178,7 +180,7 @@ def _compute(analysis: Analysis) -> str:
     test = sum(run.seconds for run in runs_of(trial for trial in trials if not trial.phase.rules.tunes))
     return (
         f"The study was started on {analysis.header.hardware}. Its runs took {(tuning + test) / 3600:.3g} CPU hours: "
-        f"{duration(tuning)} for tuning and {duration(test)} for the test. That is the sum of their durations, with "
+        f"{duration(tuning)} for tuning and {duration(test)} for testing. That is the sum of their durations, with "
         "each run counted as one core."
     )
 

@@ -1,7 +1,7 @@
 """The table of test results, for LaTeX and as CSV."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
@@ -20,8 +20,9 @@ from tuner.records.runs import Run, runs_of
 ALL = "all tasks"
 HELD_OUT = "held-out tasks"
 ONE = "one task"
-NAME_LETTERS = 24  # in a line of the table
-HEADING_LETTERS = 56
+NAME_LETTERS = 18  # in a line of the table, so that it fits a column
+HEADING_LETTERS = 44
+PAGE_LINES = 38  # LaTeX does not break a table, and lets a longer one run off the page
 
 
 class _Result(NamedTuple):
@@ -40,6 +41,15 @@ class _Result(NamedTuple):
         return sum(run.is_lost for run in self.runs)
 
 
+class _Row(NamedTuple):
+    """One row for LaTeX, with the heading that it stands under."""
+
+    heading: str
+    arm: str
+    estimate: Estimate
+    runs: str
+
+
 def results_csv(analysis: Analysis) -> str:
     rows = []
     for result in _results(analysis):
@@ -55,25 +65,65 @@ def results_csv(analysis: Analysis) -> str:
 
 
 def results_tex(analysis: Analysis) -> str:
-    """A table to \\input, which needs no package."""
+    """A table to \\input, which needs no package. One that is longer than a page goes on in further tables."""
+    first, *others = _pages(_rows(analysis))
+    lines = _table(analysis, first, f"\\caption{{{escaped(_caption(analysis))}}}\\label{{tab:results}}")
+    for rows in others:
+        lines += _table(analysis, rows, r"\caption{Test results, continued.}")
+    return "\n".join([*lines, ""])
+
+
+def _rows(analysis: Analysis) -> Iterator[_Row]:
+    """The means, and for an aggregate the IQMs too."""
+    for (scope, task), group in groupby(_results(analysis), key=lambda result: (result.scope, result.task)):
+        results = list(group)
+        if scope == ONE:
+            heading = f"{task} (held out)" if task in held_out_tasks(analysis) else task
+            yield from (_Row(heading, result.arm, result.mean, _runs(result)) for result in results)
+        else:
+            heading = f"{scope.capitalize()}, normalised"
+            yield from (_Row(f"{heading} mean", result.arm, result.mean, _runs(result)) for result in results)
+            yield from (_Row(f"{heading} IQM", result.arm, result.iqm, _runs(result)) for result in results)
+
+
+def _pages(rows: Iterable[_Row]) -> list[list[_Row]]:
+    """Splits the rows among tables. Those under one heading stay together, if they fit on a page."""
+    pages: list[list[_Row]] = [[]]
+    for _, group in groupby(rows, key=lambda row: row.heading):
+        block = list(group)
+        if pages[-1] and _height(pages[-1] + block) > PAGE_LINES:
+            pages.append([])
+        for row in block:
+            if pages[-1] and _height([*pages[-1], row]) > PAGE_LINES:
+                pages.append([])
+            pages[-1].append(row)
+    return pages
+
+
+def _height(rows: list[_Row]) -> int:
+    names = [textwrap.wrap(row.arm, NAME_LETTERS) for row in rows]
+    headings = [textwrap.wrap(heading, HEADING_LETTERS) for heading in {row.heading for row in rows}]
+    return sum(map(len, names + headings))
+
+
+def _table(analysis: Analysis, rows: list[_Row], caption: str) -> list[str]:
     lines = [
         r"\begin{table}",
-        r"\centering\small",
-        f"\\caption{{{escaped(_caption(analysis))}}}",
-        r"\label{tab:results}",
+        r"\centering\small\setlength{\tabcolsep}{4pt}",
+        caption,
         r"\smallskip",
-        r"\begin{tabular}{lrrrr}",
+        r"\begin{tabular}{@{}lrrr@{}}",
         r"\hline",
-        r"Arm & Mean & 95\% interval & IQM & Runs \\",
+        f"Arm & {'Score' if analysis.tasks else 'Mean'} & 95\\% interval & Runs \\\\",
     ]
-    for (scope, task), results in groupby(_results(analysis), key=lambda result: (result.scope, result.task)):
+    for heading, block in groupby(rows, key=lambda row: row.heading):
         lines.append(r"\hline")
-        if analysis.tasks:
-            heading = _stacked(_heading(analysis, scope, task), HEADING_LETTERS)
-            lines.append(f"\\multicolumn{{5}}{{l}}{{\\itshape {heading}}} \\\\")
-        for result in results:
-            lines += _tex_rows(result)
-    return "\n".join([*lines, r"\hline", r"\end{tabular}", r"\end{table}", ""])
+        if heading:
+            lines.append(f"\\multicolumn{{4}}{{@{{}}l}}{{\\itshape {_stacked(heading, HEADING_LETTERS)}}} \\\\")
+        for row in block:
+            cells = [_stacked(row.arm, NAME_LETTERS), *map(_number, estimate_cells(row.estimate)), row.runs]
+            lines.append(" & ".join(cells) + r" \\")
+    return [*lines, r"\hline", r"\end{tabular}", r"\end{table}"]
 
 
 def _results(analysis: Analysis) -> Iterator[_Result]:
@@ -112,9 +162,11 @@ def _caption(analysis: Analysis) -> str:
     study = analysis.record.study
     better = "Lower" if study.scoring.direction == "minimize" else "Higher"
     caption = (
-        f"Test {study.score_name} on seeds that were not used in tuning. {better} is better. Intervals are over "
-        f"{units_of(analysis.study)}. IQM is the interquartile mean."
+        f"Mean test {study.score_name} on seeds that were not used in tuning. {better} is better. Intervals are over "
+        f"{units_of(analysis.study)}."
     )
+    if analysis.tasks:
+        caption += " Each task is in its own units. IQM is the interquartile mean of all runs."
     if analysis.study.scoring.direction != study.scoring.direction:
         caption += " For normalised scores, higher is better."
     if any(arm.test_failures for arm in analysis.arms.values()):
@@ -124,21 +176,8 @@ def _caption(analysis: Analysis) -> str:
     return caption
 
 
-def _heading(analysis: Analysis, scope: str, task: str) -> str:
-    if scope != ONE:
-        return f"{scope.capitalize()}, normalised"
-    return f"{task} (held out)" if task in held_out_tasks(analysis) else task
-
-
-def _tex_rows(result: _Result) -> list[str]:
-    """An IQM's interval goes below it, so that the table stays narrow."""
-    mean, interval = map(_number, estimate_cells(result.mean))
-    iqm, iqm_interval = map(_number, estimate_cells(result.iqm))
-    runs = f"{len(result.runs):,}" + (f" ({result.lost_runs:,} lost)" if result.lost_runs else "")
-    rows = [f"{_stacked(result.arm, NAME_LETTERS)} & {mean} & {interval} & {iqm} & {runs} \\\\"]
-    if result.iqm.interval:
-        rows.append(f" & & & {{\\scriptsize ({iqm_interval})}} & \\\\")
-    return rows
+def _runs(result: _Result) -> str:
+    return f"{len(result.runs):,}" + (f" ({result.lost_runs:,} lost)" if result.lost_runs else "")
 
 
 def _stacked(text: str, letters: int) -> str:
