@@ -115,6 +115,10 @@ command(f"report all {DATABASE} --csv")
 assert {"report.html", "resolved.yaml", "models", "runs.csv", "trials.csv", "episodes.csv", "curves.csv"} <= {
     path.name for path in Path("all").iterdir()
 }
+command(f"report all {DATABASE} --to paper")
+assert {"results.tex", "results.csv", "methods.md", "test_scores.pdf"} <= {
+    path.name for path in Path("paper").iterdir()
+}
 SETTING = f"all {DATABASE} --arm ppo --trial 1 --repeat 1"
 command(f"retrain {SETTING} --seed 5 --timesteps 1e2 --to retrained")
 assert {path.name for path in Path("retrained").iterdir()} >= {"model.zip", "vecnormalize.pkl"}

@@ -100,6 +100,14 @@ def test_a_lost_run_ranks_last_and_too_many_leave_no_iqm():
     assert Aggregates(history).iqm("good") == (None, None)
 
 
+def test_failure_reward_counts_as_in_the_mean_even_if_a_task_lost_every_run():
+    history, _ = study(evaluation={"episodes": 1, "failure_reward": -30})
+    lose(history, "good", "b", range(10))
+    scores = Aggregates(history).scores("good")
+    assert scores[1].tolist() == [0] * 10
+    assert scores.mean() == pytest.approx(Analysis(history, Path()).arms["good"].mean_reward)
+
+
 def test_a_probability_is_never_certain():
     arms = {"far": {"params": {"gain": 100}}, "plain": {}}
     (comparison,) = study(compare=arms)[1]["comparisons"]

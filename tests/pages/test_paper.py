@@ -85,6 +85,7 @@ def test_each_figure_is_a_legible_vector_pdf_and_methods_answers_the_checklist(c
     assert "Overfull" not in compile_table()
 
 
+@pytest.mark.slow
 def test_only_its_own_untouched_files_are_replaced(cli):
     run(function_study(params={"x": 0}))
     Path("paper").mkdir()

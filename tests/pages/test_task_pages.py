@@ -25,6 +25,7 @@ def two_ways(**keys):
     return content | {"search": {"runs": 12}, "test": {"seeds": 4}, "evaluation": {"episodes": 1}} | keys
 
 
+@pytest.mark.slow
 def test_the_aggregate_comes_first_and_then_each_task_with_its_own_setting(cli):
     summary = run(two_ways()).summary()
     analysis = load_analysis("out")

@@ -51,9 +51,10 @@ class Aggregates:
 
         It is empty for an arm that has no score on one of the tasks.
         """
-        if not all(scores.is_measured for scores in self._scores[arm]):
-            return np.empty((len(self._tasks), 0))
         merits = self._raw_merits(arm, self._places(arm))
+        has_scales = all(task in self._normalisers for task in self._tasks)
+        if not (has_scales and np.isfinite(merits).any(axis=1).all()):
+            return np.empty((len(self._tasks), 0))
         raw = self._record.scoring.merit(merits)
         normalised = [self._normalisers[task](row) for task, row in zip(self._tasks, raw, strict=True)]
         return np.where(np.isfinite(merits), normalised, self._merit(-np.inf))
@@ -116,8 +117,15 @@ class Aggregates:
         return sorted(set.intersection(*ended))
 
     def _raw_merits(self, arm: str, places: list[Place]) -> NDArray:
-        by_task = [scores.merits() for scores in self._scores[arm]]
-        return np.array([[merits[replicate] for _, replicate in places] for merits in by_task], float)
+        """The scores [task, run], turned so that higher is better. `failure_reward` counts, as it does in the mean."""
+        scoring = self._record.scoring
+        merits = np.full((len(self._tasks), len(places)), -np.inf)
+        for row, scores in enumerate(self._scores[arm]):
+            for column, (repeat, replicate) in enumerate(places):
+                score = scoring.score(scores.runs[repeat][replicate])
+                if score is not None:
+                    merits[row, column] = scoring.merit(score)
+        return merits
 
     def _bootstrap(self, places: list[Place], *arms: str) -> "_Bootstrap":
         by_search = any(self._scores[arm][0].by_search for arm in arms)
