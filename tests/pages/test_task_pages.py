@@ -1,11 +1,15 @@
 """What the terminal, the report and the dashboard show of a study with tasks."""
 
+import json
 from pathlib import Path
+from wsgiref.util import setup_testing_defaults
 
 import pytest
 from browsing import NASTY, chromium, clipped, visit
 from helpers import TESTS, X, agent_study, run
+from optuna.storages import RDBStorage
 
+from tuner.cli.server import _app
 from tuner.coordinator.course import Course
 from tuner.pages.dashboard import final_pages, live_pages
 from tuner.pages.figures import all_charts
@@ -42,6 +46,12 @@ def test_the_aggregate_comes_first_and_then_each_task_with_its_own_setting(cli):
 
     shown = {name for name, figure in page.figures.items() if figure} - {"status"}
     assert {"performance_profile", "held_out", "task_002_test_scores"} <= shown
+    request = {"PATH_INFO": "/api/studies/1"}
+    setup_testing_defaults(request)
+    (answer,) = _app(RDBStorage("sqlite:///out/study.db"), "study")(request, lambda *_: None)
+    cards = [card["id"] for card in json.loads(answer)["plotly_graph_objects"]]
+    assert cards[:5] == ["status", "test_scores", "differences", "performance_profile", "held_out"]
+    assert cards[5:] == [f"task_00{index}_test_scores" for index in range(3)]
     removed = live_pages(analysis.record, Status("search", 0, 1, 0, 1, None))["study"].figures
     assert [removed[name] for name in shown - {"test_scores", "differences"}] == [None] * 5
 

@@ -17,6 +17,7 @@ from optuna_dashboard import wsgi
 
 from tuner.coordinator.publisher import restore_pages
 from tuner.errors import StudyError
+from tuner.pages.dashboard import place_of_card
 from tuner.storage.dashboard import HEADLINE
 from tuner.storage.opening import NoStudy, find_folder, is_claimed, reading
 from tuner.storage.store import Store
@@ -114,9 +115,18 @@ def _app(storage: RDBStorage, name: str) -> Any:
         if path.startswith("/dashboard"):
             page = b"".join(dashboard(environ, _without_length(respond)))
             return [page.replace(b"</head>", additions + b"</head>")]
+        if environ["REQUEST_METHOD"] == "GET" and re.fullmatch(r"/api/studies/\d+", path):
+            return [_with_cards_in_order(b"".join(dashboard(environ, _without_length(respond))))]
         return dashboard(environ, respond)
 
     return app
+
+
+def _with_cards_in_order(answer: bytes) -> bytes:
+    """Sort the figures in the dashboard's description of a study, which has them in the order of a set."""
+    study = json.loads(answer)
+    study.get("plotly_graph_objects", []).sort(key=lambda card: place_of_card(card["id"]))
+    return json.dumps(study).encode()
 
 
 def _headline(storage: RDBStorage, asked_id: str, name: str) -> Any:

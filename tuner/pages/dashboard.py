@@ -69,6 +69,12 @@ def _cards_of_tasks(history: History) -> dict[str, str]:
     return cards
 
 
+def place_of_card(key: str) -> tuple[int, str]:
+    """Sorts a page's cards: the text, the figures of the whole study, and then those of each task."""
+    first = ("status", *TEST_FIGURES, *AGGREGATE_FIGURES)
+    return first.index(key) if key in first else len(first), key
+
+
 def _time_of_day(timestamp: float) -> str:
     return datetime.fromtimestamp(timestamp).astimezone().strftime("%H:%M:%S %Z on %Y-%m-%d")
 

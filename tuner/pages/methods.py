@@ -1,7 +1,7 @@
 """The report's methods section, written so that a paper could use it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from tuner.analysis import Analysis
 from tuner.analysis.aggregates import RESAMPLES
@@ -258,7 +258,7 @@ def _lost_runs(analysis: Analysis) -> str:
 def _first_proposals(analysis: Analysis) -> Iterator[str]:
     """Says which settings the searches began with, since those bring knowledge that cost no run of the budget."""
     header = analysis.header
-    sources = [
+    sources: list[tuple[Mapping[str, object], str]] = [
         (header.first_points, f"the best settings of the study {analysis.study.search.start_from}"),
         (header.anchors, "the baseline's values"),
         (header.portfolios, "settings from tuner's portfolio, which was chosen on benchmark tasks beforehand"),

@@ -187,7 +187,8 @@ def _compute(analysis: Analysis) -> str:
 
 def _setting_rows(analysis: Analysis) -> list[list[str]]:
     rows = [["task", "arm", "values"]]
-    for task, own in (analysis.tasks or {"": analysis}).items():
+    for task in analysis.record.study.task_names():
+        own = analysis.tasks.get(task, analysis)
         for arm in own.study.arms:
             params = winner_params(own, arm)
             rows.append([task, arm, "none was found" if params is None else json.dumps(params, ensure_ascii=False)])

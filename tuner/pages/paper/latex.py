@@ -61,9 +61,11 @@ def _character(character: str) -> str:
         return _KNOWN[character]
     if character.isascii():
         return character
-    letter, *marks = unicodedata.normalize("NFD", character)
-    if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
-        return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
+    parts = unicodedata.normalize("NFD", character)
+    letter = parts[0]
+    accent = _ACCENTS.get(parts[1:])
+    if accent and letter.isascii() and letter.isalpha():
+        return f"\\{accent}{{{letter}}}"
     code = f"U+{ord(character):04X}"
     warnings.warn(f"pdflatex has no '{character}', so results.tex has [{code}] in its place", stacklevel=1)
     return f"{{[}}{code}]"

@@ -131,7 +131,8 @@ def _results(analysis: Analysis) -> Iterator[_Result]:
         yield from _over_tasks(analysis, ALL, analysis.scores, list(analysis.tasks))
     if analysis.held_out:
         yield from _over_tasks(analysis, HELD_OUT, analysis.held_out, held_out_tasks(analysis))
-    for task, own in (analysis.tasks or {"": analysis}).items():
+    for task in analysis.record.study.task_names():
+        own = analysis.tasks.get(task, analysis)
         for name in in_order(analysis):
             arm = own.arms[name]
             mean = Estimate(arm.mean_reward, arm.interval)
