@@ -15,6 +15,7 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import tuner
+from tuner.results import load_analysis
 from tuner.study_file.loading import StudyFile
 
 
@@ -170,3 +171,18 @@ def test_a_path_that_all_runs_would_share_is_refused():
     arguments |= {"best_model_save_path": "{run_dir}", "eval_freq": 8, "verbose": 0}
     run(agent_study("ppo", "landers:Lander", 32, {"callback": callback}))
     assert len(list(Path("out/runs/main").glob("*/best_model.zip"))) == 2
+
+
+@pytest.mark.slow
+def test_a_saved_dqn_that_is_scored_on_sampled_actions_explores_as_it_does_when_loaded():
+    params = {"exploration_final_eps": 0.9, "learning_starts": 50, "buffer_size": 50}
+    keys = {"evaluation": {"episodes": 3, "deterministic": False}, "test": {"seeds": 1}}
+    first = run(agent_study("dqn", "CartPole-v1", 20, params, **keys), "first")
+    summary = first.summary()["agent"]
+    agent = first.load_agent()
+    seeds = load_analysis("first").agent.episode_seeds
+    assert summary["mean_reward"] == pytest.approx(tuner.evaluate(agent, "CartPole-v1", seeds, False).returns.mean())
+
+    second = run(agent_study("dqn", "CartPole-v1", 0, {"pretrained": summary["model"]}, **keys))
+    expected = tuner.evaluate(agent, "CartPole-v1", second.episodes.episode_seed, False).returns
+    assert list(second.episodes.reward) == list(expected)

@@ -36,7 +36,7 @@ from tuner.tools.files import MODEL, NORMALIZER, ModelFiles, file_name
 from tuner.tools.values import Params
 from tuner.training.arguments import constructor_arguments
 from tuner.training.preprocessing import keep_preprocessing, preprocessing_in_training
-from tuner.training.pretrained import start_from
+from tuner.training.pretrained import start_from, take_attributes
 from tuner.training.seeded_ars import SeededARS
 from tuner.usercode import modules
 from tuner.usercode.references import build
@@ -75,6 +75,8 @@ def build_model(job: Job, instances: Instances, device: str = "cpu") -> BaseAlgo
         model._generators = job.handling.unwatched(GLOBALS)
     if job.pretrained:
         start_from(model, job.pretrained)
+        if not job.timesteps:
+            take_attributes(model, job.pretrained)
         keep_statistics(model, saved_statistics(job.pretrained[MODEL]))
     elif job.extra("pretrained") and job.timesteps:
         raise BadKey(("pretrained",), "the study's copy of this model is gone. Run the study again to restore it")

@@ -4,12 +4,15 @@ import io
 import pickle
 from typing import Any
 
+import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file
 
 from tuner.errors import BadKey
 from tuner.tools.files import MODEL, NORMALIZER, ModelFiles
 from tuner.training.snapshots import set_policy
+
+_OF_THIS_RUN = ("seed", "device", "verbose", "observation_space", "action_space", "n_envs")
 
 
 def start_from(model: BaseAlgorithm, files: ModelFiles) -> None:
@@ -23,6 +26,18 @@ def start_from(model: BaseAlgorithm, files: ModelFiles) -> None:
         if name.startswith("log_") and own is not None and saved is not None:
             own.data = saved.data
     _take_normalizer(model, files)
+
+
+def take_attributes(model: BaseAlgorithm, files: ModelFiles) -> None:
+    """Give a model that is only scored all else that SB3's `load` would, such as DQN's rate of exploration."""
+    data, parameters, variables = load_from_zip_file(io.BytesIO(files[MODEL]), device=model.device)
+    vars(model).update({name: value for name, value in (data or {}).items() if name not in _OF_THIS_RUN})
+    for name, weights in parameters.items():
+        if isinstance(module := getattr(model, name, None), torch.nn.Module):
+            module.load_state_dict(weights)
+    for name, saved in (variables or {}).items():
+        if (own := getattr(model, name, None)) is not None and saved is not None:
+            own.data = saved.data
 
 
 def _require_same_shapes(model: BaseAlgorithm, weights: dict[str, Any]) -> None:

@@ -63,7 +63,7 @@ def with_missed_habits(work: Callable[[Job], Result], job: Job) -> Result:
 
 
 def rescore_agent(work: Rescore) -> Outcome:
-    return with_missed_habits(_rescore, replace(work.job, pretrained=work.files))
+    return with_missed_habits(_rescore, replace(work.job, pretrained=work.files, timesteps=0))
 
 
 def _run(job: Job) -> Outcome:
