@@ -186,3 +186,24 @@ def test_a_saved_dqn_that_is_scored_on_sampled_actions_explores_as_it_does_when_
     second = run(agent_study("dqn", "CartPole-v1", 0, {"pretrained": summary["model"]}, **keys))
     expected = tuner.evaluate(agent, "CartPole-v1", second.episodes.episode_seed, False).returns
     assert list(second.episodes.reward) == list(expected)
+
+
+@pytest.mark.slow
+def test_the_normaliser_of_another_model_is_refused():
+    old_model()
+    PPO("MlpPolicy", landers.Lander(), n_steps=8, batch_size=8).learn(8).save("old/raw.zip")
+    with pytest.raises(tuner.InputError, match=r"not trained behind the vecnormalize\.pkl"):
+        check(tuning(params={"pretrained": "old/raw.zip"}))
+
+    first = run(agent_study("ppo", "landers:Lander", 32, {"normalize": True}), "first")
+    shutil.copy(Path(first.summary()["agent"]["model"], "model.zip"), "old")
+    with pytest.raises(tuner.InputError, match=r"not trained behind the vecnormalize\.pkl"):
+        check(tuning())
+
+
+def test_a_normaliser_of_another_name_is_not_left_behind_in_silence():
+    env = VecNormalize(DummyVecEnv([landers.Lander]))
+    SAC("MlpPolicy", env, buffer_size=9, policy_kwargs={"net_arch": [2]}).learn(2).save("old/model.zip")
+    env.save("old/vec_normalize.pkl")
+    with pytest.raises(tuner.InputError, match=r"vec_normalize\.pkl beside it may be its normaliser"):
+        check(tuning("sac"))

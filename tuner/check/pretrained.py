@@ -1,14 +1,16 @@
 """Refusing a setting in which a pretrained model's weights fit, and yet would give other actions."""
 
 import io
+from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file
 
 from tuner.errors import BadKey
 from tuner.jobs import Job
-from tuner.tools.files import MODEL
+from tuner.tools.files import MODEL, NORMALIZER
 from tuner.training.models import open_for_training, saved_statistics, statistics_in
+from tuner.training.preprocessing import PREPROCESSING, as_plain_data, normalizers_of
 
 # The attributes of a policy that change what the same weights compute.
 _ARCHITECTURE = ("activation_fn", "squash_output", "normalize_images")
@@ -22,6 +24,7 @@ def check_pretrained(job: Job, model: BaseAlgorithm) -> None:
     assert data is not None
     if data["action_space"] != model.action_space:
         raise BadKey(("pretrained",), f"its actions are {data['action_space']}, and those here {model.action_space}")
+    _check_normalizer(data, model)
     if "policy_class" not in data:  # SB3 has warned that it cannot be unpickled
         return
     spaces = (data["observation_space"], data["action_space"])
@@ -33,6 +36,19 @@ def check_pretrained(job: Job, model: BaseAlgorithm) -> None:
         here = getattr(model.policy, name, None)
         if there != here:
             raise BadKey(("policy_kwargs", name), f"the pretrained model has {there}, so {here} does not fit")
+
+
+def _check_normalizer(data: dict[str, Any], model: BaseAlgorithm) -> None:
+    """A folder may hold several models, so the normaliser beside one need not be its own."""
+    here = normalizers_of(model.get_vec_normalize_env())
+    kept = data.get(PREPROCESSING)
+    if kept and kept["start_time"] == data["start_time"]:
+        fits = kept["normalizers"] == as_plain_data(here)
+    else:  # SB3 leaves only this trace of a model that trained without a VecNormalize
+        fits = not (here and data.get("_last_obs") is not None and data.get("_last_original_obs") is None)
+    if not fits:
+        reason = f"it was not trained behind the {NORMALIZER} that is beside it. Give each model a folder of its own"
+        raise BadKey(("pretrained",), reason)
 
 
 def check_statistics(job: Job) -> None:

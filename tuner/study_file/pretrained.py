@@ -50,7 +50,22 @@ def read_pretrained(path: Path) -> ModelFiles:
     if path.stat().st_size > MOST_BYTES:
         raise InputError(f"{path} is larger than the limit of 2 GB")
     paths = {MODEL: path, NORMALIZER: normalizer_of(path)}
-    return {name: own.read_bytes() for name, own in paths.items() if own.is_file()}
+    files = {name: own.read_bytes() for name, own in paths.items() if own.is_file()}
+    if NORMALIZER not in files:
+        _refuse_other_names(path, saved_data(files))
+    return files
+
+
+def _refuse_other_names(model: Path, data: dict[str, Any]) -> None:
+    """An off-policy model that plain SB3 saved does not show whether it needs a normaliser, but its folder may."""
+    if "buffer_size" not in data or "observation_preprocessing" in data:
+        return
+    for other in sorted(model.parent.glob("*.pkl")):
+        if re.search("vec_?norm", other.name, re.IGNORECASE):
+            raise InputError(
+                f"{other.name} beside it may be its normaliser. If so, copy that to {NORMALIZER}. "
+                "If not, give the model a folder of its own"
+            )
 
 
 def hash_of(files: ModelFiles) -> str:

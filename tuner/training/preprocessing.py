@@ -54,14 +54,22 @@ def preprocessing_in_training(model: BaseAlgorithm) -> Preprocessing:
     return Preprocessing(normalizers_of(model.get_vec_normalize_env()), frames)
 
 
+def as_plain_data(normalizers: list[Normalizer]) -> list[dict[str, Any]] | None:
+    """Gives the normalisers as a model saves them, or None if one of them is code."""
+    plain = []
+    for normalizer in normalizers:
+        if callable(normalizer):
+            return None
+        plain.append({key: statistics._asdict() for key, statistics in normalizer.items()})
+    return plain
+
+
 def keep_preprocessing(model: BaseAlgorithm, preprocessing: Preprocessing) -> None:
     """Puts the preprocessing on a model, so that it is saved and loaded with the weights."""
-    normalizers = []
-    for normalizer in preprocessing.normalizers:
-        if callable(normalizer):  # code is no plain data
-            setattr(model, NEEDS_VEC_NORMALIZE, True)
-            return
-        normalizers.append({key: statistics._asdict() for key, statistics in normalizer.items()})
+    normalizers = as_plain_data(preprocessing.normalizers)
+    if normalizers is None:
+        setattr(model, NEEDS_VEC_NORMALIZE, True)
+        return
     kept = {"normalizers": normalizers, "frames": preprocessing.frames, "start_time": model.start_time}
     setattr(model, PREPROCESSING, kept)
 
