@@ -12,7 +12,7 @@ from helpers import EVERY_TRAINER, TESTS, agent_study, check, run, warm_python
 from sb3_contrib import ARS
 from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.utils import LinearSchedule
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 import tuner
 from tuner.results import load_analysis
@@ -71,6 +71,7 @@ def test_the_stored_hyperparameters_stand_unless_the_file_has_others():
         ({"policy_kwargs": {"net_arch": {"choices": {"same": [7], "wide": [9]}}}}, "weights do not fit"),
         ({"policy_kwargs": {"activation_fn": {"choices": ["ReLU", "Tanh"]}}}, "activation_fn.*does not fit"),
         ({"normalize": {"choices": [True, False]}}, "normalize.*acts on normalised"),
+        ({"normalize": True}, "normalize.*clip_obs 5.*does not fit"),
         ({"frame_stack": 2}, "weights do not fit"),
         ({"pretrained": "gone.zip"}, "there is no file gone.zip"),
         ({"pretrained": "old/vecnormalize.pkl"}, "no model that Stable-Baselines3 has saved"),
@@ -207,3 +208,11 @@ def test_a_normaliser_of_another_name_is_not_left_behind_in_silence():
     env.save("old/vec_normalize.pkl")
     with pytest.raises(tuner.InputError, match=r"vec_normalize\.pkl beside it may be its normaliser"):
         check(tuning("sac"))
+
+
+def test_a_normaliser_of_stacked_frames_is_refused_before_any_run():
+    env = VecNormalize(VecFrameStack(DummyVecEnv([landers.Lander]), 2))
+    PPO("MlpPolicy", env).save("old/model.zip")
+    env.save("old/vecnormalize.pkl")
+    with pytest.raises(tuner.InputError, match=r"stack them in env\.wrappers"):
+        check(tuning(params={"frame_stack": 2}))

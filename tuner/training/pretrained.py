@@ -7,9 +7,11 @@ from typing import Any
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file
+from stable_baselines3.common.vec_env import VecNormalize
 
 from tuner.errors import BadKey
 from tuner.tools.files import MODEL, NORMALIZER, ModelFiles
+from tuner.training.preprocessing import parts_of
 from tuner.training.snapshots import set_policy
 
 _OF_THIS_RUN = ("seed", "device", "verbose", "observation_space", "action_space", "n_envs")
@@ -63,4 +65,21 @@ def _take_normalizer(model: BaseAlgorithm, files: ModelFiles) -> None:
     if own and saved:
         own.ret_rms = saved.ret_rms
         if scales_here:
+            _require_same_scaling(own, saved)
             own.obs_rms = saved.obs_rms
+
+
+def _require_same_scaling(own: VecNormalize, saved: VecNormalize) -> None:
+    for name in ("clip_obs", "epsilon"):
+        here = getattr(own, name)
+        there = getattr(saved, name)
+        if here != there:
+            reason = f"the pretrained model has the {name} {there}, so {here} does not fit. Remove this key"
+            raise BadKey(("normalize",), reason)
+    here, there = ({key: part.mean.shape for key, part in parts_of(each.obs_rms).items()} for each in (own, saved))
+    if here != there:
+        raise BadKey(
+            ("pretrained",),
+            f"its normaliser scales {there}, but that here scales {here}. If it normalised stacked frames, "
+            "stack them in env.wrappers, and not with frame_stack",
+        )
