@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.policies import ActorCriticPolicy
 
 
 class Throw(gym.Env):
@@ -79,3 +80,8 @@ class Scribe(BaseCallback):
     def _on_step(self):
         Path(self.save_path, "seed.txt").write_text(str(self.model.seed))
         return True
+
+
+class Contrary(ActorCriticPolicy):
+    def _predict(self, observation, deterministic=False):
+        return -super()._predict(observation, deterministic)

@@ -216,3 +216,10 @@ def test_a_normaliser_of_stacked_frames_is_refused_before_any_run():
     env.save("old/vecnormalize.pkl")
     with pytest.raises(tuner.InputError, match=r"stack them in env\.wrappers"):
         check(tuning(params={"frame_stack": 2}))
+
+
+def test_a_policy_of_the_users_is_not_replaced_by_a_stock_one():
+    PPO(landers.Contrary, landers.Lander()).save("old/model.zip")
+    with pytest.raises(tuner.InputError, match=r"params\.policy: the pretrained model's is Contrary"):
+        check(tuning())
+    assert check(tuning(params={"policy": "landers:Contrary"})).engines["main"].startswith("sb3")

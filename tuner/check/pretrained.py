@@ -27,6 +27,7 @@ def check_pretrained(job: Job, model: BaseAlgorithm) -> None:
     _check_normalizer(data, model)
     if "policy_class" not in data:  # SB3 has warned that it cannot be unpickled
         return
+    _check_policy_class(data["policy_class"], model)
     spaces = (data["observation_space"], data["action_space"])
     schedule = () if job.definition.plays_candidates else (lambda left: 0.0,)
     kwargs = data["policy_kwargs"] | ({"use_sde": True} if data.get("use_sde") else {})
@@ -36,6 +37,13 @@ def check_pretrained(job: Job, model: BaseAlgorithm) -> None:
         here = getattr(model.policy, name, None)
         if there != here:
             raise BadKey(("policy_kwargs", name), f"the pretrained model has {there}, so {here} does not fit")
+
+
+def _check_policy_class(stored: type, model: BaseAlgorithm) -> None:
+    """A policy of the user's may have the weights of a stock one, and compute something else with them."""
+    is_stock = stored.__module__.startswith(("stable_baselines3.", "sb3_contrib."))
+    if not is_stock and stored.__name__ not in [cls.__name__ for cls in type(model.policy).__mro__]:
+        raise BadKey(("policy",), f"the pretrained model's is {stored.__name__}. Name that class here, as module:Class")
 
 
 def _check_normalizer(data: dict[str, Any], model: BaseAlgorithm) -> None:

@@ -51,7 +51,7 @@ def _require_same_shapes(model: BaseAlgorithm, weights: dict[str, Any]) -> None:
             raise BadKey(
                 ("pretrained",),
                 f"its weights do not fit: {name} is {there} in that model, and {here} with these params. It needs the "
-                "algorithm, policy_kwargs, frame_stack and spaces that it was trained with",
+                "algorithm, policy, policy_kwargs, frame_stack and spaces that it was trained with",
             )
 
 
