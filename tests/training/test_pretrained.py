@@ -9,8 +9,10 @@ import pytest
 import torch
 from gymnasium.wrappers import NormalizeObservation
 from helpers import EVERY_TRAINER, TESTS, agent_study, check, run, warm_python
-from sb3_contrib import ARS
-from stable_baselines3 import DQN, PPO, SAC
+from sb3_contrib import ARS, TQC
+from stable_baselines3 import DQN, PPO, SAC, TD3, HerReplayBuffer
+from stable_baselines3.common.envs import BitFlippingEnv
+from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
@@ -223,3 +225,32 @@ def test_a_policy_of_the_users_is_not_replaced_by_a_stock_one():
     with pytest.raises(tuner.InputError, match=r"params\.policy: the pretrained model's is Contrary"):
         check(tuning())
     assert check(tuning(params={"policy": "landers:Contrary"})).engines["main"].startswith("sb3")
+
+
+def inherited(model, params=None):
+    model.save("old/model.zip")
+    return StudyFile(tuning(type(model).__name__.lower(), params)).load().arms["main"].params
+
+
+@pytest.mark.parametrize("n_envs", [1, 2])
+def test_the_stored_action_noise_stands(n_envs):
+    def noisy(noise):
+        env = DummyVecEnv([landers.Lander] * n_envs)
+        return TD3("MlpPolicy", env, buffer_size=9, action_noise=noise, policy_kwargs={"net_arch": [2]}).learn(2)
+
+    for kind, cls in {"normal": NormalActionNoise, "ornstein-uhlenbeck": OrnsteinUhlenbeckActionNoise}.items():
+        params = inherited(noisy(cls(np.zeros(1), np.full(1, 0.3))))
+        assert (params["noise_type"], params["noise_std"]) == (kind, 0.3)
+    biased = noisy(NormalActionNoise(np.ones(1), np.ones(1)))
+    with pytest.raises(tuner.InputError, match=r"Give params\.noise_std too"):
+        inherited(biased)
+    assert inherited(biased, {"noise_std": None})["noise_std"] is None
+
+
+def test_the_stored_buffer_class_and_numpy_numbers_stand():
+    small = {"buffer_size": 9, "policy_kwargs": {"net_arch": [2]}}
+    params = inherited(TQC("MlpPolicy", landers.Lander(), **small))
+    assert params["target_entropy"] == -1
+    assert "replay_buffer_class" not in params
+    hindsight = DQN("MultiInputPolicy", BitFlippingEnv(2), replay_buffer_class=HerReplayBuffer, **small)
+    assert inherited(hindsight)["replay_buffer_class"].endswith(":HerReplayBuffer")

@@ -16,17 +16,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from tuner.algorithms import Algorithm
-from tuner.algorithms.parameters import EXTRAS
+from tuner.algorithms.parameters import EXTRAS, NOISE
 from tuner.errors import BadKey, InputError
 from tuner.study_file.params import clean
 from tuner.tools.files import MODEL, NORMALIZER, ModelFiles
 from tuner.tools.values import Params
 
 MOST_BYTES = 2**31
-_NOT_INHERITED = {"policy", "seeding", "device", "verbose", "stats_window_size", *EXTRAS}
+_NOT_INHERITED = {"policy", "seeding", "device", "verbose", "stats_window_size", "action_noise", *EXTRAS}
 _NORMALIZER_ARGUMENTS = ("norm_obs", "norm_reward", "clip_obs", "clip_reward", "epsilon", "norm_obs_keys")
+_NOISES = {"NormalActionNoise": "normal", "OrnsteinUhlenbeckActionNoise": "ornstein-uhlenbeck"}
 _UNREADABLE = object()
+_CHOSEN_BY_SB3 = object()  # such as the class of the usual buffer
 
 
 def find_model(written: str, folders: list[str]) -> Path | None:
@@ -83,18 +87,35 @@ def saved_data(files: ModelFiles) -> dict[str, Any]:
 def stored_params(files: ModelFiles, algorithm: Algorithm, given: Collection[str], trains: bool) -> Params:
     """The model's own values of an algorithm's parameters. One that cannot be read must be among the `given`."""
     data = saved_data(files)
-    params: Params = {}
+    params = {} if {"action_noise", *NOISE} & set(given) else _noise(data.get("action_noise"), trains)
     for name in algorithm.parameters.keys() & data.keys() - _NOT_INHERITED:
         value = _plain(name, data[name])
+        if value is _CHOSEN_BY_SB3:
+            continue
         if value is not _UNREADABLE:
             with suppress(BadKey):  # SB3 keeps some arguments in another form than it takes them
                 params |= clean({name: value}, algorithm, ())
-        is_needed = name == "policy_kwargs" or (trains and name in algorithm.defaults())
+        is_needed = name == "policy_kwargs" or (trains and (value is _UNREADABLE or name in algorithm.defaults()))
         if is_needed and name not in params and name not in given:
             raise InputError(f"its {name} cannot be read, as it is code. Give params.{name} too")
     if frames := data.get("observation_preprocessing", {}).get("frames"):  # as a study saves it
         params["frame_stack"] = frames if frames > 1 else None
     return dict(sorted(params.items())) | {"normalize": _normalizer_arguments(files, data)}
+
+
+def _noise(saved: Any, trains: bool) -> Params:
+    """RL Zoo's two keys for a saved action noise, which must be one that they can express."""
+    if not (saved and trains):
+        return {}
+    noise = _unpickled(saved)
+    noise = getattr(noise, "state", {}).get("_base_noise", noise)  # with several environments
+    kind = _NOISES.get(type(noise).__name__)
+    text = saved.get("_base_noise") or f"mu={saved.get('_mu')}, sigma={saved.get('_sigma')}"
+    arrays = {name: set(map(float, values.split())) for name, values in re.findall(r"(mu|sigma)=\[([^][]*)\]", text)}
+    is_usual = kind and (noise.state.get("_theta", 0.15), noise.state.get("_dt", 0.01)) == (0.15, 0.01)
+    if not (is_usual and arrays.get("mu") == {0} and len(arrays.get("sigma", ())) == 1):
+        raise InputError("its action_noise cannot be read. Give params.noise_std too, which may be null")
+    return {"noise_type": kind, "noise_std": arrays["sigma"].pop()}
 
 
 def _normalizer_arguments(files: ModelFiles, data: dict[str, Any]) -> Params | bool:
@@ -120,9 +141,30 @@ def _plain(name: str, saved: Any) -> Any:
         values = {key: _from_text(text) for key, text in fields.items()}
         return _UNREADABLE if _UNREADABLE in values.values() else values
     if name == "train_freq":
-        frequency, unit = _Shallow(io.BytesIO(base64.b64decode(saved[":serialized:"]))).load().arguments
+        frequency, unit = _unpickled(saved).arguments
         return frequency if unit.arguments == ("step",) else [frequency, "episode"]
+    if scalar := re.fullmatch(r"<class 'numpy\.((?:float|int)\d+)'>", saved[":type:"]):
+        return np.frombuffer(_unpickled(saved).arguments[1], scalar[1]).item()
+    if name.endswith("_buffer_class"):
+        return _buffer_class(_unpickled(saved))
     return _schedule(str(fields.get("value_schedule", fields)))
+
+
+def _unpickled(saved: dict[str, Any]) -> Any:
+    """The stand-in for a saved value, or None if it is more than stand-ins can imitate."""
+    try:
+        return _Shallow(io.BytesIO(base64.b64decode(saved[":serialized:"]))).load()
+    except (pickle.UnpicklingError, AttributeError, TypeError):
+        return None
+
+
+def _buffer_class(cls: Any) -> Any:
+    """A class that a script defined was saved as code, so it has no stand-in that is a class."""
+    if not isinstance(cls, type):
+        return _UNREADABLE
+    if re.fullmatch(r"(stable_baselines3|sb3_contrib)\..*\.buffers", cls.__module__):
+        return _CHOSEN_BY_SB3
+    return f"{cls.__module__}:{cls.__name__}"
 
 
 def _from_text(text: Any) -> Any:
@@ -169,4 +211,4 @@ class _Shallow(pickle.Unpickler):
     """Reads the plain attributes of a pickled object, without importing or running anything."""
 
     def find_class(self, module: str, name: str) -> type:
-        return _Anything
+        return type(name, (_Anything,), {"__module__": module})
