@@ -16,7 +16,7 @@ class Throw(gym.Env):
     observation_space = spaces.Box(-np.inf, np.inf, (1,), np.float32)
     action_space = spaces.Box(-3, 3, (1,), np.float32)
 
-    def __init__(self, noise=1.0, bonus=0.0):
+    def __init__(self, noise=1.0, bonus=0.0, unused=0.0):
         self.noise = noise
         self.bonus = bonus
 

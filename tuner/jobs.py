@@ -57,20 +57,13 @@ class Job:
         return extras_among(self.params, self.algorithm).get(name)
 
     def in_own_folder(self) -> Self:
-        """The job with its folder in place of `{run_dir}`. What it is scored on gets a folder inside that."""
+        """The job for training alone, with its folder in place of `{run_dir}`."""
+        return replace(self, params=in_folder(self.params, self.folder), env=self.env and self.writing_to(self.env))
 
-        def moved(spec: EnvSpec | None, folder: Path | None) -> Any:
-            return spec and spec.model_copy(
-                update=in_folder({"kwargs": spec.kwargs, "wrappers": spec.wrappers}, folder)
-            )
-
-        for_scoring = self.folder and self.folder / "scoring"
-        return replace(
-            self,
-            params=in_folder(self.params, self.folder),
-            env=moved(self.env, self.folder),
-            scoring_env=moved(self.scoring_env, for_scoring),
-        )
+    def writing_to(self, spec: EnvSpec, *inside: str) -> EnvSpec:
+        """An environment whose `{run_dir}` is the run's folder, or one inside that."""
+        folder = self.folder and self.folder.joinpath(*inside)
+        return spec.model_copy(update=in_folder({"kwargs": spec.kwargs, "wrappers": spec.wrappers}, folder))
 
     @property
     def definition(self) -> Algorithm:

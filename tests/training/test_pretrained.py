@@ -5,6 +5,7 @@ from pathlib import Path
 
 import landers
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from gymnasium.wrappers import NormalizeObservation
@@ -254,3 +255,25 @@ def test_the_stored_buffer_class_and_numpy_numbers_stand():
     assert "replay_buffer_class" not in params
     hindsight = DQN("MultiInputPolicy", BitFlippingEnv(2), replay_buffer_class=HerReplayBuffer, **small)
     assert inherited(hindsight)["replay_buffer_class"].endswith(":HerReplayBuffer")
+
+
+@pytest.mark.parametrize("at", ["last", "best", "mean"])
+@pytest.mark.slow
+def test_no_later_episodes_overwrite_the_files_of_training_or_of_the_score(at):
+    monitor = {"stable_baselines3.common.monitor:Monitor": {"filename": "{run_dir}/log"}}
+    params = {"n_steps": 8, "batch_size": 8, "env_kwargs": {"unused": {"low": 0, "high": 1}}}
+    keys = {"search": {"runs": 2}, "baseline": None, "test": {"seeds": 1, "variants": {"rich": {"bonus": 100}}}}
+    env = {"id": "landers:Throw", "wrappers": [monitor]}
+    results = run(agent_study("ppo", env, 24, params, evaluation={"episodes": 3, "at": at}, **keys))
+    (folder,) = Path("out/runs/main").glob("test_*")
+    seed = int(folder.name.removeprefix("test_seed"))
+    agent = results.load_agent("main", seed)
+    scored = results.episodes[results.episodes.seed == seed].episode_seed.unique()
+    returns = np.sort(tuner.evaluate(agent, landers.Throw, scored).returns)
+
+    def logged(inside):
+        return np.sort(pd.read_csv(folder / inside / "log.monitor.csv", skiprows=1).r)
+
+    assert len(logged(".")) == 24
+    assert logged("scoring") == pytest.approx(returns, abs=1e-4)
+    assert logged("scoring/variants/rich") == pytest.approx(returns + 100, abs=1e-4)

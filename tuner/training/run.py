@@ -51,7 +51,7 @@ _THREADS = ThreadpoolController()
 
 
 def run_agent(job: Job) -> Outcome:
-    return with_missed_habits(_run, job.in_own_folder())
+    return with_missed_habits(_run, job)
 
 
 def with_missed_habits(work: Callable[[Job], Result], job: Job) -> Result:
@@ -70,12 +70,13 @@ def _run(job: Job) -> Outcome:
     start = time.perf_counter()
     curve = Curve(job.timesteps, job.evaluation.checkpoints, job.thresholds, job.evaluation.prunes_high_returns)
     curve.keeps_snapshots = job.real_env or job.evaluation.at != "last"  # the test runs' learning curves are shown
+    training = job.in_own_folder()  # any other instance in that folder would overwrite the files of training
     with one_thread(), ExitStack() as held:
-        with reporting(partial(_progress, curve, is_scoring=False)), open_for_training(job) as instances:
+        with reporting(partial(_progress, curve, is_scoring=False)), open_for_training(training) as instances:
             device = held.enter_context(placed(job.params, instances.first().observation_space))
-            model = build_model(job, instances, device)
-            with logging_to_tensorboard(job, model):
-                run = train(job, model, instances, curve)
+            model = build_model(training, instances, device)
+            with logging_to_tensorboard(training, model):
+                run = train(training, model, instances, curve)
             if job.definition.plays_candidates and run.state == "complete" and job.timesteps:
                 _require_no_memory(job, instances)
         held.enter_context(reporting(partial(_progress, curve, is_scoring=True)))

@@ -12,6 +12,7 @@ from tuner.records.curve import Curve, Snapshot
 from tuner.records.runs import Run
 from tuner.records.scoring import Scoring, are_finite
 from tuner.records.seeds import checkpoint_seeds
+from tuner.tools.files import file_name
 from tuner.training.episodes import episode_metrics, episode_scores, statistics_of
 from tuner.training.models import keep_statistics
 from tuner.training.player import Player
@@ -20,6 +21,7 @@ from tuner.training.snapshots import set_policy
 SAMPLED_EPISODES = 10
 CURVE_SHARE = 0.06  # of a run's steps, for the episodes at its checkpoints
 SHORTLIST = 3  # checkpoints, which play all the episodes of the choice. The others play a quarter
+_SCORING = "scoring"  # inside a run's folder. Only the episodes of its score and of its variants leave files
 _NOT_FINITE = "an evaluation return was NaN or infinite"
 
 
@@ -43,14 +45,14 @@ def score(run: Run, job: Job, model: BaseAlgorithm) -> Run:
     env = job.scoring_env or job.env
     metric = job.evaluation.metric
     player = Player(job, model, run.engine == "fast")
-    episodes = player.play(env)
+    episodes = player.play(job.writing_to(env, _SCORING))
     returns = episode_scores(episodes, metric)
     if not are_finite(returns):
         return replace(run, state="diverged", cause=_NOT_FINITE)
 
     variants = {}
     for name, spec in job.variants.items():
-        there = episode_scores(player.play(spec), metric)
+        there = episode_scores(player.play(job.writing_to(spec, _SCORING, "variants", file_name(name))), metric)
         variants[name] = there if are_finite(there) else []
     lengths = episodes.lengths.tolist()
     run = replace(run, returns=returns, lengths=lengths, variants=variants, metrics=episode_metrics(episodes))
