@@ -84,6 +84,13 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path[:])  # each study adds its folder
 
 
+@pytest.fixture(scope="session")
+def gallery(tmp_path_factory):
+    from gallery import Gallery
+
+    return Gallery(tmp_path_factory.mktemp("gallery"))
+
+
 @pytest.fixture
 def cli(capfd):
     """The command line in this process. Gives what it printed, once its exit status is as expected."""
