@@ -5,6 +5,7 @@ import time
 
 import gymnasium as gym
 import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback
 
 
 class Busy(gym.Env):
@@ -41,3 +42,46 @@ class Masked(Busy):
 
     def step(self, action):
         return super().step([action])
+
+
+class Corridor(gym.Env):
+    """Walk to the end of a corridor, in strides of up to 3 either way. Those that would leave it are masked."""
+
+    observation_space = gym.spaces.Box(0, 1, (2,))
+    action_space = gym.spaces.Discrete(7)
+    STRIDES = np.arange(-3, 4)
+    END = 100
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = int(self.np_random.integers(10))
+        self.steps = 0
+        return self._observation(), {}
+
+    def action_masks(self):
+        reached = self.place + self.STRIDES
+        return (reached >= 0) & (reached <= self.END)
+
+    def step(self, action):
+        self.place += int(action) - 3
+        self.steps += 1
+        return self._observation(), -1.0, self.place == self.END, self.steps == 200, {}
+
+    def _observation(self):
+        return np.array([self.place / self.END, self.steps / 200], np.float32)
+
+
+class Reader(BaseCallback):
+    """Reads each step's rewards, ends and infos, and records the return of each episode."""
+
+    def _on_training_start(self):
+        self.totals = np.zeros(self.training_env.num_envs)
+
+    def _on_step(self):
+        self.totals += self.locals["rewards"]
+        for index, info in enumerate(self.locals["infos"]):
+            if self.locals["dones"][index]:
+                self.logger.record("reader/return", self.totals[index])
+                self.logger.record("reader/length", info["episode"]["l"])
+                self.totals[index] = 0
+        return True

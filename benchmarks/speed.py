@@ -1,6 +1,6 @@
 """The fast engine against stock SB3, the bare environment and the JAX peers, on one core.
 
-    python benchmarks/speed.py [--peers PYTHON] [--only ars ppo own seeding update study curves start]
+    python benchmarks/speed.py [--peers PYTHON] [--only ars ppo relatives own seeding update study curves start]
 
 Rates are environment steps per second of CPU time, each the median of three turns in which the two sides
 alternate. PYTHON is the interpreter of an environment with SBX and rejax; see peers.py.
@@ -25,15 +25,17 @@ from unittest.mock import patch
 os.environ["OMP_NUM_THREADS"] = "1"
 sys.path += [str(Path(__file__).resolve().parents[1] / folder) for folder in ("studies", "tests")]
 
+import busy_env
 import gymnasium as gym
 import numpy as np
 import probes
 import psutil
-from sb3_contrib import ARS
-from stable_baselines3 import PPO
+import torch
+from sb3_contrib import ARS, MaskablePPO
+from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import tuner
 from tuner.algorithms import find_algorithm
@@ -48,18 +50,22 @@ from tuner.training import run as agent
 from tuner.training.models import build_model
 
 SETTINGS = {"ars": {"policy_kwargs": {"net_arch": [16]}, "zero_policy": False, "n_delta": 4}, "ppo": {"n_steps": 512}}
+SETTINGS |= {"maskable_ppo": SETTINGS["ppo"], "a2c": {}}
+CLASSES = {"ppo": PPO, "maskable_ppo": MaskablePPO, "a2c": A2C}
 CLASSIC = ("Pendulum-v1", "CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0")
 
 
-def stock(algorithm, env_id, policy="MlpPolicy"):
+def stock(algorithm, env_id, policy="MlpPolicy", frames=1, callback=None, **extra):
     if algorithm == "ars":
         env = VecNormalize(make_vec_env(env_id), norm_reward=False)
         model = ARS("MlpPolicy", env, seed=0, **SETTINGS["ars"])
     else:
-        model = PPO(policy, make_vec_env(env_id, 4), seed=0, device="cpu", **SETTINGS["ppo"])
+        env = make_vec_env(env_id, 4)
+        env = VecFrameStack(env, frames) if frames > 1 else env
+        model = CLASSES[algorithm](policy, env, seed=0, device="cpu", **SETTINGS[algorithm], **extra)
     model.set_logger(Logger(None, []))
     start = time.process_time()
-    return model.learn(4000).num_timesteps / (time.process_time() - start)
+    return model.learn(4000, callback and callback()).num_timesteps / (time.process_time() - start)
 
 
 def fast_job(algorithm, env_id, steps, in_python=False, kwargs=None, generators=(), limit=None, **extra):
@@ -141,6 +147,21 @@ def ppo_rows(args):
         if args.peers:
             name = "rejax" if how == "compiled" else "sbx"
             row(f"PPO, {how} {env}", ours, name, partial(peer, name, env))
+
+
+def relative_rows(args):
+    """What real scripts add to PPO, and its two relatives."""
+    real = partial(fast, "ppo", "Pendulum-v1", 40_000, in_python=True)
+    theirs = partial(stock, "ppo", "Pendulum-v1")
+    label = "PPO, real Pendulum-v1, with a callback that reads each step"
+    row(label, partial(real, callback="busy_env:Reader"), "stock", partial(theirs, callback=busy_env.Reader))
+    ours = partial(real, frame_stack=3, policy_kwargs={"activation_fn": "ELU"})
+    theirs = partial(theirs, frames=3, policy_kwargs={"activation_fn": torch.nn.ELU})
+    row("PPO, real Pendulum-v1, with 3 frames and ELU", ours, "stock", theirs)
+    ours = partial(fast, "maskable_ppo", "busy_env:Corridor", 50_000)
+    row("MaskablePPO, a cheap Python environment", ours, "stock", partial(stock, "maskable_ppo", busy_env.Corridor))
+    ours = partial(fast, "a2c", "CartPole-v1", 200_000)
+    row("A2C, compiled CartPole-v1", ours, "stock", partial(stock, "a2c", "CartPole-v1"))
 
 
 def seeding_rows(args):
@@ -229,6 +250,7 @@ def main():
     parts = {
         "ars": ars_rows,
         "ppo": ppo_rows,
+        "relatives": relative_rows,
         "own": own_rows,
         "seeding": seeding_rows,
         "update": update_rows,

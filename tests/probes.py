@@ -148,7 +148,7 @@ class Panel(gym.Env):
             mode=spaces.Discrete(5),
             speed=spaces.Box(0, 20, (1,)),
         )
-        self.sees, self.copied = sees, "lamps" if acts == "bits" else "gears"
+        self.sees, self.copied = sees, "lamps" if acts == "bits" else acts
         self.observation_space, self.action_space = self.parts[sees] if sees else self.parts, self.parts[self.copied]
 
     def reset(self, *, seed=None, options=None):
@@ -170,3 +170,15 @@ class Panel(gym.Env):
             "speed": (20 * drawn[10:]).astype(np.float32),
         }
         return self.shown[self.sees] if self.sees else self.shown
+
+
+class MaskedPanel(Panel):
+    """Each step allows some actions at random, and now and then none."""
+
+    def show(self):
+        logits = {"gears": 7, "lamps": 6, "mode": 5}[self.copied]
+        self.allowed = self.np_random.random(logits) < 0.45
+        return super().show()
+
+    def action_masks(self):
+        return self.allowed.tolist()

@@ -49,6 +49,7 @@ class Job:
     pretrained: ModelFiles = field(default_factory=dict, repr=False)  # the model that it starts from
     choosing_env: EnvSpec | None = None  # on which the best checkpoint is chosen
     folder: Path | None = None  # for `{run_dir}`
+    is_vector: bool = False  # whether `env` makes a VecEnv
     label: str = "run"  # the arm and the trial, for the name of its log
     old_study: dict[str, Any] = field(default_factory=dict)  # the Optuna study that is rechecked, as plain values
 
@@ -72,7 +73,15 @@ class Job:
     @property
     def may_be_fast(self) -> bool:
         """As far as can be told without building its model."""
-        return bool(self.definition.fast_learner) and self.engine != "sb3" and self.params["seeding"] != "native"
+        return _may_be_fast(self.definition, self.engine, self.params, self.is_vector)
+
+
+def _may_be_fast(algorithm: Algorithm, engine: Engine, params: Params, is_vector: bool) -> bool:
+    if not algorithm.fast_learner or engine == "sb3":
+        return False
+    if is_vector:  # which has no other seeding than native
+        return not algorithm.plays_candidates
+    return params["seeding"] != "native"
 
 
 @dataclass(frozen=True)
@@ -100,6 +109,7 @@ class Check:
     recording: dict[str, list[Trace]] = field(default_factory=dict)  # of the stored study that goes on
     workers: int = 1  # that share a machine's memory
     is_new: bool = True  # whether the study can still take the defaults that suit its environment
+    narrow_engine: bool = False  # as in the handling of the stored study that goes on
     crashed: bool = False  # whether earlier attempts killed their process
 
     @property
@@ -199,6 +209,7 @@ def make_job(
         keep_model=rules.keeps_models,
         pretrained=study.pretrained_files.get(params.get("pretrained") or "", {}) if envs else {},
         choosing_env=envs and envs.evaluation,
+        is_vector=bool(study.defaults.traits.slots),
         label=arm if setting is None else f"{arm}_trial{setting}",
         old_study=study.recheck.old if study.recheck else {},
     )
@@ -233,12 +244,17 @@ def _forms(study: Study, handling: Handling) -> list[EnvSpec]:
 _FUNCTIONS, _AGENTS = "tuner.training.function", "tuner.training.run"
 
 
+def _compiling(algorithm: Algorithm) -> tuple[str, str]:
+    """The call that loads an algorithm's kernels. All but ARS have PPO's."""
+    return f"{_AGENTS}:train_briefly", "ars" if algorithm.plays_candidates else "ppo"
+
+
 def job_errand(work: Job | Rescore, workplace: Workplace) -> Errand:
     job = work.job if isinstance(work, Rescore) else work
     if job.definition.is_function:
         return Errand(f"{_FUNCTIONS}:run_{job.family}", job, workplace, preload=((_FUNCTIONS,),))
     entry = "rescore_agent" if isinstance(work, Rescore) else "run_agent"
-    compiling = [(f"{_AGENTS}:train_briefly", job.algorithm)] if job.may_be_fast else []
+    compiling = [_compiling(job.definition)] if job.may_be_fast else []
     return Errand(f"{_AGENTS}:{entry}", work, workplace, preload=((_AGENTS,), *compiling))
 
 
@@ -247,8 +263,9 @@ def check_errand(check: Check, workplace: Workplace) -> Errand:
     if all(arm.definition.is_function for arm in arms):
         return Errand("tuner.check.functions:check_functions", check, workplace, preload=((_FUNCTIONS,),))
     # A process that lacks a kernel would be replaced for the first run, and the check's time limit would count it.
-    fast = [arm for arm in arms if arm.definition.fast_learner and arm.engine != "sb3"]
-    compiling = [(f"{_AGENTS}:train_briefly", arm.algorithm) for arm in fast if arm.params["seeding"] != "native"]
+    is_vector = bool(check.study.defaults.traits.slots)
+    fast = [arm for arm in arms if _may_be_fast(arm.definition, arm.engine, arm.params, is_vector)]
+    compiling = [_compiling(arm.definition) for arm in fast]
     preload = ((_AGENTS,), ("tuner.check.agents",), *dict.fromkeys(compiling))
     return Errand("tuner.check.agents:check_agents", check, workplace, preload, is_last=check.names_modules)
 

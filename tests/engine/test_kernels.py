@@ -6,11 +6,12 @@ import gymnasium as gym
 import numba
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tuner.engine.classic_lanes import ClassicLanes, classic_dynamics
-from tuner.engine.kernels import bound, functions
+from tuner.engine.kernels import bound, functions, mlp
 from tuner.engine.kernels.board import REWARDS, TERMINATED
 from tuner.engine.kernels.generator import first_uniforms
 from tuner.engine.kernels.native import address
@@ -58,6 +59,28 @@ def test_the_approximations_hold_their_stated_bounds():
     approximate(of_x, of_angles)
     np.testing.assert_allclose(of_x[0], np.tanh(x.astype(float)), rtol=0, atol=5e-7)
     np.testing.assert_allclose(of_angles, [np.sin(angles), np.cos(angles)], rtol=0, atol=1e-11)
+
+
+@pytest.mark.parametrize("name", ["leaky_relu", "elu", "silu", "gelu"])
+def test_an_activation_and_its_derivative_are_torchs(name):
+    activation = getattr(mlp, name)
+
+    @numba.njit
+    def activate(table):
+        for i in range(0, table.shape[1], 8):
+            values, derivatives = activation(load(table, 0, i))
+            store(table, 0, i, values)
+            store(table, 1, i, derivatives)
+
+    x = np.r_[np.linspace(-30, 30, 100_003), 0, 1e10, -1e10, -1e-20, np.nan].astype(np.float32)
+    table = np.array([x, x])
+    activate(table)
+    exact = torch.tensor(x[:-1], dtype=torch.float64, requires_grad=True)
+    values = getattr(torch.nn.functional, name)(exact)
+    values.sum().backward()
+    errors = np.abs(table[:, :-1] - [values.detach().numpy(), exact.grad.numpy()])
+    assert (errors < 1e-6 * np.maximum(1, np.abs(x[:-1]))).all()
+    assert np.isnan(table[0, -1])
 
 
 @numba.njit

@@ -1,4 +1,4 @@
-"""Fast PPO against SB3 and torch's autograd."""
+"""Fast PPO, MaskablePPO and A2C against SB3 and torch's autograd."""
 
 import io
 from dataclasses import replace
@@ -10,19 +10,29 @@ import probes
 import pytest
 import torch
 from helpers import agent_study, job_of, model_of, outcome_of, run
-from stable_baselines3 import PPO
+from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from tuner import evaluate
 from tuner.engine.bridge import flat_weights
-from tuner.engine.kernels import bound, ppo_rollout, ppo_update
+from tuner.engine.kernels import optimizer, ppo_rollout
 from tuner.engine.kinds import open_lanes
 from tuner.engine.ppo import Learner
+from tuner.engine.ppo_log import record_update
 from tuner.envs.building import build_env
+from tuner.training.engines import why_not_fast
+from tuner.training.quick_policy import QuickPolicy
 from tuner.training.run import warm_up
 
 PENDULUM, CARTPOLE = ({"id": "Pendulum-v1", "max_episode_steps": 13}, {"id": "CartPole-v1", "max_episode_steps": 17})
 HOPPER = {"id": "Hopper-v5", "max_episode_steps": 20}
+KEYED = {"id": "probes:Keyed", "max_episode_steps": 7}
+
+
+def optimized_by(name, **kwargs):
+    return {"policy_kwargs": {"optimizer_class": name, "optimizer_kwargs": kwargs}}
+
+
 OPTIONS = {
     "discrete": (CARTPOLE, {"ent_coef": 0.05}),
     "three actions": ({"id": "Acrobot-v1", "max_episode_steps": 20}, {"ent_coef": 0.05, "normalize": True}),
@@ -44,33 +54,53 @@ OPTIONS = {
     "a Discrete observation": ({"id": "probes:Panel", "kwargs": {"sees": "mode"}}, {"normalize": True}),
     "a MultiDiscrete observation": ({"id": "probes:Panel", "kwargs": {"sees": "gears"}}, {}),
     "a last batch of one": (CARTPOLE, {"batch_size": 19, "normalize": {"norm_obs": False}}),
+    **{
+        name: (PENDULUM, {"policy_kwargs": {"activation_fn": name, "net_arch": [20, 70, 9]}})
+        for name in ("LeakyReLU", "ELU", "SiLU", "GELU")
+    },
+    "frames": (CARTPOLE, {"frame_stack": 3, "normalize": True}),
+    "frames of a matrix": ({"id": "probes:Panel", "kwargs": {"sees": "dial"}}, {"frame_stack": 2}),
+    "frames of a Dict": (KEYED, {"frame_stack": 4, "normalize": {"norm_obs_keys": ["vector"]}}),
+    "weight decay": (PENDULUM, optimized_by("torch.optim:Adam", weight_decay=0.1, betas=[0.8, 0.9])),
+    "AdamW": (PENDULUM, optimized_by("torch.optim:AdamW", weight_decay=2.0, eps=1e-5)),
+    "masks": ({"id": "probes:MaskedPanel", "kwargs": {"acts": "mode"}}, {"ent_coef": 0.05}),
+    "masks of several choices": ("probes:MaskedPanel", {"ent_coef": 0.05, "normalize": True}),
+    "A2C": (CARTPOLE, {"ent_coef": 0.05}),
+    "A2C with gSDE": (PENDULUM, {"use_sde": True, "normalize_advantage": True, "gae_lambda": 0.9, "normalize": True}),
+    "A2C with Adam": (PENDULUM, {"use_rms_prop": False, "learning_rate": "lin_0.003"}),
+    "A2C as in TensorFlow": (CARTPOLE, optimized_by("RMSpropTFLike", eps=0.5, weight_decay=0.01, alpha=0.5)),
 }
 
 
 def gradient_of(learner):
-    """It is left in Adam's table, as it was before clipping."""
-    settings = learner.settings(1.0)._replace(batch_size=96)
-    arguments = learner.policy, learner.adam, learner.rollout, np.arange(96), settings
-    bound(ppo_update.train_epoch, *arguments)(*arguments)
-    return learner.adam.table[ppo_update.GRADIENT, : len(learner.policy.weights)]
+    """It is left in the optimiser's table, as it was before clipping."""
+    learner.model.batch_size = 96
+    learner.model.n_epochs = 1
+    learner.update(1.0)
+    return learner.optimizer.table[optimizer.GRADIENT, : len(learner.policy.weights)]
 
 
 def both_after_a_rollout(option):
     """The fast learner after one rollout, and a stock model after a rollout with the same actions."""
     env, params = OPTIONS[option]
-    job = job_of(agent_study("ppo", env, 1000, {"n_envs": 3, "n_epochs": 3, "learning_rate": 1e-3} | params))
-    if env == "probes:Panel":
-        job = replace(job, params=job.params | {"policy": "MultiInputPolicy"})
+    algorithm = {"A2C": "a2c", "masks": "maskable_ppo"}.get(option.split()[0], "ppo")
+    shared = {"n_envs": 3, "n_steps": 32, "learning_rate": 1e-3}
+    if algorithm != "a2c":
+        shared |= {"n_epochs": 3, "batch_size": 16}
+    if env == KEYED or ("Panel" in str(env) and "sees" not in str(env)):
+        shared["policy"] = "MultiInputPolicy"
+    job = job_of(agent_study(algorithm, env, 1000, shared | params))
     model, instances = model_of(job)
+    assert why_not_fast(job, model) is None
     learner = Learner(model, job, open_lanes(instances))
     learner.collect()
 
     stock = model_of(job)[0]
     actions = iter(torch.tensor(learner.rollout.actions).reshape(32, 3, *stock.action_space.shape))
 
-    def forward(observations):
+    def forward(observations, **masks):
         chosen = next(actions) if stock.action_space.dtype != np.int64 else next(actions).long()
-        return chosen, *stock.policy.evaluate_actions(observations, chosen)[:2]
+        return chosen, *stock.policy.evaluate_actions(observations, chosen, **masks)[:2]
 
     stock.policy.forward = forward
     stock.collect_rollouts(stock.env, stock._setup_learn(1000)[1], stock.rollout_buffer, 32)
@@ -109,11 +139,15 @@ def test_rollouts_advantages_and_statistics_are_sb3s(option):
         np.testing.assert_allclose(
             getattr(ours, name)[:96].reshape(96, -1), expected, rtol=2e-4, atol=2e-4, err_msg=name
         )
+    if option.startswith("masks"):
+        assert ours.masks.tolist() == theirs.action_masks.reshape(96, -1).tolist()
     learner.write_back(96)
     if normalizer := stock.get_vec_normalize_env():
         for name in ["ret_rms"] + ["obs_rms"] * normalizer.norm_obs:
             got, expected = getattr(learner.model.get_vec_normalize_env(), name), getattr(normalizer, name)
-            got, expected = (got["dial"], expected["dial"]) if isinstance(got, dict) else (got, expected)
+            if isinstance(got, dict):
+                key = normalizer.norm_obs_keys[0]
+                got, expected = got[key], expected[key]
             np.testing.assert_allclose(
                 np.r_[got.mean.ravel(), got.var.ravel(), got.count],
                 np.r_[expected.mean.ravel(), expected.var.ravel(), expected.count],
@@ -138,7 +172,7 @@ def test_the_gradient_is_autograds(option):
 
 
 @pytest.mark.parametrize("option", OPTIONS)
-def test_a_whole_update_is_that_of_ppo_train(option):
+def test_a_whole_update_and_its_log_are_those_of_train(option):
     learner, stock = both_after_a_rollout(option)
     before = learner.policy.weights.copy()
 
@@ -147,13 +181,28 @@ def test_a_whole_update_is_that_of_ppo_train(option):
             return our_order(np.random.permutation(n))
 
     learner.rng, stock._current_progress_remaining = SameOrder(), 0.6
-    for update in (lambda: learner.update(left=0.6), stock.train):
-        np.random.seed(0)
-        update()
+    updates = 3 if option.startswith("A2C") else 1  # so that its optimiser's memory counts
+    np.random.seed(0)
+    for _ in range(updates):
+        update = learner.update(left=0.6)
+    np.random.seed(0)
+    for _ in range(updates):
+        stock.train()
     expected = flat_weights(stock.policy) - before
     assert np.linalg.norm(learner.policy.weights - before - expected) < 2e-3 * np.linalg.norm(expected)
     assert learner.model._n_updates == stock._n_updates
     assert (stock._n_updates < 3) == (option == "target_kl")
+
+    values = learner.rollout.values[:96]
+    record_update(learner.model, update, values, values + learner.rollout.advantages)
+    assert dict(learner.model.logger.name_to_value) == pytest.approx(stock.logger.name_to_value, rel=2e-3, abs=1e-4)
+
+    learner.write_back(96)
+    ours, theirs = (model.policy.optimizer.state_dict()["state"] for model in (learner.model, stock))
+    for index, state in theirs.items():
+        assert ours[index].keys() == state.keys()
+        for name, expected in state.items():
+            assert np.linalg.norm(ours[index][name] - expected) <= 5e-3 * np.linalg.norm(expected) + 1e-7, name
 
 
 @pytest.mark.parametrize("option", ["three actions", "continuous", "gSDE", "Dict and MultiDiscrete", "MultiBinary"])
@@ -201,6 +250,78 @@ def test_a_training_with_sb3s_noise_follows_sb3_through_many_updates():
         got = flat_weights(PPO.load(io.BytesIO(outcome_of(job).files["model.zip"])).policy) - before
     assert len(drawn) == 20
     assert np.linalg.norm(got - expected) < 2e-3 * np.linalg.norm(expected)
+
+
+def test_only_allowed_actions_are_drawn_and_any_if_none_is():
+    learner, _ = both_after_a_rollout("masks")
+    rollout = learner.rollout
+    of_none = []
+    for _ in range(12):
+        learner.carry_over()
+        learner.collect()
+        actions = rollout.actions[:, 0].astype(int)
+        allows_some = rollout.masks.any(axis=1)
+        assert rollout.masks[np.arange(96), actions][allows_some].all()
+        of_none += actions[~allows_some].tolist()
+    assert set(of_none) == set(range(5))
+
+
+@pytest.mark.parametrize("option", ["GELU", "frames of a Dict", "masks of several choices", "MultiBinary", "gSDE"])
+def test_the_quick_policy_acts_as_predict_does(option):
+    _, stock = both_after_a_rollout(option)
+    weights = flat_weights(stock.policy)
+    stock.policy.load_from_vector(weights + np.random.default_rng(0).normal(0, 0.2, len(weights)))
+    quick = QuickPolicy(stock)
+    stored = stock.rollout_buffer.observations
+    for step in range(32):
+        seen = {key: each[step, :1] for key, each in stored.items()} if isinstance(stored, dict) else stored[step, :1]
+        masks = {"action_masks": stock.rollout_buffer.action_masks[step, 0]} if option.startswith("masks") else {}
+        expected, _ = stock.predict(seen, deterministic=True, **masks)
+        got, _ = quick.predict(seen, **masks)
+        assert got.dtype == expected.dtype
+        np.testing.assert_allclose(got, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("params", "reason"),
+    [
+        ({"policy_kwargs": {"activation_fn": "Mish"}}, "the activation is none of"),
+        (optimized_by("torch.optim:SGD"), "the optimiser is SGD"),
+        (optimized_by("torch.optim:Adam", amsgrad=True), "the optimiser has amsgrad"),
+        (optimized_by("torch.optim:RMSprop", momentum=0.9), "the optimiser has momentum"),
+        ({"use_sde": True, "policy_kwargs": {"use_expln": True}}, "policy_kwargs has use_expln"),
+        ({"use_sde": True, "policy_kwargs": {"squash_output": True}}, "PPO squashes its actions"),
+    ],
+)
+def test_what_the_kernels_do_not_compute_is_left_to_sb3(params, reason):
+    job = job_of(agent_study("ppo", PENDULUM, 64, params))
+    assert why_not_fast(job, model_of(job)[0]).startswith(reason)
+
+
+def test_verbose_prints_sb3s_table_and_changes_no_result(capsys):
+    def table_of(params, engine):
+        job = job_of(agent_study("ppo", "probes:Walk", 96, params, engine=engine))
+        warm_up(job)
+        run = outcome_of(job).run
+        return run, [line.split()[1] for line in capsys.readouterr().out.splitlines() if line.startswith("|")]
+
+    quiet, nothing = table_of({}, "fast")
+    loud, names = table_of({"verbose": 1}, "fast")
+    _, stock_names = table_of({"verbose": 1}, "sb3")
+    assert not nothing
+    assert set(names) == set(stock_names)
+    assert names.count("ep_rew_mean") == stock_names.count("ep_rew_mean")
+    assert loud.returns == quiet.returns
+
+
+@pytest.mark.slow
+def test_a2c_learns_and_leaves_an_ordinary_model():
+    job = job_of(agent_study("a2c", "CartPole-v1", 60_000, {"n_envs": 8}))
+    outcomes = [outcome_of(replace(job, seed=seed)) for seed in range(6)]
+    assert outcomes[0].run.is_compiled
+    assert np.mean([outcome.run.score for outcome in outcomes]) > 200  # random actions get 22
+    model = A2C.load(io.BytesIO(outcomes[0].files["model.zip"]), build_env(job.env)).learn(5)
+    assert {int(state["step"]) for state in model.policy.optimizer.state.values()} == {60_000 // 40 + 1}
 
 
 def test_compiled_and_real_environments_train_alike():

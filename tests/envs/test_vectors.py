@@ -42,10 +42,14 @@ def test_the_scores_are_those_of_evaluate_policy(params, kwargs):
 
 def test_training_is_that_of_plain_sb3_also_on_workers():
     results = run(vector())
+    exact = run(vector() | {"engine": "sb3"}, "exact")
     seed = int(results.runs.seed[0])
     stock = PPO("MlpPolicy", aided.vector(), n_steps=32, batch_size=16, n_epochs=2, seed=seed).learn(64)
-    ours = PPO.load(Path(results.runs.model[0], "model.zip"))
-    assert ours.policy.parameters_to_vector().tolist() == stock.policy.parameters_to_vector().tolist()
+    expected = stock.policy.parameters_to_vector().tolist()
+    fast, sb3 = (PPO.load(Path(each.runs.model[0], "model.zip")).policy for each in (results, exact))
+    assert sb3.parameters_to_vector().tolist() == expected
+    assert results.runs.engine[0] == "fast"
+    assert fast.parameters_to_vector().tolist() == pytest.approx(expected, abs=1e-5)
     assert fingerprint(run(vector(), "again", workers=1)) == fingerprint(results)
 
 

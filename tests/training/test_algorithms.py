@@ -124,9 +124,9 @@ def test_a_recurrent_agent_is_scored_with_its_state():
     assert evaluate_policy(model, env, 1)[0] == pytest.approx(outcome.run.returns[0], abs=1e-5)
 
 
-def test_a_callback_is_made_anew_for_each_run_on_sb3s_engine():
+def test_a_callback_is_made_anew_for_each_run():
     content = agent_study("ppo", "habits:Boat", 64, {"callback": [{"problems.Counting": {"file": "n.txt"}}]})
-    assert check(content).engines == {"main": "sb3, because it has a callback"}
+    assert check(content).engines == {"main": "fast, inside SB3's own loop, since it has a callback"}
     run(content)
     assert Path("n.txt").read_text().split() == ["64", "64"]
 

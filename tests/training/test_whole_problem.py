@@ -176,7 +176,7 @@ def test_pruning_follows_the_direction_only_for_the_return(metric, side):
         (shop(evaluation={"reduce": "mean"}), "evaluation.reduce: a return is the sum"),
         (shop(BONUS, search={"prune": True}), "search.prune: .*bonus changes the reward"),
         (shop({"callback": "problems:Config"}), "params.callback: .*no BaseCallback"),
-        (shop({"callback": "problems:Counting"}, engine="fast"), "it has a callback"),
+        (shop({"seeding": "native"}, engine="fast"), "the fast engine cannot train this: native seeding"),
         (shop(evaluation={"failure_reward": -1e308}), "failure_reward: must lie between"),
         (
             shop(None, "ppo", suggest="problems:sample_raises"),

@@ -74,6 +74,7 @@ A2C = Algorithm(
     ranges=_a2c_ranges,
     for_images=ranges_for_images,
     natural_ends=SHARED_ENDS,
+    fast_learner=PPO.fast_learner,
     comments=PPO.comments,
     zoo_name="a2c",
 )
@@ -123,6 +124,5 @@ MASKABLE_PPO = replace(
     parameters=_ppo_without(*_SDE),
     adjust=_without_a_lone_sample,
     ceilings=_NO_LONE_SAMPLE,
-    fast_learner=None,
     zoo_name="maskable_ppo",
 )

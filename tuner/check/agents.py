@@ -40,7 +40,7 @@ from tuner.study_file.model import BASELINE, Arm, Study, key_of
 from tuner.tools.values import Params
 from tuner.training.arguments import callbacks
 from tuner.training.devices import wants_gpu
-from tuner.training.engines import why_not_fast
+from tuner.training.engines import why_hosted, why_not_fast
 from tuner.training.episodes import takes_masks
 from tuner.training.models import algorithm_class, build_model, floats_kwargs
 from tuner.usercode import modules
@@ -75,7 +75,7 @@ def check_agents(check: Check) -> CheckReport:
         with below(key_of(name)):
             check_memory(study, name, impression.observation_space, impression.action_space, check.workers)
 
-    handling = replace(report.handling, forms=forms.scored_forms())
+    handling = replace(report.handling, forms=forms.scored_forms(), narrow_engine=check.narrow_engine)
     handling = _with_policies(handling, impressions)
     jobs = {}
     for name, settings in examples.items():
@@ -119,10 +119,10 @@ def _follows_masks(arm: Arm) -> bool:
 
 
 def _fast_jobs(jobs: dict[str, list[Job]]) -> dict[str, list[Job]]:
-    """Pick out the jobs that may use the fast engine, in the arms whose usual setting may."""
+    """Pick out the jobs that may use the fast engine's lanes, in the arms whose usual setting may."""
     fast = {}
     for name, arm_jobs in jobs.items():
-        if arm_jobs[0].may_be_fast:
+        if arm_jobs[0].may_be_fast and not arm_jobs[0].is_vector:
             fast[name] = [job for job in arm_jobs if job.may_be_fast]
     return fast
 
@@ -281,7 +281,9 @@ def _check_job(job: Job, env: gym.Env, key: Key) -> str:
         if reason := why_not_fast(job, model):
             where = ", on a GPU" if wants_gpu(job.params, env.observation_space) else ""
             return f"sb3{where}, because {reason}"
-    return how_it_steps(job, env)
+    if reason := why_hosted(job, model):
+        return f"fast, inside SB3's own loop, since {reason}"
+    return how_it_steps(job, model, env)
 
 
 def _check_device(job: Job, key: Key) -> None:

@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 import gymnasium as gym
+from stable_baselines3.common.base_class import BaseAlgorithm
 
 from tuner.envs.instances import Instances, open_instances
 from tuner.errors import BadKey
@@ -16,6 +17,7 @@ from tuner.executors.wire import PACKAGE
 from tuner.jobs import Job
 from tuner.records.handling import Handling
 from tuner.study_file.envs import EnvSpec
+from tuner.training.engines import why_not_population
 
 
 def with_dynamics(handling: Handling, jobs: dict[str, list[Job]]) -> tuple[Handling, list[str]]:
@@ -87,15 +89,19 @@ def _distinct(jobs: Iterable[Job], with_algorithm: bool = False) -> list[Job]:
     return list(firsts.values())
 
 
-def how_it_steps(job: Job, env: gym.Env) -> str:
+def how_it_steps(job: Job, model: BaseAlgorithm, env: gym.Env) -> str:
     """Say how the fast engine would step a job's environment."""
     from tuner.engine.classic_lanes import classic_dynamics
     from tuner.engine.kinds import offers_dynamics, why_not_own
 
+    if job.family == "maskable_ppo":
+        return "fast, stepping the real environment, since that gives the action masks"
     metric = job.evaluation.metric
     scoring = ""
     if metric != "return":
         scoring = f", but scoring in Python, since compiled dynamics have no info['{metric}']"
+    elif reason := why_not_population(job, model):
+        scoring = f", but scoring in Python, since {reason}"
     if job.handling.compiled and classic_dynamics(env):
         return f"fast, on compiled dynamics{scoring}"
     if not offers_dynamics(env):

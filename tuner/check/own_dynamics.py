@@ -28,7 +28,7 @@ from tuner.training.run import one_thread, train
 
 EPISODES = 10  # for each kind of action
 MOST_STEPS = 1000  # of each episode
-BRIEFLY = {"ars": 300_000, "ppo": 20_000}  # steps of training
+BRIEFLY = {"ars": 300_000, "ppo": 20_000, "a2c": 20_000}  # steps of training
 # These are differences, relative to the size of the values.
 ROUNDING = 2e-6  # that of one step
 DRIFTED = 1e-4  # beyond this, the two episodes are no longer compared
@@ -63,7 +63,10 @@ def _at_random(space: gym.Space) -> Act:
 
 def _briefly_trained(job: Job, instances: Instances) -> Act | None:
     """Train a policy briefly, since it reaches states that random actions do not."""
-    job = replace(job, timesteps=min(job.timesteps, BRIEFLY[job.algorithm]))
+    if job.algorithm not in BRIEFLY:  # it needs masks, so it never trains on compiled dynamics
+        return None
+    params = job.params | {"callback": None, "verbose": 0}
+    job = replace(job, params=params, timesteps=min(job.timesteps, BRIEFLY[job.algorithm]))
     model = build_model(job, instances)
     if why_not_fast(job, model):
         return None

@@ -71,7 +71,9 @@ def check_before_run(study: Study, task: str, history: History | None, executor:
     check = Check(study, timed=int(is_timed), times_functions=is_timed, workers=executor.slots_per_machine)
     if history is None or task not in history.header.handlings:
         return check
-    return replace(check, recording=history.header.recordings.get(task, {}), is_new=False)
+    header = history.header
+    narrow_engine = header.handlings[task].narrow_engine
+    return replace(check, recording=header.recordings.get(task, {}), is_new=False, narrow_engine=narrow_engine)
 
 
 def notices_of(reports: Reports) -> list[Notice]:

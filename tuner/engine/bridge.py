@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from numpy.typing import NDArray
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 
-from tuner.engine.features import choice_sizes, parts
+from tuner.engine.features import choice_sizes, frame_space, parts
 from tuner.engine.kernels.network import ARGMAX, CLIP, SQUASH, THRESHOLD, Network
 from tuner.engine.kernels.scaler import COUNT, EPSILON, FACTOR, LIMIT, MEAN, SCALER_ROWS, VARIANCE
 
@@ -23,12 +24,12 @@ def flat_weights(policy: BasePolicy) -> NDArray:
 
 def actor_network(policy: BasePolicy) -> Network:
     """Describe the MLP that chooses a policy's actions."""
-    if isinstance(policy, ActorCriticPolicy):
+    if hasattr(policy, "mlp_extractor"):
         return _network(policy, [*policy.mlp_extractor.policy_net, policy.action_net])
     return _network(policy, policy.action_net)
 
 
-def critic_network(policy: ActorCriticPolicy) -> Network:
+def critic_network(policy: BasePolicy) -> Network:
     """Describe the MLP that estimates a policy's values."""
     return _network(policy, [*policy.mlp_extractor.value_net, policy.value_net])
 
@@ -43,7 +44,10 @@ def _network(policy: BasePolicy, modules: Iterable[torch.nn.Module]) -> Network:
     layers = []
     for linear in linears:
         layers.append((offsets[linear.weight], linear.in_features, linear.out_features))
-    output, bounds = output_for(policy.action_space, policy.squash_output)
+    space: Any = policy.action_space
+    if isinstance(policy, MaskableActorCriticPolicy) and isinstance(space, spaces.MultiBinary):
+        space = spaces.MultiDiscrete([2] * spaces.flatdim(space))  # each value of a bit has a logit to mask
+    output, bounds = output_for(space, policy.squash_output)
     return Network(
         layers=np.array(layers, np.int64),
         bias=linears[0].bias is not None,
@@ -74,7 +78,7 @@ def unscaled(features: int) -> NDArray:
 
 def observation_scaler(model: BaseAlgorithm) -> NDArray:
     """Make a scaler that treats observations as the model's VecNormalize does, if it has one."""
-    scaler = unscaled(spaces.flatdim(model.observation_space))
+    scaler = unscaled(spaces.flatdim(frame_space(model)))
     vec_normalize: Any = model.get_vec_normalize_env()
     for statistics, features in _observation_statistics(model):
         _fill_scaler(scaler[:, features], statistics, vec_normalize.clip_obs, vec_normalize.epsilon)
@@ -115,7 +119,7 @@ def _observation_statistics(model: BaseAlgorithm) -> Iterator[tuple[RunningMeanS
     vec_normalize: Any = model.get_vec_normalize_env()
     if not (vec_normalize and vec_normalize.norm_obs):
         return
-    for key, _, features in parts(model.observation_space):
+    for key, _, features in parts(frame_space(model)):
         if key is None:
             yield vec_normalize.obs_rms, features
         elif key in vec_normalize.norm_obs_keys:

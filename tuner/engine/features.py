@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.vec_env import VecFrameStack
 
 Writer = Callable[[Any], None]
 _FLAT_SPACE = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
@@ -27,6 +28,28 @@ def parts(space: spaces.Space) -> Iterator[tuple[str | None, spaces.Space, slice
         end = start + spaces.flatdim(part)
         yield key, part, slice(start, end)
         start = end
+
+
+def frame_space(model: Any) -> spaces.Space:
+    """Give the space of a model's observations before their frames are stacked, if they are."""
+    stack = model.get_env()
+    return stack.venv.observation_space if isinstance(stack, VecFrameStack) else model.observation_space
+
+
+def frame_origins(model: Any) -> NDArray:
+    """Say where each of a model's features comes from, as `Normalizer.origins` does.
+
+    VecFrameStack joins the frames along the last axis, with the newest at the end.
+    """
+    origins = []
+    frames = {key: (frame, features) for key, frame, features in parts(frame_space(model))}
+    for key, _, stacked in parts(model.observation_space):  # a stack sorts the keys of a Dict
+        frame, new = frames[key]
+        width = frame.shape[-1] if isinstance(frame, spaces.Box) and frame.shape else 1
+        newest = np.arange(new.start, new.stop).reshape(-1, width)
+        previous = np.arange(stacked.start, stacked.stop).reshape(len(newest), -1)
+        origins.append(np.hstack([previous[:, width:], -1 - newest]).ravel())
+    return np.concatenate(origins, dtype=np.int64)
 
 
 def choice_sizes(space: Any) -> list[int]:

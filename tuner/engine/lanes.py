@@ -33,6 +33,14 @@ class Played(NamedTuple):
     infos: list[dict[str, Any]]  # of each episode's last step; compiled dynamics have none
 
 
+class Episode(NamedTuple):
+    """An episode that ended in a rollout."""
+
+    total: float
+    length: float
+    is_success: Any  # from its last info, or else None
+
+
 class Lanes:
     """Lanes play episodes of one environment side by side. Each kind of environment is a subclass.
 
@@ -63,6 +71,10 @@ class Lanes:
     def step(self) -> bool:
         """Step the lanes that play, unless a kernel has. Says whether an episode may have ended."""
         return True
+
+    def write_masks(self, masks: NDArray) -> None:
+        """Put the actions that each lane now allows into masks[lane, logit]. Only real lanes can."""
+        raise NotImplementedError
 
     def fail(self, lane: int) -> None:
         """Raise the error that compiled dynamics met in a lane."""
@@ -173,8 +185,8 @@ class Lanes:
             self.reset(0, self._seeds[:, 0].copy())
         return self.board.raw
 
-    def collect(self, kernel: Any, arguments: tuple, steps: int) -> tuple[float, int]:
-        """Fill a rollout of `steps` steps. Gives the sum and the number of its episodes' returns.
+    def collect(self, kernel: Any, arguments: tuple, steps: int, masks: NDArray) -> list[Episode]:
+        """Fill a rollout of `steps` steps, and give the episodes that ended in it.
 
         `kernel(*arguments, board, last, t)` records step t − 1, clears the board's TERMINATED and
         TRUNCATED, and chooses the actions of step t. last[feature, lane] is the observation that
@@ -182,6 +194,8 @@ class Lanes:
 
         The kernel gives the next t, which is above `steps` once the rollout is full. If compiled
         dynamics failed in a lane, it gives −1 − lane.
+
+        masks[t, lane, logit] gets the actions that step t allows, unless it is empty.
         """
         arguments = (*arguments, self.board, self._last)
         t = 0
@@ -189,9 +203,12 @@ class Lanes:
         facts = self.board.facts
         terminated = facts[TERMINATED, : self._count]
         truncated = facts[TRUNCATED, : self._count]
-        returns: list[float] = []
+        episodes = []
+        masked_steps = steps if masks.size else 0
         with self.watched():
             while True:
+                if t < masked_steps:
+                    self.write_masks(masks[t])
                 t = advance(*arguments, t)
                 if t < 0 or t > steps:
                     break
@@ -199,11 +216,12 @@ class Lanes:
                 if may_have_ended:
                     ended_lanes = (terminated + truncated).nonzero()[0].tolist()
                     for lane in ended_lanes:
-                        returns.append(facts[RETURNS, lane])
+                        is_success = self.infos[lane].get("is_success") if self.infos else None
+                        episodes.append(Episode(facts[RETURNS, lane], facts[LENGTHS, lane], is_success))
                         self._begin_next_episode(lane)
         if t < 0:
             self.fail(-t - 1)
-        return float(sum(returns)), len(returns)
+        return episodes
 
     def _begin_next_episode(self, lane: int) -> None:
         self._last[:, lane] = self.board.raw[:, lane]

@@ -1,115 +1,56 @@
-"""This module computes the values that SB3 logs for PPO, from the fast engine's rollouts."""
+"""This module computes the values that SB3 logs for PPO and A2C, from the fast engine's arrays."""
 
-from collections import deque
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from statistics import fmean
+from typing import Any
 
 import numpy as np
-import torch
-from gymnasium import spaces
 from numpy.typing import NDArray
 from stable_baselines3.common.utils import explained_variance
 
-from tuner.engine.kernels.ppo_rollout import Rollout
-from tuner.engine.kernels.ppo_update import Settings
-
-MOST_SAMPLES = 1024  # of a rollout, on which an update's values are computed
-
-
-class _Tally(NamedTuple):
-    """A tally sums up the episodes that ended in one rollout."""
-
-    return_sum: float
-    length_sum: int
-    episodes: int
+from tuner.engine.actor_critic import Update
+from tuner.engine.kernels.ppo_update import CLIP_FRACTION, ENTROPY, KL, POLICY_LOSS, VALUE_LOSS
+from tuner.engine.lanes import Episode
 
 
-class RecentEpisodes:
-    """This keeps the mean return and length of the latest episodes.
-
-    It counts whole rollouts: the latest that hold about as many episodes as SB3's window.
-    """
-
-    def __init__(self, n_envs: int, window: int) -> None:
-        self._tallies: deque[_Tally] = deque()
-        self._running_lengths = np.zeros(n_envs, int)  # of the episodes that have not ended yet
-        self._window = window
-
-    def add(self, return_sum: float, rollout: Rollout) -> None:
-        """Count the episodes that ended in a rollout, and forget those that leave the window."""
-        ends = rollout.ends.reshape(-1, len(self._running_lengths))  # [step, env]
-        length_sum = 0
-        for env, env_ends in enumerate(ends.T):
-            until_last_end = 0
-            if env_ends.any():
-                until_last_end = np.flatnonzero(env_ends)[-1] + 1
-                length_sum += self._running_lengths[env] + until_last_end
-                self._running_lengths[env] = 0
-            self._running_lengths[env] += len(env_ends) - until_last_end
-        self._tallies.append(_Tally(return_sum, length_sum, int(ends.sum())))
-        while self._episodes() - self._tallies[0].episodes >= self._window:
-            self._tallies.popleft()
-
-    def values(self) -> dict[str, float]:
-        """Give the two means under SB3's names, or nothing if no episode has ended yet."""
-        episodes = self._episodes()
-        if not episodes:
-            return {}
-        return_sum = sum(tally.return_sum for tally in self._tallies)
-        length_sum = sum(tally.length_sum for tally in self._tallies)
-        return {
-            "rollout/ep_rew_mean": return_sum / episodes,
-            "rollout/ep_len_mean": length_sum / episodes,
-        }
-
-    def _episodes(self) -> int:
-        return sum(tally.episodes for tally in self._tallies)
-
-
-@torch.no_grad()
-def update_values(model: Any, weights: NDArray, rollout: Rollout, settings: Settings) -> dict[str, float]:
-    """Give the losses and the other values that SB3 logs for an update.
-
-    SB3 averages them over the update's minibatches. Here they are those of the updated policy on
-    the rollout.
-    """
-    policy = model.policy
-    policy.load_from_vector(weights.copy())
-
-    samples = len(rollout.ends)
-    chosen = slice(0, samples, samples // MOST_SAMPLES + 1)
-    observations = torch.tensor(rollout.observations[chosen])
-    actions = torch.tensor(rollout.actions[chosen])
-    old_log_p = torch.tensor(rollout.log_probabilities[chosen])
-    old_values = torch.tensor(rollout.values[chosen])
-    advantages = torch.tensor(rollout.advantages[chosen])
-    targets = old_values + advantages
-    if isinstance(model.action_space, spaces.Discrete):
-        actions = actions.long().flatten()
-    if settings.normalize_advantage and len(advantages) > 1:
-        advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
-
-    actor_latent, critic_latent = policy.mlp_extractor(observations)
-    distribution = policy._get_action_dist_from_latent(actor_latent)
-    log_ratio = distribution.log_prob(actions) - old_log_p
-    ratio = log_ratio.exp()
-    clip_range = settings.clip_range
-    clipped_ratio = ratio.clamp(1 - clip_range, 1 + clip_range)
-    policy_loss = -torch.min(advantages * ratio, advantages * clipped_ratio).mean()
-    new_values = policy.value_net(critic_latent).flatten()
-    value_loss = ((new_values - targets) ** 2).mean()
-    entropy_loss = -distribution.entropy().mean()
-
+def episode_values(episodes: Collection[Episode]) -> dict[str, float]:
+    """Give the means over some episodes under SB3's names, or nothing if there are none."""
+    if not episodes:
+        return {}
     logged = {
-        "approx_kl": (ratio - 1 - log_ratio).mean(),
-        "clip_fraction": ((ratio - 1).abs() > clip_range).float().mean(),
-        "clip_range": clip_range,
-        "entropy_loss": entropy_loss,
-        "explained_variance": explained_variance(old_values.numpy(), targets.numpy()),
-        "learning_rate": settings.learning_rate,
-        "loss": policy_loss + settings.ent_coef * entropy_loss + settings.vf_coef * value_loss,
-        "policy_gradient_loss": policy_loss,
-        "value_loss": value_loss,
+        "rollout/ep_rew_mean": fmean(episode.total for episode in episodes),
+        "rollout/ep_len_mean": fmean(episode.length for episode in episodes),
     }
-    if hasattr(policy, "log_std"):
-        logged["std"] = policy.log_std.exp().mean()
-    return {f"train/{name}": float(value) for name, value in logged.items()}
+    successes = [float(episode.is_success) for episode in episodes if episode.is_success is not None]
+    if successes:
+        logged["rollout/success_rate"] = fmean(successes)
+    return logged
+
+
+def record_update(model: Any, update: Update, values: NDArray, targets: NDArray) -> None:
+    """Record what SB3's `train` does. `values` are those of the rollout, and `targets` are theirs."""
+    settings = update.settings
+    epochs = update.measures
+    means = np.concatenate(epochs).mean(axis=0)
+    logged = {
+        "entropy_loss": -means[ENTROPY],
+        "explained_variance": explained_variance(values, targets),
+        "learning_rate": settings.learning_rate,
+        "value_loss": means[VALUE_LOSS],
+    }
+    if settings.is_a2c:
+        logged["policy_loss"] = means[POLICY_LOSS]
+    else:
+        last = epochs[-1][-1]
+        logged["approx_kl"] = epochs[-1][:, KL].mean()
+        logged["clip_fraction"] = means[CLIP_FRACTION]
+        logged["clip_range"] = settings.clip_range
+        logged["loss"] = last[POLICY_LOSS] - settings.ent_coef * last[ENTROPY] + settings.vf_coef * last[VALUE_LOSS]
+        logged["policy_gradient_loss"] = means[POLICY_LOSS]
+    if settings.clip_range_vf < np.inf:
+        logged["clip_range_vf"] = settings.clip_range_vf
+    if update.log_std.size:
+        logged["std"] = np.exp(update.log_std).mean()
+    for name, value in logged.items():
+        model.logger.record(f"train/{name}", value)
+    model.logger.record("train/n_updates", model._n_updates, exclude="tensorboard")

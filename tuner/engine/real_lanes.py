@@ -1,6 +1,8 @@
 """These lanes play real instances of an environment."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -46,6 +48,7 @@ class RealLanes(Lanes):
         self._steps = 0
         self._began_at = [0] * count  # the value of `_steps` when each lane's episode began
         self.infos = [{}] * count
+        self._mask_methods: dict[int, Callable[[], Any]] = {}  # by lane, for its present episode
         return board
 
     def reset(self, first: int, seeds: NDArray) -> None:
@@ -54,6 +57,7 @@ class RealLanes(Lanes):
             self._writers[lane](observation)
             self._returns[lane] = 0.0
             self._began_at[lane] = self._steps
+            self._mask_methods.pop(lane, None)  # the episode may have a new instance
         # Each lane that plays, with its `step` and its writer. None once an episode begins or ends.
         self._playing: list | None = None
 
@@ -84,6 +88,14 @@ class RealLanes(Lanes):
                 self.infos[lane] = dict(info)
                 self._playing = None
         return self._playing is None
+
+    def write_masks(self, masks: NDArray) -> None:
+        methods = self._mask_methods
+        logits = masks.shape[1]
+        for lane, env in enumerate(self._envs):
+            if lane not in methods:
+                methods[lane] = env.get_wrapper_attr("action_masks")
+            masks[lane] = np.asarray(methods[lane]()).reshape(logits)
 
     def watched(self) -> AbstractContextManager:
         return self._instances.watched()

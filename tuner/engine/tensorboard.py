@@ -32,5 +32,7 @@ class Log:
         for name, value in values.items():
             self._logger.record(name, value)
         self._logger.record("time/fps", int(steps / seconds))
+        self._logger.record("time/time_elapsed", int(seconds), exclude="tensorboard")
+        self._logger.record("time/total_timesteps", steps, exclude="tensorboard")
         self._logger.dump(steps)
         self._next_due = steps + self._gap

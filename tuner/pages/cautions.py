@@ -31,7 +31,7 @@ def cautions(analysis: Analysis) -> list[str]:
     for arm in history.study.arms:
         for task, own in of_tasks.items():
             subject = f"{arm} on {task}" if task else arm
-            for check in (_lost_runs, _over_budget, _lowered):
+            for check in (_lost_runs, _moved_runs, _over_budget, _lowered):
                 warnings += [f"{subject}: {text}" for text in check(own, arm)]
         for check in (_on_bounds, _trials_alike, _skewed) if history.header.finished else ():
             warnings += [f"{arm}: {text}" for text in check(history, arm)]
@@ -106,6 +106,13 @@ def _too_few(history: History) -> Iterator[str]:
         yield f"Fewer than {FEW_SEEDS} test seeds are too few to conclude much; raise test.seeds."
     if history.searches and 1 < history.study.search.repeats < 4:
         yield "The intervals rest on fewer than 4 searches, so they are very wide; raise search.repeats."
+
+
+def _moved_runs(history: History, arm: str) -> Iterator[str]:
+    runs = history.runs(arm)
+    moved = [run for run in runs if run.moved]
+    if moved:
+        yield f"{len(moved)} of {len(runs)} runs moved to SB3's engine, which is slower. The first: {moved[0].moved}."
 
 
 def _lost_runs(history: History, arm: str) -> Iterator[str]:

@@ -35,6 +35,8 @@ class Handling:
     forms: tuple[str, ...] = ()
     # Whether the dynamics that the environment itself offers have matched it.
     own_dynamics: bool = False
+    # Whether an earlier version began the study. What that trained on SB3's engine stays there.
+    narrow_engine: bool = False
 
     def policy_of(self, arm: str) -> str:
         return self.policies.get(arm, self.policy)

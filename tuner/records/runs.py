@@ -38,6 +38,7 @@ class Run:
     is_compiled: bool = False  # whether it trained on compiled dynamics
     seconds: float = 0.0
     engine: str | None = None
+    moved: str | None = None  # when and why it left the fast engine for SB3's, if it did
     cause: str | None = None  # why it is not complete: one line, and then perhaps a traceback
     attempts: int = 1
 

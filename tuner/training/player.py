@@ -16,8 +16,9 @@ from tuner.jobs import Job
 from tuner.records.curve import Snapshot
 from tuner.records.scoring import are_finite
 from tuner.study_file.envs import EnvSpec
+from tuner.training.engines import why_not_population
 from tuner.training.episodes import Episodes, View, play_episodes, statistics_of
-from tuner.training.snapshots import as_it_was
+from tuner.training.snapshots import as_it_was, is_of_lanes
 from tuner.training.vector_episodes import play_slots
 
 
@@ -25,9 +26,9 @@ class Player:
     def __init__(self, job: Job, model: BaseAlgorithm, is_fast: bool) -> None:
         self._job = job
         self._model = model
-        self._is_fast = is_fast
         samples_actions = not job.evaluation.deterministic and not job.definition.plays_candidates
-        self.uses_engine = is_fast and not samples_actions
+        self._uses_engine = is_fast and not samples_actions
+        self.uses_lanes = self._uses_engine and not why_not_population(job, model)
 
     def play(self, env: EnvSpec) -> Episodes:
         """Play the job's episodes."""
@@ -70,7 +71,7 @@ class Player:
         return open_instances(spec, job.handling, "testing" if job.real_env else "scoring")
 
     def _lanes(self, instances: Instances, real: bool) -> Any:
-        if not self.uses_engine:
+        if not self.uses_lanes:
             return None
         from tuner.engine.kinds import open_lanes
 
@@ -78,19 +79,29 @@ class Player:
 
     def _episodes(self, instances: Instances, lanes: Any, seeds: list[int], policy: Any = None) -> Episodes:
         """`policy` is that of a snapshot, and by default the model's own."""
-        if lanes:
-            from tuner.engine.evaluation import play_model
+        if lanes and policy and is_of_lanes(policy):
+            return self._on_lanes(lanes, seeds, policy)
+        with as_it_was(self._model, policy):
+            if lanes:
+                return self._on_lanes(lanes, seeds)
+            return play_on(instances, self._model, seeds, self._job, is_quick=self._uses_engine)
 
-            played = play_model(self._model, lanes, seeds, policy)
-            return Episodes(seeds, played.returns[0], played.lengths[0].astype(int), played.infos)
-        with as_it_was(self._model, policy, self._is_fast):
-            return play_on(instances, self._model, seeds, self._job)
+    def _on_lanes(self, lanes: Any, seeds: list[int], policy: Any = None) -> Episodes:
+        from tuner.engine.evaluation import play_model
+
+        played = play_model(self._model, lanes, seeds, policy)
+        return Episodes(seeds, played.returns[0], played.lengths[0].astype(int), played.infos)
 
 
-def play_on(instances: Instances, model: BaseAlgorithm, seeds: list[int], job: Job) -> Episodes:
-    """Play episodes with the model's own `predict`."""
+def play_on(instances: Instances, model: BaseAlgorithm, seeds: list[int], job: Job, is_quick: bool = False) -> Episodes:
+    """Play episodes with the model's own `predict`. If `is_quick`, the fast engine's forward pass stands in for it."""
     env = instances.first()
     if slots := vector_of(env):
         return play_slots(model, slots, seeds, job.evaluation)
     seeded = SeededGenerators(env, job.handling.unwatched(GLOBALS))
-    return play_episodes(model, View(model.get_env()), seeded, seeds, job.evaluation.deterministic)
+    policy: Any = model
+    if is_quick:
+        from tuner.training.quick_policy import QuickPolicy
+
+        policy = QuickPolicy(model)
+    return play_episodes(policy, View(model.get_env()), seeded, seeds, job.evaluation.deterministic)

@@ -31,7 +31,7 @@ from tuner.study_file.model import EvaluationSection
 from tuner.training import sb3_engine
 from tuner.training.arguments import callbacks
 from tuner.training.devices import placed
-from tuner.training.engines import why_not_fast
+from tuner.training.engines import why_hosted, why_not_fast
 from tuner.training.models import (
     build_model,
     keep_statistics,
@@ -142,29 +142,40 @@ def train_briefly(algorithm: str) -> None:
 
 
 def train(job: Job, model: BaseAlgorithm, instances: Instances, curve: Curve) -> Run:
-    learner = None if why_not_fast(job, model) else job.definition.fast_learner
-    run = Run(job.seed, job.episode_seeds, engine="fast" if learner else "sb3")
+    is_fast = not why_not_fast(job, model)
+    run = Run(job.seed, job.episode_seeds, engine="fast" if is_fast else "sb3")
     if job.timesteps == 0:  # a pretrained model is scored as it is
         return run
     curve.copy_statistics = partial(statistics_in, instances)
     if instances.first().has_wrapper_attr("take_true_returns"):
         curve.true_returns = lambda: list(chain.from_iterable(instances.ask("take_true_returns")))
+    host = None
     try:
-        if learner:
+        if not is_fast:
+            sb3_engine.learn(model, job.timesteps, curve, build(callbacks(job)))
+        elif why_hosted(job, model):
+            from tuner.engine.hosted import Host
+
+            host = Host(build(callbacks(job)), may_move=job.engine != "fast")
+            sb3_engine.learn(model, job.timesteps, curve, [host])
+        else:
             from tuner.engine.kinds import open_lanes
             from tuner.engine.real_lanes import RealLanes
 
-            lanes = open_lanes(instances)
+            lanes = open_lanes(instances, real=job.family == "maskable_ppo")
             run = replace(run, is_compiled=lanes.is_compiled)
             if isinstance(lanes, RealLanes):
                 curve.steps_now = lambda: lanes.steps_taken
-            modules.load(learner)(model, job, lanes, curve)
-        else:
-            sb3_engine.learn(model, job.timesteps, curve, build(callbacks(job)))
+            assert job.definition.fast_learner
+            modules.load(job.definition.fast_learner)(model, job, lanes, curve)
     except Pruned as pruned:
         run = replace(run, state="pruned", cause=str(pruned))
     except Diverged as diverged:
-        return replace(run, state="diverged", cause=str(diverged))
+        run = replace(run, state="diverged", cause=str(diverged))
+    if host and host.moved:
+        run = replace(run, engine="sb3", moved=host.moved)
+    if run.state == "diverged":
+        return run
     keep_statistics(model, statistics_in(instances))
     if not all(torch.isfinite(weights).all() for weights in model.policy.parameters()):
         # A discrete policy would still act, and score.

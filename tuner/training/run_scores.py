@@ -56,7 +56,7 @@ def score(run: Run, job: Job, model: BaseAlgorithm) -> Run:
         variants[name] = there if are_finite(there) else []
     lengths = episodes.lengths.tolist()
     run = replace(run, returns=returns, lengths=lengths, variants=variants, metrics=episode_metrics(episodes))
-    if job.real_env and job.handling.own_dynamics and player.uses_engine and not job.evaluation.reads_infos:
+    if job.real_env and job.handling.own_dynamics and player.uses_lanes and not job.evaluation.reads_infos:
         run = replace(run, compiled=player.on_own_dynamics(env))
     return run
 
@@ -68,7 +68,7 @@ def _at_best(run: Run, job: Job, model: BaseAlgorithm, curve: Curve) -> Run:
     snapshots = [*curve.snapshots, last]
     best = _best_snapshot(job, player, snapshots)
     if best is not last:
-        set_policy(model, best.policy, from_fast_engine=run.engine == "fast")
+        set_policy(model, best.policy)
         keep_statistics(model, best.statistics)
     run = score(replace(run, checkpoint=best.checkpoints[0]), job, model)
     if run.score is None:
@@ -108,7 +108,7 @@ def _over_checkpoints(run: Run, job: Job, model: BaseAlgorithm, curve: Curve) ->
     for snapshot in curve.snapshots:
         scores = episode_scores(player.as_scored(job.scoring_env, snapshot), job.evaluation.metric)
         if not are_finite(scores):
-            return Run(run.seed, run.episode_seeds, "diverged", engine=run.engine, cause=_NOT_FINITE)
+            return Run(run.seed, run.episode_seeds, "diverged", engine=run.engine, moved=run.moved, cause=_NOT_FINITE)
         by_checkpoint |= dict.fromkeys(snapshot.checkpoints, scores)
     table = [by_checkpoint.get(steps, run.returns) for steps in curve.checkpoints]
     by_checkpoint[_last_step(job, curve)] = run.returns

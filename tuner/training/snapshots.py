@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from sb3_contrib import ARS
 
 
 def copy_policy(model: Any) -> tuple[dict[str, Any], Any]:
-    """Copy the weights, and the statistics of the VecNormalize. The fast engine copies its own arrays instead."""
+    """Copy the weights, and the statistics of the VecNormalize. A run on lanes copies its own arrays instead."""
     statistics = getattr(model.get_vec_normalize_env(), "obs_rms", None)
     weights = model.policy.state_dict()
     if isinstance(model, ARS):  # its policy gets them only when training ends
@@ -20,9 +21,14 @@ def copy_policy(model: Any) -> tuple[dict[str, Any], Any]:
     return {name: tensor.clone() for name, tensor in weights.items()}, copy.deepcopy(statistics)
 
 
-def set_policy(model: Any, copied: Any, from_fast_engine: bool = False) -> None:
+def is_of_lanes(copied: Any) -> bool:
+    """Whether a copied policy is in the fast engine's own arrays, and not as `copy_policy` gives it."""
+    return isinstance(copied[0], np.ndarray)
+
+
+def set_policy(model: Any, copied: Any) -> None:
     weights, statistics = copied
-    if from_fast_engine:
+    if is_of_lanes(copied):
         from tuner.engine.bridge import write_back
 
         write_back(model, weights, model.num_timesteps, statistics)
@@ -35,13 +41,13 @@ def set_policy(model: Any, copied: Any, from_fast_engine: bool = False) -> None:
 
 
 @contextmanager
-def as_it_was(model: Any, copied: Any, from_fast_engine: bool) -> Iterator[None]:
+def as_it_was(model: Any, copied: Any) -> Iterator[None]:
     """Inside the block, the model has a copied policy, if one is given."""
     if copied is None:
         yield
         return
     now = copy_policy(model)
-    set_policy(model, copied, from_fast_engine)
+    set_policy(model, copied)
     try:
         yield
     finally:

@@ -8,7 +8,7 @@ layer before that, lie a chunk earlier, and the head's slope lies a chunk later.
 import math
 from typing import NamedTuple
 
-from numpy import float32
+from numpy import float32, float64
 from numpy.typing import NDArray
 
 from tuner.engine.kernels import part
@@ -16,6 +16,7 @@ from tuner.engine.kernels.mlp import CHUNK, Mlp, take_weights
 from tuner.engine.kernels.network import ARGMAX, CLIP, HIGH, LOW, THRESHOLD
 
 _LOG_2PI = math.log(2 * math.pi)
+MASKED = -1e8  # the logit that sb3-contrib gives an action that is not allowed
 
 
 class Policy(NamedTuple):
@@ -48,6 +49,14 @@ def refresh(policy: Policy) -> None:
 
 
 @part
+def mask(memory: NDArray, row: int, masks: NDArray, sample: int, value: float) -> None:
+    """Put `value` into a row of logits or of their slopes, wherever masks[sample] forbids the action."""
+    for k in range(masks.shape[1]):
+        if not masks[sample, k]:
+            memory[row, k] = value
+
+
+@part
 def draw(
     policy: Policy,
     head: int,
@@ -69,7 +78,9 @@ def draw(
             end = int(policy.bounds[HIGH, j])
             best = -math.inf
             for k in range(first, end):
-                noisy_logit = memory[head, k] + noise[period, 0, k, lane]
+                noisy_logit = float64(memory[head, k] + noise[period, 0, k, lane])
+                if memory[head, k] == MASKED:  # float32 would lose the noise, which decides if all are masked
+                    noisy_logit = MASKED + noise[period, 0, k, lane]
                 if noisy_logit > best:
                     best = noisy_logit
                     actions[sample, j] = k - first
@@ -139,8 +150,8 @@ def fill_slope(
     by_log_p: float,
     by_entropy: float,
     gradient: NDArray,
-) -> None:
-    """Write the loss's slope at the head, and add its slope by log_std to `gradient`.
+) -> float:
+    """Write the loss's slope at the head, add its slope by log_std to `gradient`, and give the entropy.
 
     It follows `log_probability`, and takes the loss's slopes by the log-probability and the entropy.
 
@@ -155,8 +166,11 @@ def fill_slope(
     memory = policy.actor.memory
     slope_row = head + CHUNK
     n_actions = actions.shape[1]
+    whole_entropy = 0.0
     for j in range(n_actions):
         if policy.output == CLIP:
+            log_variance = math.log(memory[slope_row, j]) if policy.sde else float32(2) * policy.weights[j]
+            whole_entropy += 0.5 * (log_variance + _LOG_2PI + 1)
             distance = actions[sample, j] - memory[head, j]
             precision = 1 / memory[slope_row, j]
             memory[slope_row, j] = by_log_p * distance * precision
@@ -180,8 +194,11 @@ def fill_slope(
                 memory[slope_row, k] = p * (-by_log_p - by_entropy * (log_p + entropy))
             chosen = first + int(actions[sample, j])
             memory[slope_row, chosen] += by_log_p
+            whole_entropy += entropy
         else:
             p = math.exp(memory[slope_row, j])
+            whole_entropy += (1 - p) * memory[head, j] - memory[slope_row, j]
             through_log_p = by_log_p * (actions[sample, j] - p)
             through_entropy = by_entropy * memory[head, j] * p * (1 - p)
             memory[slope_row, j] = through_log_p - through_entropy
+    return whole_entropy

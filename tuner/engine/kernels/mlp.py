@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.engine.kernels import part
+from tuner.engine.kernels import functions, part
 from tuner.engine.kernels.native import address
 from tuner.engine.kernels.network import INPUTS, OFFSET, OUTPUTS, Network
 from tuner.engine.kernels.population import relu, tanh
@@ -16,12 +16,21 @@ from tuner.engine.kernels.product import Matrix, multiply, transpose_square
 from tuner.engine.kernels.vectors import WIDE, aligned, load_wide, padded, store, vectorised, where
 
 CHUNK = 64  # samples, so that a layer's values stay in the first-level cache
-_MATRIX_ROW = 3  # the column of `Mlp.layers` that follows those of a Network
+_MATRIX_ROW, _DERIVATIVES_ROW = 3, 4  # the columns of `Mlp.layers` that follow those of a Network
 _BYTES = 4  # of a float32
+
+# The values of `Mlp.activation`. The derivatives of the first two follow from their values. Those of
+# the others are kept by the forward pass.
+TANH, RELU, LEAKY_RELU, ELU, SILU, GELU = range(6)
+leaky_relu = vectorised(functions.leaky_relu)
+elu = vectorised(functions.elu)
+silu = vectorised(functions.silu)
+gelu = vectorised(functions.gelu)
 
 # The slope before an activation, from the slope and the value after it.
 _before_relu = vectorised(lambda slope, value: where(value > 0, slope, 0))
 _before_tanh = vectorised(lambda slope, value: slope * (1 - value * value))
+_times = vectorised(lambda slope, derivative: slope * derivative)
 
 
 class Mlp(NamedTuple):
@@ -32,15 +41,16 @@ class Mlp(NamedTuple):
     - a chunk for the input, and a chunk for each layer's values;
     - two chunks for slopes;
     - a row of zeros, and a row of ones;
-    - each layer's matrix as [input, output], with its bias below it.
+    - each layer's matrix as [input, output], with its bias below it;
+    - a chunk for each hidden layer's derivatives, if the activation keeps them.
     """
 
-    layers: NDArray  # int64 [layer, column]: as in a Network, and then the matrix's row in `memory`
-    relu: bool  # or else tanh
+    layers: NDArray  # int64 [layer, column]: as in a Network, and then two rows of `memory`
+    activation: int
     memory: NDArray  # float32 [row, feature]
 
 
-def new_mlp(network: Network) -> Mlp:
+def new_mlp(network: Network, activation: int) -> Mlp:
     """Lay out the memory for a network. `take_weights` puts its weights there."""
     layers = network.layers
     chunks = 1 + len(layers) + 2
@@ -48,10 +58,12 @@ def new_mlp(network: Network) -> Mlp:
     heights = layers[:, INPUTS] + 1  # of each matrix with its bias
     edges = np.cumsum([ones_row + 1, *heights])
     widest = int(layers[:, [INPUTS, OUTPUTS]].max())
-    memory = aligned(edges[-1], padded(widest, WIDE))
+    derivatives_rows = edges[-1] + CHUNK * np.arange(len(layers))
+    rows = derivatives_rows[-1] if activation > RELU else edges[-1]
+    memory = aligned(rows, padded(widest, WIDE))
     memory[ones_row] = 1
-    with_matrix_rows = np.ascontiguousarray(np.c_[layers, edges[:-1]])
-    return Mlp(with_matrix_rows, network.relu, memory)
+    with_rows = np.ascontiguousarray(np.c_[layers, edges[:-1], derivatives_rows])
+    return Mlp(with_rows, activation, memory)
 
 
 @part
@@ -115,11 +127,33 @@ def forward(mlp: Mlp, samples: int) -> None:
 
         is_hidden = layer < len(mlp.layers) - 1
         if is_hidden:
-            for sample in range(samples):
-                for j in range(0, outputs, WIDE):
-                    values = load_wide(memory, output_row + sample, j)
-                    values = relu(values) if mlp.relu else tanh(values)
-                    store(memory, output_row + sample, j, values)
+            derivatives_row = mlp.layers[layer, _DERIVATIVES_ROW]
+            _activate(mlp.activation, memory, output_row, derivatives_row, samples, outputs)
+
+
+@part
+def _activate(activation: int, memory: NDArray, row: int, derivatives_row: int, samples: int, outputs: int) -> None:
+    """Apply an activation to the chunk that starts at `row`."""
+    if activation <= RELU:  # a loop of their own keeps tanh's constants in registers
+        for sample in range(samples):
+            for j in range(0, outputs, WIDE):
+                values = load_wide(memory, row + sample, j)
+                values = relu(values) if activation == RELU else tanh(values)
+                store(memory, row + sample, j, values)
+        return
+    for sample in range(samples):
+        for j in range(0, outputs, WIDE):
+            values = load_wide(memory, row + sample, j)
+            if activation == LEAKY_RELU:
+                values, derivatives = leaky_relu(values)
+            elif activation == ELU:
+                values, derivatives = elu(values)
+            elif activation == SILU:
+                values, derivatives = silu(values)
+            else:
+                values, derivatives = gelu(values)
+            store(memory, row + sample, j, values)
+            store(memory, derivatives_row + sample, j, derivatives)
 
 
 @part
@@ -152,10 +186,16 @@ def backward(mlp: Mlp, weights: NDArray, gradient: NDArray, samples: int) -> Non
             matrix = Matrix(address(weights) + _BYTES * offset, inputs, 1)
             input_slope = Matrix(base + _BYTES * input_slope_row * width, width, 1)
             multiply(input_slope, output_slope, matrix, zeros, samples, outputs, inputs)
+            kept_row = mlp.layers[layer - 1, _DERIVATIVES_ROW] if mlp.activation > RELU else input_row
             for sample in range(samples):
                 for i in range(0, inputs, WIDE):
                     slope = load_wide(memory, input_slope_row + sample, i)
-                    values = load_wide(memory, input_row + sample, i)
-                    slope = _before_relu(slope, values) if mlp.relu else _before_tanh(slope, values)
+                    kept = load_wide(memory, kept_row + sample, i)
+                    if mlp.activation == TANH:
+                        slope = _before_tanh(slope, kept)
+                    elif mlp.activation == RELU:
+                        slope = _before_relu(slope, kept)
+                    else:
+                        slope = _times(slope, kept)
                     store(memory, input_slope_row + sample, i, slope)
             output_slope_row, input_slope_row = input_slope_row, output_slope_row

@@ -1,7 +1,7 @@
-"""These kernels collect PPO's rollout, in the order of SB3's `collect_rollouts` behind VecNormalize.
+"""These kernels collect a rollout, in the order of SB3's `collect_rollouts`.
 
-The weights stand still during a rollout, so the values wait until its end, and are then computed in
-chunks.
+They also do the work of VecNormalize, and then of VecFrameStack. The weights stand still during a rollout,
+so the values wait until its end, and are then computed in chunks.
 """
 
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tuner.engine.kernels import kernel, mlp, part, section
 from tuner.engine.kernels.board import LENGTHS, RETURNS, REWARDS, TERMINATED, TRUNCATED, Board
-from tuner.engine.kernels.distributions import Policy, draw, log_probability, refresh
+from tuner.engine.kernels.distributions import MASKED, Policy, draw, log_probability, mask, refresh
 from tuner.engine.kernels.mlp import CHUNK
 from tuner.engine.kernels.native import call
 from tuner.engine.kernels.network import CLIP, HIGH, LOW
@@ -31,15 +31,20 @@ class Rollout(NamedTuple):
     log_probabilities: NDArray
     values: NDArray  # with one more step too
     advantages: NDArray
+    value_gaps: NDArray  # each value's target less the value: the advantages, unless a callback changes either
+    masks: NDArray  # bool [sample, logit]: which actions were allowed. It has no columns if all always are
 
 
 class Normalizer(NamedTuple):
-    """A normalizer holds the arrays that stand in for VecNormalize."""
+    """A normalizer holds the arrays that stand in for VecNormalize and VecFrameStack."""
 
     observations: NDArray  # a scaler
     rewards: NDArray  # a scaler
     discounted: NDArray  # float64 [1, env]: the discounted returns, whose spread scales the rewards
     gamma: float
+    # int64 [feature]: the feature of the previous step's stack that each one repeats. For those of
+    # the newest frame it is −1 less the feature of the environment's observation.
+    origins: NDArray
 
 
 class Schedule(NamedTuple):
@@ -48,6 +53,7 @@ class Schedule(NamedTuple):
     noise_steps: int  # the length of a *period*, for which one draw of noise lasts
     gamma: float
     gae_lambda: float
+    values_at_once: bool = False  # for a caller that takes only the first step, and wants its values
 
 
 @kernel
@@ -80,6 +86,8 @@ def advance(
         period = t // schedule.noise_steps
         _act(policy, rollout, noise, period, board.actions, t * n_envs, n_envs)
         t += 1
+        if schedule.values_at_once:
+            _fill_values(policy.critic, rollout)
         if not board.step:
             return t
         error = call(board.step, board.context)
@@ -98,17 +106,41 @@ def advance(
 @kernel
 def take_first_observations(rollout: Rollout, normalizer: Normalizer, raw: NDArray) -> None:
     """Begin a run's first rollout with the observations raw[feature, env] of the first resets."""
-    n_envs = normalizer.discounted.shape[1]
-    _take_observations(rollout.observations, int64(0), normalizer.observations, raw, n_envs)
+    _take_observations(rollout, int64(0), normalizer, raw)
 
 
 @part
-def _take_observations(observations: NDArray, first: int, scaler: NDArray, raw: NDArray, n_envs: int) -> None:
-    """Update the scaler with one step's observations, and store them scaled from sample `first`."""
-    update(scaler, raw, n_envs)
+def _take_observations(rollout: Rollout, first: int, normalizer: Normalizer, raw: NDArray) -> None:
+    """Update the scaler with one step's observations, and store their features from sample `first`."""
+    n_envs = normalizer.discounted.shape[1]
+    update(normalizer.observations, raw, n_envs)
     for env in range(n_envs):
-        for feature in range(len(raw)):
-            observations[first + env, feature] = scaled(scaler, feature, raw[feature, env])
+        previous = first + env - n_envs
+        if previous >= 0 and rollout.ends[previous]:
+            previous = -1
+        _observe(rollout.observations, first + env, normalizer, raw, env, rollout.observations, previous)
+
+
+@part
+def _observe(
+    target: NDArray,
+    row: int,
+    normalizer: Normalizer,
+    raw: NDArray,
+    env: int,
+    observations: NDArray,
+    previous: int,
+) -> None:
+    """Scale raw[:, env], and stack it on the frames of observations[previous], into target[row].
+
+    If `previous` is negative the episode has just begun, and its earlier frames are zeros.
+    """
+    for feature in range(len(normalizer.origins)):
+        origin = normalizer.origins[feature]
+        if origin < 0:
+            target[row, feature] = scaled(normalizer.observations, -1 - origin, raw[-1 - origin, env])
+        else:
+            target[row, feature] = observations[previous, origin] if previous >= 0 else 0
 
 
 @part
@@ -120,6 +152,15 @@ def _forward_chunk(network: mlp.Mlp, observations: NDArray, first: int, end: int
             network.memory[k, feature] = observations[first + k, feature]
     mlp.forward(network, count)
     return count
+
+
+@part
+def _fill_values(critic: mlp.Mlp, rollout: Rollout) -> None:
+    values = rollout.values
+    for first in range(0, len(values), CHUNK):
+        count = _forward_chunk(critic, rollout.observations, first, len(values))
+        for k in range(count):
+            values[first + k] = critic.memory[mlp.head_row(critic) + k, 0]
 
 
 @section
@@ -143,6 +184,7 @@ def _act(
             head = mlp.head_row(actor) + k
             env = first_env + k
             sample = first + first_env + k
+            mask(actor.memory, head, rollout.masks, sample, MASKED)
             draw(policy, head, noise, period, env, rollout.actions, sample)
             log_p = log_probability(policy, head, rollout.actions, sample)
             rollout.log_probabilities[sample] = log_p
@@ -173,11 +215,11 @@ def _record(
     discounted = normalizer.discounted
     critic = policy.critic
     n_envs = discounted.shape[1]
-    next_first = (t + 1) * n_envs
-    _take_observations(rollout.observations, next_first, normalizer.observations, board.raw, n_envs)
     for env in range(n_envs):
+        rollout.ends[t * n_envs + env] = facts[TERMINATED, env] + facts[TRUNCATED, env] > 0
         discounted[0, env] = discounted[0, env] * normalizer.gamma + float32(facts[REWARDS, env])
     update(normalizer.rewards, discounted, n_envs)
+    _take_observations(rollout, (t + 1) * n_envs, normalizer, board.raw)
 
     for env in range(n_envs):
         sample = t * n_envs + env
@@ -190,16 +232,13 @@ def _record(
         elif reward > limit:
             reward = limit
         rollout.rewards[sample] = reward
-        rollout.ends[sample] = terminated + truncated > 0
         if terminated or truncated:
             discounted[0, env] = 0
             facts[TERMINATED, env] = 0
             facts[TRUNCATED, env] = 0
         if truncated and not terminated:
             # The time limit is no part of the task, so the last observation's value is added.
-            for feature in range(len(last)):
-                raw = last[feature, env]
-                critic.memory[0, feature] = scaled(normalizer.observations, feature, raw)
+            _observe(critic.memory, int64(0), normalizer, last, env, rollout.observations, sample)
             mlp.forward(critic, int64(1))
             rollout.rewards[sample] += gamma * critic.memory[mlp.head_row(critic), 0]
 
@@ -212,13 +251,8 @@ def _finish(policy: Policy, rollout: Rollout, schedule: Schedule) -> None:
 
     This is equation 16 of Schulman et al. (2015, arXiv 1506.02438).
     """
-    critic = policy.critic
+    _fill_values(policy.critic, rollout)
     values = rollout.values
-    for first in range(0, len(values), CHUNK):
-        count = _forward_chunk(critic, rollout.observations, first, len(values))
-        for k in range(count):
-            values[first + k] = critic.memory[mlp.head_row(critic) + k, 0]
-
     samples = len(rollout.rewards)
     n_envs = len(values) - samples
     gamma = schedule.gamma

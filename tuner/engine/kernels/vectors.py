@@ -80,6 +80,7 @@ class Vector:
     __mul__ = _operator("fmul")
     __rmul__ = _operator("fmul", reverse=True)
     __truediv__ = _operator("fdiv")
+    __rtruediv__ = _operator("fdiv", reverse=True)
     __lt__ = _operator("<")
     __gt__ = _operator(">")
     __le__ = _operator("<=")

@@ -35,6 +35,7 @@ def _date_handling(header: dict[str, Any]) -> None:
     is_from_format_1 = bool(handling.pop("format_1", False))
     header["trained_by"] = 1 if is_from_format_1 else 2
     handling["repeats"] = bool(header.get("recording")) or is_from_format_1
+    handling["narrow_engine"] = True
     renew = handling.pop("renew", "never")
     if renew == "in training":
         header["warnings"] = [*header["warnings"], _RENEWED]
