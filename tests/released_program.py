@@ -386,5 +386,65 @@ assert summary["baseline"]["params"] == old.best_params
 command(f"{RECHECK} --study cost.json --out rechecked --cluster {SCHEDULER}")
 assert load_results("rechecked").summary()["finished"]
 
+# ---- Version 0.3
+
+Path("lib/heirs.py").write_text("""
+from sb3_contrib import ARS
+
+class MyARS(ARS):
+    pass
+""")
+assert "MyARS" in command("init --algorithm lib.heirs:MyARS --env Pendulum-v1")
+PAYING = {"id": "Pendulum-v1", "max_episode_steps": 5, "wrappers": [{"mine:Told": {"name": "paid"}}]}
+SUITE = {
+    "algorithm": "ars",
+    "module_paths": ["lib"],
+    "timesteps": 20,
+    "tasks": {
+        "earth": {"env": PAYING, "score_range": [-80, 0], "evaluation": {"env": {}}},
+        "moon": {"env": PAYING | {"kwargs": {"g": 1.6}}, "timesteps": 40, "params": {"zero_policy": False}},
+        "mars": {"env": PAYING, "test": {"env": {"kwargs": {"g": 3.7}}}, "held_out": True},
+    },
+    "params": {"n_delta": 2, "delta_std": {"low": 0.01, "high": 1}},
+    "compare": {"stock": {}, "mine": {"algorithm": "heirs:MyARS", "search": {"across": "each"}}},
+    "search": {"runs": 4, "across": "shared", "window": "auto", "finalists": "auto"},
+    "evaluation": {"episodes": 2, "record": [{"paid": "sum"}], "at": "best", "checkpoints": 2},
+    "test": {"seeds": 2},
+    "agent": {"episodes": 4},
+}
+results = run_study(SUITE, "suite", workers=0)
+summary = results.summary()
+stock = summary["arms"]["stock"]
+assert summary["running"] == []
+assert {"iqm_interval", "held_out"} <= set(stock)
+assert {"params", "mean_reward", "std_reward", "interval", "agent"} <= set(stock["tasks"]["moon"])
+assert "probability_interval" in summary["comparisons"][0]
+assert {"task", "checkpoint", "set_back"} <= set(results.runs)
+assert "metric_paid" in results.episodes
+assert {"performance_profile", "held_out", "learning_curves/moon"} <= set(results.figures())
+agent = results.load_agent(task="moon")
+assert len(evaluate(agent, agent.make_env(), seeds=[0, 1]).returns) == 2
+command("export suite --task moon --format onnx --to agent.onnx")
+command("ablate suite --arm stock --seeds 6 --workers 0")
+assert {"ablations", "shortest_change"} <= set(load_results("suite").summary())
+command("report suite --to paper")
+assert {"results.tex", "results.csv", "methods.md"} <= {path.name for path in Path("paper").iterdir()}
+
+GOING_ON = {
+    "algorithm": "ars",
+    "module_paths": ["lib"],
+    "env": PAYING,
+    "timesteps": 20,
+    "params": {"pretrained": f"{results.runs.query('reported').model.iloc[0]}/model.zip"},
+    "baseline": {"timesteps": 0},
+    "evaluation": {"episodes": 2, "record": ["paid"], "at": "mean", "checkpoints": 2},
+    "test": {"seeds": 2},
+}
+summary = run_study(GOING_ON, "going_on", workers=0).summary()
+assert {"arm", "seed", "model", "mean_reward", "interval", "metrics", "episodes"} <= set(summary["agent"])
+assert {"mean", "interval"} <= set(summary["baseline"]["metrics"]["paid"])
+assert tuner.AsFloats(env=gym.make("Pendulum-v1"), observations=True).action_space.dtype.kind == "f"
+assert callable(tuner.with_statistics)
+
 # ---- Later releases add their lines above this one.
 print("All of it still works.")
