@@ -19,6 +19,7 @@ import tuner
 from tuner.cli.arguments import parser
 from tuner.executors.processes import Processes
 from tuner.jobs import Outcome
+from tuner.study_file.loading import StudyFile
 from tuner.study_file.merging import merge
 from tuner.study_file.model import Written
 from tuner.study_file.yaml_text import Document
@@ -204,6 +205,15 @@ def test_the_examples_of_rewards_pass_the_check_without_a_warning():
     assert check("study.yaml").warnings == []
     content = merge(Document(study, "study").content, Document(by_cost, "by cost").content, in_params=False)
     assert "no info['cost']" in check(content).engines["main"]
+
+
+@pytest.mark.slow
+def test_the_example_of_tasks_tunes_both_arms_alike():
+    Path("my_ppo.py").write_text("from stable_baselines3 import PPO\n\nclass MyPPO(PPO):\n    pass\n")
+    Path("study.yaml").write_text(blocks("tasks.md")[0][1])
+    arms = StudyFile("study.yaml").load().arms
+    assert "learning_rate" in arms["stock"].params
+    assert arms["mine"].params == arms["stock"].params
 
 
 @pytest.mark.slow

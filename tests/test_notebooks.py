@@ -19,9 +19,19 @@ def execute(name, parameters=""):
 
 def test_the_seeding_notebooks_make_a_small_study_if_there_is_none():
     text, figures = execute("seeding_schemes")
-    assert ("Making a small study" in text, "rank correlation" in text, figures) == (True, True, 3)
+    assert "Making a small study" in text
+    assert "rank correlation" in text
+    assert figures == 3
     text, figures = execute("how_many_seeds")
-    assert ("Half the width" in text, figures) == (True, 2)
+    assert "Half the width" in text
+    assert figures == 2
+
+
+def test_the_notebook_on_tasks_shows_the_aggregate_and_then_each_task():
+    text, figures = execute("across_tasks")
+    assert "iqm_interval" in text
+    assert "mountain_car" in text
+    assert figures == 2 + 4
 
 
 @pytest.mark.parametrize("given", [False, True])
@@ -35,5 +45,6 @@ def test_the_template_takes_any_study_or_none(given):
 
 def test_a_class_in_a_cell_becomes_an_agent_that_holds_the_temperature():
     text, figures = execute("from_class_to_agent")
-    assert ("Use main" in text, figures) == (True, 2)
+    assert "Use main" in text
+    assert figures == 2
     assert float(re.search(r"ends at ([\d.]+)", text)[1]) == pytest.approx(20, abs=1.5)
