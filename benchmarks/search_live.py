@@ -2,7 +2,7 @@
 
     python benchmarks/search_live.py [--tasks Pendulum-v1 ...] [--runs 100] [--searches 20] [--methods auto tpe-1]
 
-A winner's true return is its mean on 64 fresh seeds, with 32 episodes each. docs/method.md gives the set-up.
+A winner's true return is its mean on 64 fresh seeds, with 32 episodes each. TPE scores a trial by 5 episodes.
 """
 
 import argparse

@@ -3,7 +3,8 @@
     python benchmarks/search_replay.py FOLDER [--runs 100] [--searches 50] [--window 10]
 
 FOLDER holds TASK.configs.csv (config_id and hyperparameters) and TASK.runs.csv (config_id, seed and
-final_return), as exported from ARLBench. docs/method.md gives the protocol.
+final_return), as exported from ARLBench. A point of the unit cube stands for the nearest configuration, and a run draws
+one of its 10 returns, which are raised to at least the task's 2nd percentile.
 """
 
 import argparse

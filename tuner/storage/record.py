@@ -1,4 +1,15 @@
-"""The record of a study, in tables of its own. optuna-dashboard does not know them, so nothing done there harms it."""
+"""The record of a study, in tables of its own. optuna-dashboard does not know them, so nothing done there harms it.
+
+| Table | One row for each | Its JSON |
+|---|---|---|
+| tuner_studies | study, with the seconds that it has run | `Header` |
+| tuner_trials | trial | `Trial`, without its runs |
+| tuner_runs | run | `Run` |
+| tuner_statuses | study | `Status` |
+| tuner_notes | note | A copy of one that was written in the dashboard |
+
+A *part* is a list of trials that are numbered together, such as one search or the test.
+"""
 
 import json
 from dataclasses import asdict, dataclass, fields
