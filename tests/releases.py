@@ -15,6 +15,8 @@ def assert_as_released(results, expected, rel=1e-9):
     """The runs, their own scores and the winners are the same, and so is every mean that no lost run was in."""
     got = traces.of_results(results)
     moved = OF_INTERVALS | (OF_MEANS if {"diverged", "failed"} & set(expected["runs"]["state"]) else set())
+    if "running" in expected["summary"]:  # since format 3, the rules are today's
+        moved = set()
     summary = without(expected["summary"], moved)
     for arm in summary["arms"].values():
         if len(arm["winners"]) > 1:  # another of them may be handed over now

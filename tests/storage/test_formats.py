@@ -30,8 +30,11 @@ from tuner.study_file.yaml_text import Document
 
 STORED = TESTS / "stored"
 STUDIES = sorted(str(path.parent.relative_to(STORED)) for path in STORED.glob("*/*/study.json"))
-RECHECKS = sorted(str(path.relative_to(STORED)) for path in STORED.glob("*/recheck"))
+ONLY_READ = sorted(
+    str(path.relative_to(STORED)) for name in ("recheck", "ablated") for path in STORED.glob(f"*/{name}")
+)
 FINISHED = {"function_grown", "agents", "default_ranges", "shaped", "minimised", "timed", "arm_removed"}
+FINISHED |= {"tasks", "best_checkpoint"}
 HANDLED_OTHERWISE = {"1/levels": "each episode got a new instance", "1/global_generator": "never reached"}
 GROWTH = {"test.seeds": 7}
 
@@ -55,7 +58,7 @@ def stored_format():
     return json.loads(header)["format"]
 
 
-@pytest.mark.parametrize("name", STUDIES + RECHECKS)
+@pytest.mark.parametrize("name", STUDIES + ONLY_READ)
 @pytest.mark.slow
 def test_reading_shows_what_the_release_showed_and_writes_nothing(name, cli):
     shutil.copytree(STORED / name, "out")

@@ -56,6 +56,15 @@ SHAPED = ARS | {
     "evaluation": ARS["evaluation"] | {"env": {"kwargs": {"bonus": 0}}},
     "test": {"seeds": 2, "env": {"kwargs": {"bonus": 2}}},
 }
+TASKS = {key: value for key, value in ARS.items() if key != "env"} | {
+    "tasks": {
+        "plain": {"env": "world:Slider-v0", "score_range": [-5, 0]},
+        "rich": {"env": {"id": "world:Slider-v0", "kwargs": {"bonus": 1}}, "timesteps": 100},
+        "unseen": {"env": "world:GlobalSlider", "held_out": True},
+    },
+    "params": ARS["params"] | {"delta_std": {"low": 0.01, "high": 1}},
+    "search": {"runs": 8},
+}
 TWO_ARMS = {"compare": {"wide": {}, "narrow": {"params": {"x": {"low": 0, "high": 0.5}}}}}
 
 # The study, the call of `world` at which it is interrupted, and the overrides of an earlier, smaller study.
@@ -75,6 +84,10 @@ STUDIES = {
     "conditional": (FUNCTION | {"params": {}, "suggest": "asking:sample_params"}, 10, None),
     "timed": (FUNCTION | {"limits": {"retries": 0, "time": "10h"}}, None, None),
     "arm_removed": (FUNCTION | TWO_ARMS, None, {"compare.gone.params.x": 0.9}),
+    # These use what format 2 did not have.
+    "tasks": (TASKS, None, None),
+    "tasks_unfinished": (TASKS | {"search": {"runs": 6, "across": "each"}}, -150, None),
+    "best_checkpoint": (ARS | {"evaluation": ARS["evaluation"] | {"at": "best"}}, None, None),
 }
 
 
@@ -111,6 +124,14 @@ def make_recheck():
     Path("old.db").unlink()
 
 
+def make_ablation():
+    """It is only read."""
+    content = FUNCTION | {"params": {"x": {"low": 0, "high": 1}}, "baseline": {"params": {"x": 1}}}
+    tuner.run_study(content, "ablated", workers=0, progress=False)
+    subprocess.run([sys.executable, "-m", "tuner", "ablate", "ablated", "--workers", "0"], check=True)
+    keep("ablated", {"read": traces.of_results(tuner.load_results("ablated"))})
+
+
 def keep(name, expected):
     for derived in ("report.html", ".lock"):
         Path(name, derived).unlink(missing_ok=True)
@@ -124,5 +145,6 @@ if __name__ == "__main__":
     for name, study in STUDIES.items():
         make(name, *study)
     make_recheck()
+    make_ablation()
     for module in modules:
         module.unlink()
