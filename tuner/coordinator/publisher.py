@@ -18,6 +18,7 @@ from tuner.records.phases import Phase
 from tuner.records.runs import Trial, mean_curve
 from tuner.storage.opening import is_claimed, is_running, reading
 from tuner.storage.store import Store
+from tuner.storage.view import InFlight
 
 EVERY = 2.0  # seconds
 
@@ -35,25 +36,28 @@ class Publisher:
         self._status = status
         if time.monotonic() > self._due and status.stage != "done":
             pages = live_pages(self._history, status)
-            self._store.show(without_results(pages) if is_first else pages, status, self._curves(status))
+            self._store.show(without_results(pages) if is_first else pages, status, self._in_flight(status))
             self._due = time.monotonic() + EVERY
 
     def stopped(self) -> None:
         if self._status and not self._history.header.finished:
             self._store.show(live_pages(self._history, self._status, is_stopped=True))
 
-    def _curves(self, status: Status) -> list[tuple[Trial, dict[int, float]]]:
-        """The curve so far of each trial that has a run in flight."""
+    def _in_flight(self, status: Status) -> list[InFlight]:
         by_trial: dict[int, list[RunningRun]] = {}
         trials = {}
         for run in status.running:
-            if run.number is not None and run.steps is not None:
-                phase = Phase(run.phase)
-                listed = self._history.searches[run.search_key] if phase.rules.tunes else self._history.tests
+            rules = Phase(run.phase).rules
+            if run.number is not None and rules.is_shown:
+                listed = self._history.searches[run.search_key] if rules.tunes else self._history.tests
                 trial = listed[run.number]
                 trials[id(trial)] = trial
                 by_trial.setdefault(id(trial), []).append(run)
-        return [(trials[key], _curve_so_far(trials[key], runs)) for key, runs in by_trial.items()]
+        in_flight = []
+        for key, runs in by_trial.items():
+            started = status.made_at - max(run.seconds for run in runs)
+            in_flight.append(InFlight(trials[key], started, _curve_so_far(trials[key], runs)))
+        return in_flight
 
     def finish(self) -> Analysis:
         analysis = Analysis(self._history, self._out)

@@ -205,7 +205,7 @@ class Runner:
         if not attempt.saved:
             self._seconds.append(result.run.seconds)
         if not attempt.is_probe:
-            run = replace(result.run, attempts=len(attempt.failures) + 1)
+            run = replace(result.run, attempts=len(attempt.failures) + 1, ended=time.time())
             self._ended.append((attempt.trial, attempt.replicate, replace(result, run=run)))
         if not attempt.is_spare:
             self._take_witness(attempt, ticket)
@@ -253,6 +253,7 @@ class Runner:
             attempt.job.episode_seeds,
             "failed",
             seconds=sum(failure.seconds for failure in attempt.failures),
+            ended=time.time(),
             cause=f"{last.cause}\n{last.traceback}".strip(),
             attempts=len(attempt.failures),
         )

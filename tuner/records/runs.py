@@ -37,6 +37,7 @@ class Run:
     checkpoint: int | None = None  # the steps of the policy that was scored, if it was chosen as the best
     is_compiled: bool = False  # whether it trained on compiled dynamics
     seconds: float = 0.0
+    ended: float | None = field(default=None, compare=False)  # the coordinator's `time.time`, which is only shown
     engine: str | None = None
     moved: str | None = None  # when and why it left the fast engine for SB3's, if it did
     cause: str | None = None  # why it is not complete: one line, and then perhaps a traceback
@@ -141,6 +142,15 @@ def returns_by_checkpoint(runs: Iterable[HasCurve]) -> dict[int, list[float]]:
         for steps, value in run.curve:
             returns.setdefault(steps, []).append(value)
     return dict(sorted(returns.items()))
+
+
+def mean_evaluations(runs: Iterable[Run]) -> dict[int, float]:
+    """The mean score at each checkpoint at which runs were scored."""
+    scores: dict[int, list[float]] = {}
+    for run in runs:
+        for steps, score in run.evaluations:
+            scores.setdefault(steps, []).append(score)
+    return {steps: fmean(scores[steps]) for steps in sorted(scores)}
 
 
 def mean_curve(runs: Iterable[HasCurve]) -> dict[int, float]:

@@ -5,6 +5,7 @@ to train. Optuna still checks the schema's version when it opens the database.
 """
 
 import json
+import time
 from collections import defaultdict
 from collections.abc import Collection
 from datetime import UTC, datetime
@@ -45,6 +46,8 @@ class Shown(NamedTuple):
     attributes: dict[str, Any]
     value: float | None = None
     curve: dict[int, float] | None = None
+    started: float | None = None  # as `time.time` gives it. Runs of formats 1 and 2 have no times
+    completed: float | None = None
 
 
 def study_ids(connection: Connection) -> dict[str, int]:
@@ -128,8 +131,9 @@ def delete_study(connection: Connection, study_id: int) -> None:
 
 def add_trial(connection: Connection, study_id: int, number: int, shown: Shown) -> int:
     """Add a trial, and give its id."""
-    row = {"study_id": study_id, "number": number, "state": shown.state, "datetime_start": _now()}
-    row["datetime_complete"] = _now() if shown.state.is_finished() else None
+    row: dict[str, Any] = {"study_id": study_id, "number": number, "state": shown.state}
+    for column, moment in _times(shown).items():
+        row[column] = moment or (_now() if shown.state.is_finished() else None)
     trial_id = connection.execute(insert(_TRIALS), row).inserted_primary_key[0]  # type: ignore[index]
     _insert_shown(connection, trial_id, shown)
     return trial_id
@@ -137,13 +141,23 @@ def add_trial(connection: Connection, study_id: int, number: int, shown: Shown) 
 
 def change_trial(connection: Connection, trial_id: int, shown: Shown, our_keys: Collection[str]) -> None:
     """Write a trial anew. User attributes that are not among `our_keys` stay."""
-    completed = func.coalesce(_TRIALS.c.datetime_complete, _now()) if shown.state.is_finished() else None
-    trial = update(_TRIALS).filter_by(trial_id=trial_id)
-    connection.execute(trial.values(state=shown.state, datetime_complete=completed))
+    row: dict[str, Any] = {"state": shown.state}
+    for column, moment in _times(shown).items():
+        row[column] = moment or (func.coalesce(_TRIALS.c[column], _now()) if shown.state.is_finished() else None)
+    connection.execute(update(_TRIALS).filter_by(trial_id=trial_id).values(row))
     connection.execute(delete(_USER).filter_by(trial_id=trial_id).where(_USER.c.key.in_(our_keys)))
     for table in (_PARAMS, _VALUES, _CURVES):
         connection.execute(delete(table).filter_by(trial_id=trial_id))
     _insert_shown(connection, trial_id, shown)
+
+
+def set_running(connection: Connection, study_ids: Collection[int], starts: dict[int, float]) -> None:
+    """Of the unfinished trials of some studies, those with these ids run, and the others wait."""
+    running = update(_TRIALS).filter_by(state=TrialState.RUNNING).where(_TRIALS.c.study_id.in_(study_ids))
+    connection.execute(running.values(state=TrialState.WAITING))
+    for trial_id, started in starts.items():
+        waiting = update(_TRIALS).filter_by(trial_id=trial_id, state=TrialState.WAITING)
+        connection.execute(waiting.values(state=TrialState.RUNNING, datetime_start=_as_stored(started)))
 
 
 def replace_curve(connection: Connection, trial_id: int, curve: dict[int, float]) -> None:
@@ -188,9 +202,19 @@ def _insert_curve(connection: Connection, trial_id: int, curve: dict[int, float]
     _insert(connection, _CURVES, trial_id, points)
 
 
+def _times(shown: Shown) -> dict[str, datetime | None]:
+    """The times that are known, by column. Optuna needs both for a finished trial."""
+    times = {"datetime_start": shown.started, "datetime_complete": shown.completed}
+    return {column: _as_stored(moment) if moment else None for column, moment in times.items()}
+
+
 def _now() -> datetime:
+    return _as_stored(time.time())
+
+
+def _as_stored(moment: float) -> datetime:
     """Optuna stores UTC, without saying so."""
-    return datetime.now(UTC).replace(tzinfo=None)
+    return datetime.fromtimestamp(moment, UTC).replace(tzinfo=None)
 
 
 def _params(params: Points) -> list[dict[str, Any]]:

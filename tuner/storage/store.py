@@ -8,13 +8,12 @@ from sqlalchemy import Connection
 from tuner.errors import InputError
 from tuner.history import History, Unsaved
 from tuner.records.live import Status
-from tuner.records.runs import Trial
 from tuner.storage import dashboard, record, rows
 from tuner.storage.database import Database
 from tuner.storage.earlier.catalog import drop_header_copy
 from tuner.storage.earlier.reading import Part, read_contents
 from tuner.storage.formats import migrate
-from tuner.storage.view import STAMP, TAG, View
+from tuner.storage.view import STAMP, TAG, InFlight, View
 
 
 class Store:
@@ -54,6 +53,7 @@ class Store:
             if self.is_outdated:
                 self._leave_earlier_format(connection)
                 unsaved = _everything(history)
+                history.restate_trials()  # earlier versions showed them in other ways
             elif not self._view.study_ids:  # a database that the user has made lacks them
                 record.create_tables(connection)
             if replacing:
@@ -88,11 +88,11 @@ class Store:
         self,
         pages: dict[str, dashboard.Page],
         status: Status | None = None,
-        curves: Sequence[tuple[Trial, dict[int, float]]] = (),
+        in_flight: Sequence[InFlight] = (),
     ) -> None:
         """Write pages by their own names. One that the user has just deleted is left out, until the next save.
 
-        A study that is running also gives its status, and the curves of its trials in flight.
+        A study that is running also gives its status, and its trials in flight.
         """
 
         def work(connection: Connection) -> None:
@@ -103,8 +103,7 @@ class Store:
             if not self.is_outdated:
                 self._keep_notes(connection)
                 record.write_status(connection, self.name, status)
-                for trial, curve in curves:
-                    self._view.show_curve(connection, trial, curve)
+                self._view.show_in_flight(connection, in_flight)
 
         self.database.transact(work)
         self.has_bare_pages = False

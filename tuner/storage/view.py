@@ -5,14 +5,14 @@ copy goes on as the view.
 """
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from optuna.distributions import BaseDistribution, check_distribution_compatibility
 from optuna.trial import TrialState
 from sqlalchemy import Connection
 
 from tuner.history import History, Unsaved
-from tuner.records.runs import ALL_TASKS, Trial, mean_curve
+from tuner.records.runs import ALL_TASKS, Trial, mean_curve, mean_evaluations
 from tuner.records.scoring import REWARD_ATTRIBUTES, reward_attributes
 from tuner.storage import dashboard, record, rows
 from tuner.study_file.space import Space
@@ -21,6 +21,14 @@ from tuner.tools.values import strict_json
 TAG = "tuner_part"  # the key of that user attribute
 STAMP = "tuner"  # the system attribute in which earlier versions look for the format
 _OUR_ATTRIBUTES = ("arm", "repeat", "task", "phase", "params", "source_trial", "cause", *REWARD_ATTRIBUTES)
+
+
+class InFlight(NamedTuple):
+    """A trial of which a worker has begun a run."""
+
+    trial: Trial
+    started: float  # as `time.time` gives it
+    curve: dict[int, float]  # so far
 
 
 def search_name(study: str, arm: str, repeat: int, task: str = ALL_TASKS) -> str:
@@ -62,12 +70,18 @@ class View:
         self._put(connection, history, unsaved.trials.values())
         return bare
 
-    def show_curve(self, connection: Connection, trial: Trial, curve: dict[int, float]) -> None:
-        """Show the curve so far of a trial that is running. Its page may just have been deleted."""
-        name = self._page_of(trial)
-        trial_id = self._trial_ids.get(name, {}).get(trial.number)
-        if trial_id and not trial.closed and self.find(connection).get(name) == self.study_ids.get(name):
-            rows.replace_curve(connection, trial_id, curve)
+    def show_in_flight(self, connection: Connection, in_flight: Iterable[InFlight]) -> None:
+        """Show these trials as running, and all other unfinished ones as waiting."""
+        found = self.find(connection)
+        whole = {name: study_id for name, study_id in self.study_ids.items() if found.get(name) == study_id}
+        starts = {}
+        for trial, started, curve in in_flight:
+            name = self._page_of(trial)
+            trial_id = self._trial_ids.get(name, {}).get(trial.number)
+            if trial_id and name in whole and not trial.closed:  # its page may just have been deleted
+                starts[trial_id] = min([started, *_starts(trial)])
+                rows.replace_curve(connection, trial_id, curve)
+        rows.set_running(connection, list(whole.values()), starts)
 
     def erase(self, connection: Connection, history: History) -> None:
         found = self.find(connection)
@@ -112,8 +126,9 @@ class View:
     def _shown(self, history: History, trial: Trial) -> rows.Shown:
         attributes = _attributes(trial)
         params = self._params(history, trial)
+        started = min(_starts(trial), default=None)
         if not trial.closed:
-            return rows.Shown(TrialState.RUNNING, params, attributes)
+            return rows.Shown(TrialState.WAITING, params, attributes, started=started)
         runs = history.scored_runs(trial)
         returns = history.scoring.table(runs)
         if returns:
@@ -126,7 +141,10 @@ class View:
             state = TrialState.PRUNED
         else:
             state = TrialState.COMPLETE
-        return rows.Shown(state, params, attributes, attributes.get("mean_reward"), mean_curve(runs))
+        # Training returns include exploration, so they may rank the arms otherwise than the test does.
+        curve = mean_curve(runs) if trial.phase.rules.tunes else mean_evaluations(runs)
+        completed = max((run.ended for run in trial.runs.values() if run.ended), default=None)
+        return rows.Shown(state, params, attributes, attributes.get("mean_reward"), curve, started, completed)
 
     def _params(self, history: History, trial: Trial) -> rows.Points:
         arms = history.header.removed | history.study.arms
@@ -143,6 +161,11 @@ class View:
 
 def _shown_among(trials: Iterable[Trial]) -> list[Trial]:
     return [trial for trial in trials if trial.phase.rules.is_shown]
+
+
+def _starts(trial: Trial) -> list[float]:
+    """When each finished run of a trial began."""
+    return [run.ended - run.seconds for run in trial.runs.values() if run.ended]
 
 
 def _attributes(trial: Trial) -> dict[str, Any]:
