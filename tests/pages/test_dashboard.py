@@ -22,6 +22,8 @@ from optuna_dashboard import get_note, save_note
 
 import tuner
 from tuner.storage.dashboard import with_ours
+from tuner.storage.opening import reading
+from tuner.tools.text import figure
 
 CARD = "[id='user-defined-plot:status']"
 AFTER_SAVING = "Cannot read properties of undefined (reading 'status')"  # optuna-dashboard 0.21 logs it for any note
@@ -61,6 +63,13 @@ def test_ours_has_the_verdict_and_the_winner_on_the_first_screen(kind, browser):
     with serving(*OURS) as url, visit(browser, f"{url}/dashboard/studies/1", url) as page:
         assert headline in page.locator("#headline").text_content()
         assert page.locator("#headline").bounding_box()["y"] < 150
+        if chosen := summary["recommended"]:
+            row = page.locator("#headline tr", has_text=chosen.split("\x1b")[0]).first
+            arm = summary["arms"][chosen]
+            assert {figure(arm["std_reward"]), figure(arm["mean_reward"], among=arm["interval"])} <= set(
+                row.locator("td").all_text_contents()
+            )
+            assert row.bounding_box()["y"] < 500
         for width in (390, 640, 1280) if kind == "whole" else ():
             page.set_viewport_size({"width": width, "height": 720})
             page.reload()
@@ -73,7 +82,13 @@ def test_ours_has_the_verdict_and_the_winner_on_the_first_screen(kind, browser):
         if summary["finished"]:
             winner = next(iter(summary["arms"].values()))["winners"][0]["trial"]
             page.locator("#headline", has_text=f"Trial {winner} is the winner").wait_for()
-            page.get_by_text("Best Trial (number").wait_for(state="hidden")
+            page.get_by_text("Best Trial").wait_for(state="hidden")
+        if kind == "whole":
+            follow(page, "/dashboard/studies/2/smartSelection")
+            for name in ("winner", "mean_reward", "std_reward"):
+                header = page.locator("th", has_text=f"UserAttribute {name}")
+                wait_for(lambda header=header: header.bounding_box()["x"] + header.bounding_box()["width"] < 1280)
+            assert page.locator("tbody tr").first.bounding_box()["height"] < 100
 
 
 @pytest.mark.slow
@@ -81,8 +96,10 @@ def test_the_plain_one_names_the_winner_and_has_the_importance_of_the_report(bro
     results = run(function_study("mixed", 60, params=MIXED))
     winner, bars = results.summary()["arms"]["main"]["winners"][0]["trial"], results.figures()["importances"]
     with serving(*PLAIN) as url, visit(browser, f"{url}/dashboard/studies/2", url) as page:
-        label = page.get_by_text(f"trial score ({winner} is the winner)").first
-        assert label.bounding_box()["y"] < 720
+        (tested,) = optuna_trials("study")
+        result = f"mean {figure(tested.value)}, std {figure(tested.user_attrs['std_reward'])}"
+        label = page.locator(".ytitle", has_text=f"trial score ({winner} is the winner: test {result})").bounding_box()
+        assert 64 < label["y"] < 720 - label["height"]
         page.wait_for_selector("[id='user-defined-plot:importances'] .gtitle-subtitle")
         assert "only its luckiest" in words(page.locator(CARD))
         assert not [text for text in clipped(page) if len(text) > 60]
@@ -92,7 +109,7 @@ def test_the_plain_one_names_the_winner_and_has_the_importance_of_the_report(bro
         follow(page, "/dashboard/studies/2/smartSelection")
         page.get_by_text("mean_reward").first.wait_for()
         follow(page, "/dashboard/studies/1")
-        page.get_by_text("test mean (use main)").first.wait_for()
+        page.locator(".ytitle", has_text=f"test mean (use main: {result})").wait_for()
     marked = [trial for trial in optuna_trials("study/main/0") if "winner" in trial.user_attrs]
     assert {trial.user_attrs.get("source_trial", trial.number) for trial in marked} == {winner}
 
@@ -117,7 +134,50 @@ def test_a_running_study_shows_how_it_stands_in_the_plain_one_and_takes_a_note(b
             wait_for(lambda: page.wait_for_timeout(200) or "the wind" in get_note(load()))
         process.send_signal(signal.SIGTERM)
         assert process.wait() == 130
-    assert re.findall("Stopped|Running|Ask about the wind", get_note(load())) == ["Stopped", "Ask about the wind"]
+    assert re.findall("Stopped|is running|Ask about the wind", get_note(load())) == ["Stopped", "Ask about the wind"]
+
+
+@pytest.mark.slow
+def test_ours_saves_a_note_and_keeps_it_and_the_figures_through_a_rename_and_a_deletion(browser, gallery):
+    gallery.copy("minimised")
+    with serving(*OURS) as url, visit(browser, f"{url}/dashboard/studies/1/note", url) as page:
+        page.get_by_test_id("EditIcon").click()
+        editor = page.locator("textarea").first
+        editor.fill(editor.input_value() + "Ask about the wind.")
+        page.get_by_role("button", name="Save").click()
+        page.get_by_text("Success to save the note").wait_for()
+        page.get_by_text("Markdown Editor").wait_for(state="detached")
+        note = get_note(load())
+        assert note.endswith("the wind.")
+
+        follow(page, "/dashboard/")
+        page.locator(".MuiCard-root", has_text="1. study").get_by_label("rename study").click()
+        page.get_by_role("dialog").get_by_role("textbox").fill("mine")
+        page.get_by_role("dialog").get_by_role("button", name="Rename").click()
+        page.locator(".MuiCard-root", has_text="3. mine").wait_for()
+        assert get_note(load("mine")) == note
+        assert page.request.get(f"{url}/headline/").json()["paragraphs"][0].startswith("Use the baseline")
+
+        page.locator(".MuiCard-root", has_text="3. mine").get_by_label("delete study").click()
+        page.get_by_role("dialog").get_by_role("button", name="Yes").click()
+        page.get_by_text("3. mine").wait_for(state="detached")
+        assert get_note(load()) == note
+        follow(page, f"/dashboard/studies/{load()._study_id}")
+        page.wait_for_selector("[id='user-defined-plot:test_scores'] .gtitle-subtitle")
+
+
+@pytest.mark.slow
+def test_ours_does_not_rename_or_delete_the_only_copy_of_an_earlier_version(browser):
+    shutil.copytree(TESTS / "stored/2/function_grown", "out")
+    before = tuner.load_results("out").summary()
+    with serving(*OURS) as url:
+        for study_id in (1, 2):
+            address = f"{url}/api/studies/{study_id}"
+            renaming = browser.request.post(f"{address}/rename", data={"study_name": "mine"})
+            for answer in (renaming, browser.request.delete(address)):
+                assert answer.status == 409
+                assert "would lose them" in answer.json()["reason"]
+    assert tuner.load_results("out").summary() == before
 
 
 @pytest.mark.slow
@@ -140,6 +200,10 @@ def test_the_page_stays_fresh_during_one_long_run(workers):
             assert time.monotonic() < deadline
             seen.add(load().user_attrs.get("tuner_says"))
             time.sleep(0.3)
+        states = [trial.state.name for trial in optuna_trials("study/main/0")]
+        assert len(states) > 1
+        assert states == ["RUNNING"] + ["WAITING"] * (len(states) - 1)
+        assert [trial.number for trial in optuna_trials("study/main/0") if trial.datetime_start] == [0]
 
 
 @pytest.mark.slow
@@ -153,6 +217,66 @@ def test_a_note_stays_through_growth_and_a_rename_and_the_old_verdict_goes():
     assert (note.count("Its mean test"), conclusion in note) == (1, True)
     assert all(text in note for text in ("Above.", "Below, in €. " + "x" * 5000))
     assert get_note(load("study/main/0")).endswith("All mine.")
+
+
+@pytest.mark.slow
+def test_the_verdict_comes_back_to_a_note_that_was_saved_from_an_editor_opened_earlier(gallery, cli):
+    gallery.copy("minimised")
+    note = get_note(load())
+    save_note(load(), with_ours("Mine.", "The study is running."))
+    cli("report", "out")
+    assert get_note(load()) == f"{note}Mine."
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("new", ["mine", None])
+def test_a_page_of_a_stopped_study_says_so_again_after_a_rename_or_a_deletion(new, gallery, cli):
+    gallery.copy("growing")
+    rename("study", new)
+    rename("study/main/0", new and "search")
+    cli("report", "out")
+    assert load(new or "study").metric_names == ["test mean (stopped)"]
+    assert "from an earlier test" in get_note(load(new or "study"))
+
+
+@pytest.mark.slow
+def test_the_notes_of_another_study_in_the_database_are_kept_too(cli):
+    for name in ("study", "other"):
+        run(function_study(name=name), name, storage="sqlite:///both.db")
+    other = optuna.load_study(study_name="other", storage="sqlite:///both.db")
+    save_note(other, "Mine.")
+    with reading(Path("study"), "sqlite:///both.db") as (store, _):
+        store.keep_notes()
+    rename("other", None, "sqlite:///both.db")
+    cli("report", "other", "--storage", "sqlite:///both.db")
+    assert get_note(optuna.load_study(study_name="other", storage="sqlite:///both.db")).endswith("Mine.")
+
+
+@pytest.mark.slow
+def test_with_repeats_only_the_setting_that_is_handed_over_is_recommended(gallery):
+    gallery.copy("repeats")
+    summary = tuner.load_results("out").summary()
+    chosen = summary["recommended"]
+    repeat = summary["arms"][chosen]["repeat"]
+    (marked,) = [trial for trial in optuna_trials("study") if "winner" in trial.user_attrs]
+    assert marked.user_attrs["params"] == summary["arms"][chosen]["params"]
+    assert f"mean {figure(marked.value)}, std {figure(marked.user_attrs['std_reward'])}" in load().metric_names[0]
+    for number in range(3):
+        verdict = "recommends it;" if number == repeat else f"the winner of repeat {repeat} instead"
+        assert verdict in load(f"study/{chosen}/{number}").user_attrs["tuner_says"]
+
+
+@pytest.mark.slow
+def test_after_more_seeds_the_recommended_trial_is_the_one_with_the_reported_mean():
+    run(function_study())
+    mean = run(function_study(test_seeds=9)).summary()["arms"]["main"]["mean_reward"]
+    assert [trial.value for trial in optuna_trials("study") if "winner" in trial.user_attrs] == [mean]
+
+
+@pytest.mark.slow
+def test_the_terminal_names_our_dashboard_first(gallery, cli):
+    gallery.copy("minimised")
+    assert re.search("tuner dashboard out .* optuna-dashboard sqlite:///", cli("show", "out").out)
 
 
 def test_the_note_of_format_1_is_replaced_and_what_follows_it_stays():

@@ -7,15 +7,15 @@ from wsgiref.util import setup_testing_defaults
 import pytest
 from browsing import NASTY, chromium, clipped, visit
 from helpers import TESTS, X, agent_study, run
-from optuna.storages import RDBStorage
 
-from tuner.cli.server import _app
+from tuner.cli.additions import dashboard_app
 from tuner.coordinator.course import Course
 from tuner.pages.dashboard import final_pages, live_pages
 from tuner.pages.figures import all_charts
 from tuner.pages.methods import methods
 from tuner.records.live import Status
 from tuner.results import load_analysis
+from tuner.storage.opening import reading
 
 
 def two_ways(**keys):
@@ -48,7 +48,8 @@ def test_the_aggregate_comes_first_and_then_each_task_with_its_own_setting(cli):
     assert {"performance_profile", "held_out", "task_002_test_scores"} <= shown
     request = {"PATH_INFO": "/api/studies/1"}
     setup_testing_defaults(request)
-    (answer,) = _app(RDBStorage("sqlite:///out/study.db"), "study")(request, lambda *_: None)
+    with reading(Path("out"), None) as (store, _):
+        (answer,) = dashboard_app(store)(request, lambda *_: None)
     cards = [card["id"] for card in json.loads(answer)["plotly_graph_objects"]]
     assert cards[:5] == ["status", "test_scores", "differences", "performance_profile", "held_out"]
     assert cards[5:] == [f"task_00{index}_test_scores" for index in range(3)]

@@ -10,7 +10,7 @@ from pathlib import Path
 from tuner.analysis import Analysis
 from tuner.errors import StudyError
 from tuner.history import History
-from tuner.pages.dashboard import final_pages, live_pages, without_results
+from tuner.pages.dashboard import final_pages, live_pages, stopped_pages, without_results
 from tuner.pages.figures import all_charts
 from tuner.pages.report import write_report
 from tuner.records.live import RunningRun, Status
@@ -41,7 +41,7 @@ class Publisher:
 
     def stopped(self) -> None:
         if self._status and not self._history.header.finished:
-            self._store.show(live_pages(self._history, self._status, is_stopped=True))
+            self._store.show(stopped_pages(self._history, self._status))
 
     def _in_flight(self, status: Status) -> list[InFlight]:
         by_trial: dict[int, list[RunningRun]] = {}
@@ -93,8 +93,8 @@ def restore_pages(out: Path, storage: str | None) -> None:
         if is_running(out, status):
             return
         store.restore_view(history)
-        if status and not history.header.finished:
-            store.show(live_pages(history, status, is_stopped=True))
+        if (status or store.has_bare_pages) and not history.header.finished:
+            store.show(stopped_pages(history, status))
         elif store.has_bare_pages and history.header.finished:
             analysis = Analysis(history, out)
             store.show(final_pages(analysis, all_charts(analysis)))

@@ -6,21 +6,33 @@ from dataclasses import replace
 from datetime import datetime
 
 from tuner.analysis import Analysis
+from tuner.analysis.scores import Scores
 from tuner.analysis.views import task_view
 from tuner.history import History
 from tuner.pages.ablation import ablation_rows, ablation_sentences
 from tuner.pages.agent import agent_sentences
 from tuner.pages.cautions import cautions
-from tuner.pages.conclusion import called, conclusion, next_steps
+from tuner.pages.conclusion import called, conclusion, conclusion_parts, next_steps
 from tuner.pages.figures.ablation import ablation
 from tuner.pages.figures.chart import Chart, Json, wrapped
 from tuner.pages.figures.search import importances
 from tuner.pages.markdown import plain, table
-from tuner.pages.rows import Rows, arm_rows, comparison_rows, held_out_rows, metric_rows, race_rows, variant_rows
-from tuner.pages.settings import listed, tuned_values
+from tuner.pages.rows import (
+    Rows,
+    arm_rows,
+    comparison_rows,
+    held_out_rows,
+    in_order,
+    metric_rows,
+    race_rows,
+    variant_rows,
+)
+from tuner.pages.settings import listed, other_values, tuned_values
 from tuner.pages.status import progress, running_lines, seconds_left, standing
 from tuner.pages.tasks import aggregate_heading, held_out_heading, task_heading
 from tuner.records.live import RunningRun, Status
+from tuner.records.phases import Phase
+from tuner.records.scoring import reward_attributes
 from tuner.storage.dashboard import Page
 from tuner.storage.view import search_name
 from tuner.tools.text import figure
@@ -30,25 +42,38 @@ AGGREGATE_FIGURES = ("performance_profile", "held_out")
 TASK_FIGURES = ("test_scores", "learning_curves")
 LETTERS = 44  # in a line of a card, which is half as wide as the window
 CARD_LINES = 25
+MOST_FINALISTS = 4  # in a headline. The note has them all
 _LUCK = 'The "best trial" of a search is only its luckiest.'
 
 
-def live_pages(history: History, status: Status, is_stopped: bool = False) -> dict[str, Page]:
+def live_pages(history: History, status: Status) -> dict[str, Page]:
     when = _time_of_day(status.made_at)
-    if is_stopped:
-        lead = [f"Stopped in the {progress(status)}.", f"That was at {when}. The same command goes on from here."]
-    else:
-        lead = [f"Running the {progress(status)}.", f"Updated at {when}. If that time stands still, it has stopped."]
-        if (seconds := seconds_left(status)) is not None:
-            lead.append(f"It should end at about {_time_of_day(status.made_at + seconds)}.")
-    runs = [] if is_stopped else status.running
+    lead = [f"Running the {progress(status)}.", f"Updated at {when}. If that time stands still, it has stopped."]
+    if (seconds := seconds_left(status)) is not None:
+        lead.append(f"It should end at about {_time_of_day(status.made_at + seconds)}.")
+    pages = _unfinished_pages(history, progress(status), lead, status.running)
+    # The note stays the same while the study runs, so that no write of ours meets one of the user's.
+    note = "The study is running. The text on the History tab says how it stands."
+    return {name: replace(page, note=note) for name, page in pages.items()}
 
+
+def stopped_pages(history: History, status: Status | None) -> dict[str, Page]:
+    """The pages of a study that has stopped before its end. `status` is its last one, if that is known."""
+    state = "stopped"
+    lead = ["Stopped before its end.", "The same command goes on from here."]
+    if status:
+        state = f"stopped in the {progress(status)}"
+        when = _time_of_day(status.made_at)
+        lead = [f"Stopped in the {progress(status)}.", f"That was at {when}. The same command goes on from here."]
+    return _unfinished_pages(history, state, lead, [])
+
+
+def _unfinished_pages(history: History, state: str, lead: list[str], runs: list[RunningRun]) -> dict[str, Page]:
     def page(score: str, standings: list[str], own_runs: list[RunningRun]) -> Page:
         lines = [*lead, *running_lines(own_runs), *standings]
         lines.append("A leader's score is optimistic. Only the test gives a verdict.")
         note = "\n\n".join(map(plain, lines))
-        label = f"{score} ({'stopped in the ' if is_stopped else ''}{progress(status)})"
-        return Page(label, "\n".join(lines), note, {"status": _card(lines)})
+        return Page(f"{score} ({state})", "\n".join(lines), note, {"status": _card(lines)})
 
     name = history.study.name
     pages = {}
@@ -56,7 +81,13 @@ def live_pages(history: History, status: Status, is_stopped: bool = False) -> di
         own_runs = [run for run in runs if run.search_key == key]
         own = task_view(history, key.task) if key.task else history
         pages[search_name(name, *key)] = page("trial score", [standing(own, key.arm, key.repeat)], own_runs)
-    pages[name] = page("test mean", [standing(history, arm) for arm in history.study.arms], runs)
+
+    lines = [standing(history, arm) for arm in history.study.arms]
+    if any(trial.closed for trial in history.test_trials()):
+        lines.append("The finished trials on this page are from an earlier test.")
+    if any(run.phase == Phase.TEST and run.steps is not None for run in runs):
+        lines.append("The intermediate values of a running trial are training returns.")
+    pages[name] = page("test mean", lines, runs)
     pages[name].figures.update(dict.fromkeys(_cards_of_tasks(history)))  # those of an earlier finish
     return pages
 
@@ -110,9 +141,10 @@ def _test_page(analysis: Analysis, charts: dict[str, Chart]) -> Page:
     parts = [
         f"**{plain(verdict)}**",
         *map(plain, next_steps(analysis)),
+        plain(_setting(analysis)),
         plain(analysis.study.description),
         _heading(aggregate_heading(analysis)) if analysis.tasks else "",
-        _table(arm_rows(analysis)),
+        _table(_arm_rows(analysis)),
         _table(metric_rows(analysis)),
         _table(comparison_rows(analysis)),
         _table(ablation_rows(analysis)),
@@ -125,13 +157,54 @@ def _test_page(analysis: Analysis, charts: dict[str, Chart]) -> Page:
     figures |= {key: _fitted(charts.get(name)) for key, name in _cards_of_tasks(analysis.record).items()}
     figures["status"] = _card([verdict, explanation])
 
-    reported = analysis.history.reported_replicates()
-    marks = {}
-    for trial in analysis.record.test_trials():
-        if trial.arm == chosen and trial.replicates[0] in reported:
-            marks[trial.number] = "recommended"
-    label = f"test mean (use {called(chosen)})" if chosen else "test mean"
-    return Page(_label(label), verdict, "\n\n".join(filter(None, parts)), figures, marks)
+    label = "test mean"
+    if chosen:
+        label += f" (use {_shortened(called(chosen))}: {_mean_and_std(analysis, chosen, analysis.repeat_of(chosen))})"
+    paragraphs = [*(" ".join(part) for part in conclusion_parts(analysis).values()), _setting(analysis)]
+    headline = "\n".join(filter(None, paragraphs))
+    note = "\n\n".join(filter(None, parts))
+    return Page(_label(label), headline, note, figures, _recommended_trials(analysis), _arm_rows(analysis))
+
+
+def _recommended_trials(analysis: Analysis) -> dict[int, str]:
+    """Marks the trial that has the recommended setting's test mean, on each task. A later trial adds seeds."""
+    chosen = analysis.recommended
+    if chosen is None:
+        return {}
+    runs = _scores_of_winner(analysis, chosen, analysis.repeat_of(chosen)).runs
+    replicates = {replicate for row in runs for replicate in row}
+    trials = [trial for trial in analysis.record.test_trials(chosen) if trial.replicates[0] in replicates]
+    latest = {(trial.task, trial.repeat): trial.number for trial in trials}
+    return dict.fromkeys(latest.values(), "recommended")
+
+
+def _scores_of_winner(analysis: Analysis, arm: str, repeat: int | None) -> Scores:
+    scores = analysis.scores[arm]
+    return scores.of_repeat(repeat) if scores.by_search and repeat is not None else scores
+
+
+def _mean_and_std(analysis: Analysis, arm: str, repeat: int | None) -> str:
+    """The `mean_reward` and `std_reward` of one setting in the test."""
+    rewards = reward_attributes(_scores_of_winner(analysis, arm, repeat).returns)
+    if rewards["mean_reward"] is None:
+        return "no score"
+    mean = "normalised mean" if analysis.tasks else "mean"
+    return f"{mean} {figure(rewards['mean_reward'])}, std {figure(rewards['std_reward'])}"
+
+
+def _arm_rows(analysis: Analysis) -> Rows:
+    """The table of arms, with each one's `std_reward` after its mean and that mean's interval."""
+    stds = ["std", *(figure(analysis.arms[name].std_reward) for name in in_order(analysis))]
+    return [[*row[:3], std, *row[3:]] for row, std in zip(arm_rows(analysis), stds, strict=True)]
+
+
+def _setting(analysis: Analysis) -> str:
+    """All values of the recommended setting. With tasks, the note gives those of each task."""
+    chosen = analysis.recommended
+    if chosen is None or analysis.tasks:
+        return ""
+    values = tuned_values(analysis, chosen) | other_values(analysis, chosen)
+    return f"Setting: {listed(values)}" if values else ""
 
 
 def _task_notes(analysis: Analysis) -> Iterator[str]:
@@ -148,27 +221,48 @@ def _task_notes(analysis: Analysis) -> Iterator[str]:
 
 
 def _search_page(analysis: Analysis, arm: str, repeat: int) -> Page:
-    winner = analysis.arms[arm].winners[repeat]
-    number = winner.trial
+    number = analysis.arms[arm].winners[repeat].trial
+    if number is None:
+        words = "This search has no winner."
+        return Page("trial score (no winner)", words, words, {"status": _card([words])}, {})
     trials = analysis.history.search(arm, repeat)
     finalists = race_rows(analysis, arm, repeat)
-    if number is None:
-        return Page("trial score", "This search has no winner.", "This search has no winner.", {"status": None}, {})
-    how = "it won the race on fresh seeds" if len(finalists) > 1 else "it had the best search score, with no race"
+    result = _mean_and_std(analysis, arm, repeat)
+    how = "It won the race on fresh seeds." if len(finalists) > 1 else "There was no race."
+    if recheck := analysis.study.recheck:
+        how += f" It is trial {recheck.entrants[number].number} of the old study."
     lines = [
-        f"Trial {number} is the winner: {how}. Its test mean is {figure(winner.mean_reward)}.",
+        f"Trial {number} is the winner of this search. In the test, it has {result}.",
+        f"{how} {_verdict_on(analysis, arm, repeat)}",
         f"{_LUCK} A trial with a source_trial is more runs of that earlier trial.",
-        f"The study's verdict is on the page named {analysis.study.name}.",
     ]
+    if any(run.curve for run in analysis.record.runs(arm)):
+        lines[-1] += " Intermediate values are training returns."
     if analysis.tasks:
-        lines.append("The scores in this note are normalised. Each trial's own is in the units of its task.")
+        lines.append("The race's scores are normalised too. Each trial's own is in the units of its task.")
     chart = importances(analysis, [arm] if repeat == 0 else [])
+    headline = "\n".join(lines)
     if not chart.traces and not analysis.is_ablated:
         lines.append("This search cannot tell which parameters matter, so do not go by an importance shown here.")
     note = "\n\n".join([*map(plain, lines), _table(finalists)])
     figures = {"status": _card(lines), "importances": _fitted(chart), "ablation": _fitted(ablation(analysis, arm))}
     marks = {trial.number: "winner" for trial in trials if trial.setting == number}
-    return Page(f"trial score ({number} is the winner)", "\n".join(lines), note.strip(), figures, marks)
+    label = f"trial score ({number} is the winner: test {result})"
+    return Page(label, headline, note.strip(), figures, marks, finalists[: 1 + MOST_FINALISTS])
+
+
+def _verdict_on(analysis: Analysis, arm: str, repeat: int) -> str:
+    """Says whether a search's winner is the study's answer, which a reader of that page would assume."""
+    chosen = analysis.recommended
+    if chosen is None:
+        verdict = "nothing"
+    elif chosen != arm:
+        verdict = f"{called(chosen)} instead"
+    elif analysis.repeat_of(arm) != repeat:
+        verdict = f"the winner of repeat {analysis.repeat_of(arm)} instead"
+    else:
+        verdict = "it"
+    return f"The study recommends {verdict}; see the page named {analysis.study.name}."
 
 
 def _fitted(chart: Chart | None) -> Json | None:
@@ -189,6 +283,11 @@ def _card(paragraphs: list[str]) -> Json:
     annotation = {"text": "<br>".join(lines), "align": "left", "showarrow": False} | corner
     layout = {"annotations": [annotation], "xaxis": {"visible": False}, "yaxis": {"visible": False}, "height": None}
     return Chart("", "", [], layout).bare()
+
+
+def _shortened(name: str) -> str:
+    """Keeps both ends of a long name, so that a label fits along its axis."""
+    return name if len(name) <= 21 else f"{name[:10]}…{name[-10:]}"
 
 
 def _label(words: str) -> str:

@@ -16,6 +16,9 @@ from tuner.storage import rows
 from tuner.storage.record import NOTES
 
 HEADLINE = "tuner_says"  # the key of a study's user attribute
+WINNER = "winner"  # that of a trial's
+_TABLE = "headline:table"
+_LAST_OPENING = "headline:note"  # the comment that opened our part of the note, when we last wrote it
 _NOTE = "dashboard:note_str:"
 _VERSION = "dashboard:note_ver"
 _FIGURE = "dashboard:plot_data:"
@@ -37,10 +40,11 @@ class Page:
     """What the dashboard shows of one Optuna study, beside its trials."""
 
     label: str  # of the trials' values, which is the only text of ours on a plain dashboard's first screen
-    headline: str
+    headline: str  # one paragraph to a line
     note: str  # Markdown
     figures: dict[str, dict[str, Any] | None] = field(default_factory=dict)  # None removes one; others stay
     winners: dict[int, str] | None = None  # a mark for some trials, by number. None leaves the marks as they are
+    table: list[list[str]] = field(default_factory=list)  # of the headline. Its first row is the header
 
 
 def write_page(connection: Connection, study_id: int, page: Page) -> None:
@@ -49,19 +53,37 @@ def write_page(connection: Connection, study_id: int, page: Page) -> None:
 
     replace(_LABEL, {_LABEL: [page.label]})
     rows.replace_attributes(connection, "user", study_id, HEADLINE, {HEADLINE: page.headline})
-    pieces = rows.attributes_like(connection, study_id, f"{_NOTE}%")
-    note = "".join(pieces[f"{_NOTE}{index}"] for index in range(len(pieces)))
-    replace(_NOTE, _in_pieces(_NOTE, with_ours(note, page.note)))
+    replace(_TABLE, {_TABLE: page.table})
+    replace(_LAST_OPENING, {_LAST_OPENING: _opening(page.note)})
+    note = _read_note(connection, study_id)
+    if _opening(page.note) not in note:  # a needless write could undo one of the user's at the same moment
+        replace(_NOTE, _in_pieces(_NOTE, with_ours(note, page.note)))
     if not rows.attributes_like(connection, study_id, _VERSION):
         replace(_VERSION, {_VERSION: 1})
     for name, figure in page.figures.items():
         replace(f"{_FIGURE}{name}:", _in_pieces(f"{_FIGURE}{name}:", json.dumps(figure) if figure else ""))
     if page.winners is not None:
-        rows.mark_trials(connection, study_id, "winner", page.winners)
+        rows.mark_trials(connection, study_id, WINNER, page.winners)
 
 
 def has_page(connection: Connection, study_id: int) -> bool:
-    return bool(rows.attributes_like(connection, study_id, _LABEL))
+    """Whether a page is as we last wrote it. An editor that was opened before then saves our earlier note."""
+    opening = rows.attributes_like(connection, study_id, _LAST_OPENING).get(_LAST_OPENING)
+    return opening is not None and opening in _read_note(connection, study_id)
+
+
+def read_headline(connection: Connection, study_id: int) -> dict[str, Any] | None:
+    """The paragraphs and the table of a page's headline, unless the page is not ours."""
+    text = rows.study_attributes(connection, "user", HEADLINE).get(study_id)
+    if text is None:
+        return None
+    table = rows.attributes_like(connection, study_id, _TABLE).get(_TABLE, [])
+    return {"paragraphs": text.split("\n"), "table": table}
+
+
+def _read_note(connection: Connection, study_id: int) -> str:
+    pieces = rows.attributes_like(connection, study_id, f"{_NOTE}%")
+    return "".join(pieces[f"{_NOTE}{index}"] for index in range(len(pieces)))
 
 
 def keep_notes(connection: Connection, study: str, page: str, study_id: int) -> None:
@@ -95,7 +117,11 @@ def with_ours(note: str, ours: str) -> str:
 
     old = _OF_FORMAT_1.match(note)
     users = _OURS.sub(if_edited, note[old.end() :] if old else note).strip("\n")
-    return f"[//]: # (tuner {_checksum(ours)})\n\n{ours}\n\n[//]: # (tuner ends; your notes go below)\n\n{users}"
+    return f"{_opening(ours)}\n\n{ours}\n\n[//]: # (tuner ends; your notes go below)\n\n{users}"
+
+
+def _opening(ours: str) -> str:
+    return f"[//]: # (tuner {_checksum(ours)})"
 
 
 def _checksum(text: str) -> int:

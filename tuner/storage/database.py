@@ -43,6 +43,7 @@ class Database:
         self._locked_study = lock
         self._connection: sqlalchemy.Connection | None = None
         self._is_hurried = False
+        self._turn = threading.Lock()  # the dashboard's threads share the one connection
         self._engine = sqlalchemy.create_engine(_dialect(location), **_engine_options(location))
         try:
             # A server that has never answered is more likely a wrong address than a restart.
@@ -73,7 +74,8 @@ class Database:
                 on_failure()
                 raise
 
-        return self._through_restarts(attempt)
+        with self._turn:
+            return self._through_restarts(attempt)
 
     def hurry(self) -> None:
         """Wait no longer for a server that does not answer, because the user wants to stop."""

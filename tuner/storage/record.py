@@ -28,6 +28,7 @@ from tuner.records.runs import Origin, Run, Trial
 from tuner.tools.text import encodable
 
 FORMAT = 3
+FIRST_WITH_TABLES = 3  # earlier formats kept the record in Optuna's attributes
 
 _METADATA = sqlalchemy.MetaData()
 

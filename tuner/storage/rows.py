@@ -97,6 +97,12 @@ def read_trials(connection: Connection, study_id: int) -> list[TrialRow]:
     ]
 
 
+def has_trial_attribute(connection: Connection, study_id: int, key: str) -> bool:
+    """Whether any trial of a study has this system attribute."""
+    joined = select(_SYSTEM.c.trial_id).join(_TRIALS).where(_TRIALS.c.study_id == study_id, _SYSTEM.c.key == key)
+    return connection.scalar(joined.limit(1)) is not None
+
+
 def distributions(connection: Connection, study_id: int) -> dict[str, BaseDistribution]:
     joined = select(_PARAMS.c.param_name, _PARAMS.c.distribution_json).join(_TRIALS)
     return {

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -76,9 +77,31 @@ class Store:
             self.database.transact(work, on_failure=self._view.forget)
 
     def keep_notes(self) -> None:
-        """Copy the user's notes, so that they outlive a page that is deleted."""
-        if not self.is_outdated:
-            self.database.transact(self._keep_notes)
+        """Copy the notes of every study in the database, so that they outlive a page that is deleted."""
+
+        def work(connection: Connection) -> None:
+            for study in record.study_names(connection):
+                self._keep_notes(connection, study)
+
+        self.database.transact(work)
+
+    def is_record(self, study_id: int) -> bool:
+        """Whether an Optuna study is the only copy of its results, as in formats 1 and 2."""
+
+        def work(connection: Connection) -> bool:
+            stamp = rows.study_attributes(connection, "system", STAMP).get(study_id, record.stamp())
+            return stamp["format"] < record.FIRST_WITH_TABLES or rows.has_trial_attribute(connection, study_id, STAMP)
+
+        return self.database.transact(work, write=False)
+
+    def read_headline(self, study_id: int | None) -> dict[str, Any] | None:
+        """The headline of an Optuna study or, without one, that of the test's page."""
+
+        def work(connection: Connection) -> dict[str, Any] | None:
+            shown = study_id or self._view.find(connection).get(self.name)
+            return dashboard.read_headline(connection, shown) if shown else None
+
+        return self.database.transact(work, write=False)
 
     def read_status(self) -> Status | None:
         """The last status of a coordinator that is running, or that was killed."""
@@ -101,17 +124,17 @@ class Store:
             for name in pages.keys() & found.keys():
                 dashboard.write_page(connection, found[name], pages[name])
             if not self.is_outdated:
-                self._keep_notes(connection)
+                self._keep_notes(connection, self.name)
                 record.write_status(connection, self.name, status)
                 self._view.show_in_flight(connection, in_flight)
 
         self.database.transact(work)
         self.has_bare_pages = False
 
-    def _keep_notes(self, connection: Connection) -> None:
+    def _keep_notes(self, connection: Connection, study: str) -> None:
         for name, study_id in self._view.find(connection).items():
-            if name == self.name or name.startswith(f"{self.name}/"):
-                dashboard.keep_notes(connection, self.name, name, study_id)
+            if name == study or name.startswith(f"{study}/"):
+                dashboard.keep_notes(connection, study, name, study_id)
 
     def _read(self, connection: Connection) -> record.Contents | None:
         head = self._view.find(connection).get(self.name)
