@@ -32,6 +32,7 @@ AFTER_SAVING = "Cannot read properties of undefined (reading 'status')"  # optun
 @pytest.fixture(scope="module")
 def browser():
     with chromium() as context:
+        context.set_default_timeout(180_000)  # the dashboard's script takes long to load on a busy machine
         yield context
 
 
@@ -98,7 +99,7 @@ def test_the_plain_one_names_the_winner_and_has_the_importance_of_the_report(bro
     with serving(*PLAIN) as url, visit(browser, f"{url}/dashboard/studies/2", url) as page:
         (tested,) = optuna_trials("study")
         result = f"mean {figure(tested.value)}, std {figure(tested.user_attrs['std_reward'])}"
-        label = page.locator(".ytitle", has_text=f"trial score ({winner} is the winner: test {result})").bounding_box()
+        label = page.locator(".ytitle", has_text=f"winner {winner}: {result} (in the test)").bounding_box()
         assert 64 < label["y"] < 720 - label["height"]
         page.wait_for_selector("[id='user-defined-plot:importances'] .gtitle-subtitle")
         assert "only its luckiest" in words(page.locator(CARD))
@@ -109,7 +110,7 @@ def test_the_plain_one_names_the_winner_and_has_the_importance_of_the_report(bro
         follow(page, "/dashboard/studies/2/smartSelection")
         page.get_by_text("mean_reward").first.wait_for()
         follow(page, "/dashboard/studies/1")
-        page.locator(".ytitle", has_text=f"test mean (use main: {result})").wait_for()
+        page.locator(".ytitle", has_text=f"{result}: use main").wait_for()
     marked = [trial for trial in optuna_trials("study/main/0") if "winner" in trial.user_attrs]
     assert {trial.user_attrs.get("source_trial", trial.number) for trial in marked} == {winner}
 
@@ -267,6 +268,15 @@ def test_with_repeats_only_the_setting_that_is_handed_over_is_recommended(galler
 
 
 @pytest.mark.slow
+def test_the_page_of_a_search_whose_winner_loses_runs_says_so_beside_its_mean(gallery):
+    gallery.copy("lost_runs")
+    lost = tuner.load_results("out").summary()["arms"]["fragile"]["test_failures"]
+    page = load("study/fragile/0")
+    assert f"{lost} of 10 lost" in page.metric_names[0]
+    assert f"{lost} of 10 lost" in page.user_attrs["tuner_says"].splitlines()[0]
+
+
+@pytest.mark.slow
 def test_after_more_seeds_the_recommended_trial_is_the_one_with_the_reported_mean():
     run(function_study())
     mean = run(function_study(test_seeds=9)).summary()["arms"]["main"]["mean_reward"]
@@ -276,7 +286,7 @@ def test_after_more_seeds_the_recommended_trial_is_the_one_with_the_reported_mea
 @pytest.mark.slow
 def test_the_terminal_names_our_dashboard_first(gallery, cli):
     gallery.copy("minimised")
-    assert re.search("tuner dashboard out .* optuna-dashboard sqlite:///", cli("show", "out").out)
+    assert re.search("tuner dashboard out.* optuna-dashboard sqlite:///", cli("show", "out").out)
 
 
 def test_the_note_of_format_1_is_replaced_and_what_follows_it_stays():

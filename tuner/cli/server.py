@@ -4,6 +4,7 @@ import re
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
@@ -37,6 +38,8 @@ class _QuietHandler(WSGIRequestHandler):
 def serve_dashboard(folder: str, storage: str | None, port: int) -> None:
     """Serve the dashboard of the study in a folder, until the user presses Ctrl-C."""
     with ExitStack() as cleanup:
+        cleanup.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", module=r"optuna\.importance")  # they are about a card that is hidden
         store = _when_started(folder, storage, cleanup)
         restore = partial(restore_pages, find_folder(folder), storage)
         restore()

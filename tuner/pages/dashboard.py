@@ -141,7 +141,7 @@ def _test_page(analysis: Analysis, charts: dict[str, Chart]) -> Page:
     parts = [
         f"**{plain(verdict)}**",
         *map(plain, next_steps(analysis)),
-        plain(_setting(analysis)),
+        *([] if analysis.tasks else map(plain, _setting_lines(analysis))),  # each task has its own below
         plain(analysis.study.description),
         _heading(aggregate_heading(analysis)) if analysis.tasks else "",
         _table(_arm_rows(analysis)),
@@ -159,8 +159,10 @@ def _test_page(analysis: Analysis, charts: dict[str, Chart]) -> Page:
 
     label = "test mean"
     if chosen:
-        label += f" (use {_shortened(called(chosen))}: {_mean_and_std(analysis, chosen, analysis.repeat_of(chosen))})"
-    paragraphs = [*(" ".join(part) for part in conclusion_parts(analysis).values()), _setting(analysis)]
+        result = _mean_and_std(analysis, chosen, analysis.repeat_of(chosen))
+        normalised = " (normalised)" if analysis.tasks else ""
+        label = f"{result}{normalised}: use {_shortened(called(chosen))}. Axis: {label}"
+    paragraphs = [*(" ".join(part) for part in conclusion_parts(analysis).values()), *_setting_lines(analysis)]
     headline = "\n".join(filter(None, paragraphs))
     note = "\n\n".join(filter(None, parts))
     return Page(_label(label), headline, note, figures, _recommended_trials(analysis), _arm_rows(analysis))
@@ -188,8 +190,7 @@ def _mean_and_std(analysis: Analysis, arm: str, repeat: int | None) -> str:
     rewards = reward_attributes(_scores_of_winner(analysis, arm, repeat).returns)
     if rewards["mean_reward"] is None:
         return "no score"
-    mean = "normalised mean" if analysis.tasks else "mean"
-    return f"{mean} {figure(rewards['mean_reward'])}, std {figure(rewards['std_reward'])}"
+    return f"mean {figure(rewards['mean_reward'])}, std {figure(rewards['std_reward'])}"
 
 
 def _arm_rows(analysis: Analysis) -> Rows:
@@ -198,13 +199,18 @@ def _arm_rows(analysis: Analysis) -> Rows:
     return [[*row[:3], std, *row[3:]] for row, std in zip(arm_rows(analysis), stds, strict=True)]
 
 
-def _setting(analysis: Analysis) -> str:
-    """All values of the recommended setting. With tasks, the note gives those of each task."""
+def _setting_lines(analysis: Analysis) -> list[str]:
+    """All values of the recommended setting. With tasks, they are only the tuned ones."""
     chosen = analysis.recommended
-    if chosen is None or analysis.tasks:
-        return ""
-    values = tuned_values(analysis, chosen) | other_values(analysis, chosen)
-    return f"Setting: {listed(values)}" if values else ""
+    if chosen is None:
+        return []
+    if not analysis.tasks:
+        settings = {"Setting": tuned_values(analysis, chosen) | other_values(analysis, chosen)}
+    elif analysis.record.study.arms[chosen].across == "each":
+        settings = {f"Tuned on {task}": tuned_values(own, chosen) for task, own in analysis.tasks.items()}
+    else:
+        settings = {"Tuned": tuned_values(analysis, chosen)}
+    return [f"{heading}: {listed(values)}" for heading, values in settings.items() if values]
 
 
 def _task_notes(analysis: Analysis) -> Iterator[str]:
@@ -225,30 +231,41 @@ def _search_page(analysis: Analysis, arm: str, repeat: int) -> Page:
     if number is None:
         words = "This search has no winner."
         return Page("trial score (no winner)", words, words, {"status": _card([words])}, {})
-    trials = analysis.history.search(arm, repeat)
     finalists = race_rows(analysis, arm, repeat)
     result = _mean_and_std(analysis, arm, repeat)
+    runs = _scores_of_winner(analysis, arm, repeat).all_runs
+    if lost := sum(run.is_lost for run in runs):
+        result += f", {lost:,} of {len(runs):,} lost"
+    units = "normalised" if analysis.tasks else "in the test"
     how = "It won the race on fresh seeds." if len(finalists) > 1 else "There was no race."
     if recheck := analysis.study.recheck:
         how += f" It is trial {recheck.entrants[number].number} of the old study."
     lines = [
-        f"Trial {number} is the winner of this search. In the test, it has {result}.",
+        f"Trial {number} is the winner of this search. In the test: {result}.",
         f"{how} {_verdict_on(analysis, arm, repeat)}",
-        f"{_LUCK} A trial with a source_trial is more runs of that earlier trial.",
+        *_how_to_read(analysis, arm, repeat),
     ]
-    if any(run.curve for run in analysis.record.runs(arm)):
-        lines[-1] += " Intermediate values are training returns."
-    if analysis.tasks:
-        lines.append("The race's scores are normalised too. Each trial's own is in the units of its task.")
-    chart = importances(analysis, [arm] if repeat == 0 else [])
     headline = "\n".join(lines)
+
+    lines.append(_LUCK)  # what follows is about cards that only a plain dashboard shows
+    chart = importances(analysis, [arm] if repeat == 0 else [])
     if not chart.traces and not analysis.is_ablated:
         lines.append("This search cannot tell which parameters matter, so do not go by an importance shown here.")
     note = "\n\n".join([*map(plain, lines), _table(finalists)])
     figures = {"status": _card(lines), "importances": _fitted(chart), "ablation": _fitted(ablation(analysis, arm))}
-    marks = {trial.number: "winner" for trial in trials if trial.setting == number}
-    label = f"trial score ({number} is the winner: test {result})"
+    marks = {trial.number: "winner" for trial in analysis.history.search(arm, repeat) if trial.setting == number}
+    label = f"winner {number}: {result} ({units}). Axis: trial score"
     return Page(label, headline, note.strip(), figures, marks, finalists[: 1 + MOST_FINALISTS])
+
+
+def _how_to_read(analysis: Analysis, arm: str, repeat: int) -> Iterator[str]:
+    """Explains what the dashboard shows of a search's trials without a word."""
+    if any(trial.setting != trial.number for trial in analysis.history.search(arm, repeat)):
+        yield "A trial with a source_trial is more runs of that earlier trial."
+    if any(run.curve for run in analysis.record.runs(arm)):
+        yield "Intermediate values are training returns."
+    if analysis.tasks:
+        yield "The scores above are normalised. Each trial's own is in the units of its task."
 
 
 def _verdict_on(analysis: Analysis, arm: str, repeat: int) -> str:
@@ -291,7 +308,10 @@ def _shortened(name: str) -> str:
 
 
 def _label(words: str) -> str:
-    """Blanks the special characters of a label. It is shown as text and by Plotly, so no escaping suits both."""
+    """Blanks the special characters of a label. It is shown as text and by Plotly, so no escaping suits both.
+
+    A plain dashboard's menu cuts it off after 38 letters, so its numbers must come before that.
+    """
     return re.sub(r"[<>$&]", " ", words)
 
 
