@@ -66,7 +66,7 @@ def test_ours_has_the_verdict_and_the_winner_on_the_first_screen(kind, browser):
         assert page.locator("#headline").bounding_box()["y"] < 150
         if chosen := summary["recommended"]:
             row = page.locator("#headline tr", has_text=chosen.split("\x1b")[0]).first
-            arm = summary["arms"][chosen]
+            arm = summary["arms"].get(chosen) or summary["baseline"]
             assert {figure(arm["std_reward"]), figure(arm["mean_reward"], among=arm["interval"])} <= set(
                 row.locator("td").all_text_contents()
             )
@@ -99,8 +99,9 @@ def test_the_plain_one_names_the_winner_and_has_the_importance_of_the_report(bro
     with serving(*PLAIN) as url, visit(browser, f"{url}/dashboard/studies/2", url) as page:
         (tested,) = optuna_trials("study")
         result = f"mean {figure(tested.value)}, std {figure(tested.user_attrs['std_reward'])}"
-        label = page.locator(".ytitle", has_text=f"winner {winner}: {result} (in the test)").bounding_box()
-        assert 64 < label["y"] < 720 - label["height"]
+        label = page.locator(".ytitle", has_text=f"winner {winner}: {result} (in the test)")
+        box = wait_for(label.bounding_box)  # there is none while it is drawn again
+        assert 64 < box["y"] < 720 - box["height"]
         page.wait_for_selector("[id='user-defined-plot:importances'] .gtitle-subtitle")
         assert "only its luckiest" in words(page.locator(CARD))
         assert not [text for text in clipped(page) if len(text) > 60]
@@ -153,7 +154,9 @@ def test_ours_saves_a_note_and_keeps_it_and_the_figures_through_a_rename_and_a_d
 
         follow(page, "/dashboard/")
         page.locator(".MuiCard-root", has_text="1. study").get_by_label("rename study").click()
-        page.get_by_role("dialog").get_by_role("textbox").fill("mine")
+        for name, complaint in (("study/main/0", "visible"), ("mine", "hidden")):  # the dialog takes a name late
+            page.get_by_role("dialog").get_by_role("textbox").fill(name)
+            page.get_by_text("is already used").wait_for(state=complaint)
         page.get_by_role("dialog").get_by_role("button", name="Rename").click()
         page.locator(".MuiCard-root", has_text="3. mine").wait_for()
         assert get_note(load("mine")) == note
