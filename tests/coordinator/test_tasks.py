@@ -8,10 +8,12 @@ import pytest
 import verdicts
 from helpers import TESTS, X, agent_study, fingerprint, optuna_trials, run, write
 from scipy.optimize import approx_fprime
+from scipy.stats import percentileofscore
 from simulated import Simulated
 
 import tuner
 from tuner.coordinator.course import Course
+from tuner.records.scales import by_reference
 from tuner.results import load_analysis
 from tuner.search import gaussian_process
 from tuner.study_file.loading import StudyFile
@@ -117,6 +119,31 @@ def test_a_later_arm_changes_no_number_and_a_new_task_keeps_all_runs():
     assert "never met d" in str(grown.summary()["warnings"])
     content["search"]["runs"] = 50
     assert len(run(content).runs.query("task == 'd' and phase == 'search'")) >= 10
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("gains", [(2, 8), (20, 100), (-100, -20)], ids=["between", "above", "below"])
+def test_later_arms_are_told_apart_where_the_reference_has_no_score(gains, sign):
+    evaluation = {"episodes": 1, "direction": "maximize" if sign > 0 else "minimize"}
+    arms = {"low": {}, "high": {"params": {"gain": 10}}}
+    content = suite(seeds=10, params={"x": 0, "scale": sign}, baseline=None, compare=arms, evaluation=evaluation)
+    history, _ = verdicts.simulate(content)
+    arms |= {name: {"params": {"gain": gain}} for name, gain in zip(("good", "great"), gains, strict=True)}
+    summary = verdicts.simulate(content, history)[1]
+    assert summary["comparisons"][-1]["verdict"] == "worse"
+    assert 0 < summary["arms"]["good"]["mean_reward"] < summary["arms"]["great"]["mean_reward"] < 1
+    assert summary["recommended"] == ("great" if gains[0] > 10 else "high")
+
+
+def test_a_score_counts_as_the_share_of_the_reference_that_it_beats_to_half_a_run():
+    reference = np.array([0, 0, 0, 1, 4, 9, 9])
+    scores = np.arange(-20, 40) / 2
+    shares = by_reference(scores, reference)
+    counted = np.array([percentileofscore(reference, score, "mean") / 100 for score in scores])
+    assert shares == pytest.approx(counted, abs=0.5 / len(reference))
+    assert shares[np.isin(scores, reference)] == pytest.approx(counted[np.isin(scores, reference)])
+    assert (np.diff(shares) > 0).all()
+    assert by_reference(1000 * scores - 7, 1000 * reference - 7) == pytest.approx(shares)
 
 
 @pytest.mark.parametrize("change", [{"tasks.a.params.best": 0}, {"tasks.a.held_out": True}, {"search.across": "each"}])

@@ -16,7 +16,7 @@ from tuner.history import History
 from tuner.records.phases import Phase
 from tuner.records.plans import Look, Winner
 from tuner.records.runs import ALL_TASKS, ONLY_TASK, Run, SearchKey, Trial, runs_of
-from tuner.records.scales import among, within_range
+from tuner.records.scales import by_reference, within_range
 from tuner.study_file.model import Study
 
 Normalise = Callable[[ArrayLike], NDArray]
@@ -105,12 +105,13 @@ def direction_of_aggregate(study: Study) -> Literal["maximize", "minimize"]:
 def normalisers(history: History) -> dict[str, Normalise]:
     """For each task that has any score, the function that puts its scores on the common scale."""
     study = history.study
-    sign = 1 if direction_of_aggregate(study) == study.scoring.direction else -1
+    is_turned = direction_of_aggregate(study) != study.scoring.direction
 
-    def by_reference(reference: list[float]) -> Normalise:
-        return lambda scores: among(scores, reference) if sign > 0 else 1 - among(scores, reference)
+    def share(scores: ArrayLike, reference: list[float]) -> NDArray:
+        below = by_reference(scores, reference)
+        return 1 - below if is_turned else below
 
-    found = {name: by_reference(reference) for name, reference in references(history).items()}
+    found: dict[str, Normalise] = {name: partial(share, reference=own) for name, own in references(history).items()}
     for name, task in study.tasks.items():
         if task.score_range:
             found[name] = partial(within_range, score_range=task.score_range)

@@ -21,3 +21,18 @@ def among(scores: ArrayLike, reference: ArrayLike) -> NDArray:
     below = np.searchsorted(ordered, scores, "left")
     up_to = np.searchsorted(ordered, scores, "right")
     return (below + up_to) / (2 * len(ordered))
+
+
+def by_reference(scores: ArrayLike, reference: ArrayLike) -> NDArray:
+    """As `among`, but a higher score always counts for more, though no score of the reference lies between the two.
+
+    Each of n reference scores moves the share by 1 / n. Here that step is spread over the gaps beside it, and half a
+    step over all that lies beyond each end. So this equals `among` for the reference's own scores, and is within half
+    a step of it for any other.
+    """
+    values = np.asarray(scores, float)
+    ordered = np.sort(np.asarray(reference, float))
+    places = np.interp(values, ordered, np.arange(len(ordered)) + 0.5)
+    beyond = (values - values.clip(ordered[0], ordered[-1])) / (np.ptp(ordered) or 1)
+    places += np.arctan(beyond) / np.pi
+    return np.where(np.isin(values, ordered), among(values, ordered), places / len(ordered))
