@@ -11,6 +11,8 @@ def peak(params, seed, episode_seeds):
     rng = np.random.default_rng([seed, params.get("stream", 0)])
     if rng.random() < params.get("crashes", 0):
         raise ValueError("it broke")
+    if params["x"] > params.get("diverges_above", np.inf):
+        return np.nan
     truth = params.get("gain", 0) - (params["x"] - params.get("best", 0)) ** 2
     return params.get("scale", 1) * (truth + params.get("noise", 0.05) * rng.normal()) + params.get("shift", 0)
 

@@ -170,6 +170,14 @@ def test_tasks_are_judged_on_the_stored_scale(across, cli):
     assert "to keep the gain of main" in Path("out/report.html").read_text()
 
 
+def test_with_tasks_a_lost_run_is_reported_though_it_has_a_score():
+    content = study("ab", matter="b") | {"tasks": {"x": {"params": {"vital": "a"}}, "y": {}}}
+    content["evaluation"]["failure_reward"] = -5
+    rows, change, _ = simulated(content)
+    assert (rows["a"]["lost_runs"], rows["b"]["lost_runs"]) == (8, 0)
+    assert "8 with a set back" in change["conclusion"]
+
+
 @pytest.mark.slow
 def test_false_verdicts_stay_within_the_budget_over_two_looks():
     finished, _ = verdicts.simulate(study(noise=1))

@@ -193,6 +193,23 @@ def test_an_arm_that_always_fails_on_one_task_has_no_aggregate():
     assert "5 of 15 for bold" in summary["conclusion"]
 
 
+def test_an_arm_that_loses_every_run_has_no_aggregate_whatever_a_lost_run_scores():
+    compare = {"dead": {"params": {"crashes": 1}}, "alive": {}}
+    evaluation = {"episodes": 1, "failure_reward": -9}
+    dead = simulated(suite(params={"x": 0}, compare=compare, baseline=None, evaluation=evaluation))["arms"]["dead"]
+    assert [dead[key] for key in ("mean_reward", "interval", "iqm_reward", "median_reward")] == [None] * 4
+
+
+@pytest.mark.parametrize("task", "ac")
+def test_the_best_winner_is_handed_over_though_some_repeats_found_nothing_on_one_task(task):
+    content = suite(seeds=3, search={"runs": 1, "repeats": 6, "across": "each", "sampler": "random"}, baseline=None)
+    content["tasks"][task]["params"]["diverges_above"] = -0.2
+    arm = simulated(content)["arms"]["main"]
+    means = [winner["mean_reward"] for winner in arm["winners"]]
+    assert None in means
+    assert means[0] < means[arm["repeat"]] == max(filter(None, means))
+
+
 @pytest.mark.parametrize("across", ["shared", "each"])
 def test_a_time_limit_holds_with_tasks_of_unequal_cost(across, monkeypatch):
     content = suite(limits={"time": "2h"}, search={"across": across}, test={})

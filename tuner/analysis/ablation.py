@@ -103,8 +103,8 @@ class Inquiry:
         winner, *others = self._runs.scores(settings, Block.ONE_AT_A_TIME)
         set_back = dict(zip(names, others, strict=True))
         effects = self._effects(winner, set_back)
-        lost_runs = {name: _lost(scores) for name, scores in set_back.items()}
-        return Findings(self._plan, self._seeds, effects, _lost(winner), lost_runs, self._shortest(effects))
+        lost_runs = {name: scores.lost_seeds for name, scores in set_back.items()}
+        return Findings(self._plan, self._seeds, effects, winner.lost_seeds, lost_runs, self._shortest(effects))
 
     def _effects(self, winner: Scores, set_back: dict[str, Scores]) -> dict[str, Comparison]:
         share = _OF_ALL_VALUES / len(set_back)
@@ -149,14 +149,10 @@ class Inquiry:
             gain=gain,
             against_baseline=compare_settings(candidate, baseline, _OF_COMPARISON_IN_TRY, self._look),
             against_winner=against_winner,
-            lost_runs=_lost(candidate),
+            lost_runs=candidate.lost_seeds,
             loses_more_runs=loses_more_runs(candidate, winner),
             share_of_gain=share,
         )
-
-
-def _lost(scores: Scores) -> int:
-    return sum(run.is_lost for run in scores.all_runs)
 
 
 def _is_likely_ahead(comparison: Comparison) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from tuner.analysis.scores import Scores
-from tuner.analysis.views import direction_of_aggregate, mean_run, normalisers, on_scale
+from tuner.analysis.views import direction_of_aggregate, joined_run, normalisers
 from tuner.history import History
 from tuner.records.ablations import Ablation, Block
 from tuner.records.phases import Phase
@@ -86,8 +86,8 @@ class AblationRuns:
         replicate = trials[0].replicates[0]
         if not study.tasks:
             return trials[0].runs[replicate]
-        parts = [on_scale(trial.runs[replicate], study, self._normalisers.get(trial.task)) for trial in trials]
-        return mean_run(replicate, parts)
+        by_task = {trial.task: trial.runs[replicate] for trial in trials}
+        return joined_run(replicate, by_task, study, self._normalisers)
 
     def _trials_for(self, setting: Setting, task: str, replicates: range) -> list[Trial]:
         params = self._params(setting, task)

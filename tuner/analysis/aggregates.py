@@ -53,7 +53,8 @@ class Aggregates:
         """
         merits = self._raw_merits(arm, self._places(arm))
         has_scales = all(task in self._normalisers for task in self._tasks)
-        if not (has_scales and np.isfinite(merits).any(axis=1).all()):
+        is_measured = any(scores.is_measured for scores in self._scores[arm])
+        if not (has_scales and is_measured and np.isfinite(merits).any(axis=1).all()):
             return np.empty((len(self._tasks), 0))
         raw = self._record.scoring.merit(merits)
         normalised = [self._normalisers[task](row) for task, row in zip(self._tasks, raw, strict=True)]

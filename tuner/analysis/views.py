@@ -27,6 +27,7 @@ class JoinedRun(Run):
     """The runs of one test seed on several tasks. Its score is the mean of theirs."""
 
     by_task: list[float] = field(default_factory=list)
+    lost_parts: int = 0  # those of them that were lost, and count as failure_reward
 
 
 def task_view(history: History, task: str) -> History:
@@ -131,14 +132,11 @@ def aggregate_view(history: History, tasks: list[str] | None = None) -> History:
     normalise = normalisers(history)
 
     def normalised(trial: Trial) -> Trial:
-        runs = {replicate: on_scale(run, study, normalise.get(trial.task)) for replicate, run in trial.runs.items()}
+        runs = {replicate: _on_scale(run, study, normalise.get(trial.task)) for replicate, run in trial.runs.items()}
         return replace(trial, task=ONLY_TASK, params=trial.setting_params, runs=runs)
 
     searches = {key: list(map(normalised, trials)) for key, trials in history.searches.items() if not key.task}
-    by_task = {
-        task: [normalised(trial) for trial in history.tests if trial.task == task and not trial.dropped]
-        for task in tasks
-    }
+    tests = _joined_tests(history, tasks, normalise)
     evaluation = {"direction": direction_of_aggregate(study), "failure_reward": None, "episodes": 1, "env": None}
     changes = {
         "tasks": {},
@@ -148,10 +146,10 @@ def aggregate_view(history: History, tasks: list[str] | None = None) -> History:
     }
     looks = [_with_scores(look, searches) for look in header.looks]
     view = header.model_copy(update={"study": study.model_copy(update=changes), "looks": looks, "budgets": []})
-    return History(view, [*(trial for trials in searches.values() for trial in trials), *_joined_tests(by_task)])
+    return History(view, [*(trial for trials in searches.values() for trial in trials), *tests])
 
 
-def on_scale(run: Run, study: Study, normalise: Normalise | None) -> Run:
+def _on_scale(run: Run, study: Study, normalise: Normalise | None) -> Run:
     """A run with its normalised score as its one return. A task that has no score at all has no `normalise`."""
     score = study.scoring.score(run)
     if score is None or normalise is None:
@@ -160,29 +158,44 @@ def on_scale(run: Run, study: Study, normalise: Normalise | None) -> Run:
     return Run(run.seed, [0], state, [float(normalise(score))], seconds=run.seconds, engine=run.engine)
 
 
-def _joined_tests(by_task: dict[str, list[Trial]]) -> list[Trial]:
-    """One trial for each of the first task's, with a run for each replicate that has ended on all tasks."""
-    runs = {}
-    for task, trials in by_task.items():
-        runs[task] = {(trial.arm, replicate): run for trial in trials for replicate, run in trial.runs.items()}
-    joined = []
-    for number, trial in enumerate(next(iter(by_task.values()))):
-        own = {}
+def _joined_tests(history: History, tasks: list[str], normalise: dict[str, Normalise]) -> list[Trial]:
+    """One trial for each of the first task's, with a run for each replicate that has ended on all tasks.
+
+    A repeat in which one task's own search found nothing has no trial, as in a study of one task.
+    """
+    tests = [trial for trial in history.tests if not trial.dropped]
+    trial_of = {(trial.arm, replicate, trial.task): trial for trial in tests for replicate in trial.replicates}
+    joined: list[Trial] = []
+    for trial in tests:
+        is_on_all_tasks = all((trial.arm, trial.replicates[0], task) in trial_of for task in tasks)
+        if trial.task != tasks[0] or not is_on_all_tasks:
+            continue
+        runs = {}
         for replicate in trial.replicates:
-            parts = [of_task.get((trial.arm, replicate)) for of_task in runs.values()]
-            if all(parts):
-                own[replicate] = mean_run(replicate, list(filter(None, parts)))
-        joined.append(replace(trial, number=number, runs=own))
+            parts = [trial_of.get((trial.arm, replicate, task)) for task in tasks]
+            ended = {part.task: part.runs[replicate] for part in parts if part and replicate in part.runs}
+            if len(ended) == len(tasks):
+                runs[replicate] = joined_run(replicate, ended, history.study, normalise)
+        joined.append(replace(trial, number=len(joined), task=ONLY_TASK, params=trial.setting_params, runs=runs))
     return joined
 
 
-def mean_run(replicate: int, parts: list[Run]) -> Run:
-    """One replicate's normalised runs on all tasks, as one run."""
+def joined_run(replicate: int, by_task: dict[str, Run], study: Study, normalise: dict[str, Normalise]) -> Run:
+    """One replicate's runs on several tasks, as one run with the mean of their normalised scores."""
+    parts = [_on_scale(run, study, normalise.get(task)) for task, run in by_task.items()]
     seconds = sum(run.seconds for run in parts)
     if lost := next((run for run in parts if run.is_lost), None):
         return Run(replicate, [0], lost.state, cause=lost.cause, seconds=seconds)
     scores = [run.returns[0] for run in parts]
-    return JoinedRun(replicate, [0], returns=[fmean(scores)], seconds=seconds, engine=parts[0].engine, by_task=scores)
+    return JoinedRun(
+        replicate,
+        [0],
+        returns=[fmean(scores)],
+        seconds=seconds,
+        engine=parts[0].engine,
+        by_task=scores,
+        lost_parts=sum(run.is_lost for run in by_task.values()),
+    )
 
 
 def _with_scores(look: Look, searches: dict[SearchKey, list[Trial]]) -> Look:
