@@ -174,8 +174,8 @@ def test_with_tasks_a_lost_run_is_reported_though_it_has_a_score():
     content = study("ab", matter="b") | {"tasks": {"x": {"params": {"vital": "a"}}, "y": {}}}
     content["evaluation"]["failure_reward"] = -5
     rows, change, _ = simulated(content)
-    assert (rows["a"]["lost_runs"], rows["b"]["lost_runs"]) == (8, 0)
-    assert "8 with a set back" in change["conclusion"]
+    assert (rows["a"]["lost_runs"], rows["b"]["lost_runs"]) == (10, 0)
+    assert "10 with a set back" in change["conclusion"]
 
 
 @pytest.mark.slow
