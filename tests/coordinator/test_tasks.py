@@ -121,6 +121,16 @@ def test_a_later_arm_changes_no_number_and_a_new_task_keeps_all_runs():
     assert len(run(content).runs.query("task == 'd' and phase == 'search'")) >= 10
 
 
+def test_new_tasks_with_searches_of_their_own_leave_a_held_out_task_its_setting():
+    content = suite(search={"runs": 8, "across": "each"})
+    content["tasks"]["unseen"] = {"held_out": True}
+    history, before = verdicts.simulate(content)
+    content["tasks"] |= {name: {"params": {"best": 0.9}} for name in "def"}
+    after = verdicts.simulate(content, history)[1]
+    assert before["arms"]["main"]["tasks"].items() < after["arms"]["main"]["tasks"].items()
+    assert after["arms"]["main"]["held_out"] == before["arms"]["main"]["held_out"]
+
+
 @pytest.mark.parametrize("sign", [1, -1])
 @pytest.mark.parametrize("gains", [(2, 8), (20, 100), (-100, -20)], ids=["between", "above", "below"])
 def test_later_arms_are_told_apart_where_the_reference_has_no_score(gains, sign):

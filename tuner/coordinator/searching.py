@@ -15,7 +15,7 @@ from tuner.records.phases import Phase
 from tuner.records.plans import Winner
 from tuner.records.runs import SearchKey, runs_of
 from tuner.search.budgets import even_out
-from tuner.search.looks import Winners, standing_winner
+from tuner.search.looks import Winners, standing_by_task, standing_winner
 from tuner.search.method import Method
 from tuner.search.search import Search
 from tuner.study_file.model import BASELINE
@@ -100,7 +100,8 @@ class Searching:
         distances = np.linalg.norm(places[:, None] - places[None], axis=2).sum(axis=1)
         most_usual = list(by_task.values())[int(distances.argmin())]
         held_out = [name for name, task in self._study.tasks.items() if task.held_out]
-        return Winner({}, by_task=by_task | dict.fromkeys(held_out, most_usual))
+        standing = standing_by_task(self._history, arm, repeat, by_task)
+        return Winner({}, by_task=by_task | dict.fromkeys(held_out, most_usual) | standing)
 
     def _stop_if_failing_pays(self, least_scores: int) -> None:
         if search_pays_to_fail(self._history, least_scores):

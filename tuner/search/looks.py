@@ -57,6 +57,18 @@ def standing_winner(history: History, key: SearchKey) -> Winner | None:
     return winner if winner and winner.trials == len(history.searches[key]) else None
 
 
+def standing_by_task(history: History, arm: str, repeat: int, found: dict[str, Winner]) -> dict[str, Winner]:
+    """Each task's winner in the last look, if all of those are among the winners that its searches have `found` now.
+
+    So a new task gives no held-out one another setting, which would move the whole test to new seeds.
+    """
+    winner = history.winner(arm, repeat)
+    tested = winner.by_task if winner else {}
+    if all(own.task in found and _holds(own, found[own.task]) for own in tested.values()):
+        return {task: found[own.task] for task, own in tested.items()}
+    return {}
+
+
 def _winner_changed(last: Look, winners: Winners) -> bool:
     for arm, tested in last.winners.items():
         for old, new in zip(tested, winners.get(arm, []), strict=False):
