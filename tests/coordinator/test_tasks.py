@@ -118,7 +118,9 @@ def test_a_later_arm_changes_no_number_and_a_new_task_keeps_all_runs():
     assert len(grown.runs.query("task == 'd'")) == 15
     assert "never met d" in str(grown.summary()["warnings"])
     content["search"]["runs"] = 50
-    assert len(run(content).runs.query("task == 'd' and phase == 'search'")) >= 10
+    searched = run(content)
+    assert len(searched.runs.query("task == 'd' and phase == 'search'")) >= 10
+    assert "never met d" not in str(searched.summary()["warnings"])
 
 
 def test_new_tasks_with_searches_of_their_own_leave_a_held_out_task_its_setting():
@@ -143,6 +145,7 @@ def test_later_arms_are_told_apart_where_the_reference_has_no_score(gains, sign)
     assert summary["comparisons"][-1]["verdict"] == "worse"
     assert 0 < summary["arms"]["good"]["mean_reward"] < summary["arms"]["great"]["mean_reward"] < 1
     assert summary["recommended"] == ("great" if gains[0] > 10 else "high")
+    assert ("on a, b and c, great and good both score where" in summary["conclusion"]) == (gains[0] > 10)
 
 
 def test_a_score_counts_as_the_share_of_the_reference_that_it_beats_to_half_a_run():
@@ -208,6 +211,25 @@ def test_an_arm_that_loses_every_run_has_no_aggregate_whatever_a_lost_run_scores
     evaluation = {"episodes": 1, "failure_reward": -9}
     dead = simulated(suite(params={"x": 0}, compare=compare, baseline=None, evaluation=evaluation))["arms"]["dead"]
     assert [dead[key] for key in ("mean_reward", "interval", "iqm_reward", "median_reward")] == [None] * 4
+
+
+@pytest.mark.parametrize("score_range", [None, [-1, 0]])
+def test_failure_reward_counts_in_full_only_within_a_range_and_the_conclusion_says_so(score_range):
+    compare = {"steady": {}, "bold": {"params": {"gain": 1}, "tasks": {"c": {"params": {"crashes": 1}}}}}
+    content = suite(params={"x": 0}, compare=compare, baseline=None, evaluation={"episodes": 1, "failure_reward": -99})
+    content["tasks"]["c"]["score_range"] = score_range
+    summary = simulated(content)
+    assert summary["recommended"] == ("steady" if score_range else "bold")
+    for words in ("It loses on c (no run finished, against", "on c, a lost run of bold counts as hardly worse"):
+        assert (words in summary["conclusion"]) == (score_range is None)
+
+
+def test_a_task_on_which_nothing_finishes_is_named():
+    content = suite(params={"x": 0})
+    content["tasks"]["b"]["params"]["crashes"] = 1
+    summary = simulated(content)
+    assert summary["recommended"] is None
+    assert "no test run finished on b, so" in str(summary["warnings"])
 
 
 @pytest.mark.parametrize("task", "ac")

@@ -9,6 +9,7 @@ from tuner.analysis.bounds import limiting_bounds
 from tuner.analysis.importance import are_trials_alike
 from tuner.analysis.scores import scores_of
 from tuner.history import History
+from tuner.pages.tasks import doubts_about_scale
 from tuner.records.notices import warnings_among
 from tuner.records.phases import Phase
 from tuner.records.runs import Run, Trial
@@ -47,6 +48,7 @@ def doubts_about_scores(analysis: Analysis) -> Iterator[str]:
         own = analysis.on_task(task or None)
         for text in (*mismatches(own.history), *better_sampled(own.history)):
             yield f"on {task}, {text}" if task else text
+    yield from doubts_about_scale(analysis)
 
 
 def failing_pays(study: Study) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from tuner.analysis import Analysis
+from tuner.analysis.reference import capped_losses, unseparated
 from tuner.study_file.model import BASELINE
 from tuner.tools.text import counted, figure, joined, span
 
@@ -48,7 +49,9 @@ def _loss(analysis: Analysis, task: str, chosen: str) -> Iterator[str]:
     best = next(iter(own.ranking), chosen)
     means = [own.arms[name].mean_reward for name in (chosen, best)]
     lost_runs = ", and more lost runs" if own.arms[chosen].test_failures > own.arms[best].test_failures else ""
-    if means[0] != means[1] or lost_runs:
+    if means[0] is None and means[1] is not None:
+        yield f"{task} (no run finished, against {figure(means[1])} for {_called(best)})"
+    elif means[0] != means[1] or lost_runs:
         yield f"{task} ({figure(means[0])} against {figure(means[1])} for {_called(best)}{lost_runs})"
 
 
@@ -64,6 +67,29 @@ def _held_out(analysis: Analysis, chosen: str) -> Iterator[str]:
     if chosen != BASELINE and baseline and baseline.values:
         against = f", against {figure(fmean(baseline.values))} for the baseline"
     yield f"On {joined(names)}, which no search met, its normalised score is {mean}{against}."
+
+
+def doubts_about_scale(analysis: Analysis) -> Iterator[str]:
+    """Says where the normalised mean hides something that bears on the recommendation, or why there is no mean."""
+    chosen = analysis.recommended
+    record = analysis.record
+    if chosen is None:
+        unscored = [task for task, own in analysis.tasks.items() if not own.ranking]
+        if analysis.header.finished and 0 < len(unscored) < len(analysis.tasks):
+            yield f"no test run finished on {joined(unscored)}, so only the other tasks' own tables have scores."
+        return
+    for rival in analysis.ranking:
+        if tasks := unseparated(record, chosen, rival):
+            yield (
+                f"on {joined(tasks)}, {_called(chosen)} and {_called(rival)} both score where none of the runs did "
+                "that the task is normalised by, so their difference there counts for almost nothing. To weigh it in "
+                "full, start a study with another --out."
+            )
+    if tasks := capped_losses(record, chosen):
+        yield (
+            f"on {joined(tasks)}, a lost run of {_called(chosen)} counts as hardly worse than the worst run that "
+            "finished, however bad evaluation.failure_reward is. It counts in full on a task with a score_range."
+        )
 
 
 def _called(arm: str) -> str:
