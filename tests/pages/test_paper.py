@@ -3,17 +3,24 @@
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import verdicts
+from ablating import ablate_in_memory
 from browsing import MIXED, NASTY, unfinished
 from helpers import TESTS, function_study, need, run
 from matplotlib.backends.backend_pdf import RendererPdf
 
+import tuner
+from tuner.analysis import Analysis
 from tuner.pages.figures.chart import Chart, axis
+from tuner.pages.paper.checklist import methods_markdown
 from tuner.pages.paper.latex import escaped
 from tuner.pages.paper.pdf import as_pdf
+from tuner.pages.paper.table import results_tex
 
 AWKWARD = ["[50%] a_b & #1 {x} ~^\\input", '*λ=0.9 née Čech -- <|> "q" $', "学习", NASTY]
 
@@ -55,6 +62,7 @@ def test_the_table_compiles_with_awkward_names_and_has_the_summarys_numbers(cli)
     assert table.loc["held-out tasks", "", f"'{NASTY}"].iqm_reward == pytest.approx(arm["held_out"]["iqm_reward"])
     assert table.loc["one task", "学习", f"'{NASTY}"].mean_reward == pytest.approx(arm["tasks"]["学习"]["mean_reward"])
     assert not re.search(r"(?<!\\)<img|\x1b", Path("paper/methods.md").read_text())
+    assert "leaves out their whole seeds" in Path("paper/results.tex").read_text()
 
 
 @pytest.mark.slow
@@ -105,6 +113,43 @@ def test_only_its_own_untouched_files_are_replaced(cli):
     assert "methods.md" in cli("report", "other", "--to", "paper", status=2).err
     assert Path("paper/methods.md").read_text() == "edited"
     assert "takes a folder" in cli("report", "out", "--to", "paper/main.tex", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("direction", "score_range", "words"),
+    [
+        ("maximize", None, "reference runs that did worse. IQM"),
+        ("minimize", None, "reference runs that did worse, and there higher is better."),
+        ("maximize", [0, -1], "reference runs that did better, and there lower is better."),
+        ("minimize", [0, 1], "for the task, or else the share of the task's reference runs that did better. IQM"),
+    ],
+)
+def test_the_caption_says_which_way_normalised_scores_run(direction, score_range, words):
+    content = function_study(params={"x": 0}, tasks={"a": {"score_range": score_range}, "b": {}})
+    content["evaluation"]["direction"] = direction
+    assert escaped(words) in results_tex(Analysis(verdicts.simulate(content)[0], Path()))
+
+
+def test_methods_has_each_arms_algorithm_and_engine_and_the_time_of_all_runs():
+    content = function_study(runs=8, tasks={"a": {}, "b": {}}, baseline={"params": {"x": -1}})
+    history, _ = verdicts.simulate(content)
+    ablate_in_memory(history, seeds=2)
+    for trial in history.all_trials():
+        engine = "fast" if trial.arm == "main" else "sb3"
+        trial.runs = {replicate: replace(run, seconds=3600, engine=engine) for replicate, run in trial.runs.items()}
+    text = methods_markdown(Analysis(history, Path()), {})
+    assert "| main | a, b | truths:bowl | - | tuner's own |" in text
+    assert "| baseline | a, b | truths:bowl | - | Stable-Baselines3 |" in text
+    assert "did not all train on the same engine" in text
+    assert f"took {sum(len(trial.runs) for trial in history.all_trials())} CPU hours" in text
+    assert "for ablations" in text
+
+
+def test_a_study_in_which_failing_pays_has_no_paper(cli):
+    arms = {"steady": {"params": {"x": 0}}, "lost": {"params": {"x": 1}}}
+    with pytest.raises(tuner.StudyError):
+        run(function_study("cliff", params={}, compare=arms, evaluation={"episodes": 1, "failure_reward": 9}))
+    assert "better than any setting really scores" in cli("report", "out", "--to", "paper", status=2).err
 
 
 def test_an_unfinished_study_has_no_paper(cli):

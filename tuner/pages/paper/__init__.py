@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tuner.analysis import Analysis
 from tuner.errors import InputError
+from tuner.pages.cautions import failing_pays
 from tuner.pages.figures.chart import Chart
 from tuner.pages.paper.checklist import methods_markdown
 from tuner.pages.paper.folder import replace_own_files
@@ -19,6 +20,8 @@ def write_paper(analysis: Analysis, charts: dict[str, Chart], folder: Path) -> t
         raise InputError(
             "the study has not finished, so it has no results for a paper; run it again, or `tuner finish`"
         )
+    if analysis.pays_to_fail:
+        raise InputError(f"the study has no results for a paper, because {failing_pays(analysis.record.study)}")
     figures = {_pdf_name(name): chart for name, chart in charts.items()}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)  # such as that a name has a letter which the font lacks

@@ -1,7 +1,7 @@
 """methods.md: the report's methods, the checklist of Eimer et al. (2023, arXiv 2306.01324), and the captions."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import combinations
 
 from tuner.analysis import Analysis
@@ -14,12 +14,12 @@ from tuner.pages.rows import comparison_rows
 from tuner.pages.settings import winner_params
 from tuner.pages.tasks import held_out_tasks
 from tuner.records.phases import Phase
-from tuner.records.runs import runs_of
 from tuner.tools.text import counted, duration, joined, printable
 
 _TUNING = [phase for phase in Phase if phase.rules.tunes]
 _UNTUNED = "Nothing was tuned."
 _FOR_THE_AUTHORS = "For the authors to fill in."
+_ENGINES = {"fast": "tuner's own", "sb3": "Stable-Baselines3"}
 
 
 def methods_markdown(analysis: Analysis, figures: dict[str, Chart]) -> str:
@@ -35,6 +35,7 @@ def methods_markdown(analysis: Analysis, figures: dict[str, Chart]) -> str:
     for number, (item, answer) in enumerate(_answers(analysis).items(), start=1):
         parts.append(_paragraph(f"{number}. {item}.", answer))
     for heading, rows in (
+        ("Arms", _arm_rows(analysis)),
         ("Search space", space_rows(analysis.record)),
         ("Final settings", _setting_rows(analysis)),
         ("Seeds", _seed_rows(analysis)),
@@ -82,11 +83,12 @@ def _answers(analysis: Analysis) -> dict[str, str]:
 
 
 def _test_settings(analysis: Analysis) -> Iterator[str]:
-    studies = [own.study for own in analysis.tasks.values()] or [analysis.study]
     apart = []
     if held_out := held_out_tasks(analysis):
         apart.append(f"Tuning never met {joined(held_out)}, on which the final settings were trained and tested.")
-    if any(study.test.env for study in studies):
+        if any(analysis.header.portfolios.values()):
+            apart.append("However, it began with tuner's portfolio, which was chosen on well-known Gymnasium tasks.")
+    if any(own.study.test.env for own in _by_task(analysis).values()):
         apart.append("The test was scored on a changed environment, as described above, and tuning was not.")
     if variants := list(analysis.record.study.test.variants):
         apart.append(f"Only the test's models were scored on the variants {joined(variants)}.")
@@ -151,7 +153,10 @@ def _tuned_alike(analysis: Analysis) -> str:
         helped = [arm for arm in tuned if by_arm.get(arm)]
         if 0 < len(helped) < len(tuned):
             faults.append(f"only {joined(helped)} began with {start}")
-    return f"No: {'; '.join(faults)}." if faults else "Yes."
+    answer = f"No: {'; '.join(faults)}." if faults else "Yes."
+    if any(len({arm.engine for arm in own.arms.values()} - {None}) > 1 for own in _by_task(analysis).values()):
+        answer += " The arms did not all train on the same engine, as the table Arms shows."
+    return answer
 
 
 def _seeds(analysis: Analysis, is_test: bool, task: str | None = None) -> list[int]:
@@ -175,24 +180,51 @@ def _on_test_seeds(analysis: Analysis) -> str:
 
 
 def _compute(analysis: Analysis) -> str:
-    trials = analysis.record.trials()
-    tuning = sum(run.seconds for run in runs_of(trial for trial in trials if trial.phase.rules.tunes))
-    test = sum(run.seconds for run in runs_of(trial for trial in trials if not trial.phase.rules.tunes))
+    runs = analysis.runs
+    parts = []
+    for use, phases in (("tuning", _TUNING), ("testing", [Phase.TEST]), ("ablations", [Phase.ABLATION])):
+        seconds = runs.seconds[runs.phase.isin(phases)]
+        if len(seconds):
+            parts.append(f"{duration(seconds.sum())} for {use}")
     return (
-        f"The study was started on {analysis.header.hardware}. Its runs took {(tuning + test) / 3600:.3g} CPU hours: "
-        f"{duration(tuning)} for tuning and {duration(test)} for testing. That is the sum of their durations, with "
-        "each run counted as one core."
+        f"The study was started on {analysis.header.hardware}. Its runs took {runs.seconds.sum() / 3600:.3g} CPU "
+        f"hours: {joined(parts)}. That is the sum of their durations, with each run counted as one core."
     )
 
 
+def _arm_rows(analysis: Analysis) -> list[list[str]]:
+    def cells(own: Analysis, name: str) -> list[str]:
+        arm = own.study.arms[name]
+        engine = own.arms[name].engine or "-"
+        return [arm.algorithm, "-" if arm.timesteps is None else f"{arm.timesteps:,}", _ENGINES.get(engine, engine)]
+
+    return _rows_by_arm(analysis, ["algorithm", "timesteps", "engine"], cells)
+
+
 def _setting_rows(analysis: Analysis) -> list[list[str]]:
-    rows = [["task", "arm", "values"]]
-    for task in analysis.record.study.task_names():
-        own = analysis.tasks.get(task, analysis)
-        for arm in own.study.arms:
-            params = winner_params(own, arm)
-            rows.append([task, arm, "none was found" if params is None else json.dumps(params, ensure_ascii=False)])
-    return rows if analysis.tasks else [row[1:] for row in rows]
+    def cells(own: Analysis, name: str) -> list[str]:
+        params = winner_params(own, name)
+        return ["none was found" if params is None else json.dumps(params, ensure_ascii=False)]
+
+    return _rows_by_arm(analysis, ["values"], cells)
+
+
+def _rows_by_arm(
+    analysis: Analysis, columns: list[str], cells: Callable[[Analysis, str], list[str]]
+) -> list[list[str]]:
+    """A table of each arm on each task. The tasks on which an arm's cells are the same share a row."""
+    tasks_by_row: dict[tuple[str, ...], list[str]] = {}
+    for arm in analysis.study.arms:
+        for task, own in _by_task(analysis).items():
+            tasks_by_row.setdefault((arm, *cells(own, arm)), []).append(task)
+    if not analysis.tasks:
+        return [["arm", *columns], *map(list, tasks_by_row)]
+    rows = [[arm, ", ".join(tasks), *others] for (arm, *others), tasks in tasks_by_row.items()]
+    return [["arm", "tasks", *columns], *rows]
+
+
+def _by_task(analysis: Analysis) -> dict[str, Analysis]:
+    return {task: analysis.on_task(task or None) for task in analysis.record.study.task_names()}
 
 
 def _seed_rows(analysis: Analysis) -> list[list[str]]:

@@ -55,6 +55,8 @@ def _draw(chart: Chart) -> Figure:
     rows = math.ceil(len(numbers) / columns)
     height = rows * _PANEL_HEIGHT if len(numbers) > 1 else chart.height * _INCHES_PER_PIXEL
     figure = Figure((WIDTH, height + 0.15), layout="constrained")
+    if chart.task:  # the tasks' figures look alike, and often stand side by side
+        figure.suptitle(textwrap.fill(printable(chart.task), _LEGEND_LETTERS), fontsize=FONT_SIZE + 1)
     entries: dict[str, Any] = {}  # of the legend, by label
     first = None
     for index, number in enumerate(numbers):
@@ -212,6 +214,8 @@ def _marker(marker: Json, symbol: str, paint: Any) -> dict[str, Any]:
         "markersize": marker.get("size", 6) * _POINTS_PER_PIXEL * shrunk,
         "markerfacecolor": "none" if is_open else paint,
         "markeredgecolor": paint if is_open else _paint(outline.get("color", INK)),
+        "clip_on": False,  # a winner often sits on a bound
+        "in_layout": False,
         "markeredgewidth": outline.get("width", 0) * _POINTS_PER_PIXEL,
     }
 

@@ -167,14 +167,32 @@ def _caption(analysis: Analysis) -> str:
         f"{units_of(analysis.study)}."
     )
     if analysis.tasks:
-        caption += " Each task is in its own units. IQM is the interquartile mean of all runs."
-    if analysis.study.scoring.direction != study.scoring.direction:
-        caption += " For normalised scores, higher is better."
+        caption += f" Each task is in its own units. {_normalised(analysis)} IQM is the interquartile mean of all runs."
     if any(arm.test_failures for arm in analysis.arms.values()):
         scoring = study.scoring
         fate = "the means leave them out" if scoring.counts_losses else f"they count as {scoring.failure_reward:g}"
         caption += f" Lost runs crashed or diverged, and {fate}."
+        if analysis.tasks and scoring.counts_losses:
+            caption += " A mean over tasks leaves out their whole seeds, and the IQM ranks them last."
     return caption
+
+
+def _normalised(analysis: Analysis) -> str:
+    """Says what a normalised score is, since a reader may see the table alone."""
+    study = analysis.record.study
+    direction = analysis.study.scoring.direction
+    has_range = [bool(task.score_range) for task in study.tasks.values()]
+    kinds = []
+    if any(has_range):
+        kinds.append("its place in a range that was given for the task")
+    if not all(has_range):
+        kinds.append(
+            f"the share of the task's reference runs that did {'worse' if direction == 'maximize' else 'better'}"
+        )
+    text = f"A run's normalised score is {', or else '.join(kinds)}"
+    if direction != study.scoring.direction:
+        text += f", and there {'higher' if direction == 'maximize' else 'lower'} is better"
+    return f"{text}."
 
 
 def _runs(result: _Result) -> str:
