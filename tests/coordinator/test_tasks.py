@@ -117,6 +117,8 @@ def test_a_later_arm_changes_no_number_and_a_new_task_keeps_all_runs():
     assert grown.summary()["arms"]["main"]["tasks"]["a"] == before["tasks"]["a"]
     assert len(grown.runs.query("task == 'd'")) == 15
     assert "never met d" in str(grown.summary()["warnings"])
+    content["test"]["seeds"] += 1
+    assert "never met d" in str(run(content).summary()["warnings"])
     content["search"]["runs"] = 50
     searched = run(content)
     assert len(searched.runs.query("task == 'd' and phase == 'search'")) >= 10

@@ -16,7 +16,6 @@ from tuner.records.runs import ONLY_TASK, Trial, runs_of
 from tuner.study_file.envs import Overlay
 from tuner.study_file.model import Arm, Study
 from tuner.study_file.space import dimension_from, is_searched
-from tuner.tools.text import joined
 
 # Keys that begin with one of these may change freely.
 _FREE = ("description", "module_paths", "limits.", "search.window")
@@ -189,11 +188,6 @@ def remarks(history: History | None, new: Study, changes: list[Difference]) -> l
     if new_searches and most > new.search.runs:
         warnings.append(f"A new search gets the {most:,} runs that the others have had, although search.runs is lower.")
     if not has_more_time(history.study, new):
-        new_tasks = set(new.searched_tasks()) - set(history.study.searched_tasks())
-        for arm, spent in spent_runs.items():
-            if new_tasks and new.arms[arm].across == "shared" and spent >= new.search.runs:
-                never = f"{arm}: its runs are spent, so its search never met {joined(sorted(new_tasks))}"
-                warnings.append(f"{never}. Raise search.runs to tune it there too.")
         widened_arms = {change.key[1] for change in changes if change.is_wider}
         for arm, spent in spent_runs.items():
             if arm in widened_arms and spent >= new.search.runs:

@@ -9,7 +9,7 @@ from tuner.analysis.bounds import limiting_bounds
 from tuner.analysis.importance import are_trials_alike
 from tuner.analysis.scores import scores_of
 from tuner.history import History
-from tuner.pages.tasks import doubts_about_scale
+from tuner.pages.tasks import doubts_about_scale, unmet_tasks
 from tuner.records.notices import warnings_among
 from tuner.records.phases import Phase
 from tuner.records.runs import Run, Trial
@@ -38,7 +38,7 @@ def cautions(analysis: Analysis) -> list[str]:
             warnings += [f"{arm}: {text}" for text in check(history, arm)]
     warnings += doubts_about_scores(analysis)
     if history.header.finished:
-        warnings += _too_few(history)
+        warnings += [*unmet_tasks(analysis), *_too_few(history)]
     return warnings
 
 

@@ -5,6 +5,7 @@ from statistics import fmean
 
 from tuner.analysis import Analysis
 from tuner.analysis.reference import capped_losses, unseparated
+from tuner.records.runs import ALL_TASKS
 from tuner.study_file.model import BASELINE
 from tuner.tools.text import counted, figure, joined, span
 
@@ -67,6 +68,19 @@ def _held_out(analysis: Analysis, chosen: str) -> Iterator[str]:
     if chosen != BASELINE and baseline and baseline.values:
         against = f", against {figure(fmean(baseline.values))} for the baseline"
     yield f"On {joined(names)}, which no search met, its normalised score is {mean}{against}."
+
+
+def unmet_tasks(analysis: Analysis) -> Iterator[str]:
+    """Warns of a shared setting that was not tuned on every task, as when a task comes after the runs are spent."""
+    record = analysis.record
+    study = record.study
+    budget = "limits.time" if study.limits.time else "search.runs"
+    for arm in study.tuned_arms():
+        searches = [trials for key, trials in record.searches.items() if key.arm == arm and key.task == ALL_TASKS]
+        met = [{trial.task for trial in trials} for trials in searches]
+        unmet = [task for task in study.searched_tasks() if not all(task in own for own in met)]
+        if study.tasks and unmet:
+            yield f"{arm}: its search never met {joined(unmet)}. Raise {budget} to tune it there too."
 
 
 def doubts_about_scale(analysis: Analysis) -> Iterator[str]:
