@@ -22,6 +22,7 @@ from tuner.jobs import Outcome
 from tuner.study_file.loading import StudyFile
 from tuner.study_file.merging import merge
 from tuner.study_file.model import Written
+from tuner.study_file.space import Space
 from tuner.study_file.yaml_text import Document
 
 PAGES = {path.name: path for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}
@@ -212,8 +213,9 @@ def test_the_example_of_tasks_tunes_both_arms_alike():
     Path("my_ppo.py").write_text("from stable_baselines3 import PPO\n\nclass MyPPO(PPO):\n    pass\n")
     Path("study.yaml").write_text(blocks("tasks.md")[0][1])
     arms = StudyFile("study.yaml").load().arms
-    assert "learning_rate" in arms["stock"].params
-    assert arms["mine"].params == arms["stock"].params
+    stock, mine = (Space(arms[name].params).sampler_distributions() for name in ("stock", "mine"))
+    assert "learning_rate" in stock
+    assert mine == stock
 
 
 @pytest.mark.slow
