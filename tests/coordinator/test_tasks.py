@@ -8,10 +8,12 @@ import pytest
 import verdicts
 from helpers import TESTS, X, agent_study, fingerprint, optuna_trials, run, write
 from scipy.optimize import approx_fprime
+from scipy.stats import percentileofscore
 from simulated import Simulated
 
 import tuner
 from tuner.coordinator.course import Course
+from tuner.records.scales import by_reference
 from tuner.results import load_analysis
 from tuner.search import gaussian_process
 from tuner.study_file.loading import StudyFile
@@ -115,8 +117,48 @@ def test_a_later_arm_changes_no_number_and_a_new_task_keeps_all_runs():
     assert grown.summary()["arms"]["main"]["tasks"]["a"] == before["tasks"]["a"]
     assert len(grown.runs.query("task == 'd'")) == 15
     assert "never met d" in str(grown.summary()["warnings"])
+    content["test"]["seeds"] += 1
+    assert "never met d" in str(run(content).summary()["warnings"])
     content["search"]["runs"] = 50
-    assert len(run(content).runs.query("task == 'd' and phase == 'search'")) >= 10
+    searched = run(content)
+    assert len(searched.runs.query("task == 'd' and phase == 'search'")) >= 10
+    assert "never met d" not in str(searched.summary()["warnings"])
+
+
+def test_new_tasks_with_searches_of_their_own_leave_a_held_out_task_its_setting():
+    content = suite(search={"runs": 8, "across": "each"})
+    content["tasks"]["unseen"] = {"held_out": True}
+    history, before = verdicts.simulate(content)
+    content["tasks"] |= {name: {"params": {"best": 0.9}} for name in "def"}
+    after = verdicts.simulate(content, history)[1]
+    assert before["arms"]["main"]["tasks"].items() < after["arms"]["main"]["tasks"].items()
+    assert after["arms"]["main"]["held_out"] == before["arms"]["main"]["held_out"]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("gains", [(2, 8), (20, 100), (-100, -20)], ids=["between", "above", "below"])
+def test_later_arms_are_told_apart_where_the_reference_has_no_score(gains, sign):
+    evaluation = {"episodes": 1, "direction": "maximize" if sign > 0 else "minimize"}
+    arms = {"low": {}, "high": {"params": {"gain": 10}}}
+    content = suite(seeds=10, params={"x": 0, "scale": sign}, baseline=None, compare=arms, evaluation=evaluation)
+    history, _ = verdicts.simulate(content)
+    arms |= {name: {"params": {"gain": gain}} for name, gain in zip(("good", "great"), gains, strict=True)}
+    summary = verdicts.simulate(content, history)[1]
+    assert summary["comparisons"][-1]["verdict"] == "worse"
+    assert 0 < summary["arms"]["good"]["mean_reward"] < summary["arms"]["great"]["mean_reward"] < 1
+    assert summary["recommended"] == ("great" if gains[0] > 10 else "high")
+    assert ("on a, b and c, great and good both score where" in summary["conclusion"]) == (gains[0] > 10)
+
+
+def test_a_score_counts_as_the_share_of_the_reference_that_it_beats_to_half_a_run():
+    reference = np.array([0, 0, 0, 1, 4, 9, 9])
+    scores = np.arange(-20, 40) / 2
+    shares = by_reference(scores, reference)
+    counted = np.array([percentileofscore(reference, score, "mean") / 100 for score in scores])
+    assert shares == pytest.approx(counted, abs=0.5 / len(reference))
+    assert shares[np.isin(scores, reference)] == pytest.approx(counted[np.isin(scores, reference)])
+    assert (np.diff(shares) > 0).all()
+    assert by_reference(1000 * scores - 7, 1000 * reference - 7) == pytest.approx(shares)
 
 
 @pytest.mark.parametrize("change", [{"tasks.a.params.best": 0}, {"tasks.a.held_out": True}, {"search.across": "each"}])
@@ -164,6 +206,42 @@ def test_an_arm_that_always_fails_on_one_task_has_no_aggregate():
     assert summary["arms"]["bold"]["tasks"]["b"]["mean_reward"] is not None
     assert summary["recommended"] == "steady"
     assert "5 of 15 for bold" in summary["conclusion"]
+
+
+def test_an_arm_that_loses_every_run_has_no_aggregate_whatever_a_lost_run_scores():
+    compare = {"dead": {"params": {"crashes": 1}}, "alive": {}}
+    evaluation = {"episodes": 1, "failure_reward": -9}
+    dead = simulated(suite(params={"x": 0}, compare=compare, baseline=None, evaluation=evaluation))["arms"]["dead"]
+    assert [dead[key] for key in ("mean_reward", "interval", "iqm_reward", "median_reward")] == [None] * 4
+
+
+@pytest.mark.parametrize("score_range", [None, [-1, 0]])
+def test_failure_reward_counts_in_full_only_within_a_range_and_the_conclusion_says_so(score_range):
+    compare = {"steady": {}, "bold": {"params": {"gain": 1}, "tasks": {"c": {"params": {"crashes": 1}}}}}
+    content = suite(params={"x": 0}, compare=compare, baseline=None, evaluation={"episodes": 1, "failure_reward": -99})
+    content["tasks"]["c"]["score_range"] = score_range
+    summary = simulated(content)
+    assert summary["recommended"] == ("steady" if score_range else "bold")
+    for words in ("It loses on c (no run finished, against", "on c, a lost run of bold counts as hardly worse"):
+        assert (words in summary["conclusion"]) == (score_range is None)
+
+
+def test_a_task_on_which_nothing_finishes_is_named():
+    content = suite(params={"x": 0})
+    content["tasks"]["b"]["params"]["crashes"] = 1
+    summary = simulated(content)
+    assert summary["recommended"] is None
+    assert "no test run finished on b, so" in str(summary["warnings"])
+
+
+@pytest.mark.parametrize("task", "ac")
+def test_the_best_winner_is_handed_over_though_some_repeats_found_nothing_on_one_task(task):
+    content = suite(seeds=3, search={"runs": 1, "repeats": 6, "across": "each", "sampler": "random"}, baseline=None)
+    content["tasks"][task]["params"]["diverges_above"] = -0.2
+    arm = simulated(content)["arms"]["main"]
+    means = [winner["mean_reward"] for winner in arm["winners"]]
+    assert None in means
+    assert means[0] < means[arm["repeat"]] == max(filter(None, means))
 
 
 @pytest.mark.parametrize("across", ["shared", "each"])
