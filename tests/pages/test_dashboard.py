@@ -286,12 +286,6 @@ def test_after_more_seeds_the_recommended_trial_is_the_one_with_the_reported_mea
     assert [trial.value for trial in optuna_trials("study") if "winner" in trial.user_attrs] == [mean]
 
 
-@pytest.mark.slow
-def test_the_terminal_names_our_dashboard_first(gallery, cli):
-    gallery.copy("minimised")
-    assert re.search("tuner dashboard out.* optuna-dashboard sqlite:///", cli("show", "out").out)
-
-
 def test_the_note_of_format_1_is_replaced_and_what_follows_it_stays():
     shutil.copytree(TESTS / "stored/1/finished", "out")
     for study in map(load, optuna.get_all_study_names("sqlite:///out/study.db")):

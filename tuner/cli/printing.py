@@ -55,8 +55,7 @@ def print_results(analysis: Analysis) -> None:
     if (folder / "report.html").exists():
         say(f"Report:    {folder / 'report.html'}")
     if folder.is_dir():
-        url = shlex.quote(str(Location.of(folder, None)))
-        say(f"Dashboard: tuner dashboard {shlex.quote(str(folder))}  # or: optuna-dashboard {url}")
+        say(f"Dashboard: optuna-dashboard {shlex.quote(str(Location.of(folder, None)))}")
     if steps := next_steps(analysis):
         say("\n".join(["", *steps]))
 
