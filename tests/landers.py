@@ -85,3 +85,20 @@ class Scribe(BaseCallback):
 class Contrary(ActorCriticPolicy):
     def _predict(self, observation, deterministic=False):
         return -super()._predict(observation, deterministic)
+
+
+class Days(Throw):
+    """Each instance walks through the days from `first`. The action is a bet on that day's change in price."""
+
+    changes = np.random.default_rng(0).normal(size=5000)
+
+    def __init__(self, first=0):
+        self.day = first
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.day += 1
+        return np.array([self.changes[self.day - 1]], np.float32), {}
+
+    def step(self, action):
+        return np.ones(1, np.float32), self.changes[self.day] * (4 + float(action[0])), True, False, {}

@@ -224,9 +224,15 @@ def job_of(study: Study, handlings: dict[str, Handling], trial: Trial, replicate
         return replace(job, variants={}, label=f"{trial.arm}_ablation{trial.number}")
     if not trial.origin:
         return replace(job, thresholds=trial.thresholds)
-    _, seeds = run_seeds(own.seed, trial.phase, replicate, EPISODES_PER_JOB)
-    left = trial.episodes - trial.replicates.index(replicate) * EPISODES_PER_JOB
+    per_job = episodes_per_job(handling, trial.episodes)
+    _, seeds = run_seeds(own.seed, trial.phase, replicate, per_job)
+    left = trial.episodes - trial.replicates.index(replicate) * per_job
     return replace(job, episode_seeds=seeds[:left], variants={}, forms=[], pretrained={})
+
+
+def episodes_per_job(handling: Handling, episodes: int) -> int:
+    """How a saved model's episodes are shared out. If the environment moves on, a second job would repeat the first."""
+    return episodes if handling.moves_on else EPISODES_PER_JOB
 
 
 def _tries_forms(replicate: int) -> bool:

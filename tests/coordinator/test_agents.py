@@ -41,6 +41,30 @@ def test_the_agent_is_scored_on_episodes_that_chose_nothing():
     assert "on 120 fresh episodes, where a new training is expected to score" in results.summary()["conclusion"]
 
 
+@pytest.mark.slow
+def test_days_of_data_count_once_and_are_not_called_fresh():
+    results = run(throwing(4, env="landers:Days", agent={"episodes": 120}))
+    summary = results.summary()
+    loaded = results.load_agent()
+    returns = tuner.evaluate(loaded, loaded.make_env(), range(120)).returns
+    assert summary["agent"]["mean_reward"] == pytest.approx(returns.mean(), abs=1e-5)
+    assert "on 120 episodes" in summary["conclusion"]
+    assert "may be optimistic" in summary["conclusion"]
+
+
+@pytest.mark.slow
+def test_the_days_of_the_test_choose_no_agent():
+    """Two studies that differ only in the test's days hand over the same model."""
+    agents = []
+    for first in (1000, 2000):
+        content = throwing(4, env="landers:Days", test={"seeds": 8, "env": {"kwargs": {"first": first}}})
+        summary = run(content, f"from{first}").summary()
+        assert "on 3 fresh episodes" in summary["conclusion"]
+        raced = load_analysis(f"from{first}").history.trials_of(Phase.CHOICE)
+        agents.append((summary["agent"]["seed"], [trial.origin for trial in raced]))
+    assert agents[0] == agents[1]
+
+
 def test_a_run_of_the_search_can_win_and_few_models_are_kept():
     """Training is a lottery here, so the best of 40 search runs is far better than the better of 2 test runs."""
     env = {"id": "landers:Throw", "kwargs": {"noise": 0}}

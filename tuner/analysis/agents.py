@@ -7,7 +7,7 @@ from tuner.analysis import metrics
 from tuner.analysis.metrics import MetricSummary
 from tuner.history import History
 from tuner.records.phases import Phase
-from tuner.records.runs import Run, Trial
+from tuner.records.runs import ONLY_TASK, Run, Trial
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,7 @@ class AgentSummary:
     model: Path  # its folder
     candidates: int
     episode_seeds: list[int]  # of those that score it
+    is_fresh: bool  # False if every instance meets the same data, on which it was also chosen
     mean_reward: float | None  # None if it crashed or gave NaN in any
     interval: tuple[float, float] | None
     metrics: dict[str, MetricSummary]
@@ -44,6 +45,7 @@ def summarise_agent(history: History, out: Path) -> AgentSummary | None:
         model=history.header.model_folder(out, trial, run.seed),
         candidates=max(sum(raced.round == 0 for raced in history.trials_of(Phase.CHOICE)), 1),
         episode_seeds=[seed for part in played for seed in part.episode_seeds],
+        is_fresh=not history.header.handlings[ONLY_TASK].moves_on or history.study.test.env is not None,
         mean_reward=score.mean,
         interval=score.interval,
         metrics=recorded,

@@ -135,7 +135,8 @@ def _remembering(habits: Habits, instances: str, has_test_env: bool) -> Iterator
         return
     seen = "One seed's episodes start in other ways as an instance goes on, as with levels or days of data."
     coverage = "What it walks through is then not fresh for each seed, and the episodes may not cover all of it."
-    remedy = "" if has_test_env else " To test on other data, set test.env."
+    flattered = "A best checkpoint and the agent are scored on the data that chose them."
+    remedy = "" if has_test_env else f" {flattered} To test on other data, set test.env."
     yield Finding(f"{seen} {handled} {coverage}{remedy}", warns=True, mended=mended)
 
 

@@ -17,10 +17,12 @@ def agent_sentences(analysis: Analysis) -> Iterator[str]:
     if agent.mean_reward is None:
         yield f"{subject}. It has no score, because it failed on fresh episodes: {agent.cause}"
         return
-    episodes = counted(len(agent.episode_seeds), "fresh episode")
+    episodes = counted(len(agent.episode_seeds), "fresh episode" if agent.is_fresh else "episode")
     interval = f" (95% interval {span(agent.interval)})" if agent.interval else ""
     mean = figure(agent.mean_reward, among=agent.interval)
     yield f"{subject}. It scores {mean}{interval} on {episodes}{_beside(analysis)}."
+    if not agent.is_fresh:
+        yield "It was chosen on the same levels or data, so that score may be optimistic."
 
 
 def _origin(analysis: Analysis, agent: AgentSummary) -> str:

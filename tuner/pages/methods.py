@@ -234,10 +234,11 @@ def _agent(analysis: Analysis) -> str:
     agent = analysis.agent
     if agent is None:
         return ""
-    scored = f"It was then scored on {counted(len(agent.episode_seeds), 'episode')} that nothing was chosen on."
+    which = "that nothing was chosen on" if agent.is_fresh else "of the same levels or data"
+    scored = f"It was then scored on {counted(len(agent.episode_seeds), 'episode')} {which}."
     if agent.candidates == 1:
         return f"The agent was the only candidate. {scored}"
-    return f"The agent won a race of the {agent.candidates} best saved models, on fresh episodes. {scored}"
+    return f"The agent won a race of the {agent.candidates} best saved models. {scored}"
 
 
 def _lost_runs(analysis: Analysis) -> str:

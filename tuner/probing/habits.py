@@ -54,6 +54,7 @@ class Habits:
             generators=generators,
             instances=self._instances_in_a_process(instances),
             remembers=self.remembers and instances != "fresh",
+            moves_on=self.moves_on and instances != "fresh",
             repeats=repeats,
             alone=self.alone,
             cast_observations=not self.impression.as_declared,

@@ -23,6 +23,8 @@ class Handling:
     instances: Literal["many", "one", "isolated"] = "many"
     # Whether an instance carries state between episodes, so that they are played in order.
     remembers: bool = False
+    # Whether it walks through levels or days of data, so that every new instance meets the same ones again.
+    moves_on: bool = False
     # Whether a seed gives the same episode on every instance.
     repeats: bool = True
     # Whether only one instance can be open on a machine, so that one run goes at a time.
@@ -51,6 +53,7 @@ class Handling:
             generators=tuple(dict.fromkeys(self.generators + other.generators)),
             instances=max(self.instances, other.instances, key=_BY_STRICTNESS.index),
             remembers=self.remembers or other.remembers,
+            moves_on=self.moves_on or other.moves_on,
             repeats=self.repeats and other.repeats,
             alone=self.alone or other.alone,
             cast_observations=self.cast_observations or other.cast_observations,

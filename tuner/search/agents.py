@@ -3,6 +3,9 @@
 The candidates are the best test runs, and the best runs of the searches. They race by successive halving on fresh
 episodes. A model of another arm than the recommended one has to be ahead by more than luck. The winner is then
 scored on other episodes still, so no choice flatters its score.
+
+An environment that moves on through levels or days of data has no fresh episodes. Only a test environment with other
+data keeps the winner's score apart from the choice there.
 """
 
 import math
@@ -11,9 +14,9 @@ from statistics import fmean
 from typing import NamedTuple
 
 from tuner.history import History
-from tuner.jobs import EPISODES_PER_JOB
+from tuner.jobs import episodes_per_job
 from tuner.records.phases import Phase
-from tuner.records.runs import Origin, Run, Trial, runs_of
+from tuner.records.runs import ONLY_TASK, Origin, Run, Trial, runs_of
 
 CHOICE_SHARE = 0.03  # of the study's steps on the real environment, for the race
 SCORE_SHARE = 0.02  # and for the winner's score
@@ -64,6 +67,9 @@ class AgentRace:
         self._proves = proves
         self._history = history
         self._episodes = history.study.evaluation.episodes
+        self._handling = history.header.handlings[ONLY_TASK]
+        # The user has sized a run's episodes to the data. More would go round it again, or run out of it.
+        self._most_episodes = self._episodes if self._handling.moves_on else MOST_EPISODES
         scored = [run for run in history.runs() if run.lengths]
         mean_length = fmean(fmean(run.lengths) for run in scored) if scored else 1.0
         self._real_episodes = _real_steps(history) / mean_length  # what the whole study is worth
@@ -91,6 +97,8 @@ class AgentRace:
         tests = [trial for trial in history.test_trials() if trial.arm in arms]
         searches = [trial for trial in history.trials() if trial.arm in arms and trial.phase.rules.tunes]
         tested = [candidate for candidate in ranked_runs(history, tests) if candidate.replicate in reported]
+        if self._handling.moves_on and history.study.test.env:  # the test's scores are from the agent's own episodes
+            tested.sort(key=lambda candidate: (candidate.replicate, candidate.trial.number))
         tested = self._distinct(list(filter(has_model, tested)))
         searched = list(filter(has_model, ranked_runs(history, searches)))
         size = min(max(int(self._budget / 2), 2), MOST_CANDIDATES)
@@ -124,15 +132,36 @@ class AgentRace:
 
     def _round(self, field: list[Candidate], number: int, first_replicate: int) -> list[Trial]:
         if len(field) == 1:
-            return [_scoring(field[0], Phase.AGENT, self._final_episodes(), 0, 0)]
+            return [self._scoring(field[0], Phase.AGENT, self._final_episodes(), 0, 0)]
         rounds = math.ceil(math.log2(len(self.field)))
         affordable = int(self._budget * self._episodes / rounds / len(field))
-        episodes = max(min(affordable, MOST_EPISODES), self._episodes)
-        return [_scoring(candidate, Phase.CHOICE, episodes, number, first_replicate) for candidate in field]
+        episodes = max(min(affordable, self._most_episodes), self._episodes)
+        return [self._scoring(candidate, Phase.CHOICE, episodes, number, first_replicate) for candidate in field]
 
     def _final_episodes(self) -> int:
-        affordable = min(int(SCORE_SHARE * self._real_episodes), MOST_EPISODES)
-        return self._history.study.agent.episodes or max(affordable, self._episodes, LEAST_EPISODES)
+        wanted = max(int(SCORE_SHARE * self._real_episodes), LEAST_EPISODES)
+        return self._history.study.agent.episodes or max(min(wanted, self._most_episodes), self._episodes)
+
+    def _scoring(
+        self, candidate: Candidate, phase: Phase, episodes: int, round_number: int, first_replicate: int
+    ) -> Trial:
+        source = candidate.trial
+        jobs = math.ceil(episodes / episodes_per_job(self._handling, episodes))
+        return Trial(
+            source.arm,
+            source.repeat,
+            number=0,
+            phase=phase,
+            setting=source.setting,
+            point=source.point,
+            params=source.params,
+            replicates=list(range(first_replicate, first_replicate + jobs)),  # all of a round meet the same episodes
+            task=source.task,
+            is_for_one_task=source.is_for_one_task,
+            round=round_number,
+            origin=candidate.key[2],
+            episodes=episodes,
+        )
 
     def _ranked(self, last: list[Trial], made: list[Trial]) -> list[Candidate]:
         """By the mean of all episodes so far. A model that crashed or gave NaN in any comes last."""
@@ -170,26 +199,6 @@ def _returns(runs: list[Run]) -> list[float]:
 
 def _key_of(trial: Trial) -> tuple:
     return trial.arm, trial.repeat, trial.origin
-
-
-def _scoring(candidate: Candidate, phase: Phase, episodes: int, round_number: int, first_replicate: int) -> Trial:
-    source = candidate.trial
-    jobs = math.ceil(episodes / EPISODES_PER_JOB)
-    return Trial(
-        source.arm,
-        source.repeat,
-        number=0,
-        phase=phase,
-        setting=source.setting,
-        point=source.point,
-        params=source.params,
-        replicates=list(range(first_replicate, first_replicate + jobs)),  # all of a round meet the same episodes
-        task=source.task,
-        is_for_one_task=source.is_for_one_task,
-        round=round_number,
-        origin=candidate.key[2],
-        episodes=episodes,
-    )
 
 
 def _real_steps(history: History) -> int:
