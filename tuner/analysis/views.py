@@ -13,7 +13,7 @@ from typing import Literal
 from numpy.typing import ArrayLike, NDArray
 
 from tuner.history import History
-from tuner.records.phases import Phase
+from tuner.records.phases import LATER_PHASES, Phase
 from tuner.records.plans import Look, Winner
 from tuner.records.runs import ALL_TASKS, ONLY_TASK, Run, SearchKey, Trial, runs_of
 from tuner.records.scales import among, within_range
@@ -54,7 +54,7 @@ def task_view(history: History, task: str) -> History:
         if key.task in (ALL_TASKS, _source_task(history, key, task)):
             trials += history.searches[key]
     trials += history.tests
-    later = [trial for phase in (Phase.CHOICE, Phase.AGENT, Phase.ABLATION) for trial in history.trials_of(phase)]
+    later = [trial for phase in LATER_PHASES for trial in history.trials_of(phase)]
     seen = [_seen_from(history, trial, task) for trial in trials]
     seen += [replace(trial, is_for_one_task=False) for trial in later if trial.task == task]
     return History(header.model_copy(update=changes), seen)

@@ -44,12 +44,13 @@ class Publisher:
 
     def _curves(self, status: Status) -> list[tuple[Trial, dict[int, float]]]:
         """The curve so far of each trial that has a run in flight."""
+        history = self._history
         by_trial: dict[int, list[RunningRun]] = {}
         trials = {}
         for run in status.running:
-            if run.number is not None and run.steps is not None:
-                phase = Phase(run.phase)
-                listed = self._history.searches[run.search_key] if phase.rules.tunes else self._history.tests
+            phase = Phase(run.phase)
+            if phase.rules.is_shown and run.number is not None and run.steps is not None:
+                listed = history.searches[run.search_key] if phase.rules.tunes else history.trials_of(phase)
                 trial = listed[run.number]
                 trials[id(trial)] = trial
                 by_trial.setdefault(id(trial), []).append(run)

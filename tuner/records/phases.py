@@ -22,7 +22,7 @@ class Phase(StrEnum):
 
 
 class Rules(NamedTuple):
-    seeds: str | int  # the name of its own pair of seed regions, or its number among the phases that share a pair
+    seeds: str | int  # the name of its own seed regions. A later phase has a free number from 0 to 6 instead
     tunes: bool  # whether its trials belong to a search. The other phases come after all searches
     on_test_env: bool  # whether it is scored on the real test environment, and not on that of evaluation
     keeps_models: bool
@@ -39,3 +39,5 @@ _RULES = {
     Phase.ABLATION: Rules(2, tunes=False, on_test_env=True, keeps_models=False, is_shown=False),
     Phase.RETRAIN: Rules("retrain", tunes=False, on_test_env=True, keeps_models=True),
 }
+# The phases that follow the test.
+LATER_PHASES = tuple(phase for phase, rules in _RULES.items() if isinstance(rules.seeds, int))
