@@ -9,7 +9,7 @@ from tuner.search.agents import AgentRace, are_alike
 
 
 def choose_agent(course: Course) -> None:
-    """Stored trials are kept as far as they are those that the race would make today."""
+    """Race each task's models, and score the winner. Stored trials stay as far as the race would make them again."""
     history = course.history
     counts = dict.fromkeys((Phase.CHOICE, Phase.AGENT), 0)  # of the trials that are known to be wanted
     arms = _arms_in_question(course)
@@ -28,6 +28,7 @@ def _is_more_than_luck(leads: list[float]) -> bool:
 
 
 def _run_race(course: Course, race: AgentRace, counts: dict[Phase, int]) -> None:
+    """`counts` numbers the trials of each phase, and goes on from one task's race to the next."""
     made: list[Trial] = []
     while wanted := race.next_trials(made):
         trials = []

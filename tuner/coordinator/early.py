@@ -25,7 +25,7 @@ def use_idle_workers(course: Course) -> None:
     if not history.trials_of(Phase.EARLY):
         history.add_trials(_early_trials(history))
     most = max(runner.workers() - runs_in_flight(history), 1)
-    runner.add_spare(history.trials_of(Phase.EARLY), most)
+    runner.add_early(history.trials_of(Phase.EARLY), most)
 
 
 def runs_in_flight(history: History) -> int:
@@ -53,7 +53,7 @@ def take_over_early_runs(course: Course) -> None:
             for replicate in trial.replicates:
                 if early.task == trial.task and replicate in early.runs:
                     history.add_run(trial, replicate, early.runs[replicate])
-    course.runner.take_over_spare(history.test_trials())
+    course.runner.take_over_early(history.test_trials())
     history.forget_phase(Phase.EARLY)
 
 

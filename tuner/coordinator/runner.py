@@ -49,17 +49,20 @@ class _Attempt:
     is_witnessed: bool = False
 
     @property
-    def is_spare(self) -> bool:
-        """Nothing waits for a spare run. If it fails, the test makes it again, with all its retries."""
+    def is_early(self) -> bool:
+        """Nothing waits for an early run. If it fails, the test makes it again, with all its retries."""
         return self.trial.phase == Phase.EARLY
 
     @property
     def is_awaited(self) -> bool:
-        return not (self.is_probe or self.is_spare)
+        return not (self.is_probe or self.is_early)
 
 
 class Runner:
-    """A run's last attempt waits until another run has shown that the simulator works; see `outage`."""
+    """Queues the runs of trials, keeps the workers fed, and gives back each run's final outcome.
+
+    A run's last attempt waits until another run, its witness, has shown that the simulator works; see `outage`.
+    """
 
     def __init__(self, executor: Executor, study: Study, history: History, workplace: Workplace, out: Path) -> None:
         """`study` has paths that hold from here."""
@@ -76,7 +79,7 @@ class Runner:
         self._out: dict[int, _Attempt] = {}  # by ticket
         self._suspects: list[_Attempt] = []  # failures that wait for a witness
         self._ended: deque[tuple[Trial, int, Outcome]] = deque()
-        self._spares_begun: set[tuple[int, int]] = set()  # by the trial's number and the replicate
+        self._early_begun: set[tuple[int, int]] = set()  # by the trial's number and the replicate
         self._tickets = 0
         self._data: set[str] = set()  # the paths that outcomes have named
         self._causes = Counter[str]()
@@ -119,25 +122,25 @@ class Runner:
         """Whether a worker is idle while others are busy."""
         return bool(self) and not self._waiting and 0 < len(self._out) < self.workers()
 
-    def add_spare(self, trials: Iterable[Trial], most: int) -> None:
+    def add_early(self, trials: Iterable[Trial], most: int) -> None:
         """Give idle workers runs of these early trials, so that at most `most` of those are out."""
         idle = self.workers() - len(self._out)
-        allowed = most - sum(attempt.is_spare for attempt in self._out.values())
+        allowed = most - sum(attempt.is_early for attempt in self._out.values())
         lacking = []
         for trial in trials:
             for replicate in trial.replicates:
-                if replicate not in trial.runs and (trial.number, replicate) not in self._spares_begun:
+                if replicate not in trial.runs and (trial.number, replicate) not in self._early_begun:
                     lacking.append((trial, replicate))
         for trial, replicate in lacking[: max(min(idle, allowed), 0)]:
-            self._spares_begun.add((trial.number, replicate))
+            self._early_begun.add((trial.number, replicate))
             self._waiting.append((trial, replicate))
         self._fill()
 
-    def take_over_spare(self, trials: list[Trial]) -> None:
-        """The spare runs that are out become runs of these trials. The outcomes of any others will be dropped."""
+    def take_over_early(self, trials: list[Trial]) -> None:
+        """The early runs that are out become runs of these trials. The outcomes of any others will be dropped."""
         owners = {(trial.arm, trial.task, replicate): trial for trial in trials for replicate in trial.replicates}
         for ticket, attempt in list(self._out.items()):
-            if not attempt.is_spare:
+            if not attempt.is_early:
                 continue
             if owner := owners.get((attempt.trial.arm, attempt.trial.task, attempt.replicate)):
                 attempt.trial = owner
@@ -196,10 +199,10 @@ class Runner:
 
     def _take(self, ticket: int, result: Any) -> None:
         attempt = self._out.pop(ticket, None)
-        if attempt is None:  # a spare run that no test wants
+        if attempt is None:  # an early run that no test wants
             return
         if isinstance(result, Failure):
-            if not attempt.is_spare:
+            if not attempt.is_early:
                 self._take_failure(attempt, result)
             return
         if not attempt.saved:
@@ -207,7 +210,7 @@ class Runner:
         if not attempt.is_probe:
             run = replace(result.run, attempts=len(attempt.failures) + 1)
             self._ended.append((attempt.trial, attempt.replicate, replace(result, run=run)))
-        if not attempt.is_spare:
+        if not attempt.is_early:
             self._take_witness(attempt, ticket)
 
     def _take_witness(self, attempt: _Attempt, ticket: int) -> None:
@@ -264,7 +267,7 @@ class Runner:
         if not self._suspects or any(map(_is_probe, chain(self._waiting, self._out.values()))):
             return
         latest = self._suspects[-1]
-        later = [ticket for ticket, attempt in self._out.items() if ticket > latest.failed_at and not attempt.is_spare]
+        later = [ticket for ticket, attempt in self._out.items() if ticket > latest.failed_at and not attempt.is_early]
         may_get_witness = self._waiting or later
         if len(self._suspects) >= SUSPECTS or not may_get_witness:
             trial, replicate = self._witnesses.to_repeat(latest.trial)
@@ -279,7 +282,7 @@ class Runner:
         for run in chain(self._waiting, self._out.values()):
             if not isinstance(run, _Attempt):
                 arms.add(run[0].arm)
-            elif not run.is_spare:
+            elif not run.is_early:
                 arms.add(run.trial.arm)
         return arms
 
@@ -329,9 +332,9 @@ def _as_running(attempt: _Attempt, report: Report, now: float) -> RunningRun:
     counts_steps = "steps" in values and not values["is_scoring"]
     return RunningRun(
         arm=attempt.trial.arm,
-        phase=Phase.TEST if attempt.is_spare else attempt.trial.phase,
+        phase=Phase.TEST if attempt.is_early else attempt.trial.phase,
         repeat=attempt.trial.repeat,
-        number=None if attempt.is_spare else attempt.trial.number,
+        number=None if attempt.is_early else attempt.trial.number,
         task=attempt.trial.task,
         is_for_one_task=attempt.trial.is_for_one_task,
         seed=attempt.job.seed,

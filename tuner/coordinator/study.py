@@ -111,6 +111,7 @@ class Options:
 
 
 def conduct(file: StudyFile, out: str | os.PathLike[str] | None, options: Options) -> Analysis:
+    """Open a study's folder, check the study, and run what it lacks."""
     folder = Path("results", file_name(file.name)) if out is None else Path(out)
     with (
         explained(file),
@@ -119,11 +120,12 @@ def conduct(file: StudyFile, out: str | os.PathLike[str] | None, options: Option
     ):
         found = claim.read()
         # A study in which no run ever worked has nothing to lose, and gets a new start once it is mended.
-        history = found if found and _has_worked(found) else None
+        history = found if found and _any_run_worked(found) else None
         study = _load(file, history, folder)
         changes = differences(history, as_stored(study, folder), folder) if history else []
-        if history and not _has_work(history, study, changes):
+        if history and not _has_work_left(history, study, changes):
             return _revisit(study, history, claim.store(), folder, options)
+
         check_spaces(study)
         refuse_shared_paths(study)
         if history:
@@ -137,6 +139,7 @@ def conduct(file: StudyFile, out: str | os.PathLike[str] | None, options: Option
             study, reports = check_tasks(study, check, file)
             if history:
                 _make_comparable(history, study, reports, folder, executor, workplace)
+            # These compare with the stored study, which `_prepare` replaces.
             is_new_plan = not history or bool(changes) or study.limits.time != history.study.limits.time
             has_grown = bool(history and has_more_time(history.study, study))
             on_the_file = [*file.remarks(study), *remarks(history, study, changes)]
@@ -161,6 +164,7 @@ def conduct(file: StudyFile, out: str | os.PathLike[str] | None, options: Option
 
 
 def _load(file: StudyFile, history: History | None, folder: Path) -> Study:
+    """A study that goes on keeps the defaults that it began with, and its copies of pretrained models."""
     if history is None:
         return file.load()
     return file.load(history.study.defaults, with_pretrained(history.study, folder).pretrained_files)
@@ -242,6 +246,7 @@ def _coordinate(
     watch: Stopwatch,
     clock: Clock | None = None,
 ) -> Publisher:
+    """Run the stages, with their status on the terminal and in the dashboard. An early end is marked as a stop."""
     publisher = Publisher(store, history, out)
 
     def show_and_publish(status: Status) -> None:
@@ -265,7 +270,7 @@ def _coordinate(
     return publisher
 
 
-def _has_worked(history: History) -> bool:
+def _any_run_worked(history: History) -> bool:
     arms = [*history.study.arms, *history.header.removed]
     return any(run.state != "failed" for arm in arms for run in history.runs(arm))
 
@@ -282,7 +287,7 @@ def open_executor(study: Study, options: Options) -> Executor:
     return Inline()
 
 
-def _has_work(history: History, study: Study, changes: list[Difference]) -> bool:
+def _has_work_left(history: History, study: Study, changes: list[Difference]) -> bool:
     if not history.header.finished or any(change.makes_work for change in changes):
         return True
     can_grow = any(spent(trials) < study.search.runs for trials in history.searches.values())
@@ -350,6 +355,7 @@ def _write_resolved(study: Study, out: Path) -> None:
 
 
 def _conclude(publisher: Publisher) -> Analysis:
+    """Write the final pages and the report, and raise if the study has no usable result."""
     analysis = publisher.finish()
     runs = analysis.record.runs()
     if all(run.score is None for run in runs):
