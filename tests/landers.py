@@ -102,3 +102,11 @@ class Days(Throw):
 
     def step(self, action):
         return np.ones(1, np.float32), self.changes[self.day] * (4 + float(action[0])), True, False, {}
+
+
+class RareCrash(Throw):
+    """Whatever the action, it pays 500, or 100 after a crash that costs 9."""
+
+    def step(self, action):
+        crashed = self.np_random.random() < 0.02
+        return np.ones(1, np.float32), 100.0 if crashed else 500.0, True, False, {"cost": 9.0 * crashed}

@@ -152,6 +152,25 @@ def test_the_interval_of_an_agent_covers(kind):
     assert np.mean((intervals[:, 0] <= truth) & (truth <= intervals[:, 1])) >= 0.93
 
 
+@pytest.mark.parametrize("noise", [0, 20])
+@pytest.mark.slow
+def test_the_interval_of_an_agent_covers_with_a_crash_in_fifty(noise):
+    """A third of the samples have no crash. The agent has played 100 episodes before, the least by default."""
+    rng = np.random.default_rng(0)
+    episodes = rng.normal(250, noise, (600, 150)) - 400 * (rng.random((600, 150)) < 0.02)
+    intervals = np.array([metrics.of_agent(row[:50], row[50:]).interval for row in episodes])
+    assert np.mean((intervals[:, 0] <= 242) & (intervals[:, 1] >= 242)) >= 0.93
+
+
+def test_a_crash_that_the_agent_has_shown_before_widens_its_interval():
+    evaluation = {"episodes": 200, "record": ["cost"]}
+    agent = run(throwing(2, env="landers:RareCrash", evaluation=evaluation, agent={"episodes": 3})).summary()["agent"]
+    unseen = binomtest(0, 3).proportion_ci().high
+    assert agent["mean_reward"] == 500
+    assert agent["interval"] == pytest.approx([500 - 400 * unseen, 500])
+    assert agent["metrics"]["cost"]["interval"] == pytest.approx([0, 9 * unseen])
+
+
 def test_a_rate_of_zero_has_an_upper_limit():
     exact = binomtest(0, 150).proportion_ci()
     assert metrics.of_agent([0] * 150).interval == pytest.approx((0, exact.high))

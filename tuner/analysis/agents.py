@@ -7,7 +7,7 @@ from tuner.analysis import metrics
 from tuner.analysis.metrics import MetricSummary
 from tuner.history import History
 from tuner.records.phases import Phase
-from tuner.records.runs import ONLY_TASK, Run, Trial
+from tuner.records.runs import ONLY_TASK, Run, Trial, runs_of
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,11 @@ def summarise_agent(history: History, out: Path) -> AgentSummary | None:
     score = MetricSummary(None, None)
     recorded = {}
     if not lost:
-        score = metrics.of_agent([value for part in played for value in part.returns])
+        earlier = _earlier_runs(history, scored[0])
+        score = metrics.of_agent(_returns(played), _returns(earlier))
         for name in played[0].metrics:
             if all(name in part.metrics for part in played):
-                recorded[name] = metrics.of_agent([value for part in played for value in part.metrics[name]])
+                recorded[name] = metrics.of_agent(_recorded(played, name), _recorded(earlier, name))
     return AgentSummary(
         trial=trial,
         run=run,
@@ -51,3 +52,24 @@ def summarise_agent(history: History, out: Path) -> AgentSummary | None:
         metrics=recorded,
         cause=lost.short_cause if lost else None,
     )
+
+
+def _earlier_runs(history: History, scored: Trial) -> list[Run]:
+    """The other runs in which the agent played on the test environment: its own, and those of the choice."""
+    trial, run = history.origin_of(scored)
+    has_one_env = history.study.test.env is None
+    runs = []
+    if (has_one_env or trial.phase.rules.on_test_env) and history.study.evaluation.at != "mean":
+        runs.append(run)
+    if has_one_env:
+        raced = history.trials_of(Phase.CHOICE)
+        runs += runs_of(own for own in raced if (own.search_key, own.origin) == (scored.search_key, scored.origin))
+    return runs
+
+
+def _returns(runs: list[Run]) -> list[float]:
+    return [value for run in runs for value in run.returns]
+
+
+def _recorded(runs: list[Run], name: str) -> list[float]:
+    return [value for run in runs for value in run.metrics.get(name, [])]

@@ -16,9 +16,21 @@ class MetricSummary:
     interval: tuple[float, float] | None
 
 
-def of_agent(values: ArrayLike) -> MetricSummary:
-    """Summarise the episodes of one model, which are independent."""
-    return of_units([[value] for value in np.asarray(values, float)])
+def of_agent(values: ArrayLike, earlier: ArrayLike = ()) -> MetricSummary:
+    """Summarise the episodes of one model, which are independent.
+
+    They may all have missed a rare outcome, such as a crash, that its `earlier` episodes show. Those helped to choose
+    it, so they never move the mean. The interval allows for their extremes, at the highest rate that can go unseen.
+    """
+    sample = np.asarray(values, float)
+    summary = of_units([[value] for value in sample])
+    if summary.mean is None or summary.interval is None:
+        return summary
+    unseen_rate = 1 - 0.025 ** (1 / len(sample))
+    outcomes = np.asarray(earlier, float)
+    means = summary.mean + unseen_rate * (outcomes[np.isfinite(outcomes)] - summary.mean)
+    ends = [*summary.interval, *means.tolist()]
+    return MetricSummary(summary.mean, (min(ends), max(ends)))
 
 
 def of_units(units: list[list[float]]) -> MetricSummary:
