@@ -15,6 +15,7 @@ from helpers import agent_study, job_of, optuna_trials, outcome_of, run, wait_fo
 from stable_baselines3 import PPO
 
 import tuner
+from tuner.coordinator.planning import wall_seconds, work_left
 from tuner.coordinator.publisher import restore_pages
 from tuner.pages.status import running_lines, status_line
 from tuner.records.live import RunningRun, Status
@@ -87,6 +88,11 @@ def test_a_run_that_stands_still_is_named_first_and_ends_all_forecasts():
     assert lines[-1] == "and 4 more runs"
     assert "left" not in status_line(Status("search", 0, 14, 0, 6, 120, runs))
     assert "left" in status_line(Status("search", 0, 14, 0, 6, 120, runs[:11]))
+
+
+@pytest.mark.parametrize(("runs", "minutes_gone", "minutes_left"), [(1, 0, 60), (1, 45, 15), (3, 45, 135), (1, 90, 9)])
+def test_the_time_left_falls_while_a_run_of_an_hour_is_in_flight(runs, minutes_gone, minutes_left):
+    assert wall_seconds(work_left(runs, 3600, [60 * minutes_gone]), workers=1, overhead=0) == 60 * minutes_left
 
 
 def worth(model_bytes):

@@ -52,6 +52,12 @@ def wall_seconds(batches: Sequence[Batch], workers: int, overhead: float = OVERH
     return max(shared_out, longest) + overhead * sum(runs for runs, _ in batches)
 
 
+def work_left(runs: int, usual: float, ages: Sequence[float]) -> list[Batch]:
+    """What remains of so many runs, of which some began `ages` ago. Even one that is overdue has some left."""
+    begun = [Batch(1, max(usual - age, age / 10)) for age in ages[:runs]]
+    return [Batch(runs - len(begun), usual), *begun]
+
+
 def agent_share(study: Study) -> float:
     """The share of a study's time that goes to choosing and scoring its agent. Playing costs less than learning."""
     has_models = any(not arm.definition.is_function for arm in study.arms.values())

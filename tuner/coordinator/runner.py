@@ -13,7 +13,7 @@ from statistics import fmean, median
 from typing import Any
 
 from tuner.coordinator.outage import PROBES, SUSPECTS, Witnesses, outage
-from tuner.coordinator.planning import OVERHEAD, Batch, wall_seconds
+from tuner.coordinator.planning import OVERHEAD, wall_seconds, work_left
 from tuner.coordinator.shelf import Shelf
 from tuner.coordinator.sources import data_hashes, data_name
 from tuner.errors import StudyError
@@ -102,10 +102,11 @@ class Runner:
         return median(self._between) if self._between else OVERHEAD
 
     def seconds_for(self, runs: int) -> float | None:
-        """How long so many runs take, at the pace of the latest ones. None until one has ended."""
+        """How long so many runs take, those in flight included, at the latest pace. None until one has ended."""
         if not self._seconds:
             return None
-        return wall_seconds([Batch(runs, fmean(self._seconds))], self.workers(), self.overhead)
+        batches = work_left(runs, fmean(self._seconds), [run.seconds for run in self.running()])
+        return wall_seconds(batches, self.workers(), self.overhead)
 
     def add(self, trials: Iterable[Trial]) -> None:
         """Queue the runs that these trials lack. The trials take turns, so each shows early how it does."""
