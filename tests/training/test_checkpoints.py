@@ -33,6 +33,14 @@ def test_the_mean_is_the_area_under_the_curve():
     assert summary["agent"]["mean_reward"] == pytest.approx(-4)
 
 
+@pytest.mark.parametrize(("at", "steps"), [("last", 24), ("mean", 36), ("best", 40)])
+def test_pruning_judges_a_run_as_it_is_scored(at, steps):
+    """Its training return is about 0 from step 8 to 20, and then -4. The first checkpoint has no threshold."""
+    job = job_of(spoiled(at), "search")
+    thresholds = {str(checkpoint): -1.6 for checkpoint in range(8, 41, 4)}
+    assert outcome_of(replace(job, thresholds=thresholds)).run.steps == steps
+
+
 def test_choosing_among_equal_checkpoints_adds_no_luck():
     """With a choice on the scored episodes, the best of ten would be about 1.5 deviations too high."""
     params = {"learning_rate": 0, "policy": "LinearPolicy", "policy_kwargs": None}

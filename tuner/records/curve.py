@@ -2,7 +2,8 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from statistics import fmean
 from typing import Any, NamedTuple
 
 RECENT_EPISODES = 20  # whose mean is shown while a run trains
@@ -24,6 +25,16 @@ class Snapshot(NamedTuple):
     statistics: Any  # of a normaliser inside the environment
 
 
+def as_judged(points: Sequence[tuple[int, float]], at: str, prunes_high: bool) -> list[tuple[int, float]]:
+    """A curve as pruning sees it: at each checkpoint, the training returns so far, taken as `evaluation.at` says.
+
+    A dip harms no run that is scored by its best checkpoint, so it must not end one.
+    """
+    take: Any = {"last": lambda so_far: so_far[-1], "best": min if prunes_high else max, "mean": fmean}[at]
+    returns = [value for _, value in points]
+    return [(steps, take(returns[: index + 1])) for index, (steps, _) in enumerate(points)]
+
+
 class Curve:
     """Follows a run's training at its checkpoints, which divide its timesteps into equal parts.
 
@@ -32,7 +43,12 @@ class Curve:
     """
 
     def __init__(
-        self, timesteps: int, checkpoints: int, thresholds: Mapping[str, float], prunes_high: bool = False
+        self,
+        timesteps: int,
+        checkpoints: int,
+        thresholds: Mapping[str, float],
+        prunes_high: bool = False,
+        at: str = "last",
     ) -> None:
         self.points: list[tuple[int, float]] = []
         self.snapshots: list[Snapshot] = []
@@ -48,6 +64,7 @@ class Curve:
         self._timesteps = timesteps
         self._thresholds = thresholds
         self._prunes_high = prunes_high
+        self._at = at
         rounded_up = {(timesteps * k + checkpoints - 1) // checkpoints for k in range(1, checkpoints + 1)}
         self.checkpoints = sorted(rounded_up)
         self._to_pass = list(self.checkpoints)
@@ -110,7 +127,9 @@ class Curve:
         threshold = self._thresholds.get(str(passed[-1]))
         if threshold is None or self.steps >= self._timesteps:
             return
+        _, value = as_judged(self.points, self._at, self._prunes_high)[-1]
         is_hopeless = value > threshold if self._prunes_high else value < threshold
         if is_hopeless:
             side = "above" if self._prunes_high else "below"
-            raise Pruned(f"its training return of {value:.4g} at step {self.steps:,} was {side} {threshold:.4g}")
+            which = "training return" if self._at == "last" else f"{self._at} training return"
+            raise Pruned(f"its {which} of {value:.4g} at step {self.steps:,} was {side} {threshold:.4g}")

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from tuner.history import Header
+from tuner.records.curve import as_judged
 from tuner.records.phases import Phase
 from tuner.records.plans import Budget, Winner
 from tuner.records.runs import Trial, returns_by_checkpoint, runs_of
@@ -130,12 +132,15 @@ class Proposals:
 
     def _thresholds(self, trials: Sequence[Trial]) -> dict[str, float]:
         """For each checkpoint, the training return beyond which a run is hopeless."""
+        evaluation = self._header.study.evaluation
+        prunes_high = evaluation.prunes_high_returns
+        judged = [replace(run, curve=as_judged(run.curve, evaluation.at, prunes_high)) for run in runs_of(trials)]
         quantile = self._method.prune_quantile
-        if self._header.study.evaluation.prunes_high_returns:
+        if prunes_high:
             quantile = 1 - quantile
         least_runs = self._method.prune_after(self._state.budget.proposals // len(self._state.tasks))
         thresholds = {}
-        for steps, returns in returns_by_checkpoint(runs_of(trials)).items():
+        for steps, returns in returns_by_checkpoint(judged).items():
             if len(returns) >= least_runs:
                 # With Weibull's quantile, a new run falls beyond it as often as it should, however few these are.
                 thresholds[str(steps)] = float(np.quantile(returns, quantile, method="weibull"))

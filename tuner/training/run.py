@@ -68,8 +68,9 @@ def rescore_agent(work: Rescore) -> Outcome:
 
 def _run(job: Job) -> Outcome:
     start = time.perf_counter()
-    curve = Curve(job.timesteps, job.evaluation.checkpoints, job.thresholds, job.evaluation.prunes_high_returns)
-    curve.keeps_snapshots = job.real_env or job.evaluation.at != "last"  # the test runs' learning curves are shown
+    evaluation = job.evaluation
+    curve = Curve(job.timesteps, evaluation.checkpoints, job.thresholds, evaluation.prunes_high_returns, evaluation.at)
+    curve.keeps_snapshots = job.real_env or evaluation.at != "last"  # the test runs' learning curves are shown
     training = job.in_own_folder()  # any other instance in that folder would overwrite the files of training
     with one_thread(), ExitStack() as held:
         with reporting(partial(_progress, curve, is_scoring=False)), open_for_training(training) as instances:
