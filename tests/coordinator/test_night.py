@@ -5,11 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import TESTS, X, calls, fingerprint, run, write
-from scipy.stats import t
 from simulated import Simulated
 
 import tuner
-from tuner.analysis.stats import provable_gain
+from tuner.analysis.stats import interval, provable_gain
 from tuner.records.phases import Phase
 from tuner.results import load_analysis
 
@@ -90,12 +89,12 @@ def test_early_runs_are_hidden_and_are_kept_only_for_the_same_baseline(sign, mad
     assert resumed == fingerprint(run(content, "undisturbed"))
 
 
-def test_the_provable_gain_is_proven_four_times_in_five():
+@pytest.mark.slow
+def test_the_provable_gain_is_proven_three_times_in_four():
     rng = np.random.default_rng(0)
-    for seeds in (3, 10, 30):
-        differences = rng.normal(provable_gain(seeds, 0.035), np.sqrt(2), (4000, seeds))
-        statistic = differences.mean(axis=1) / differences.std(axis=1, ddof=1) * np.sqrt(seeds)
-        assert np.mean(statistic > t.ppf(1 - 0.035 / 2, seeds - 1)) == pytest.approx(0.8, abs=0.025)
+    for seeds in (3, 8, 30):
+        differences = rng.normal(provable_gain(seeds, 0.035), np.sqrt(2), (1500, seeds))
+        assert np.mean([interval(row, 0.035)[0] > 0 for row in differences]) == pytest.approx(0.76, abs=0.035)
 
 
 @pytest.mark.slow

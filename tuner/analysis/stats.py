@@ -120,9 +120,10 @@ def more_needed(differences: ArrayLike, alpha: float) -> int | None:
 
 
 def provable_gain(units: int, alpha: float) -> float:
-    """The gain that so many units prove 4 times in 5, in standard deviations of one unit's score.
+    """The gain that so many units prove about 3 times in 4, in standard deviations of one unit's score.
 
-    It is for normal scores, and two arms whose luck on a seed is independent.
+    It is for normal scores, and two arms whose luck on a seed is independent. A t-test would prove it 4 times in 5,
+    but `interval` is a little wider.
     """
     critical = stdtrit(units - 1, 1 - alpha / 2)
     shift = nctdtrinc(units - 1, 0.2, critical)  # of a t statistic that stays below that one time in five

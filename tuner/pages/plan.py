@@ -40,5 +40,5 @@ def what_the_test_proves(study: Study, test_seeds: int) -> str | None:
         spread = "one seed's mean over the tasks"
     return (
         f"With {counted(count, unit)}, it proves a gain of {stats.provable_gain(count, alpha):.1f} standard deviations "
-        f"of {spread} 4 times in 5. A smaller gain is still recommended, without proof."
+        f"of {spread} about 3 times in 4. A smaller gain is still recommended, without proof."
     )
