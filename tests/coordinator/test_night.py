@@ -43,6 +43,13 @@ def test_the_seeds_that_the_clock_chose_stay_and_grow_only_with_more_time(monkey
     assert later["arms"]["main"]["test_seeds"] > 2 * first["arms"]["main"]["test_seeds"]
 
 
+def test_the_advice_to_test_more_names_the_time_limit_that_would_refuse_it(monkeypatch):
+    Simulated(monkeypatch, 2)
+    content = night(limits={"time": "10h"})
+    content["params"]["x"] = {"low": -0.01, "high": 0.01}
+    assert "with a longer limits.time" in run(content).summary()["conclusion"]
+
+
 def test_a_search_that_ends_early_leaves_its_time_to_the_test(monkeypatch):
     Simulated(monkeypatch, 2)
     arm = run(night(limits={"time": "16h"}, search={"runs": 8})).summary()["arms"]["main"]

@@ -243,6 +243,8 @@ def _larger_test(study: Study, comparison: Comparison) -> str:
         return f"To settle it, raise {key} and run it again."
     rival = called(comparison.b)
     needed = f"{key} to about {rounded(now + more):,}"
+    if study.limits.time:  # which the study has used up
+        needed += " with a longer limits.time"
     if more <= AFFORDABLE * now:
         return f"To settle it against {rival}, raise {needed} and run it again."
     return f"To settle it against {rival}, you would have to raise {needed}, so either will do."
