@@ -66,6 +66,11 @@ def test_every_form_of_the_environment_is_normalised_once():
             assert_scores_as_stored(policy, env, results)
 
 
+def test_a_count_of_episodes_is_refused_with_the_remedy():
+    with pytest.raises(TypeError, match=r"seeds=range\(10\)"):
+        tuner.evaluate(PPO("MlpPolicy", probes.Walk(), **SHORT), probes.Walk, 10)
+
+
 def test_sampled_actions_repeat_for_an_agent():
     results = one_run("ppo", "probes:Walk", STACKED, engine="sb3", evaluation={"episodes": 3, "deterministic": False})
     assert_scores_as_stored(results.load_agent(), probes.Walk, results, deterministic=False)

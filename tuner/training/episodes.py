@@ -129,6 +129,8 @@ def evaluate(
     """
     if isinstance(env, Slots):
         raise ValueError(_OWN_SLOTS)
+    if isinstance(seeds, int | np.integer):  # evaluate_policy takes a count in this place
+        raise TypeError(f"seeds takes one seed for each episode, as in seeds=range({seeds})")
     policy, view = _as_trained(model, env if isinstance(env, VecEnv) else None)
     with _opened(env) as opened:
         if is_kind(opened, "VecEnv") or vector_of(opened):
