@@ -47,7 +47,7 @@ def test_the_advice_to_test_more_names_the_time_limit_that_would_refuse_it(monke
     Simulated(monkeypatch, 2)
     content = night(limits={"time": "10h"})
     content["params"]["x"] = {"low": -0.01, "high": 0.01}
-    assert "with a longer limits.time" in run(content).summary()["conclusion"]
+    assert "with more limits.time" in run(content).summary()["conclusion"]
 
 
 def test_a_search_that_ends_early_leaves_its_time_to_the_test(monkeypatch):

@@ -243,11 +243,11 @@ def _larger_test(study: Study, comparison: Comparison) -> str:
         return f"To settle it, raise {key} and run it again."
     rival = called(comparison.b)
     needed = f"{key} to about {rounded(now + more):,}"
-    if study.limits.time:  # which the study has used up
-        needed += " with a longer limits.time"
+    if study.limits.time:
+        needed += ", with more limits.time,"
     if more <= AFFORDABLE * now:
         return f"To settle it against {rival}, raise {needed} and run it again."
-    return f"To settle it against {rival}, you would have to raise {needed}, so either will do."
+    return f"To settle it against {rival}, you would have to raise {needed.rstrip(',')}, so either will do."
 
 
 def _limit_of_proof(analysis: Analysis, comparisons: list[Comparison]) -> Iterator[str]:
