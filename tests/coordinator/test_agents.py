@@ -41,6 +41,30 @@ def test_the_agent_is_scored_on_episodes_that_chose_nothing():
     assert "on 120 fresh episodes, where a new training is expected to score" in results.summary()["conclusion"]
 
 
+@pytest.mark.slow
+def test_days_of_data_count_once_and_are_not_called_fresh():
+    results = run(throwing(4, env="landers:Days", agent={"episodes": 120}))
+    summary = results.summary()
+    loaded = results.load_agent()
+    returns = tuner.evaluate(loaded, loaded.make_env(), range(120)).returns
+    assert summary["agent"]["mean_reward"] == pytest.approx(returns.mean(), abs=1e-5)
+    assert "on 120 episodes" in summary["conclusion"]
+    assert "may be optimistic" in summary["conclusion"]
+
+
+@pytest.mark.slow
+def test_the_days_of_the_test_choose_no_agent():
+    """Two studies that differ only in the test's days hand over the same model."""
+    agents = []
+    for first in (1000, 2000):
+        content = throwing(4, env="landers:Days", test={"seeds": 8, "env": {"kwargs": {"first": first}}})
+        summary = run(content, f"from{first}").summary()
+        assert "on 3 fresh episodes" in summary["conclusion"]
+        raced = load_analysis(f"from{first}").history.trials_of(Phase.CHOICE)
+        agents.append((summary["agent"]["seed"], [trial.origin for trial in raced]))
+    assert agents[0] == agents[1]
+
+
 def test_a_run_of_the_search_can_win_and_few_models_are_kept():
     """Training is a lottery here, so the best of 40 search runs is far better than the better of 2 test runs."""
     env = {"id": "landers:Throw", "kwargs": {"noise": 0}}
@@ -126,6 +150,25 @@ def test_the_interval_of_an_agent_covers(kind):
     rng = np.random.default_rng(0)
     intervals = np.array([metrics.of_agent(draw(rng, 50)).interval for _ in range(1500)])
     assert np.mean((intervals[:, 0] <= truth) & (truth <= intervals[:, 1])) >= 0.93
+
+
+@pytest.mark.parametrize("noise", [0, 20])
+@pytest.mark.slow
+def test_the_interval_of_an_agent_covers_with_a_crash_in_fifty(noise):
+    """A third of the samples have no crash. The agent has played 100 episodes before, the least by default."""
+    rng = np.random.default_rng(0)
+    episodes = rng.normal(250, noise, (600, 150)) - 400 * (rng.random((600, 150)) < 0.02)
+    intervals = np.array([metrics.of_agent(row[:50], row[50:]).interval for row in episodes])
+    assert np.mean((intervals[:, 0] <= 242) & (intervals[:, 1] >= 242)) >= 0.93
+
+
+def test_a_crash_that_the_agent_has_shown_before_widens_its_interval():
+    evaluation = {"episodes": 200, "record": ["cost"]}
+    agent = run(throwing(2, env="landers:RareCrash", evaluation=evaluation, agent={"episodes": 3})).summary()["agent"]
+    unseen = binomtest(0, 3).proportion_ci().high
+    assert agent["mean_reward"] == 500
+    assert agent["interval"] == pytest.approx([500 - 400 * unseen, 500])
+    assert agent["metrics"]["cost"]["interval"] == pytest.approx([0, 9 * unseen])
 
 
 def test_a_rate_of_zero_has_an_upper_limit():
