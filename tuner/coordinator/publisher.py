@@ -44,12 +44,13 @@ class Publisher:
             self._store.show(stopped_pages(self._history, self._status))
 
     def _in_flight(self, status: Status) -> list[InFlight]:
+        history = self._history
         by_trial: dict[int, list[RunningRun]] = {}
         trials = {}
         for run in status.running:
-            rules = Phase(run.phase).rules
-            if run.number is not None and rules.is_shown:
-                listed = self._history.searches[run.search_key] if rules.tunes else self._history.tests
+            phase = Phase(run.phase)
+            if phase.rules.is_shown and run.number is not None:
+                listed = history.searches[run.search_key] if phase.rules.tunes else history.trials_of(phase)
                 trial = listed[run.number]
                 trials[id(trial)] = trial
                 by_trial.setdefault(id(trial), []).append(run)
