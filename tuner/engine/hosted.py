@@ -107,7 +107,7 @@ class Guest(ActorCritic):
         for parameter, shared in zip(self.parameters, as_tensors(self.policy.weights, self.parameters), strict=True):
             parameter.data = shared
         self._gradients = as_tensors(self.optimizer.table[CLIPPED], self.parameters)
-        self._stepper = Stepper(model, self.policy, model.n_envs, with_values=True)
+        self._stepper = Stepper(model, self.policy.weights, model.n_envs, with_values=True)
         self._noise = _TorchNoise(self, self._stepper.noise[0])
 
         # Holding these keeps their ids from being used again.
@@ -145,7 +145,7 @@ class Guest(ActorCritic):
         model = self.model
         theirs = model.policy.optimizer
         model._update_learning_rate(theirs)
-        self.optimizer = self.state.take(theirs)
+        self.optimizer = self.state.take(theirs)._replace(keeps_clipped=True)
         steps_before = self.optimizer.steps[0]
         update = self.train(self._shuffled, model._current_progress_remaining)
         if self.optimizer.steps[0] > steps_before:
@@ -205,7 +205,7 @@ class _TorchNoise:
         for tensor, drawn, noise in self._draws:
             if policy.output == CLIP:
                 tensor.normal_()
-                noise[:] = drawn * np.exp(self._guest.log_std)
+                np.multiply(drawn, np.exp(self._guest.log_std), out=noise)
             elif policy.output == ARGMAX:
                 tensor.exponential_()
                 noise[:] = -np.log(drawn)

@@ -6,7 +6,6 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.utils import obs_as_tensor
 
-from tuner.engine.actor_critic import new_policy
 from tuner.engine.bridge import flat_weights
 from tuner.engine.stepper import Stepper
 from tuner.training.preprocessing import Preprocessing
@@ -18,8 +17,7 @@ class QuickPolicy(RawPolicy):
 
     def __init__(self, model: Any) -> None:
         super().__init__(model, Preprocessing([], 1))
-        policy = new_policy(model.policy, flat_weights(model.policy))
-        self._stepper = Stepper(model, policy, n_envs=1, with_values=False)  # its noise stays 0
+        self._stepper = Stepper(model, flat_weights(model.policy), n_envs=1, with_values=False)  # its noise stays 0
 
     def predict(
         self,

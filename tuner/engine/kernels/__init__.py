@@ -57,6 +57,8 @@ def kernel(function: Function) -> Function:
 
 # A part is called only by compiled code. It is compiled and cached with the kernels that call it.
 part = numba.njit(**_OPTIONS, **native.INNER)
+# A hot part runs for each sample. LLVM inlines it, since passing its arrays would cost more than its work.
+hot_part = numba.njit(**_OPTIONS, **native.INNER, forceinline=True)
 # A section is inlined into its one caller, since compiling it apart would take longer.
 section = numba.njit(**_OPTIONS, inline="always")
 

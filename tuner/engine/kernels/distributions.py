@@ -11,7 +11,7 @@ from typing import NamedTuple
 from numpy import float32, float64
 from numpy.typing import NDArray
 
-from tuner.engine.kernels import part
+from tuner.engine.kernels import hot_part, part
 from tuner.engine.kernels.mlp import CHUNK, Mlp, take_weights
 from tuner.engine.kernels.network import ARGMAX, CLIP, HIGH, LOW, THRESHOLD
 
@@ -48,7 +48,7 @@ def refresh(policy: Policy) -> None:
             policy.variances[source, j] = math.exp(float32(2) * log_std)
 
 
-@part
+@hot_part
 def mask(memory: NDArray, row: int, masks: NDArray, sample: int, value: float) -> None:
     """Put `value` into a row of logits or of their slopes, wherever masks[sample] forbids the action."""
     for k in range(masks.shape[1]):
@@ -95,7 +95,7 @@ def draw(
             actions[sample, j] = noisy
 
 
-@part
+@hot_part
 def log_probability(policy: Policy, head: int, actions: NDArray, sample: int) -> float:
     """Give the log-probability of actions[sample].
 
@@ -141,7 +141,7 @@ def log_probability(policy: Policy, head: int, actions: NDArray, sample: int) ->
     return log_p
 
 
-@part
+@hot_part
 def fill_slope(
     policy: Policy,
     head: int,

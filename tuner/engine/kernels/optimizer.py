@@ -38,6 +38,7 @@ class Optimizer(NamedTuple):
     inner_epsilon: float  # is added under that root, as TensorFlow's RMSprop does
     weight_decay: float  # is added to the gradient
     decoupled_decay: float  # shrinks the weights themselves, as AdamW does
+    keeps_clipped: bool = False  # whether to fill that row, which takes time
 
 
 def new_table(weights: NDArray) -> NDArray:
@@ -78,7 +79,8 @@ def optimizer_step(optimizer: Optimizer, max_grad_norm: float, learning_rate: fl
         weights = _next_weights(weights, kept_share, mean, step_size, divisor)
         mean, square = _flush_to_zero(mean, square)
         store(table, WEIGHTS, i, weights)
-        store(table, CLIPPED, i, clipped)
+        if optimizer.keeps_clipped:
+            store(table, CLIPPED, i, clipped)
         store(table, MEAN, i, mean)
         store(table, SQUARE, i, square)
 

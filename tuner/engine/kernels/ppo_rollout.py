@@ -53,7 +53,9 @@ class Schedule(NamedTuple):
     noise_steps: int  # the length of a *period*, for which one draw of noise lasts
     gamma: float
     gae_lambda: float
-    values_at_once: bool = False  # for a caller that takes only the first step, and wants its values
+    # These are for a caller that takes only the first step, again and again.
+    has_new_weights: bool = True
+    values_at_once: bool = False
 
 
 @kernel
@@ -75,7 +77,7 @@ def advance(
     """
     n_envs = normalizer.discounted.shape[1]
     facts = board.facts
-    if t == 0:
+    if t == 0 and schedule.has_new_weights:
         refresh(policy)
     while True:
         if t > 0:

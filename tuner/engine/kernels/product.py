@@ -19,6 +19,7 @@ _WIDE_TILE_VECTORS = 4 if WIDE == 16 else 2
 _WIDE_TILE_ROWS = 4 if WIDE == 16 else 6
 _WIDE_TILE_COLUMNS = _WIDE_TILE_VECTORS * WIDE
 _NARROW_TILE_ROWS = 8
+_ROW_TILE_COLUMNS = 64  # of a product that has a single row, such as a bias's gradient
 
 
 class Matrix(NamedTuple):
@@ -46,8 +47,11 @@ def multiply(
 
     All but `a` have contiguous rows, which are read up to a whole vector.
     """
+    row_columns = columns - columns % _ROW_TILE_COLUMNS if rows == 1 else 0
     wide_columns = columns - columns % _WIDE_TILE_COLUMNS
-    for column in range(0, wide_columns, _WIDE_TILE_COLUMNS):
+    for column in range(0, row_columns, _ROW_TILE_COLUMNS):
+        _row_tile(result, a, b, start, (0, rows, inner, column, columns))
+    for column in range(row_columns, wide_columns, _WIDE_TILE_COLUMNS):
         for row in range(0, rows, _WIDE_TILE_ROWS):
             _wide_tile(result, a, b, start, (row, rows, inner, column, columns))
     for column in range(wide_columns, columns, WIDE):
@@ -127,6 +131,7 @@ def _write_first(pointer: ir.Value, vector: Vector, count: ir.Value) -> None:
 
 
 _wide_tile = _tile(_WIDE_TILE_ROWS, _WIDE_TILE_VECTORS)
+_row_tile = _tile(1, _ROW_TILE_COLUMNS // WIDE)
 _narrow_tile = _tile(_NARROW_TILE_ROWS, 1)
 
 
