@@ -146,6 +146,12 @@ class _Instances(DummyVecEnv):
         for env in self._get_target_envs(indices):
             env.set_wrapper_attr(attr_name, value)
 
+    def _obs_from_buf(self) -> Any:
+        """The same copy as SB3's, whose `deepcopy` takes as long as a cheap environment's step."""
+        if None in self.buf_obs:
+            return self.buf_obs[None].copy()
+        return super()._obs_from_buf()
+
 
 def normalize_kwargs(params: Params, space: gym.Space, cls: type) -> Params | None:
     """VecNormalize's arguments. Discrete observations stay as they are, and so do a CNN's images."""
