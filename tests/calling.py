@@ -2,6 +2,7 @@
 
 import copy
 import io
+import pickle
 
 import gymnasium as gym
 import numpy as np
@@ -62,6 +63,31 @@ class Reads(Noting):
 
     def _on_training_end(self):
         self.note(self.kept, self.logger.name_to_value["own/calls"])
+
+
+class Peeks(Noting):
+    """It reads the distribution that the policy's latest call left, as one that steers the entropy does."""
+
+    def _on_rollout_start(self):
+        if self.n_calls:
+            self.note(self.model.policy.action_dist.entropy())
+            self.gradients.append(self.model.policy.value_net.bias.grad)
+
+    def _on_training_start(self):
+        self.gradients = []
+
+    def _on_step(self):
+        policy = self.model.policy
+        if self.n_calls % 3 == 0:
+            policy.action_net.bias.data[0] += 0.1
+            self.note(policy.action_dist.log_prob(torch.as_tensor(self.locals["actions"])))
+        if self.n_calls % 5 == 0:
+            self.model.predict(self.model._last_obs)
+            self.note(policy.action_dist.mode(), b"tuner" in pickle.dumps(policy.action_dist))
+        return True
+
+    def _on_training_end(self):
+        self.note(self.gradients)
 
 
 class Teaches(Noting):

@@ -35,6 +35,7 @@ class Update(NamedTuple):
     settings: Settings
     measures: list[NDArray]  # for each epoch, [minibatch, measure]
     log_std: NDArray  # after it; empty unless the actions are a Box
+    has_stopped: bool  # whether target_kl ended it, so that its last minibatch took no step
 
 
 class ActorCritic:
@@ -91,8 +92,8 @@ class ActorCritic:
             if steps < len(measures):
                 if model.verbose:
                     print(f"Early stopping at step {epoch} due to reaching max kl: {measures[steps, KL]:.2f}")
-                break
-        return Update(settings, epochs, self.log_std)
+                return Update(settings, epochs, self.log_std, has_stopped=True)
+        return Update(settings, epochs, self.log_std, has_stopped=False)
 
 
 def new_policy(policy: Any, weights: NDArray) -> Policy:

@@ -8,6 +8,7 @@ is SB3's up to rounding.
 """
 
 import math
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -17,11 +18,12 @@ from numpy.typing import NDArray
 from scipy.special import logit
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 
-from tuner.engine.actor_critic import ActorCritic
+from tuner.engine.actor_critic import ActorCritic, Update
 from tuner.engine.coverage import hooks_of, is_stock, why_not_optimizer, why_not_policy, why_replaced
 from tuner.engine.kernels.network import ARGMAX, CLIP
-from tuner.engine.kernels.optimizer import CLIPPED
+from tuner.engine.kernels.optimizer import CLIPPED, EARLIER, WEIGHTS
 from tuner.engine.kernels.ppo_rollout import Rollout
+from tuner.engine.late_distribution import defer, make_late
 from tuner.engine.ppo_log import record_update
 from tuner.engine.stepper import Stepper, features_of
 from tuner.engine.torch_optimizer import as_tensors
@@ -106,7 +108,8 @@ class Guest(ActorCritic):
         super().__init__(model)
         for parameter, shared in zip(self.parameters, as_tensors(self.policy.weights, self.parameters), strict=True):
             parameter.data = shared
-        self._gradients = as_tensors(self.optimizer.table[CLIPPED], self.parameters)
+        self._action_dist = model.policy.action_dist
+        make_late(self._action_dist)
         self._stepper = Stepper(model, self.policy.weights, model.n_envs, with_values=True)
         self._noise = _TorchNoise(self, self._stepper.noise[0])
 
@@ -137,6 +140,7 @@ class Guest(ActorCritic):
         rollout = self._stepper.rollout
         if not math.isfinite(sum(rollout.log_probabilities.tolist())):
             return self.model.policy.forward(observations, **masks)  # which raises SB3's own error
+        defer(self._action_dist, partial(self._build_distribution, self._stepper.taken_weights, observations, masks))
         values = rollout.values[:, None].copy()
         return torch.from_numpy(actions), torch.from_numpy(values), torch.from_numpy(rollout.log_probabilities.copy())
 
@@ -145,18 +149,20 @@ class Guest(ActorCritic):
         model = self.model
         theirs = model.policy.optimizer
         model._update_learning_rate(theirs)
-        self.optimizer = self.state.take(theirs)._replace(keeps_clipped=True)
+        self.optimizer = self.state.take(theirs)._replace(is_watched=True)
         steps_before = self.optimizer.steps[0]
         update = self.train(self._shuffled, model._current_progress_remaining)
         if self.optimizer.steps[0] > steps_before:
             self.state.give(self.optimizer, theirs)
-            for parameter, gradient in zip(self.parameters, self._gradients, strict=True):
+            gradients = as_tensors(self.optimizer.table[CLIPPED].copy(), self.parameters)  # a callback may keep them
+            for parameter, gradient in zip(self.parameters, gradients, strict=True):
                 parameter.grad = gradient
+        self._defer_last_minibatch(update)
         record_update(model, update, model.rollout_buffer.values.ravel(), model.rollout_buffer.returns.ravel())
 
     def _shuffled(self) -> tuple[Rollout, NDArray]:
         """Give the whole buffer, in the order that SB3 draws for an epoch."""
-        batch = next(self.model.rollout_buffer.get(None))
+        batch = self._batch = next(self.model.rollout_buffer.get(None))
         samples = len(batch.returns)
         masks = batch.action_masks.numpy() if hasattr(batch, "action_masks") else np.empty((samples, 0))
         rollout = self._stepper.rollout._replace(
@@ -169,6 +175,27 @@ class Guest(ActorCritic):
             masks=np.ascontiguousarray(masks, bool),
         )
         return rollout, np.arange(samples)
+
+    def _defer_last_minibatch(self, update: Update) -> None:
+        """SB3's `train` leaves the distribution of its last minibatch."""
+        size = update.settings.batch_size
+        first = (len(update.measures[-1]) - 1) * size
+        part = slice(first, first + size)
+        seen = self._batch.observations
+        observations = {key: each[part] for key, each in seen.items()} if isinstance(seen, dict) else seen[part]
+        masks = {"action_masks": self._batch.action_masks[part]} if hasattr(self._batch, "action_masks") else {}
+        weights = self.optimizer.table[WEIGHTS if update.has_stopped else EARLIER].tobytes()
+        defer(self._action_dist, partial(self._build_distribution, weights, observations, masks))
+
+    def _build_distribution(self, earlier_weights: bytes | bytearray, observations: Any, masks: dict[str, Any]) -> None:
+        weights = self.policy.weights
+        present = weights.copy()
+        weights[:] = np.frombuffer(earlier_weights, np.float32, len(weights))
+        try:
+            with torch.no_grad():
+                self.model.policy.get_distribution(observations, **masks)
+        finally:
+            weights[:] = present
 
     def _stamp(self) -> list[int]:
         policy = self.model.policy

@@ -26,7 +26,7 @@ class Stepper:
         self._action_type = np.int64 if policy.output == ARGMAX else np.float32
         self._actions = self.rollout.actions.reshape(n_envs, *model.action_space.shape)
         self._weights = weights.data
-        self._taken_weights = bytearray()  # comparing with these is far quicker than taking them again
+        self.taken_weights = bytearray()  # of the latest step; comparing is far quicker than taking them again
 
         unused = np.zeros((1, n_envs))  # the first step records nothing
         normalizer = Normalizer(unused, unused, unused, 0.0, np.zeros(1, np.int64))
@@ -46,9 +46,9 @@ class Stepper:
         rollout.observations[:] = features_of(self._torch_policy, observations)
         if rollout.masks.size:
             rollout.masks[:] = True if masks is None else np.asarray(masks).reshape(rollout.masks.shape)
-        has_new_weights = self._taken_weights != self._weights
+        has_new_weights = self.taken_weights != self._weights
         if has_new_weights:
-            self._taken_weights = bytearray(self._weights)
+            self.taken_weights = bytearray(self._weights)
         self._advance(*self._arguments[has_new_weights])
         return self._actions.astype(self._action_type)
 

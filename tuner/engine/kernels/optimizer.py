@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from tuner.engine.kernels import section
 from tuner.engine.kernels.vectors import WIDE, Vector, aligned, load_wide, padded, store, total, vectorised, where
 
-# The rows of `Optimizer.table`. CLIPPED is the gradient of the latest step, and the last two are the
-# moving averages of the gradient and of its square.
-_ROWS = 5
-WEIGHTS, GRADIENT, CLIPPED, MEAN, SQUARE = range(_ROWS)
+# The rows of `Optimizer.table`. MEAN and SQUARE are the moving averages of the gradient and of its
+# square. CLIPPED is the gradient of the latest step, and EARLIER has the weights before that step.
+_ROWS = 6
+WEIGHTS, GRADIENT, MEAN, SQUARE, CLIPPED, EARLIER = range(_ROWS)
 
 _NEGLIGIBLE = 1e-30
 
@@ -38,7 +38,7 @@ class Optimizer(NamedTuple):
     inner_epsilon: float  # is added under that root, as TensorFlow's RMSprop does
     weight_decay: float  # is added to the gradient
     decoupled_decay: float  # shrinks the weights themselves, as AdamW does
-    keeps_clipped: bool = False  # whether to fill that row, which takes time
+    is_watched: bool = False  # whether to fill CLIPPED and EARLIER, which only a callback can see
 
 
 def new_table(weights: NDArray) -> NDArray:
@@ -72,6 +72,9 @@ def optimizer_step(optimizer: Optimizer, max_grad_norm: float, learning_rate: fl
         mean = load_wide(table, MEAN, i)
         square = load_wide(table, SQUARE, i)
         clipped = _times(load_wide(table, GRADIENT, i), shrink)
+        if optimizer.is_watched:
+            store(table, CLIPPED, i, clipped)
+            store(table, EARLIER, i, weights)
         gradient = _plus_times(clipped, weights, optimizer.weight_decay)
         mean = _next_mean(mean, gradient, beta1, 1 - beta1)
         square = _next_square(square, gradient, beta2, 1 - beta2)
@@ -79,8 +82,6 @@ def optimizer_step(optimizer: Optimizer, max_grad_norm: float, learning_rate: fl
         weights = _next_weights(weights, kept_share, mean, step_size, divisor)
         mean, square = _flush_to_zero(mean, square)
         store(table, WEIGHTS, i, weights)
-        if optimizer.keeps_clipped:
-            store(table, CLIPPED, i, clipped)
         store(table, MEAN, i, mean)
         store(table, SQUARE, i, square)
 
