@@ -158,12 +158,17 @@ class Rewinds(Noting):
 class Meddles(Noting):
     """At its 37th step it does something that the kernels cannot follow."""
 
-    def __init__(self, how):
+    def __init__(self, how, at_the_end=False):
         super().__init__()
         self.how = how
+        self.at_the_end = at_the_end
+
+    def _on_training_end(self):
+        if self.at_the_end:
+            getattr(self, self.how)(self.model.policy)
 
     def _on_step(self):
-        if self.n_calls == 37:
+        if self.n_calls == 37 and not self.at_the_end:
             getattr(self, self.how)(self.model.policy)
         self.note(self.locals["actions"])
         return True
@@ -179,6 +184,9 @@ class Meddles(Noting):
 
     def layer(self, policy):
         policy.mlp_extractor.policy_net[1] = torch.nn.Softsign()
+
+    def slope(self, policy):
+        policy.mlp_extractor.policy_net[1].negative_slope = 0.9
 
     def optimizer(self, policy):
         policy.optimizer = torch.optim.SGD(policy.parameters())

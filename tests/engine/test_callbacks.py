@@ -1,5 +1,6 @@
 """Callbacks on both engines. They draw the same random numbers, so all that a callback sees must be alike."""
 
+import functools
 import io
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +9,7 @@ import calling
 import numpy as np
 import pytest
 from helpers import agent_study, assert_alike, job_of, outcome_of, run
+from sb3_contrib.ars.policies import ARSPolicy
 from stable_baselines3 import PPO
 from stable_baselines3.common.save_util import load_from_zip_file
 
@@ -121,6 +123,36 @@ def test_what_the_kernels_cannot_follow_moves_the_run_to_sb3(how, moved):
     run = on_both_engines(job_of(study_with({"calling:Meddles": {"how": how}})))
     assert run.engine == "sb3"
     assert run.moved.endswith(moved)
+
+
+def test_an_activation_whose_setting_changes_moves_the_run():
+    params = {"policy_kwargs": {"net_arch": [8], "activation_fn": "LeakyReLU"}}
+    run = on_both_engines(job_of(study_with({"calling:Meddles": {"how": "slope"}}, params=params)))
+    assert run.moved.endswith("step 74, the policy's layers are not those that SB3 builds")
+
+
+def test_what_a_callback_does_after_training_counts_in_the_score():
+    run = on_both_engines(job_of(study_with({"calling:Meddles": {"how": "hook", "at_the_end": True}})))
+    assert run.moved.endswith("step 128, the policy has hooks")
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "ars"])
+def test_a_patched_class_of_sb3_is_not_passed_over(algorithm, monkeypatch):
+    cls, name = (PPO, "train") if algorithm == "ppo" else (ARSPolicy, "forward")
+    stock = getattr(cls, name)
+    calls = []
+
+    @functools.wraps(stock)
+    def counted(*arguments):
+        calls.append(name)
+        return stock(*arguments)
+
+    monkeypatch.setattr(cls, name, counted)
+    content = agent_study(algorithm, WALK, 32)
+    assert outcome_of(job_of(content)).run.engine == "sb3"
+    assert calls
+    with pytest.raises(BadKey, match=f"{cls.__name__}.{name} is patched"):
+        outcome_of(job_of(content | {"engine": "fast"}))
 
 
 @pytest.mark.slow

@@ -4,13 +4,16 @@ It is asked before a run, and again whenever a callback has changed those object
 """
 
 from collections.abc import Iterable
+from types import FunctionType
 from typing import Any
 
 import torch
+from sb3_contrib.common.maskable.distributions import MaskableCategorical
 from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy, MaskableMultiInputActorCriticPolicy
 from stable_baselines3.common.policies import ActorCriticPolicy, MultiInputActorCriticPolicy
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, MlpExtractor
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from torch import nn
 
 _POLICIES = (
@@ -23,6 +26,7 @@ _ACTIVATIONS = (nn.Tanh, nn.ReLU, nn.LeakyReLU, nn.ELU, nn.SiLU, nn.GELU)
 _PARTS = (FlattenExtractor, CombinedExtractor, MlpExtractor, nn.Flatten, nn.ModuleDict, nn.Sequential, nn.Linear)
 _OPTIMIZERS = (torch.optim.Adam, torch.optim.AdamW, torch.optim.RMSprop, RMSpropTFLike)
 _OTHER_RULES = ("amsgrad", "maximize", "momentum", "centered", "differentiable", "capturable")  # of those optimisers
+_SB3 = ("stable_baselines3.", "sb3_contrib.")  # how the names of their modules begin
 
 
 def why_not_policy(policy: Any) -> str | None:
@@ -82,6 +86,23 @@ def why_replaced(objects: Iterable[Any]) -> str | None:
     return None
 
 
+def why_patched(model: Any) -> str | None:
+    """Name a method that other code has put into one of SB3's classes that the engine stands in for, if any has."""
+    policy = model.policy
+    parts = [model, *policy.modules(), getattr(policy, "action_dist", None), getattr(model, "rollout_buffer", None)]
+    kinds = [*map(type, parts), VecNormalize, VecFrameStack]
+    if isinstance(policy, MaskableActorCriticPolicy):
+        kinds.append(MaskableCategorical)
+    for base in dict.fromkeys(base for kind in kinds for base in kind.__mro__):
+        if not base.__module__.startswith(_SB3):
+            continue
+        for name, value in vars(base).items():
+            # `functools.wraps` copies a function's `__module__`, but not its globals.
+            if type(value) is FunctionType and not value.__globals__.get("__name__", "").startswith(_SB3):
+                return f"{base.__name__}.{name} is patched"
+    return None
+
+
 def hooks_of(module: Any) -> list[dict]:
     """Give the dicts in which torch keeps a module's hooks."""
     return [module._forward_pre_hooks, module._forward_hooks, module._backward_pre_hooks, module._backward_hooks]
@@ -89,7 +110,7 @@ def hooks_of(module: Any) -> list[dict]:
 
 def is_stock(own: Any) -> bool:
     """Say whether an object's class is one of SB3's or sb3-contrib's."""
-    return type(own).__module__.startswith(("stable_baselines3.", "sb3_contrib."))
+    return type(own).__module__.startswith(_SB3)
 
 
 def _is_mlp(layers: list[Any], activation: Any) -> bool:

@@ -19,7 +19,7 @@ from scipy.special import logit
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 
 from tuner.engine.actor_critic import ActorCritic, Update
-from tuner.engine.coverage import hooks_of, is_stock, why_not_optimizer, why_not_policy, why_replaced
+from tuner.engine.coverage import hooks_of, is_stock, why_not_optimizer, why_not_policy, why_patched, why_replaced
 from tuner.engine.kernels.network import ARGMAX, CLIP
 from tuner.engine.kernels.optimizer import CLIPPED, EARLIER, WEIGHTS
 from tuner.engine.kernels.ppo_rollout import Rollout
@@ -63,6 +63,12 @@ class Host(CallbackList):
             else:
                 vars(self.model)["train"] = self._train
 
+    def _on_training_end(self) -> None:
+        super()._on_training_end()
+        model = self.model
+        if not self.moved and (reason := why_not_policy(model.policy) or why_replaced([model]) or why_patched(model)):
+            self._move(reason)  # since the kernels would score it
+
     def _lend_forward(self) -> None:
         if self._fitting_guest():
             self._borrower = vars(self.model.policy)
@@ -87,7 +93,8 @@ class Host(CallbackList):
         if self.moved or (self._guest and self._guest.is_current()):
             return self._guest
         policy = self.model.policy
-        reason = why_not_policy(policy) or why_not_optimizer(policy.optimizer, list(policy.parameters()))
+        reason = why_not_policy(policy) or why_patched(self.model)
+        reason = reason or why_not_optimizer(policy.optimizer, list(policy.parameters()))
         if reason:
             self._move(reason)
         else:
@@ -120,6 +127,8 @@ class Guest(ActorCritic):
         for module in model.policy.modules():
             self._dicts += [module._modules, *hooks_of(module)]
             self._members += [members.values() for members in (module._modules, module._parameters) if members]
+            if type(module) is model.policy.activation_fn and module.extra_repr():  # it has settings, as ELU does
+                self._members.append(vars(module).values())
         self._first_stamp = self._stamp()
 
     def is_current(self) -> bool:
@@ -131,7 +140,8 @@ class Guest(ActorCritic):
         model = self.model
         if not is_stock(model.rollout_buffer):
             return "it has its own rollout buffer"
-        return why_not_optimizer(model.policy.optimizer, self.parameters) or why_replaced([model, model.rollout_buffer])
+        reason = why_not_optimizer(model.policy.optimizer, self.parameters)
+        return reason or why_replaced([model, model.rollout_buffer]) or why_patched(model)
 
     def forward(self, observations: Any, **masks: Any) -> tuple[Any, Any, Any]:
         """Give a step's actions, values and log-probabilities, as `policy.forward` does."""

@@ -7,7 +7,7 @@ import torch
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from tuner.engine.coverage import why_not_optimizer, why_not_policy
+from tuner.engine.coverage import why_not_optimizer, why_not_policy, why_patched
 from tuner.engine.features import why_not_flat
 from tuner.errors import BadKey
 from tuner.jobs import Job
@@ -66,6 +66,8 @@ def _obstacles(job: Job, model: Any) -> Iterator[str]:
         yield reason
     if params.get("device", "auto") not in ("auto", "cpu"):
         yield "it asks for a device other than the CPU"
+    if reason := why_patched(model):
+        yield reason
     if job.definition.plays_candidates:
         yield from _narrow_obstacles(job, model)
         return

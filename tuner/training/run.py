@@ -138,7 +138,7 @@ def train_briefly(algorithm: str) -> None:
     if "n_steps" in params:
         params["n_steps"] = 64
     env = EnvSpec(id="CartPole-v1")
-    run_agent(Job(algorithm, algorithm, params, env, 1, "fast", EvaluationSection(), seed=0, episode_seeds=[0]))
+    run_agent(Job(algorithm, algorithm, params, env, 1, "auto", EvaluationSection(), seed=0, episode_seeds=[0]))
 
 
 def train(job: Job, model: BaseAlgorithm, instances: Instances, curve: Curve) -> Run:
