@@ -80,6 +80,7 @@ class Peeks(Noting):
         policy = self.model.policy
         if self.n_calls % 3 == 0:
             policy.action_net.bias.data[0] += 0.1
+            policy.action_net.weight.data = policy.action_net.weight.data * 1.1
             self.note(policy.action_dist.log_prob(torch.as_tensor(self.locals["actions"])))
         if self.n_calls % 5 == 0:
             self.model.predict(self.model._last_obs)

@@ -113,8 +113,7 @@ class Guest(ActorCritic):
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)
-        for parameter, shared in zip(self.parameters, as_tensors(self.policy.weights, self.parameters), strict=True):
-            parameter.data = shared
+        self._point_to(as_tensors(self.policy.weights, self.parameters))
         self._action_dist = model.policy.action_dist
         make_late(self._action_dist)
         self._stepper = Stepper(model, self.policy.weights, model.n_envs, with_values=True)
@@ -198,14 +197,18 @@ class Guest(ActorCritic):
         defer(self._action_dist, partial(self._build_distribution, weights, observations, masks))
 
     def _build_distribution(self, earlier_weights: bytes | bytearray, observations: Any, masks: dict[str, Any]) -> None:
-        weights = self.policy.weights
-        present = weights.copy()
-        weights[:] = np.frombuffer(earlier_weights, np.float32, len(weights))
+        """Make `action_dist` what it would be after a call with those weights. They may have changed since."""
+        present = [parameter.data for parameter in self.parameters]
+        self._point_to(as_tensors(np.frombuffer(earlier_weights, np.float32).copy(), self.parameters))
         try:
             with torch.no_grad():
                 self.model.policy.get_distribution(observations, **masks)
         finally:
-            weights[:] = present
+            self._point_to(present)
+
+    def _point_to(self, tensors: list[Any]) -> None:
+        for parameter, tensor in zip(self.parameters, tensors, strict=True):
+            parameter.data = tensor
 
     def _stamp(self) -> list[int]:
         policy = self.model.policy
