@@ -2,6 +2,7 @@
 
 import copy
 import io
+import itertools
 import pickle
 
 import gymnasium as gym
@@ -125,6 +126,17 @@ class Anneals(Noting):
         model.n_epochs += 1
         model.batch_size += 3
         model.policy.optimizer.param_groups[0]["weight_decay"] = 0.1
+
+
+class Decays(Noting):
+    """Its schedule keeps a state, so each call of it counts."""
+
+    def _on_training_start(self):
+        rates = (0.01 * 0.8**calls for calls in itertools.count())
+        self.model.lr_schedule = lambda _: next(rates)
+
+    def _on_training_end(self):
+        self.model.lr_schedule = FloatSchedule(0)
 
 
 class Shapes(Noting):

@@ -36,6 +36,7 @@ CASES = {
     "teaches": ("ppo", WALK, "calling:Teaches", {"normalize": True}),
     "saves and predicts": ("ppo", "Pendulum-v1", "calling:Saves", {}),
     "anneals": ("ppo", "Pendulum-v1", "calling:Anneals", {}),
+    "decays": ("ppo", "Pendulum-v1", "calling:Decays", {}),
     "shapes": ("ppo", "Pendulum-v1", "calling:Shapes", {}),
     "rewinds": ("ppo", "Pendulum-v1", "calling:Rewinds", {}),
     "rewinds A2C": ("a2c", "Pendulum-v1", "calling:Rewinds", {"n_steps": 8}),

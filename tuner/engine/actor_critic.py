@@ -52,7 +52,7 @@ class ActorCritic:
         self.policy = new_policy(model.policy, table[WEIGHTS, : len(weights)])
         self.log_std = self.policy.weights[: self.policy.variances.size]
 
-    def settings(self, left: float) -> Settings:
+    def settings(self, left: float, learning_rate: float) -> Settings:
         """Give an update's settings, when the share `left` of the training is still to come."""
         model = self.model
         if self.is_a2c:
@@ -64,7 +64,7 @@ class ActorCritic:
             target_kl = model.target_kl
         return Settings(
             batch_size=int(batch_size or model.rollout_buffer.buffer_size * model.n_envs),
-            learning_rate=float(model.lr_schedule(left)),
+            learning_rate=float(learning_rate),
             clip_range=_limit(clip_range),
             clip_range_vf=_limit(clip_range_vf),
             normalize_advantage=bool(model.normalize_advantage),
@@ -75,13 +75,13 @@ class ActorCritic:
             is_a2c=self.is_a2c,
         )
 
-    def train(self, shuffled: Callable[[], tuple[Rollout, NDArray]], left: float) -> Update:
+    def train(self, shuffled: Callable[[], tuple[Rollout, NDArray]], left: float, learning_rate: float) -> Update:
         """Train for the model's epochs, or until target_kl ends the update.
 
         `shuffled` gives each epoch's samples and their order.
         """
         model = self.model
-        settings = self.settings(left)
+        settings = self.settings(left, learning_rate)
         epochs = []
         for epoch in range(1 if self.is_a2c else model.n_epochs):
             model._n_updates += 1

@@ -160,7 +160,7 @@ class Guest(ActorCritic):
         model._update_learning_rate(theirs)
         self.optimizer = self.state.take(theirs)._replace(is_watched=True)
         steps_before = self.optimizer.steps[0]
-        update = self.train(self._shuffled, model._current_progress_remaining)
+        update = self.train(self._shuffled, model._current_progress_remaining, theirs.param_groups[0]["lr"])
         if self.optimizer.steps[0] > steps_before:
             self.state.give(self.optimizer, theirs)
             gradients = as_tensors(self.optimizer.table[CLIPPED].copy(), self.parameters)  # a callback may keep them

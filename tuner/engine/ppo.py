@@ -96,7 +96,7 @@ class Learner(ActorCritic):
 
     def update(self, left: float) -> Update:
         """Train on the rollout, when the share `left` of the training is still to come."""
-        return self.train(self._shuffled, left)
+        return self.train(self._shuffled, left, self.model.lr_schedule(left))
 
     def carry_over(self) -> None:
         """Start the next rollout from this one's last observations."""
