@@ -46,6 +46,7 @@ OPTIONS = {
     "schedules": (CARTPOLE, {"learning_rate": "lin_0.003", "clip_range": "lin_0.02", "clip_range_vf": "lin_0.1"}),
     "ReLU, apart": (PENDULUM, {"policy_kwargs": {"net_arch": {"pi": [7], "vf": [9, 5, 6]}, "activation_fn": "ReLU"}}),
     "wide": (PENDULUM, {"policy_kwargs": {"net_arch": [100, 70]}, "batch_size": 96}),
+    "narrow": (PENDULUM, {"policy_kwargs": {"net_arch": [35, 2, 20]}, "batch_size": 64}),
     "Dict and MultiDiscrete": (
         "probes:Panel",
         {"ent_coef": 0.05, "normalize": {"norm_obs_keys": ["dial"], "clip_obs": 1}},

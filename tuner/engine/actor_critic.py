@@ -13,7 +13,7 @@ from torch import nn
 from tuner.engine import bridge
 from tuner.engine.kernels import mlp, run
 from tuner.engine.kernels.distributions import Policy
-from tuner.engine.kernels.network import CLIP, INPUTS, OUTPUTS
+from tuner.engine.kernels.network import CLIP, INPUTS, OFFSET, OUTPUTS
 from tuner.engine.kernels.optimizer import WEIGHTS, new_table
 from tuner.engine.kernels.ppo_rollout import Rollout
 from tuner.engine.kernels.ppo_update import KL, MEASURES, Settings, train_epoch
@@ -46,7 +46,7 @@ class ActorCritic:
         self.is_a2c = isinstance(model, A2C)
         self.parameters = list(model.policy.parameters())
         weights = bridge.flat_weights(model.policy)
-        table = new_table(weights)
+        table = new_table(weights, first_matrix=bridge.actor_network(model.policy).layers[0, OFFSET])
         self.state = SharedState(table, self.parameters)
         self.optimizer = self.state.take(model.policy.optimizer)
         self.policy = new_policy(model.policy, table[WEIGHTS, : len(weights)])

@@ -12,12 +12,14 @@ from tuner.engine.kernels import functions, part
 from tuner.engine.kernels.native import address
 from tuner.engine.kernels.network import INPUTS, OFFSET, OUTPUTS, Network
 from tuner.engine.kernels.population import relu, tanh
-from tuner.engine.kernels.product import Matrix, multiply, transpose_square
+from tuner.engine.kernels.product import BYTES, Matrix, multiply, transpose
 from tuner.engine.kernels.vectors import WIDE, aligned, load_wide, padded, store, vectorised, where
 
 CHUNK = 64  # samples, so that a layer's values stay in the first-level cache
 _MATRIX_ROW, _DERIVATIVES_ROW = 3, 4  # the columns of `Mlp.layers` that follow those of a Network
-_BYTES = 4  # of a float32
+# With this few inputs or outputs, most of each vector of a layer's product would go unused. The
+# transposed product is then quicker, and it sums in the same order.
+_FEW = WIDE // 4
 
 # The values of `Mlp.activation`. The derivatives of the first two follow from their values. Those of
 # the others are kept by the forward pass.
@@ -86,23 +88,9 @@ def take_weights(mlp: Mlp, weights: NDArray) -> None:
         inputs = mlp.layers[layer, INPUTS]
         outputs = mlp.layers[layer, OUTPUTS]
         matrix_row = mlp.layers[layer, _MATRIX_ROW]
-
-        # Whole squares are turned at once.
-        whole_inputs = inputs - inputs % WIDE
-        whole_outputs = outputs - outputs % WIDE
-        for j in range(0, whole_outputs, WIDE):
-            for i in range(0, whole_inputs, WIDE):
-                source = Matrix(address(weights) + _BYTES * (offset + j * inputs + i), inputs, 1)
-                target = Matrix(base + _BYTES * ((matrix_row + i) * width + j), width, 1)
-                transpose_square(target, source)
-
-        # The rest, and the bias, go number by number.
+        matrix = Matrix(base + BYTES * matrix_row * width, width, 1)
+        transpose(matrix, Matrix(address(weights) + BYTES * offset, inputs, 1), outputs, inputs)
         for j in range(outputs):
-            first_left_over = whole_inputs if j < whole_outputs else 0
-            for i in range(first_left_over, inputs):
-                # Unsigned indices spare numba's check for negative ones.
-                weight = weights[np.uint64(offset + j * inputs + i)]
-                memory[np.uint64(matrix_row + i), np.uint64(j)] = weight
             memory[matrix_row + inputs, j] = weights[offset + inputs * outputs + j]
 
 
@@ -119,11 +107,21 @@ def forward(mlp: Mlp, samples: int) -> None:
         input_row = layer * CHUNK
         output_row = (layer + 1) * CHUNK
 
-        matrix = Matrix(base + _BYTES * matrix_row * width, width, 1)
-        bias = Matrix(base + _BYTES * (matrix_row + inputs) * width, 0, 1)
-        layer_output = Matrix(base + _BYTES * output_row * width, width, 1)
-        layer_input = Matrix(base + _BYTES * input_row * width, width, 1)
-        multiply(layer_output, layer_input, matrix, bias, samples, inputs, outputs)
+        matrix = Matrix(base + BYTES * matrix_row * width, width, 1)
+        bias = Matrix(base + BYTES * (matrix_row + inputs) * width, 0, 1)
+        layer_output = Matrix(base + BYTES * output_row * width, width, 1)
+        layer_input = Matrix(base + BYTES * input_row * width, width, 1)
+        if outputs <= _FEW and samples == CHUNK:
+            # The chunks of slopes are free until the backward pass.
+            turned_input = Matrix(base + BYTES * (head_row(mlp) + CHUNK) * width, CHUNK, 1)
+            turned_output = Matrix(base + BYTES * (head_row(mlp) + 2 * CHUNK) * width, CHUNK, 1)
+            transpose(turned_input, layer_input, samples, inputs)
+            transpose(turned_output, bias, samples, outputs)
+            turned_matrix = Matrix(matrix.address, 1, width)
+            multiply(turned_output, turned_matrix, turned_input, turned_output, outputs, inputs, samples)
+            transpose(layer_output, turned_output, outputs, samples)
+        else:
+            multiply(layer_output, layer_input, matrix, bias, samples, inputs, outputs)
 
         is_hidden = layer < len(mlp.layers) - 1
         if is_hidden:
@@ -166,25 +164,31 @@ def backward(mlp: Mlp, weights: NDArray, gradient: NDArray, samples: int) -> Non
     output_slope_row = head_row(mlp) + CHUNK
     input_slope_row = head_row(mlp) + 2 * CHUNK
     zeros_row = input_slope_row + CHUNK
-    zeros = Matrix(base + _BYTES * zeros_row * width, 0, 1)
-    ones = Matrix(base + _BYTES * (zeros_row + 1) * width, 0, 0)
+    zeros = Matrix(base + BYTES * zeros_row * width, 0, 1)
+    ones = Matrix(base + BYTES * (zeros_row + 1) * width, 0, 0)
     for layer in range(len(mlp.layers) - 1, -1, -1):
         offset = mlp.layers[layer, OFFSET]
         inputs = mlp.layers[layer, INPUTS]
         outputs = mlp.layers[layer, OUTPUTS]
         input_row = layer * CHUNK
 
-        output_slope = Matrix(base + _BYTES * output_slope_row * width, width, 1)
-        transposed_slope = Matrix(output_slope.address, 1, width)
-        layer_input = Matrix(base + _BYTES * input_row * width, width, 1)
-        by_matrix = Matrix(address(gradient) + _BYTES * offset, inputs, 1)
-        by_bias = Matrix(address(gradient) + _BYTES * (offset + inputs * outputs), 0, 1)
-        multiply(by_matrix, transposed_slope, layer_input, by_matrix, outputs, samples, inputs)
+        output_slope = Matrix(base + BYTES * output_slope_row * width, width, 1)
+        input_slope = Matrix(base + BYTES * input_slope_row * width, width, 1)
+        layer_input = Matrix(base + BYTES * input_row * width, width, 1)
+        by_matrix = Matrix(address(gradient) + BYTES * offset, inputs, 1)
+        by_bias = Matrix(address(gradient) + BYTES * (offset + inputs * outputs), 0, 1)
+        if inputs <= _FEW:
+            turned = input_slope  # which is free until it is computed below
+            transpose(turned, by_matrix, outputs, inputs)
+            multiply(turned, Matrix(layer_input.address, 1, width), output_slope, turned, inputs, samples, outputs)
+            transpose(by_matrix, turned, inputs, outputs)
+        else:
+            turned_slope = Matrix(output_slope.address, 1, width)
+            multiply(by_matrix, turned_slope, layer_input, by_matrix, outputs, samples, inputs)
         multiply(by_bias, ones, output_slope, by_bias, np.int64(1), samples, outputs)
 
         if layer > 0:
-            matrix = Matrix(address(weights) + _BYTES * offset, inputs, 1)
-            input_slope = Matrix(base + _BYTES * input_slope_row * width, width, 1)
+            matrix = Matrix(address(weights) + BYTES * offset, inputs, 1)
             multiply(input_slope, output_slope, matrix, zeros, samples, outputs, inputs)
             kept_row = mlp.layers[layer - 1, _DERIVATIVES_ROW] if mlp.activation > RELU else input_row
             for sample in range(samples):

@@ -41,9 +41,14 @@ class Optimizer(NamedTuple):
     is_watched: bool = False  # whether to fill CLIPPED and EARLIER, which only a callback can see
 
 
-def new_table(weights: NDArray) -> NDArray:
-    """Make an optimizer's table, with a copy of `weights`."""
-    table = aligned(_ROWS, padded(len(weights), WIDE))
+def new_table(weights: NDArray, first_matrix: int) -> NDArray:
+    """Make an optimizer's table, with a copy of `weights`.
+
+    It is aligned at the index `first_matrix`, since a product is a third slower on a matrix that is not.
+    """
+    size = _ROWS * padded(len(weights), WIDE)
+    start = -first_matrix % WIDE
+    table = aligned(start + size)[start:].reshape(_ROWS, -1)
     table[WEIGHTS, : len(weights)] = weights
     return table
 

@@ -14,6 +14,8 @@ from tuner.engine.kernels import part
 from tuner.engine.kernels.native import INTEGER
 from tuner.engine.kernels.vectors import INDEX, SINGLE, WIDE, Vector, read, repeat, where, write
 
+BYTES = 4  # of a float32
+
 # A wide tile fills most of the registers. A narrow tile is one vector across.
 _WIDE_TILE_VECTORS = 4 if WIDE == 16 else 2
 _WIDE_TILE_ROWS = 4 if WIDE == 16 else 6
@@ -135,8 +137,39 @@ _row_tile = _tile(1, _ROW_TILE_COLUMNS // WIDE)
 _narrow_tile = _tile(_NARROW_TILE_ROWS, 1)
 
 
+@part
+def transpose(result: Matrix, source: Matrix, rows: int, columns: int) -> None:
+    """Turn source[rows, columns] into result[columns, rows]. Both have contiguous rows."""
+    # Whole squares are turned at once.
+    whole_rows = rows - rows % WIDE
+    whole_columns = columns - columns % WIDE
+    for row in range(0, whole_rows, WIDE):
+        for column in range(0, whole_columns, WIDE):
+            square = Matrix(source.address + BYTES * (row * source.row_step + column), source.row_step, 1)
+            turned = Matrix(result.address + BYTES * (column * result.row_step + row), result.row_step, 1)
+            _transpose_square(turned, square)
+
+    # The rest goes number by number.
+    for column in range(columns):
+        first_left_over = whole_rows if column < whole_columns else 0
+        for row in range(first_left_over, rows):
+            number = source.address + BYTES * (row * source.row_step + column)
+            _copy_number(result.address + BYTES * (column * result.row_step + row), number)
+
+
 @intrinsic
-def transpose_square(_: Any, result: Any, source: Any) -> Any:
+def _copy_number(_: Any, target: Any, source: Any) -> Any:
+    """Copy a float32 from one address to another."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        target, source = (builder.inttoptr(address, SINGLE.as_pointer()) for address in args)
+        builder.store(builder.load(source), target)
+
+    return types.none(types.int64, types.int64), emit
+
+
+@intrinsic
+def _transpose_square(_: Any, result: Any, source: Any) -> Any:
     """Transpose the first WIDE rows and columns of `source` into `result`.
 
     Shuffling the rows like two halves of a deck, log₂ WIDE times, does that.
