@@ -201,6 +201,9 @@ class Meddles(Noting):
     def slope(self, policy):
         policy.mlp_extractor.policy_net[1].negative_slope = 0.9
 
+    def action(self, policy):
+        self.model.rollout_buffer.actions[0] = -1
+
     def optimizer(self, policy):
         policy.optimizer = torch.optim.SGD(policy.parameters())
 

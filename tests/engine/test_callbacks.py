@@ -132,6 +132,12 @@ def test_an_activation_whose_setting_changes_moves_the_run():
     assert run.moved.endswith("step 74, the policy's layers are not those that SB3 builds")
 
 
+def test_an_action_outside_the_space_never_reaches_the_kernels():
+    job = job_of(study_with({"calling:Meddles": {"how": "action"}}, env="CartPole-v1", engine="fast"))
+    with pytest.raises(BadKey, match="step 96, the rollout buffer holds an action outside the space"):
+        outcome_of(job)
+
+
 def test_what_a_callback_does_after_training_counts_in_the_score():
     run = on_both_engines(job_of(study_with({"calling:Meddles": {"how": "hook", "at_the_end": True}})))
     assert run.moved.endswith("step 128, the policy has hooks")

@@ -139,6 +139,11 @@ class Guest(ActorCritic):
         model = self.model
         if not is_stock(model.rollout_buffer):
             return "it has its own rollout buffer"
+        if self.policy.output == ARGMAX:  # the kernels would use such an action as an index, unchecked
+            first, end = self.policy.bounds
+            actions = model.rollout_buffer.actions.reshape(-1, len(first))
+            if not np.all((actions >= 0) & (actions < end - first)):
+                return "the rollout buffer holds an action outside the space"
         reason = why_not_optimizer(model.policy.optimizer, self.parameters)
         return reason or why_replaced([model, model.rollout_buffer]) or why_patched(model)
 
