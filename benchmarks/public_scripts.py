@@ -60,7 +60,7 @@ def study_of(script):
     plain = Corridor if algorithm == "maskable_ppo" else probes.Walk
     envs = {"plain": plain, "images": probes.Pictured, "vector": vector, "vector of Dicts": vector_of_dicts}
     env = envs[script.get("env", "plain")]
-    params = {"policy": "MlpPolicy", "n_steps": 32} | script.get("params", {})
+    params = {"policy": "MlpPolicy", "n_steps": 16} | script.get("params", {})
     params["callback"] = [CALLBACKS[name] for name in script.get("callbacks", [])]
     if script.get("tensorboard"):
         params["tensorboard_log"] = "logs"
