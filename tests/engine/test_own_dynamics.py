@@ -130,7 +130,7 @@ def test_the_engine_is_right_on_a_processor_with_avx2_alone(tmp_path_factory):
     if "avx2" not in Path("/proc/cpuinfo").read_text():
         pytest.skip("this processor has no AVX2")
     cache = tmp_path_factory.mktemp("cache")
-    chosen = "-k", "(whole_update and wide) or (updates_of_sb3_contrib and Pendulum) or product"
+    chosen = "-k", "(whole_update and (wide or narrow)) or (updates_of_sb3_contrib and Pendulum) or product"
     python("-m", "pytest", ROOT / "tests/engine", *chosen, env=os.environ | features | {"NUMBA_CACHE_DIR": str(cache)})
     (compiled_in,) = {path.relative_to(cache).parts[0] for path in cache.rglob("*.nbc")}
     assert compiled_in != tuner.engine.kernels._CACHE.name
