@@ -71,7 +71,7 @@ class Host(CallbackList):
 
     def _lend_forward(self) -> None:
         if self._fitting_guest():
-            self._borrower = vars(self.model.policy)
+            self._borrower = self.model.policy.__dict__
             self._borrower["forward"] = self._forward
 
     def _take_forward_back(self) -> None:

@@ -15,7 +15,8 @@ _BUILD = "_build_late"  # the attribute that holds the call which is still to be
 def make_late(action_dist: Any) -> None:
     """Give a policy's `action_dist` the subclass that `defer` needs."""
     if not isinstance(action_dist, _Late):
-        action_dist.__class__ = _late_class(type(action_dist))
+        stock: type = type(action_dist)
+        action_dist.__class__ = _late_class(stock)
         defer(action_dist, None)
 
 

@@ -148,8 +148,9 @@ class _Instances(DummyVecEnv):
 
     def _obs_from_buf(self) -> Any:
         """The same copy as SB3's, whose `deepcopy` takes as long as a cheap environment's step."""
-        if None in self.buf_obs:
-            return self.buf_obs[None].copy()
+        if self.keys == [None]:
+            (observations,) = self.buf_obs.values()
+            return observations.copy()
         return super()._obs_from_buf()
 
 
