@@ -9,7 +9,7 @@ from typing import NamedTuple
 from numpy import float32, int64
 from numpy.typing import NDArray
 
-from tuner.engine.kernels import hot_part, kernel, mlp, part, section
+from tuner.engine.kernels import kernel, mlp, part, section
 from tuner.engine.kernels.board import LENGTHS, RETURNS, REWARDS, TERMINATED, TRUNCATED, Board
 from tuner.engine.kernels.distributions import MASKED, Policy, draw, log_probability, mask, refresh
 from tuner.engine.kernels.mlp import CHUNK
@@ -123,7 +123,7 @@ def _take_observations(rollout: Rollout, first: int, normalizer: Normalizer, raw
         _observe(rollout.observations, first + env, normalizer, raw, env, rollout.observations, previous)
 
 
-@hot_part
+@part
 def _observe(
     target: NDArray,
     row: int,
