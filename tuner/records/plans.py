@@ -39,6 +39,7 @@ class Winner:
     trials: int = 0  # that its search had by then
     task: str = ALL_TASKS  # of its search
     by_task: "dict[str, Winner]" = field(default_factory=dict)  # in place of all that, if each task has its own
+    standings: dict[int, float] = field(default_factory=dict)  # by setting: what the race's last round was ranked by
 
     @property
     def was_searched(self) -> bool:

@@ -92,6 +92,7 @@ class Trial:
     is_for_one_task: bool = False  # whether its setting is from a search of that task alone
     budget: int = 0  # which of its search's budgets it was made under
     round: int = 0  # of the race
+    standings: dict[int, float] = field(default_factory=dict)  # in a round's first trial: those after the round before
     thresholds: dict[str, float] = field(default_factory=dict)  # at which it is pruned, by checkpoint's steps
     distributions: dict[str, str] = field(default_factory=dict)  # Optuna's JSON, of what `suggest` asked for
     origin: Origin | None = None  # if its runs train nothing, and score that model on other episodes

@@ -66,7 +66,7 @@ class Scoring:
     def merits_for_search(self, runs: Iterable[Run], of_diverged: float) -> list[float]:
         """The merits by which a search ranks its settings.
 
-        They are never shown, so a diverged run without a score can be given `of_diverged`.
+        They are no measurements, so a diverged run without a score can be given `of_diverged`.
         """
         merits = []
         for run in runs:

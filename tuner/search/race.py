@@ -5,6 +5,7 @@ gets an equal share of the runs.
 """
 
 import math
+from dataclasses import replace
 
 from tuner.records.phases import Phase
 from tuner.records.plans import Winner
@@ -32,9 +33,14 @@ class Race:
             return []
         left = state.budget.runs - state.spent
         if last := self._last_round():
-            survivors = self._ranked(last)[: math.ceil(len(_settings(last)) / 2)]
+            settings = _settings(last)
+            estimates = self._source.estimates(settings)
+            survivors = state.rank(settings, Phase.RACE, estimates)[: math.ceil(len(settings) / 2)]
             field = survivors or self._source.favourites(1)  # if every finalist broke down
-            return self._round(last[0].round + 1, field, left)
+            trials = self._round(last[0].round + 1, field, left)
+            if trials:
+                trials[0].standings = state.race_standings(settings, estimates)
+            return trials
         size = min(field_size(self._keys, left / len(state.tasks)), left)
         field = list(state.budget.field or self.finalists(size))
         return self._round(0, field[:size], left)
@@ -44,8 +50,10 @@ class Race:
         state = self._state
         last = _settings(self._last_round())
         if last:
-            best_of_last = state.best(last, Phase.RACE, self._source.estimates(last))
-            return best_of_last or state.best(state.runs(Phase.RACE), Phase.RACE)
+            estimates = self._source.estimates(last)
+            if best := state.best(last, Phase.RACE, estimates):
+                return replace(best, standings=state.race_standings(state.scored(last, Phase.RACE), estimates))
+            return state.best(state.runs(Phase.RACE), Phase.RACE)
         field = state.budget.field
         return state.best(self.holder() if field is None else field[:1], Phase.RACE)
 

@@ -30,6 +30,14 @@ class Estimate(NamedTuple):
 Estimates = dict[int, Estimate]  # by setting
 
 
+class Standing(NamedTuple):
+    """What a setting is ranked by. Higher is better."""
+
+    was_completed: bool
+    merit: float
+    minus_lost: int
+
+
 class Stage(Protocol):
     """A part of a search. It begins when the one before it is over."""
 
@@ -109,7 +117,19 @@ class SearchState:
         return runs
 
     def rank(self, settings: Iterable[int], phase: Phase, estimates: Estimates | None = None) -> list[int]:
-        """Best first. Those whose runs were all pruned come last, and those with no finite score are left out.
+        """Best first. Those whose runs were all pruned come last, and those with no finite score are left out."""
+        standings = self._standings(settings, phase, estimates)
+        return sorted(standings, key=standings.__getitem__, reverse=True)
+
+    def race_standings(self, settings: Iterable[int], estimates: Estimates) -> dict[int, float]:
+        """What `rank` goes by in the race, as scores. They are stored, so that the report can show them."""
+        standings = self._standings(settings, Phase.RACE, estimates)
+        return {
+            setting: float(self.scoring.merit(own.merit)) for setting, own in standings.items() if own.was_completed
+        }
+
+    def _standings(self, settings: Iterable[int], phase: Phase, estimates: Estimates | None) -> dict[int, Standing]:
+        """The standing of each setting that has a finite score.
 
         In the search, the model's estimate counts as one more run. In the race, a setting's search runs can count
         against it but not for it. It was chosen for their luck, so good ones say little, while a bad one may be a
@@ -124,7 +144,7 @@ class SearchState:
         spread = float(np.std(scores or [0])) or 1.0
         risks = self.risks()
 
-        def standing(setting: int) -> tuple[bool, float, int]:
+        def standing(setting: int) -> Standing:
             runs = own.get(setting, [])
             estimate = (estimates or {}).get(setting)
             earlier = []
@@ -141,12 +161,12 @@ class SearchState:
                 mean = fmean([*merits, estimate.merit]) - estimate.shortfall
             was_completed = any(run.state == "complete" for run in runs + earlier)
             lost = sum(run.is_lost for run in runs)
-            return was_completed, mean - COST * spread * risks.get(setting, 0), -lost
+            return Standing(was_completed, mean - COST * spread * risks.get(setting, 0), -lost)
 
         def has_score(setting: int) -> bool:
             return any(run.score is not None for run in own.get(setting, []) + searched.get(setting, []))
 
-        return sorted(filter(has_score, settings), key=standing, reverse=True)
+        return {setting: standing(setting) for setting in settings if has_score(setting)}
 
     def _comparable(self) -> tuple[Scoring, Callable[[Run], Run]]:
         """The rules by which this search's runs are compared, and what to make of each run first."""
@@ -180,14 +200,18 @@ class SearchState:
                     lost[replicate].append(run.is_lost)
         return {replicate for replicate, flags in lost.items() if len(flags) > 2 and all(flags)}
 
+    def scored(self, settings: Iterable[int], phase: Phase) -> list[int]:
+        """Those of the settings that have a score in the phase."""
+        runs = self.runs(phase)
+        return [setting for setting in settings if any(run.score is not None for run in runs.get(setting, []))]
+
     def best(self, settings: Iterable[int], phase: Phase, estimates: Estimates | None = None) -> Winner | None:
         """The best of these settings, among those that have a score in the phase."""
-        runs = self.runs(phase)
-        scored = [setting for setting in settings if any(run.score is not None for run in runs.get(setting, []))]
+        scored = self.scored(settings, phase)
         if not scored:
             return None
         best = self.rank(scored, phase, estimates)[0]
-        score = self.scoring.mean(runs[best]) if len(self.tasks) == 1 else None
+        score = self.scoring.mean(self.runs(phase)[best]) if len(self.tasks) == 1 else None
         return Winner(self.trials[best].setting_params, best, score, len(self.trials), self.key.task)
 
 

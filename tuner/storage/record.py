@@ -158,6 +158,7 @@ def _fields(record: Trial | Run) -> dict[str, Any]:
 def _as_trial(stored: dict[str, Any]) -> Trial:
     runs = {replicate: _as_run(run) for replicate, run in stored["runs"].items()}
     converted: dict[str, Any] = {"phase": Phase(stored["phase"]), "runs": runs}
+    converted["standings"] = {int(setting): score for setting, score in stored.get("standings", {}).items()}
     if origin := stored.get("origin"):
         converted["origin"] = Origin(Phase(origin[0]), *origin[1:])
     return Trial(**stored | converted)
