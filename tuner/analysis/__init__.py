@@ -34,6 +34,7 @@ class Analysis:
     ) -> None:
         """The stages after the test set `is_tested`, to get its verdicts. `status` is that of a study that runs."""
         self._is_tested = is_tested or history.header.finished
+        self.whole = self  # the whole study, of which a `TaskAnalysis` is a part
         self.record = history
         self.history = aggregate_view(history)  # the same, unless there are several tasks
         self.folder = folder
@@ -227,7 +228,7 @@ class TaskAnalysis(Analysis):
     def __init__(self, whole: Analysis, name: str) -> None:
         super().__init__(task_view(whole.record, name), whole.folder, is_running=whole.is_running)
         self.name = name
-        self._whole = whole
+        self.whole = whole
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
@@ -235,11 +236,11 @@ class TaskAnalysis(Analysis):
 
     @cached_property
     def recommended(self) -> str | None:
-        return self._whole.recommended
+        return self.whole.recommended
 
     @property
     def is_ablated(self) -> bool:
-        return self._whole.is_ablated
+        return self.whole.is_ablated
 
     def repeat_of(self, arm: str) -> int | None:
-        return self._whole.repeat_of(arm)
+        return self.whole.repeat_of(arm)

@@ -5,17 +5,13 @@ from typing import Any
 from tuner.analysis import Analysis
 from tuner.analysis.ablation import KEPT, Findings
 from tuner.analysis.comparisons import Comparison
+from tuner.pages.facts import reason_of
 from tuner.pages.settings import as_text
 from tuner.records.phases import Phase
 from tuner.records.runs import runs_of
 from tuner.tools.text import counted, figure, joined, span
 
 _BY_TASK = "each task's own"
-_OBSTACLES = {
-    "too few": "too few seeds",
-    "lost runs": "the better scorer loses more runs",
-    "ignored seed": "the same score on every seed",
-}
 
 
 def ablation_keys(analysis: Analysis) -> dict[str, Any]:
@@ -69,7 +65,7 @@ def ablation_rows(analysis: Analysis) -> list[list[str]]:
             value = findings.plan.values[name]
             ends = sorted(map(merit, effect.interval or ()))
             lead = figure(effect.difference and merit(effect.difference), signed=True, among=ends)
-            verdict = "; ".join(filter(None, [effect.verdict, _OBSTACLES.get(effect.obstacle or "")]))
+            verdict = "; ".join(filter(None, [effect.verdict, reason_of(effect)]))
             rows.append([arm, name, _shown(value.of_winner), _shown(value.of_baseline), lead, span(ends), verdict])
     return rows
 

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from tuner.analysis import Analysis
 from tuner.analysis.agents import AgentSummary
+from tuner.pages.facts import trial_name
+from tuner.records.phases import Phase
 from tuner.study_file.model import BASELINE
 from tuner.tools.text import counted, figure, span
 
@@ -31,7 +33,8 @@ def _origin(analysis: Analysis, agent: AgentSummary) -> str:
     if not trial.phase.rules.tunes:
         return f"a test run of {arm}"
     repeat = f" in repeat {trial.repeat}" if analysis.study.search.repeats > 1 else ""
-    return f"a run of trial {trial.setting} from the search of {arm}{repeat}"
+    stage = "race" if trial.phase == Phase.RACE else "search"
+    return f"a run of {trial_name(analysis.study, trial.setting or 0)} from the {stage} of {arm}{repeat}"
 
 
 def _beside(analysis: Analysis) -> str:

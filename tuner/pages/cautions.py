@@ -1,6 +1,8 @@
 """The warnings of a study: what a reader should know before trusting its verdicts."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from tuner.records.notices import warnings_among
 from tuner.records.phases import Phase
 from tuner.records.runs import Run, Trial
 from tuner.records.scoring import Scoring
-from tuner.study_file.model import Study
+from tuner.study_file.model import BASELINE, Study
 from tuner.study_file.space import Space
 from tuner.tools.text import figure, joined
 
@@ -23,22 +25,58 @@ OVER_BUDGET = 1.1
 ROUNDING = 1e-3  # of the returns' size
 
 
+class Sifted(NamedTuple):
+    """A study's warnings, apart from those that its conclusion has."""
+
+    pressing: list[str]  # those that bear on the decision
+    others: list[str]
+
+
 def cautions(analysis: Analysis) -> list[str]:
     """Collects all the warnings of a study, as sentences."""
+    notices = warnings_among(analysis.header.notices)
+    return [*notices, *_about_arms(analysis, analysis.study.arms), *doubts_about_scores(analysis), *_too_few(analysis)]
+
+
+def sifted_cautions(analysis: Analysis) -> Sifted:
+    contenders = _contenders(analysis)
+    pressing = [*warnings_among(analysis.header.notices), *_about_arms(analysis, contenders), *_too_few(analysis)]
+    if analysis.recommended is None:  # or the conclusion has them
+        pressing += doubts_about_scores(analysis)
+    return Sifted(pressing, _about_arms(analysis, [arm for arm in analysis.study.arms if arm not in contenders]))
+
+
+def _contenders(analysis: Analysis) -> list[str]:
+    """The arms that could be the answer once what they are warned of is mended.
+
+    Those are the recommended one, any that it is not proven to beat, and any that lost test runs. If the baseline is
+    recommended, so is the best arm, since its warnings may tell why tuning did not help.
+    """
+    chosen = analysis.recommended
+    if chosen is None:
+        return list(analysis.study.arms)
+    comparisons = analysis.settings_against_rivals(chosen)
+    beaten = [comparison.b for comparison in comparisons if comparison.verdict == "better"]
+    if chosen == BASELINE and comparisons and comparisons[0].b in beaten:
+        beaten.remove(comparisons[0].b)
+    rivals = [comparison.b for comparison in comparisons]
+    return [chosen, *(name for name in rivals if name not in beaten or analysis.arms[name].test_failures)]
+
+
+def _about_arms(analysis: Analysis, arms: Iterable[str]) -> list[str]:
+    """What holds for several arms is said once."""
     history = analysis.history
-    warnings = list(warnings_among(history.header.notices))
     of_tasks = {name: own.history for name, own in analysis.tasks.items()} or {"": history}
-    for arm in history.study.arms:
+    subjects: dict[str, list[str]] = defaultdict(list)  # by text
+    for arm in arms:
         for task, own in of_tasks.items():
-            subject = f"{arm} on {task}" if task else arm
-            for check in (_lost_runs, _moved_runs, _over_budget, _lowered):
-                warnings += [f"{subject}: {text}" for text in check(own, arm)]
+            for check in (_lost_runs, _moved_runs, _over_budget, _always_lowered):
+                for text in check(own, arm):
+                    subjects[text].append(f"{arm} on {task}" if task else arm)
         for check in (_on_bounds, _trials_alike, _skewed) if history.header.finished else ():
-            warnings += [f"{arm}: {text}" for text in check(history, arm)]
-    warnings += doubts_about_scores(analysis)
-    if history.header.finished:
-        warnings += _too_few(history)
-    return warnings
+            for text in check(history, arm):
+                subjects[text].append(arm)
+    return [f"{joined(names)}: {text}" for text, names in subjects.items()]
 
 
 def doubts_about_scores(analysis: Analysis) -> Iterator[str]:
@@ -100,12 +138,11 @@ def _gains_by_sampling(run: Run, scoring: Scoring) -> bool:
     return sampled.mean() - margin > scored.max()
 
 
-def _too_few(history: History) -> Iterator[str]:
-    counts = [len(scores_of(history, arm).values) for arm in history.study.arms]
-    if any(0 < count < FEW_SEEDS for count in counts):
-        yield f"Fewer than {FEW_SEEDS} test seeds are too few to conclude much; raise test.seeds."
-    if history.searches and 1 < history.study.search.repeats < 4:
-        yield "The intervals rest on fewer than 4 searches, so they are very wide; raise search.repeats."
+def _too_few(analysis: Analysis) -> Iterator[str]:
+    """With a rival, the conclusion says what the test proves, and how many seeds would prove more."""
+    chosen = analysis.recommended
+    if chosen and not analysis.comparisons and len(analysis.scores[chosen].all_runs) < FEW_SEEDS:
+        yield f"Fewer than {FEW_SEEDS} test seeds are too few for a firm test mean; raise test.seeds."
 
 
 def _moved_runs(history: History, arm: str) -> Iterator[str]:
@@ -135,21 +172,28 @@ def _over_budget(history: History, arm: str) -> Iterator[str]:
     if over:
         yield (
             f"{len(over)} of {len(steps)} runs took up to {max(over):,} steps on a budget of {budget:,} timesteps, "
-            "because training ends only after a whole rollout or iteration. That favours large ones."
+            "because training ends only after a whole rollout or iteration. That favours large ones, so make them "
+            "smaller, or raise timesteps."
         )
 
 
-def _lowered(history: History, arm: str) -> Iterator[str]:
-    """Warns of parameters that training lowered to their ceilings."""
+def _always_lowered(history: History, arm: str) -> Iterator[str]:
+    """A value that is lowered in only some trials needs no remedy, so only the methods mention that."""
+    for name, ceiling, lowered, trials in lowered_values(history, arm):
+        if lowered == trials:
+            yield f"{name} was above {ceiling} in every trial, and was lowered to that. Give it a lower value."
+
+
+def lowered_values(history: History, arm: str) -> Iterator[tuple[str, str, int, int]]:
+    """Each parameter that training lowered, its ceiling, and in how many of how many trials."""
     given = history.study.arms[arm]
     if history.study.recheck:
         return
     space = Space(given.params)
     trials = [trial for trial in history.trials(arm) if trial.setting is None or trial.phase == Phase.SEARCH]
     for name, ceiling in given.definition.ceilings.items():
-        lowered = sum(_was_lowered(space, trial, name, bool(given.suggest)) for trial in trials)
-        if lowered:
-            yield f"{name} was above {ceiling}, and was lowered to that, in {lowered} of {len(trials)} trials."
+        if lowered := sum(_was_lowered(space, trial, name, bool(given.suggest)) for trial in trials):
+            yield name, ceiling, lowered, len(trials)
 
 
 def _was_lowered(space: Space, trial: Trial, name: str, is_suggested: bool) -> bool:
@@ -175,7 +219,10 @@ def _on_bounds(history: History, arm: str) -> Iterator[str]:
 
 def _trials_alike(history: History, arm: str) -> Iterator[str]:
     if not history.study.recheck and are_trials_alike(history, arm):
-        yield "the trials cannot be told apart: they differ no more than the seeds of one setting do."
+        yield (
+            "the trials cannot be told apart, since they differ no more than the seeds of one setting do. For tuning "
+            "to pay, try wider ranges, other parameters or longer training."
+        )
 
 
 def _skewed(history: History, arm: str) -> Iterator[str]:
@@ -187,5 +234,5 @@ def _skewed(history: History, arm: str) -> Iterator[str]:
         outliers = "failures" if history.scoring.merit(skew) < 0 else "successes"
         yield (
             f"the test scores are heavily skewed ({skew:+.1f}), as with rare {outliers}, "
-            "so the interval may cover less than 95%. See the median too, or raise test.seeds."
+            "so the interval may cover less than 95%. Raise test.seeds."
         )

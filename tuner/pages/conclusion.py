@@ -8,6 +8,8 @@ from tuner.analysis.arms import ArmSummary, WinnerSummary, episodes_share
 from tuner.analysis.comparisons import Comparison
 from tuner.pages.agent import agent_sentences
 from tuner.pages.cautions import better_sampled, doubts_about_scores, failing_pays
+from tuner.pages.facts import has_earlier_test, how_the_test_differs
+from tuner.pages.settings import is_same_setting
 from tuner.pages.tasks import score_name, task_sentences
 from tuner.records.runs import runs_of
 from tuner.study_file.model import BASELINE, MAIN, Study
@@ -27,11 +29,15 @@ def conclusion_parts(analysis: Analysis) -> dict[str, list[str]]:
     chosen = analysis.recommended
     if not analysis.header.finished:
         state = "It is running." if analysis.is_running else "It has stopped."
-        return {"choice": ["The study has not finished, so there is no verdict yet.", state]}
+        earlier = ["The test scores here are from an earlier test, before the study grew."]
+        return {
+            "choice": ["The study has not finished, so there is no verdict yet.", state],
+            "evidence": earlier if has_earlier_test(analysis) else [],
+        }
     if analysis.pays_to_fail:
         return {"choice": ["Nothing can be recommended."], "doubts": [failing_pays(analysis.record.study)]}
     if chosen is None:
-        return {"choice": ["No arm has a test score."], "doubts": [*_failures(analysis)]}
+        return {"choice": ["No arm has a test score."], "doubts": [*_failures(analysis), *_failures_before(analysis)]}
     against_all = analysis.settings_against_rivals(chosen)
     comparisons = [comparison for comparison in against_all if _is_rival(analysis, comparison.b)]
     warnings = doubts_about_scores(analysis)
@@ -138,6 +144,9 @@ def _scores(analysis: Analysis, name: str) -> Iterator[str]:
         seeds = f"the {len(own.values):,} of {len(own.all_runs):,} fresh seeds on which it {finished}"
     elif len(analysis.tasks) > 1:
         seeds += f" for each of {len(analysis.tasks)} tasks"
+    lost = sum(run.is_lost for run in own.all_runs)
+    if lost and not study.scoring.counts_losses:
+        seeds += f", with {counted(lost, 'lost run')} counted as {figure(study.scoring.failure_reward)}"
     if not scores.by_search:
         yield f"Its {mean_test} is {_mean(arm)} on {seeds}."
         return
@@ -156,7 +165,7 @@ def _mean(summary: ArmSummary | WinnerSummary) -> str:
 
 
 def _margins(analysis: Analysis, comparisons: list[Comparison]) -> Iterator[str]:
-    """States the leads: in full over the best other arm and the baseline, and in a word over the rest."""
+    """States the leads: in full over the best other arm, the baseline and the best that lost runs keep behind."""
     against_arms = [comparison for comparison in comparisons if comparison.b != BASELINE]
     for comparison in comparisons:
         if comparison.b == BASELINE or len(comparisons) == 1:
@@ -165,6 +174,9 @@ def _margins(analysis: Analysis, comparisons: list[Comparison]) -> Iterator[str]
             yield _margin(analysis, comparison, f"the best other arm, {comparison.b},")
 
     rest = against_arms[1:]
+    if fragile := next((comparison for comparison in rest if comparison.obstacle == "lost runs"), None):
+        yield _margin(analysis, fragile, fragile.b)
+        rest.remove(fragile)
     beaten = [comparison for comparison in rest if comparison.verdict == "better"]
     unproven = _unproven(rest)
     if beaten:
@@ -186,6 +198,8 @@ def _margin(analysis: Analysis, comparison: Comparison, other: str) -> str:
         return f"It is {relation} {rival}, which has no mean, because {unscored}."
     if comparison.difference is None:
         return f"It and {rival} have no score on the same seed."
+    if comparison.lead == 0 and is_same_setting(analysis, comparison.a, comparison.b):
+        return f"It scores the same as {other.rstrip(',')}, which has the same values."
     if comparison.lead == 0:
         rule = ", and a tie goes to the baseline" if comparison.a == BASELINE else ""
         return f"It scores the same as {other.rstrip(',')}{rule}."
@@ -243,15 +257,20 @@ def _larger_test(study: Study, comparison: Comparison) -> str:
         return f"To settle it, raise {key} and run it again."
     rival = called(comparison.b)
     needed = f"{key} to about {rounded(now + more):,}"
+    if study.limits.time:
+        needed += ", with more limits.time,"
     if more <= AFFORDABLE * now:
         return f"To settle it against {rival}, raise {needed} and run it again."
-    return f"To settle it against {rival}, you would have to raise {needed}, so either will do."
+    return f"To settle it against {rival}, you would have to raise {needed.rstrip(',')}, so either will do."
 
 
 def _limit_of_proof(analysis: Analysis, comparisons: list[Comparison]) -> Iterator[str]:
     """Qualifies a proof from few seeds, since no interval allows for a failure that the test never met."""
-    seeds = len(analysis.scores[str(analysis.recommended)].all_runs)
-    if seeds < ENOUGH_SEEDS and comparisons and not _unproven(comparisons):
+    if (
+        _seeds_of_setting(analysis, str(analysis.recommended)) < ENOUGH_SEEDS
+        and comparisons
+        and not _unproven(comparisons)
+    ):
         yield str(unseen_failures(analysis))
 
 
@@ -279,18 +298,27 @@ def _old_score(analysis: Analysis) -> Iterator[str]:
     old = figure(baseline.search_reward)
     fresh = figure(baseline.mean_reward)
     verb = "overstated" if luck >= 0 else "understated"
-    effect = f"{verb} it by {figure(abs(luck))}"
-    yield f"The old best trial scored {old} in its study and {fresh} on fresh seeds, so its old score {effect}."
+    scored = f"The old best trial scored {old} in its study and {fresh} on fresh seeds"
+    if difference := how_the_test_differs(analysis.study):
+        yield f"{scored} {difference}."
+    else:
+        yield f"{scored}, so its old score {verb} it by {figure(abs(luck))}."
 
 
 def _failures(analysis: Analysis) -> Iterator[str]:
     history = analysis.record
     if any(arm.test_failures for arm in analysis.arms.values()):
-        counts = [
-            f"{arm.test_failures} of {len(history.reported_runs(name))} for {called(name)}"
-            for name, arm in analysis.arms.items()
-        ]
+        lost = {name: arm.test_failures for name, arm in analysis.arms.items() if arm.test_failures}
+        shown = {*sorted(lost, key=lambda name: -lost[name])[:MOST_NAMED], analysis.recommended}
+        names = [name for name in analysis.arms if name in shown]
+        counts = [f"{lost.get(name, 0)} of {len(history.reported_runs(name))} for {called(name)}" for name in names]
+        if others := lost.keys() - shown:
+            counts.append(f"some for {counted(len(others), 'other arm')}")
         yield f"Test runs that crashed or diverged: {joined(counts)}."
+
+
+def _failures_before(analysis: Analysis) -> Iterator[str]:
+    history = analysis.record
     searched = runs_of(trial for trials in history.searches.values() for trial in trials)
     lost = sum(run.is_lost for run in searched)
     if lost:
@@ -323,11 +351,18 @@ def unseen_failures(analysis: Analysis) -> str | None:
     """Says how common a failure could be, and still not show in the test."""
     if analysis.recommended is None:
         return None
-    seeds = len(analysis.scores[analysis.recommended].all_runs)
+    seeds = _seeds_of_setting(analysis, analysis.recommended)
     one_in = int(1 / stats.unseen_rate(seeds))
     how_often = f"about one run in {in_words(one_in)}" if one_in > 1 else "most runs"
     where = " on one task" if analysis.tasks else ""
     return f"A test on {counted(seeds, 'seed')} can miss a failure that strikes {how_often}{where}."
+
+
+def _seeds_of_setting(analysis: Analysis, arm: str) -> int:
+    """On how many seeds the setting that an arm hands over was tested."""
+    scores = analysis.scores[arm]
+    own = scores.of_repeat(analysis.arms[arm].chosen_repeat) if scores.by_search else scores
+    return len(own.all_runs)
 
 
 def next_steps(analysis: Analysis) -> list[str]:

@@ -7,13 +7,15 @@ from tuner.analysis import Analysis
 from tuner.analysis.aggregates import RESAMPLES
 from tuner.history import History
 from tuner.pages.ablation import ablation_method
+from tuner.pages.cautions import lowered_values
 from tuner.pages.conclusion import called, units_of
+from tuner.pages.facts import has_earlier_test, has_repeats, variants_in_words
 from tuner.pages.tasks import held_out_tasks
 from tuner.records.notices import findings_among
 from tuner.records.phases import Phase
 from tuner.records.runs import runs_of
 from tuner.study_file.envs import EnvSpec
-from tuner.study_file.model import BASELINE, MAIN, Study
+from tuner.study_file.model import MAIN, Study
 from tuner.study_file.space import Choices, Range
 from tuner.tools.text import counted, duration, joined
 from tuner.tools.values import Section
@@ -36,8 +38,10 @@ def methods(analysis: Analysis) -> dict[str, str]:
         "Normalisation": _normalisation(analysis),
         "Environment": " ".join(findings_among(header.notices)),
         "Tuning": _tuning(analysis),
+        "Lowered values": " ".join(_lowered(analysis)),
         "Budgets": " ".join(budget_sentences(analysis)),
         "Test": _test(analysis),
+        "Variants": _variants(analysis.record.study),
         "Aggregates": _aggregates(analysis),
         "Agent": _agents(analysis) if analysis.tasks else _agent(analysis),
         "Lost runs": _lost_runs(analysis),
@@ -88,18 +92,38 @@ def budget_sentences(analysis: Analysis) -> Iterator[str]:
         yield f"Nothing was tuned for {joined([called(name) for name in study.untuned_arms()])}."
 
 
+def _lowered(analysis: Analysis) -> Iterator[str]:
+    for task, own in (analysis.tasks or {"": analysis}).items():
+        for arm in own.study.arms:
+            place = f"{called(arm)} on {task}" if task else called(arm)
+            for name, ceiling, lowered, trials in lowered_values(own.history, arm):
+                yield f"For {place}, {name} was lowered to {ceiling} in {lowered:,} of {counted(trials, 'trial')}."
+
+
+def _variants(study: Study) -> str:
+    if not study.test.variants:
+        return ""
+    return f"{variants_in_words(study)} The test's models were also scored on each. No verdict rests on those scores."
+
+
 def _compute(analysis: Analysis) -> str:
     runs = analysis.runs
-    engines = ", ".join(f"{name} ({count:,} runs)" for name, count in runs.engine.value_counts().items())
+    counts = runs.engine.value_counts()
+    engines = ", ".join(
+        f"{name} ({counted(count, 'run')})" if len(counts) > 1 else name for name, count in counts.items()
+    )
     return (
-        f"{len(runs):,} runs took {duration(runs.seconds.sum())} of one core in all. Engine: {engines or 'none'}. "
-        f"The study was started on {analysis.header.hardware}."
+        f"The wall-clock times of the {counted(len(runs), 'run')} add up to {duration(runs.seconds.sum())}. "
+        f"Engine: {engines or 'none'}. The study was started on {analysis.header.hardware}."
     )
 
 
 def _described(dimension: Range | Choices) -> str:
     if isinstance(dimension, Choices):
-        return json.dumps(dimension.choices, ensure_ascii=False)
+        choices = dimension.choices
+        if isinstance(choices, dict) and all(label == value for label, value in choices.items()):
+            choices = list(choices)
+        return json.dumps(choices, ensure_ascii=False)
     notes = [f"{dimension.low:g} to {dimension.high:g}"]
     if dimension.type == "int":
         notes.append("integers")
@@ -173,16 +197,22 @@ def _task(study: Study) -> str:
     for arm in study.arms.values():
         if arm.definition.is_function:
             trainings.append(f"the function {arm.algorithm}")
-        else:
+        elif arm.timesteps:
             start = f" from the model {arm.params['pretrained']}" if arm.params.get("pretrained") else ""
             trainings.append(f"{arm.definition.title}{start} for {arm.timesteps:,} timesteps")
     trained = " or ".join(dict.fromkeys(trainings))
     evaluation = study.evaluation
-    sentences = [f"Each run trained {trained}{_on(study.env)}.", _score(study)]
+    untrained = {name: arm.params["pretrained"] for name, arm in study.arms.items() if arm.timesteps == 0}
+    sentences = [f"A run of {called(name)} scored the model {model} as it is." for name, model in untrained.items()]
+    if trained:
+        sentences.append(f"{'Every other' if untrained else 'Each'} run trained {trained}{_on(study.env)}.")
+    else:
+        sentences.append(f"Each run played{_on(study.env)}.")
+    sentences.append(_score(study))
     if study.env and evaluation.env:
         sentences.append(f"For scoring, the environment was changed by {_json(evaluation.env)}.")
     if study.env and study.test.env:
-        sentences.append(f"For the test, it was changed by {_json(study.test.env)}.")
+        sentences.append(f"For the test, the environment was changed by {_json(study.test.env)}.")
     better = "Lower" if evaluation.direction == "minimize" else "Higher"
     sentences.append(f"{better} scores are better.")
     return " ".join(sentences)
@@ -288,6 +318,8 @@ def _tuning(analysis: Analysis) -> str:
             f"Settings were proposed by {proposer(study)}, with {seeds}. That took "
             f"{counted(proposed, 'run')}, in {counted(len(study.searches()), 'search', 'searches')}."
         )
+        if search.repeats > 1:
+            sentences.append(f"Each search was made {search.repeats:,} times, on other seeds.")
         sentences += _first_proposals(analysis)
     if analysis.held_out and any(study.arms[name].across == "each" for name in study.tuned_arms()):
         sentences.append("Where each task had its own search, a held-out task got the winner most like the others.")
@@ -297,11 +329,27 @@ def _tuning(analysis: Analysis) -> str:
         sentences.append(
             f"The finalists raced by successive halving, in {counted(raced, 'run')} on fresh seeds that they shared."
         )
-    elif proposed and analysis.header.looks:
+    elif proposed and analysis.header.looks and not has_earlier_test(analysis):
         sentences.append("There was no race, so the search alone chose the winner.")
     if study.limits.time and sentences:
         sentences.append(f"The study had a time limit of {duration(study.limits.time)}.")
     return " ".join(sentences)
+
+
+def _tested(analysis: Analysis) -> Iterator[str]:
+    """Says which settings were tested, on how many seeds."""
+    study = analysis.study
+    replicates = analysis.header.looks[-1].replicates
+    each_task = " for each task" if analysis.tasks else ""
+    seeds = counted(len(replicates[0]), "test seed") + each_task
+    all_seeds = counted(sum(map(len, replicates)), "test seed") + each_task
+    if has_repeats(analysis):
+        yield f"Each of a tuned arm's {len(replicates):,} winners trained anew on {seeds}. Each repeat had other seeds."
+    elif study.tuned_arms():
+        yield f"{'Each' if len(study.searches()) > 1 else 'The'} winner trained anew on {seeds}."
+    if untuned := study.untuned_arms():
+        same = "those " if study.tuned_arms() else ""
+        yield f"The test ran {joined([called(name) for name in untuned])} on {same}{all_seeds}."
 
 
 def _test(analysis: Analysis) -> str:
@@ -311,15 +359,12 @@ def _test(analysis: Analysis) -> str:
         tested = analysis.runs.reported.sum()
         if not tested:
             return ""
+        if has_earlier_test(analysis):
+            return f"The {counted(tested, 'test run')} are from test {looks}, before the study grew."
         return f"The test is not finished. {counted(tested, 'test run has', 'test runs have')} ended."
-    who = "Each setting"
-    if study.searches():
-        who = "Each winner and the baseline" if BASELINE in study.arms else "Each winner"
-    seeds = counted(study.test.seeds, "test seed") + (" for each task" if analysis.tasks else "")
     text = (
-        f"{who} trained anew on {seeds}. All seeds derive from the root seed "
-        f"{study.seed}, and no test seed was used in tuning. Intervals are Student's t over {units_of(study)}, "
-        "adjusted for long tails."
+        f"{' '.join(_tested(analysis))} All seeds derive from the root seed {study.seed}, and no test seed was used "
+        f"in tuning. Intervals are Student's t over {units_of(study)}, adjusted for long tails."
     )
     if analysis.comparisons:
         text += (

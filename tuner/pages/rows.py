@@ -8,12 +8,20 @@ from tuner.analysis.aggregates import Aggregates, Estimate, mean_of
 from tuner.analysis.arms import ArmSummary, VariantSummary
 from tuner.analysis.comparisons import Comparison
 from tuner.analysis.scores import Scores
+from tuner.pages.facts import cost_of_lost_runs, has_repeats, how_the_test_differs, reason_of
+from tuner.pages.settings import listed, tuned_values
 from tuner.pages.tasks import held_out_tasks
-from tuner.records.runs import Run
+from tuner.records.phases import Phase
+from tuner.records.runs import Run, runs_of
+from tuner.study_file.model import BASELINE, MAIN
 from tuner.tools.text import figure, rounded, span
 
 Rows = list[list[str]]
-TEXT_COLUMNS = ("arm", "against", "variant", "verdict", "engine", "of", "metric", "parameter", "searched over", "in")
+TEXT_COLUMNS = (
+    *("arm", "against", "variant", "verdict", "engine", "of", "metric", "task"),
+    *("parameter", "searched over", "in", "tuned values"),
+)
+MOST_ARMS = 8  # in the short table, apart from the recommended one and the baseline
 
 
 def arm_rows(analysis: Analysis) -> Rows:
@@ -28,8 +36,66 @@ def arm_rows(analysis: Analysis) -> Rows:
         numbers = map(figure, (arm.median_reward, arm.seed_std_reward, chosen_on))
         runs = _runs(analysis.scores[name].all_runs)
         rows.append([name, *_mean_and_interval(arm), *numbers, runs, arm.engine or "-"])
-    if isinstance(analysis, TaskAnalysis):  # a setting may have been chosen on other tasks
+    is_chosen_otherwise = isinstance(analysis, TaskAnalysis) or how_the_test_differs(analysis.study)
+    if is_chosen_otherwise or not any(arm.search_rewards for arm in analysis.arms.values()):
         return _without(rows, "score when chosen")
+    return rows
+
+
+def short_arm_rows(analysis: Analysis) -> Rows:
+    """The best arms and the baseline, each with its verdict against the recommended one."""
+    chosen = analysis.recommended
+    rows = arm_rows(analysis)
+    for column in ("median", "score when chosen", "engine", "its 95% interval"):
+        if column in rows[0]:
+            rows = _without(rows, column)
+    header, *arms = rows
+    arms = [row for place, row in enumerate(arms) if place < MOST_ARMS or row[0] in (chosen, BASELINE)]
+    if chosen is None or len(arms) == 1:
+        return [header, *arms]
+    verdicts = {pair.b: pair.flipped().verdict for pair in analysis.settings_against_rivals(chosen)}
+    verdicts[chosen] = "recommended"
+    return [[*header, "verdict"], *([*row, verdicts[row[0]]] for row in arms)]
+
+
+def notes_on_arms(analysis: Analysis) -> list[str]:
+    """What a reader has to know so as not to misread this study's table of arms."""
+    notes = []
+    if has_repeats(analysis):
+        notes.append(f"A tuned arm's row is over the winners of its {analysis.study.search.repeats:,} searches.")
+    if any(arm.test_failures for arm in analysis.arms.values()):
+        notes.append(cost_of_lost_runs(analysis.record.scoring))
+    return notes
+
+
+def task_rows(analysis: Analysis) -> Rows:
+    """One row for each task, with the recommended arm, the baseline and the chosen agent in that task's units."""
+    chosen = analysis.recommended
+    if chosen is None or not analysis.tasks:
+        return []
+    rows = [["task", "test mean", "95% interval", "runs", "baseline", "chosen agent"]]
+    for task, own in analysis.tasks.items():
+        name = f"{task} (held out)" if task in held_out_tasks(analysis) else task
+        baseline = own.arms[BASELINE].mean_reward if BASELINE in own.arms else None
+        others = map(figure, (baseline, own.agent.mean_reward if own.agent else None))
+        rows.append([name, *_mean_and_interval(own.arms[chosen]), _runs(own.scores[chosen].all_runs), *others])
+    if chosen == BASELINE or BASELINE not in analysis.arms:
+        rows = _without(rows, "baseline")
+    if not any(own.agent for own in analysis.tasks.values()):
+        rows = _without(rows, "chosen agent")
+    return rows
+
+
+def winner_rows(analysis: Analysis) -> Rows:
+    """One row for the winner of each repeated search."""
+    rows = [["arm", "repeat", "tuned values", "test mean", "interval", "runs"]]
+    for name in in_order(analysis):
+        scores = analysis.scores[name]
+        for repeat, winner in enumerate(analysis.arms[name].winners if scores.by_search else ()):
+            number = f"{repeat} (handed over)" if repeat == analysis.repeat_of(name) else str(repeat)
+            values = listed(tuned_values(analysis, name, repeat)) or "-"
+            cells = estimate_cells(Estimate(winner.mean_reward, winner.interval))
+            rows.append([name, number, values, *cells, _runs(scores.of_repeat(repeat).all_runs)])
     return rows
 
 
@@ -78,10 +144,11 @@ def comparison_rows(analysis: Analysis) -> Rows:
 
 def variant_rows(analysis: Analysis) -> Rows:
     """One row for each arm on each variant of the environment."""
-    rows = [["arm", "variant", "test mean", "95% interval"]]
+    rows = [["arm", "variant", "test mean", "95% interval", "runs"]]
     for name in in_order(analysis):
         for variant, summary in analysis.arms[name].variants.items():
-            rows.append([name, variant, *_mean_and_interval(summary)])
+            runs = analysis.scores[name].on_variant(variant).all_runs
+            rows.append([name, variant, *_mean_and_interval(summary), _runs(runs)])
     return rows
 
 
@@ -104,10 +171,22 @@ def race_rows(analysis: Analysis, arm: str, repeat: int) -> Rows:
     merit = analysis.study.scoring.merit
     raced = trials[(trials.arm == arm) & (trials["repeat"] == repeat) & (trials.confirm_runs > 0)]
     worst_first = sorted(raced.itertuples(), key=lambda row: (row.winner, row.confirm_runs, merit(row.confirm_reward)))
-    rows = [["trial", "search score", "race score", "race runs"]]
+    recheck = analysis.study.recheck
+    races = [trial for trial in analysis.history.search(arm, repeat) if trial.phase == Phase.RACE]
+    rows = [["trial", *(["old trial", "old score"] if recheck else ["search score"]), "race score", "race runs"]]
     for row in reversed(worst_first):
-        rows.append([str(row.trial), figure(row.search_reward), figure(row.confirm_reward), str(row.confirm_runs)])
+        before = [figure(row.search_reward)]
+        if recheck:
+            entrant = recheck.entrants[row.trial]
+            before = [str(entrant.number), figure(entrant.value)]
+        runs = runs_of(trial for trial in races if trial.setting == row.trial)
+        rows.append([str(row.trial), *before, figure(row.confirm_reward), _runs(runs)])
     return rows
+
+
+def entrant_rows(analysis: Analysis) -> Rows:
+    """One row for each trial that a recheck has raced, by its number in the old study."""
+    return _without(race_rows(analysis, MAIN, 0), "trial") if analysis.study.recheck else []
 
 
 def _percent(chance: Estimate) -> str:
@@ -134,13 +213,10 @@ def _mean_and_interval(summary: ArmSummary | VariantSummary) -> list[str]:
 
 
 def _verdict(comparison: Comparison) -> str:
-    """The verdict in words, with the reason if it is undecided."""
+    """The verdict in words, with its reason unless the interval shows that."""
+    parts = [comparison.verdict, reason_of(comparison)]
     if comparison.more_seeds:
-        return f"undecided; about {rounded(comparison.more_seeds):,} more seeds"
-    if comparison.more_repeats:
-        return f"undecided; about {rounded(comparison.more_repeats):,} more repeats"
-    if comparison.obstacle == "lost runs":
-        return "undecided; the better scorer loses more runs"
-    if comparison.obstacle == "ignored seed":
-        return "undecided; the same score on every seed"
-    return comparison.verdict
+        parts.append(f"about {rounded(comparison.more_seeds):,} more seeds")
+    elif comparison.more_repeats:
+        parts.append(f"about {rounded(comparison.more_repeats):,} more repeats")
+    return "; ".join(filter(None, parts))

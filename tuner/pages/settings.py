@@ -2,16 +2,22 @@
 
 import json
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from tuner.analysis import Analysis
 from tuner.analysis.arms import chosen_winner
 from tuner.study_file.model import BASELINE, Arm
 from tuner.study_file.space import is_searched, searched
+from tuner.study_file.yaml_text import to_yaml
 from tuner.tools.text import joined
 from tuner.tools.values import Params
 
 _ACROSS = {"shared": ", with one setting for all tasks", "each": ", with a setting for each task"}
+
+
+class WholeSetting(NamedTuple):
+    lines: str  # the YAML that comes before `params`
+    params: tuple[tuple[str, bool], ...]  # each as "name: value", and whether it was tuned
 
 
 def winner_params(analysis: Analysis, arm: str) -> Params | None:
@@ -20,11 +26,13 @@ def winner_params(analysis: Analysis, arm: str) -> Params | None:
     return None if repeat is None else analysis.arms[arm].winners[repeat].params
 
 
-def tuned_values(analysis: Analysis, arm: str) -> dict[str, str]:
-    """The values that the search chose for an arm's winner, as text."""
+def tuned_values(analysis: Analysis, arm: str, repeat: int | None = None) -> dict[str, str]:
+    """The values that a search chose for its winner, as text. By default it is the winner that the arm hands over."""
     history = analysis.history
     recheck = analysis.study.recheck
-    repeat, winner = chosen_winner(history, arm, analysis.repeat_of(arm)) or (0, None)
+    if repeat is None:
+        repeat = analysis.repeat_of(arm)
+    repeat, winner = chosen_winner(history, arm, repeat) or (0, None)
     if recheck and arm == BASELINE:
         return _shown(recheck.entrants[0].point)
     if winner is None or winner.setting is None:
@@ -37,8 +45,39 @@ def tuned_values(analysis: Analysis, arm: str) -> dict[str, str]:
 def other_values(analysis: Analysis, arm: str) -> dict[str, str]:
     """The values of an arm's winner that no search chose, as text."""
     tuned = tuned_values(analysis, arm)
-    values = _flat(winner_params(analysis, arm) or {})
+    values = {}
+    for key in ("algorithm", "timesteps"):  # they are part of the choice only where the arms differ in them
+        if len({getattr(other, key) for other in analysis.study.arms.values()}) > 1:
+            values[key] = getattr(analysis.study.arms[arm], key)
+    values |= _flat(winner_params(analysis, arm) or {})
     return _shown({name: value for name, value in values.items() if name not in tuned})
+
+
+def whole_setting(analysis: Analysis, arm: str) -> WholeSetting | None:
+    """All that an arm hands over, in full digits, as the lines of a study file."""
+    params = winner_params(analysis, arm)
+    if params is None:
+        return None
+    given = analysis.study.arms[arm]
+    keys: Params = {} if given.family == "objective" else {"algorithm": given.algorithm}
+    if given.timesteps is not None:
+        keys["timesteps"] = given.timesteps
+    tuned = tuned_values(analysis, arm)
+    entries = []
+    for name, value in params.items():
+        is_tuned = any(key == name or key.startswith(f"{name}.") for key in tuned)
+        entries.append((to_yaml({name: value}, flow=True).strip()[1:-1], is_tuned))
+    return WholeSetting(to_yaml(keys) if keys else "", tuple(entries))
+
+
+def is_same_setting(analysis: Analysis, a: str, b: str) -> bool:
+    """Whether two arms hand over the same, as when a search chooses the baseline's values."""
+
+    def handed_over(part: Analysis, name: str) -> tuple:
+        arm = part.study.arms[name]
+        return arm.algorithm, arm.timesteps, winner_params(part, name)
+
+    return all(handed_over(part, a) == handed_over(part, b) for part in analysis.tasks.values() or [analysis])
 
 
 def listed(values: dict[str, str]) -> str:

@@ -3,6 +3,7 @@
 from tuner.analysis.leaders import leader
 from tuner.analysis.views import aggregate_view
 from tuner.history import History
+from tuner.pages.facts import trial_name
 from tuner.records.live import RunningRun, Status
 from tuner.records.phases import Phase
 from tuner.tools.text import counted, duration, figure
@@ -81,7 +82,7 @@ def standing(history: History, arm: str, repeat: int | None = None) -> str:
     if any(not trial.closed for trial in history.test_trials()) and not is_searching:
         has_one_winner = repeat is not None or history.study.search.repeats == 1
         winner = history.winner(arm, repeat or 0) if has_one_winner else None
-        won = f"trial {winner.setting} won, and " if winner and winner.setting is not None else ""
+        won = f"{trial_name(history.study, winner.setting)} won, and " if winner and winner.setting is not None else ""
         return f"{arm}: {won}{counted(len(history.reported_runs(arm)), 'test run is', 'test runs are')} done."
     if arm not in history.study.tuned_arms():
         return f"{arm}: waits for the test."
@@ -89,4 +90,5 @@ def standing(history: History, arm: str, repeat: int | None = None) -> str:
         return f"{arm}: no run has a score yet."
     search = f" of repeat {best.repeat}" if history.study.search.repeats > 1 else ""
     score = f"{'race' if best.phase == Phase.RACE else 'search'} score of {figure(best.score)}"
-    return f"{arm}: the leader is trial {best.setting}{search}, with a {score} from {counted(best.runs, 'run')}."
+    trial = trial_name(history.study, best.setting)
+    return f"{arm}: the leader is {trial}{search}, with a {score} from {counted(best.runs, 'run')}."

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from tuner.analysis import Analysis
-from tuner.pages.figures import ablation, search, tasks, verdicts
+from tuner.pages.facts import name_of_test
+from tuner.pages.figures import ablation, luck, race, search, tasks, verdicts
 from tuner.pages.figures.chart import Chart
 
 _FIGURES = {
@@ -11,9 +12,9 @@ _FIGURES = {
     "differences": verdicts.differences,
     "variants": verdicts.variants,
     "learning_curves": verdicts.learning_curves,
-    "luck": search.luck,
+    "luck": luck.luck,
     "history": search.history,
-    "race": search.race,
+    "race": race.race,
     "parameters": search.parameters,
     "ablation": ablation.ablation,
     "importances": search.importances,
@@ -28,6 +29,7 @@ _OVER_TASKS = {
     "importances": search.importances,
     "ablation": ablation.ablation,
 }
+_OF_THE_TEST = ("test_scores", "variants", "learning_curves", "luck", "performance_profile", "held_out")
 _OF_EACH_TASK = ("test_scores", "variants", "learning_curves", "history", "parameters")
 
 
@@ -39,4 +41,8 @@ def all_charts(analysis: Analysis) -> dict[str, Chart]:
         for name in _OF_EACH_TASK:
             chart = _FIGURES[name](own)
             charts[f"{name}/{task}"] = replace(chart, title=f"{chart.title} on {task}", task=task)
+    if test := name_of_test(analysis):
+        for name, chart in charts.items():
+            if name.partition("/")[0] in _OF_THE_TEST:
+                charts[name] = replace(chart, title=f"{chart.title} ({test})")
     return {name: chart for name, chart in charts.items() if chart.traces}

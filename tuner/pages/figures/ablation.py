@@ -1,7 +1,8 @@
 """The figure of `tuner ablate`, which stands in place of the importances."""
 
 from tuner.analysis import Analysis
-from tuner.pages.figures.chart import COLOURS, GREY, Chart, Json, axis, dots, error_bar, rows_axis
+from tuner.pages.facts import reason_of
+from tuner.pages.figures.chart import COLOURS, GREY, Chart, Json, axis, dots, error_bar, rows_axis, rows_height
 from tuner.pages.tasks import score_name
 
 _VERDICTS = {"better": ("proven to help", COLOURS[2]), "worse": ("proven to harm", COLOURS[4])}
@@ -12,6 +13,7 @@ def ablation(analysis: Analysis, only_arm: str | None = None) -> Chart:
     merit = analysis.study.scoring.merit
     by_arm = {arm: findings for arm, findings in analysis.ablations.items() if only_arm in (None, arm)}
     labels: list[str] = []
+    notes = []
     traces: list[Json] = []
     for arm, findings in by_arm.items():
         for name, effect in findings.effects.items():
@@ -22,13 +24,14 @@ def ablation(analysis: Analysis, only_arm: str | None = None) -> Chart:
             if lead is not None:
                 dot["error_x"] = error_bar(lead, sorted(map(merit, effect.interval or ())), paint)
             traces.append(dot)
-            label = f"{arm}: {name}" if len(by_arm) > 1 else name
-            labels.append(label if lead is not None else f"{label} (runs lost)")
+            labels.append(f"{arm}: {name}" if len(by_arm) > 1 else name)
+            notes.append("runs lost" if lead is None else reason_of(effect))
     caption = (
         "How far the winner is ahead of itself with one value set back to the baseline's, on the same fresh seeds. "
         "The intervals are so wide that a winner's verdicts hold together in 95% of studies. "
         "Two values that can stand in for each other both show no lead."
     )
     x_axis = axis(f"lead in {score_name(analysis)}", zeroline=True, zerolinecolor=GREY, rangemode="tozero")
-    layout = {"xaxis": x_axis, "yaxis": rows_axis(labels), "showlegend": True}
-    return Chart("Which tuned values matter", caption, traces, layout, 110 + 36 * len(labels))
+    y_axis = rows_axis(labels, notes)
+    layout = {"xaxis": x_axis, "yaxis": y_axis, "showlegend": True}
+    return Chart("Which tuned values matter", caption, traces, layout, 110 + rows_height(y_axis, 36))

@@ -16,6 +16,7 @@ COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#3
 GREY = "#777777"
 INK = "#222222"
 PANEL_HEIGHT = 230
+LINE_HEIGHT = 16
 DIAMOND = {"symbol": "diamond", "size": 13, "line": {"width": 1.5, "color": INK}}
 Json = dict[str, Any]
 
@@ -69,7 +70,7 @@ def colour(analysis: Analysis, arm: str, opacity: float = 1.0) -> str:
 
 def named(label: str, in_legend: bool = True) -> Json:
     """The keys that name a trace. A click in the legend hides all the traces of that name."""
-    return {"name": text(label[:40]), "legendgroup": text(label), "showlegend": in_legend}
+    return {"name": wrapped(label, 34), "legendgroup": text(label), "showlegend": in_legend}
 
 
 def dots(x: Iterable[Any], y: Iterable[Any], label: str, in_legend: bool = True, **marker: Any) -> Json:
@@ -102,19 +103,33 @@ def error_bar(centre: float, interval: Sequence[float] | None, paint: str = INK)
     return {"array": [high - centre], "arrayminus": [centre - low], "thickness": 2, "width": 4, "color": paint}
 
 
+def error_bars(estimates: Sequence[tuple[float, Sequence[float] | None]]) -> Json:
+    """Thin bars for the points of one trace, from their centres and intervals."""
+    bars = [error_bar(centre, interval) for centre, interval in estimates]
+    lengths = {side: short(bar[side][0] for bar in bars) for side in ("array", "arrayminus")}
+    return bars[0] | lengths | {"thickness": 1}
+
+
 def axis(title: str = "", **options: Any) -> Json:
     heading = {"text": wrapped(title, 34), "standoff": 6}
     return {"title": heading, "automargin": True, "zeroline": False, "gridcolor": "#eee"} | options
 
 
-def rows_axis(labels: Iterable[str]) -> Json:
-    """A y axis with one labelled row for each label, from the top."""
-    ticks = []
-    for label in labels:
-        shown = label if len(label) <= 48 else label[:47] + "…"
-        ticks.append(wrapped(shown, 18))
+def rows_axis(labels: Iterable[str], notes: Sequence[str] = ()) -> Json:
+    """A y axis with one row for each label, from the top. No label is cut, since two may differ in any letter."""
+    ticks = [wrapped(label, 18) for label in labels]
+    for row, note in enumerate(notes):
+        if note:
+            ticks[row] += "<br>" + wrapped(f"({note})", 18)
     rows: Json = {"tickvals": list(range(len(ticks))), "ticktext": ticks, "range": [len(ticks) - 0.4, -0.6]}
     return axis(showgrid=False, ticksuffix=" ", **rows)
+
+
+def rows_height(y_axis: Json, least: int) -> int:
+    """The height of the rows of a `rows_axis`. Each has room for the longest label, and at least `least` pixels."""
+    ticks = y_axis["ticktext"]
+    lines = max((tick.count("<br>") + 1 for tick in ticks), default=1)
+    return len(ticks) * max(least, LINE_HEIGHT * lines + 10)
 
 
 def score_axis(analysis: Analysis, what: str = "") -> Json:

@@ -1,113 +1,62 @@
-"""Figures of the search and the race."""
+"""Figures of the search."""
 
 import math
 from collections.abc import Iterable
 from itertools import chain
-from statistics import fmean
 
 import numpy as np
 import pandas as pd
 
 from tuner.analysis import Analysis, TaskAnalysis
-from tuner.analysis.importance import Importance
-from tuner.analysis.scores import trial_scores
+from tuner.pages.facts import has_earlier_test
 from tuner.pages.figures.chart import (
-    COLOURS,
-    GREY,
     INK,
     Chart,
     Json,
     axis,
     colour,
     dots,
-    error_bar,
+    error_bars,
     named,
     panel,
     panels,
     rows_axis,
+    rows_height,
     score_axis,
     short,
     text,
 )
 from tuner.study_file.space import Choices, Range
+from tuner.tools.text import counted, figure, joined
 
 MOST_DOTS = 30_000  # in one figure, which bounds the report's size
+_LOST = "x"
+_PRUNED = "circle-open"
 _STAR = {"symbol": "star", "size": 15, "line": {"width": 1, "color": INK}}
-
-
-def luck(analysis: Analysis) -> Chart:
-    """Draws each arm's best trial score, and the score that its winner was chosen on, beside its test mean."""
-    rows: dict[str, list[float | None]] = {}  # by arm, with a score for each of the marks
-    for name in analysis.ranking:
-        arm = analysis.arms[name]
-        if arm.search_rewards:
-            rows[name] = [_best_trial_score(analysis, name), fmean(arm.search_rewards), arm.mean_reward]
-    marks: dict[str, Json] = {
-        "best trial score": {"symbol": "x-thin-open", "color": COLOURS[4]},
-        "score when chosen": {"symbol": "circle-open", "color": GREY},
-        "test mean": {"symbol": "diamond", "color": INK},
-    }
-    columns = zip(*rows.values(), strict=True)
-    traces = []
-    for (label, marker), scores in zip(marks.items(), columns, strict=False):
-        trace = dots(scores, range(len(rows)), label, size=11, line={"width": 2}, **marker)
-        traces.append(trace | {"hoverinfo": "x+name"})
-    caption = (
-        "A usual tuner reports the best score that its search saw. The winner was chosen on another score, and then "
-        "tested on fresh seeds. Whatever the first two have over the test mean was luck."
-    )
-    layout = {"xaxis": score_axis(analysis), "yaxis": rows_axis(rows)}
-    return Chart("How much was luck", caption, traces, layout, 130 + 44 * len(rows))
 
 
 def history(analysis: Analysis) -> Chart:
     """Draws the settings' search scores, in the order in which they were tried."""
-    searched = _searched(analysis).query("repeat == 0")
+    tried = _tried(analysis)
+    tried = tried[tried["repeat"] == tried.arm.map(lambda arm: shown_repeat(analysis, arm))]
+    searched = tried.dropna(subset="search_reward")
     traces = []
     for name, own in searched.groupby("arm", sort=False):
-        symbols = np.where(own.state == "complete", "circle", "x").tolist()
         paint = colour(analysis, name, 0.7)
-        trials = dots(own.trial.tolist(), own.search_reward, name, color=paint, size=6, symbol=symbols)
+        trials = dots(own.trial.tolist(), own.search_reward, name, **_marks(own, paint))
         traces.append(trials | {"hovertemplate": "trial %{x}: %{y:.4g}"})
         won = own[own.winner]
         traces.append(dots(won.trial.tolist(), won.search_reward, name, False, color=colour(analysis, name), **_STAR))
     caption = "Each dot is a setting, in the order in which they were tried. Its search score is the mean of its runs."
-    caption += _on_this_task(analysis)
-    caption += _stars(searched)
-    if (searched.state != "complete").any():
-        caption += " Crosses diverged or were pruned."
+    caption += _about_marks(analysis, tried) + about_repeats(analysis)
     layout = {"xaxis": axis("trial"), "yaxis": score_axis(analysis, "search score"), "showlegend": True}
-    return Chart("The search", caption + _first_repeat(analysis), traces, layout)
-
-
-def race(analysis: Analysis) -> Chart:
-    """Draws each finalist's mean as its race runs come in, with a panel for each arm."""
-    runs = analysis.runs.query("phase == 'confirm' and repeat == 0").dropna(subset="mean_reward")
-    arms = list(runs.arm.unique())
-    traces = []
-    winners = {(row.arm, row.trial) for row in analysis.trials.query("winner and repeat == 0").itertuples()}
-    for (name, trial), own in runs.groupby(["arm", "trial"], sort=False):
-        has_won = (name, trial) in winners
-        means = own.mean_reward.expanding().mean()
-        paint = colour(analysis, name, 1 if has_won else 0.35)
-        line = dots(range(1, len(own) + 1), means, f"trial {trial}", False, color=paint, size=8 if has_won else 5)
-        line |= {"mode": "lines+markers", "line": {"width": 3 if has_won else 1.3}}
-        traces.append(line | panel(arms.index(name)))
-    longest = max((len(trace["x"]) for trace in traces), default=1)
-    x_axes = [axis(f"{name}: race runs so far", dtick=math.ceil(longest / 6)) for name in arms]
-    layout, height = panels(x_axes, score_axis(analysis, "race score"))
-    caption = (
-        "The most promising settings trained again on fresh seeds, and after each round the worse half dropped out. "
-        "Each line is the mean of one setting's race runs so far."
-    )
-    if winners:
-        caption += " A thick line is a winner."
-    return Chart("The race", caption + _first_repeat(analysis), traces, layout, height)
+    return Chart("The search", caption, traces, layout)
 
 
 def parameters(analysis: Analysis) -> Chart:
     """Draws the search score against each parameter, with a panel for each."""
-    searched = _searched(analysis)
+    tried = _tried(analysis)
+    searched = tried.dropna(subset="search_reward")
     spaces = {name: analysis.history.dimensions(name) for name in searched.arm.unique()}
     shown: dict[tuple[str, str], list[Range | Choices]] = {}  # by name and scale, since arms may differ in that
     for space in spaces.values():
@@ -123,13 +72,15 @@ def parameters(analysis: Analysis) -> Chart:
             scale = _scale(dimension)
             place = panel(list(shown).index((key, scale)))
             some = own[::stride]
-            settings = dots(_along(some, key, scale), some.search_reward, name, index == 0, color=paint, size=5)
+            settings = dots(_along(some, key, scale), some.search_reward, name, index == 0, **_marks(some, paint))
             winners = dots(_along(won, key, scale), won.search_reward, name, False, color=paint, **_STAR)
             traces += [settings | place, winners | place]
 
     x_axes = [_parameter_axis(key, scale, dimensions) for (key, scale), dimensions in shown.items()]
     layout, height = panels(x_axes, score_axis(analysis, "search score"))
-    caption = "Each dot is a setting, at the mean of its search runs." + _on_this_task(analysis) + _stars(searched)
+    caption = "Each dot is a setting, at the mean of its search runs." + _about_marks(analysis, tried)
+    if analysis.study.search.repeats > 1:
+        caption += " This shows all the repeated searches."
     if stride > 1:
         caption += f" One setting in {stride} is shown."
     return Chart("Score against each parameter", caption, traces, layout | {"showlegend": True}, height)
@@ -151,7 +102,7 @@ def importances(analysis: Analysis, arms: Iterable[str] | None = None) -> Chart:
             "orientation": "h",
             "x": short(importance.share for importance in shares.values()),
             "y": [names.index(name) for name in shares],
-            "error_x": _error_bars(shares.values()),
+            "error_x": error_bars([(importance.share, importance.interval) for importance in shares.values()]),
             "marker": {"color": colour(analysis, arm)},
             "hovertemplate": "%{x:.0%}",
         }
@@ -162,44 +113,65 @@ def importances(analysis: Analysis, arms: Iterable[str] | None = None) -> Chart:
     )
     if analysis.tasks:
         caption += " The trials of all tasks are ranked together, by their normalised scores."
-    layout = {"xaxis": axis("share of importance", tickformat=".0%"), "yaxis": rows_axis(names), "showlegend": True}
-    height = 110 + len(names) * (26 + 10 * len(by_arm))
-    return Chart(title, caption + _first_repeat(analysis), traces, layout, height)
+    if analysis.study.search.repeats > 1:
+        caption += " This shows the first of the repeated searches."
+    y_axis = rows_axis(names)
+    layout = {"xaxis": axis("share of importance", tickformat=".0%"), "yaxis": y_axis, "showlegend": True}
+    return Chart(title, caption, traces, layout, 110 + rows_height(y_axis, 26 + 10 * len(by_arm)))
 
 
-def _error_bars(shares: Iterable[Importance]) -> Json:
-    bars = [error_bar(importance.share, importance.interval) for importance in shares]
-    return bars[0] | {
-        "array": short(bar["array"][0] for bar in bars),
-        "arrayminus": short(bar["arrayminus"][0] for bar in bars),
-        "thickness": 1,
-    }
+def _tried(analysis: Analysis) -> pd.DataFrame:
+    """The settings that have a run in the search. Their `symbol` says how those runs ended, whatever later ones did."""
+    states: dict[tuple, set[str]] = {}
+    for run in analysis.runs.query("phase == 'search'").itertuples():
+        states.setdefault((run.arm, run.repeat, run.trial), set()).add(run.state)
+    settings = analysis.trials.dropna(subset="trial")
+    symbols = [_symbol(states.get((row.arm, row.repeat, row.trial), set())) for row in settings.itertuples()]
+    return settings.assign(symbol=symbols).dropna(subset="symbol")
 
 
-def _best_trial_score(analysis: Analysis, arm: str) -> float | None:
-    """The score that a usual tuner would report, as a mean over the arm's searches."""
-    luckiest = []
-    for repeat in range(analysis.study.search.repeats):
-        scores = [score for _, score in trial_scores(analysis.history, arm, repeat)]
-        if scores:
-            luckiest.append(max(scores, key=analysis.study.scoring.merit))
-    return fmean(luckiest) if luckiest else None
+def _symbol(states: set[str]) -> str | None:
+    if states & {"diverged", "failed"}:
+        return _LOST
+    if "pruned" in states:
+        return _PRUNED
+    return "circle" if states else None
 
 
-def _searched(analysis: Analysis) -> pd.DataFrame:
-    return analysis.trials.dropna(subset=["trial", "search_reward"])
+def _marks(settings: pd.DataFrame, paint: str) -> Json:
+    return {"symbol": settings.symbol.tolist(), "color": paint, "size": 6, "line": {"width": 1, "color": paint}}
 
 
-def _stars(settings: pd.DataFrame) -> str:
-    return " A star is a winner." if settings.winner.any() else ""
+def _about_marks(analysis: Analysis, tried: pd.DataFrame) -> str:
+    """Explains the marks that a figure of these settings has, and those that it lacks."""
+    drawn = tried.dropna(subset="search_reward")
+    sentences = []
+    if isinstance(analysis, TaskAnalysis):
+        sentences.append("Only the runs on this task count here.")
+    if drawn.winner.any():
+        sentences.append(f"A star is a winner{' of the earlier test' if has_earlier_test(analysis) else ''}.")
+    if (drawn.symbol == _PRUNED).any():
+        sentences.append("A ring had a run pruned, which has its score from when it was stopped.")
+    if (drawn.symbol == _LOST).any():
+        failure_reward = analysis.study.scoring.failure_reward
+        effect = "its mean leaves out" if failure_reward is None else f"counts as {figure(failure_reward)}"
+        sentences.append(f"A cross had a run crash or diverge, which {effect}.")
+    if unscored := len(tried) - len(drawn):
+        sentences.append(f"{counted(unscored, 'setting')} lost every run, and cannot be drawn.")
+    return "".join(f" {sentence}" for sentence in sentences)
 
 
-def _on_this_task(analysis: Analysis) -> str:
-    return " Only the runs on this task count here." if isinstance(analysis, TaskAnalysis) else ""
+def shown_repeat(analysis: Analysis, arm: str) -> int:
+    """The search of an arm that is drawn, where there is room for only one."""
+    return analysis.repeat_of(arm) or 0
 
 
-def _first_repeat(analysis: Analysis) -> str:
-    return " This shows the first of the repeated searches." if analysis.study.search.repeats > 1 else ""
+def about_repeats(analysis: Analysis) -> str:
+    repeats = analysis.study.search.repeats
+    if repeats == 1:
+        return ""
+    shown = [f"repeat {shown_repeat(analysis, arm)} of {arm}" for arm in analysis.study.tuned_arms()]
+    return f" Each arm has {repeats:,} searches, and this shows {joined(shown or ['none'])}."
 
 
 def _scale(dimension: Range | Choices) -> str:

@@ -6,6 +6,7 @@ from tuner.analysis import Analysis
 from tuner.analysis.aggregates import Aggregates, Estimate, mean_of
 from tuner.analysis.scores import Scores
 from tuner.pages.conclusion import units_of
+from tuner.pages.facts import lost_of
 from tuner.pages.figures.chart import (
     DIAMOND,
     INK,
@@ -17,6 +18,7 @@ from tuner.pages.figures.chart import (
     dots,
     error_bar,
     rows_axis,
+    rows_height,
     score_axis,
 )
 from tuner.pages.tasks import held_out_tasks
@@ -77,8 +79,9 @@ def _means_and_iqms(analysis: Analysis, scores: dict[str, Scores], tasks: list[s
         f"Normalised scores on {joined(tasks)}. Diamonds are test means, and dots are means of the middle half of all "
         f"runs (IQM). Lines are 95% intervals over {units_of(analysis.study)}."
     )
-    layout = {"xaxis": score_axis(analysis), "yaxis": rows_axis(names)}
-    return Chart(title, caption, traces, layout, 70 + 60 * len(names))
+    y_axis = rows_axis(names, [lost_of(aggregates.runs(name)) for name in names])
+    layout = {"xaxis": score_axis(analysis), "yaxis": y_axis}
+    return Chart(title, caption, traces, layout, 70 + rows_height(y_axis, 60))
 
 
 def _mark(estimate: Estimate, height: float, arm: str, kind: str, **marker: object) -> list[Json]:
