@@ -74,7 +74,7 @@ def another_test_environment():
 def minimised():
     """The baseline is recommended, since it lies beyond the range that was searched."""
     evaluation = {"episodes": 3, "direction": "minimize"}
-    run(risky_study(30, 10, {"level": 900}, baseline={"params": {"x": -2}}, evaluation=evaluation))
+    run(risky_study(30, 10, {"level": 900}, baseline={"params": {"x": -1.5}}, evaluation=evaluation))
 
 
 def _logged(runs, test_seeds=4):

@@ -4,12 +4,16 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from browsing import MIXED, NASTY, STUDIES, chromium, clipped, visit, whole, with_failures
-from helpers import X, agent_study, function_study, optuna_trials, python, run
+from browsing import MIXED, NASTY, STUDIES, chromium, clipped, visit, with_failures
+from gallery import KINDS
+from helpers import TESTS, X, agent_study, function_study, optuna_trials, python, run
 
 import tuner
+from tuner.pages.figures import all_charts
+from tuner.results import load_analysis
 
 pytestmark = pytest.mark.slow
+ODD_STUDIES = ("four parameters", "failed and diverged runs", "many arms, repeats and minimising")
 
 
 @pytest.fixture(scope="module")
@@ -18,25 +22,79 @@ def browser():
         yield context
 
 
-@pytest.mark.parametrize("kind", STUDIES)
-def test_the_answer_is_on_the_first_screen_and_nothing_is_cut_at_any_width(kind, browser):
-    STUDIES[kind]()
-    results, report = tuner.load_results("out"), Path("out/report.html").resolve().as_uri()
-    summary, figures = results.summary(), sum(bool(each.data) for each in results.figures().values())
-    assert figures >= (3 if summary["finished"] else 0)
-    with visit(browser, report, report) as page:
-        assert page.locator(".conclusion").text_content() == summary["conclusion"]
+def opened(browser, folder):
+    report = (Path(folder) / "report.html").resolve().as_uri()
+    return visit(browser, report, report)
+
+
+def resize(page, width, height):
+    page.set_viewport_size({"width": width, "height": height})
+    page.wait_for_function("drawnAt === document.body.clientWidth")
+
+
+def cut_cells(page):
+    """The cells of tables that do not lie whole within the page's width."""
+    return page.evaluate("""() => [...document.querySelectorAll('td')].filter((cell) => {
+        const right = cell.getBoundingClientRect().right, edge = document.body.getBoundingClientRect().right;
+        return right > edge + 1 || cell.scrollWidth > cell.clientWidth + 1;
+    }).map((cell) => cell.textContent)""")
+
+
+@pytest.mark.parametrize("kind", [*KINDS, *ODD_STUDIES])
+def test_the_answer_is_on_the_first_screen_and_nothing_is_cut_at_any_width(kind, browser, gallery):
+    if kind in ODD_STUDIES:
+        STUDIES[kind]()
+    results = tuner.load_results("out" if kind in ODD_STUDIES else gallery[kind])
+    summary = results.summary()
+    figures = len(all_charts(load_analysis(results.folder)))
+    assert figures >= (3 if summary["finished"] else 1)
+    with opened(browser, results.folder) as page:
+        assert " ".join(page.locator(".conclusion p, .doubts").all_text_contents()) == summary["conclusion"]
         assert page.locator("h1").text_content() == summary["study"]
         assert page.locator("img").count() == 0
-        for width in (390, 640, 1280):
-            page.set_viewport_size({"width": width, "height": 844})
-            page.wait_for_function("drawnAt === document.body.clientWidth")
-            assert (
-                page.locator(".figure:has(.main-svg .trace)").count() == page.locator("figcaption").count() == figures
-            )
-            assert (clipped(page), page.evaluate("document.documentElement.scrollWidth")) == ([], width)
-            box = page.locator(".conclusion").bounding_box()
-            assert box["y"] + box["height"] < 844
+        assert page.locator("#setting").count() == bool(summary["recommended"])
+        for width, height in ((1280, 720), (390, 844)):
+            resize(page, width, height)
+            assert page.locator(".figure:has(.main-svg .trace)").count() == figures
+            assert page.locator("figcaption").count() == figures
+            assert clipped(page) == []
+            assert cut_cells(page) == []
+            assert page.evaluate("document.documentElement.scrollWidth") == width
+            for part in page.locator(".conclusion, #setting").all():
+                box = part.bounding_box()
+                assert box["y"] + box["height"] < height
+
+
+def test_the_setting_that_is_copied_from_the_page_scores_what_the_page_says(browser, gallery):
+    """The recommended one is the baseline, and the other is a winner with a fixed `seeding` of its own."""
+    summary = tuner.load_results(gallery["plain"]).summary()
+    arms = summary["arms"] | {"baseline": summary["baseline"]}
+    with opened(browser, gallery["plain"]) as page:
+        copied = {summary["recommended"]: page.locator("#setting pre").inner_text()}
+        copied["fixed"] = page.locator("h3:text('The setting of fixed') + pre").inner_text()
+        buttons = page.locator(".modebar-btn").evaluate_all("buttons => buttons.map((one) => one.dataset.title)")
+    assert {title.split()[0] for title in buttons} == {"Download", "Zoom", "Pan", "Reset"}
+    rest = f"\nenv: probes:Walk\nmodule_paths: [{TESTS}]\nevaluation: {{episodes: 3}}\ntest: {{seeds: 4}}\n"
+    for name, text in copied.items():
+        Path(f"{name}.yaml").write_text(text + rest)
+        again = run(f"{name}.yaml", name).summary()["arms"]["main"]
+        assert again["params"] == arms[name]["params"]
+        assert again["mean_reward"] == arms[name]["mean_reward"]
+
+
+def test_a_print_has_the_folded_parts_and_figures_that_fit_the_paper(browser):
+    run(function_study(params={"x": 0}, compare={f"arm{k}": {"params": {"offset": k}} for k in range(4)}))
+    with opened(browser, "out") as page:
+        assert not page.locator("details table").is_visible()
+        page.evaluate("""addEventListener("beforeprint", () => window.printed = {
+            folded: document.querySelectorAll("details:not([open])").length,
+            widest: Math.max(...[...document.querySelectorAll(".main-svg")].map((svg) => svg.width.baseVal.value)),
+        })""")
+        page.pdf(format="A4")
+        printed = page.evaluate("printed")
+        assert printed["folded"] == 0
+        assert 500 < printed["widest"] < 718  # A4, with margins of 1 cm
+        assert not page.locator("details table").is_visible()
 
 
 def test_a_learning_curve_ends_at_the_test_mean():
@@ -77,9 +135,8 @@ def test_importance_finds_the_parameter_that_matters_and_is_left_out_where_none_
     assert any("cannot be told apart" in warning for warning in flat.summary()["warnings"])
 
 
-def test_trials_have_curves():
-    whole()
-    assert list(optuna_trials("study/common/0")[0].intermediate_values) == list(range(40, 401, 40))
+def test_trials_have_curves(gallery):
+    assert list(optuna_trials("study/common/0", gallery["plain"])[0].intermediate_values) == list(range(40, 401, 40))
 
 
 def test_the_users_text_stays_text_in_the_terminal_and_the_csv(cli):
@@ -91,8 +148,8 @@ def test_the_users_text_stays_text_in_the_terminal_and_the_csv(cli):
     assert set(pd.read_csv("out/runs.csv").arm) == {f"'{NASTY}", "down"}
 
 
-def test_an_arm_keeps_its_colour_and_reading_needs_neither_torch_nor_the_users_code():
-    whole()
+def test_an_arm_keeps_its_colour_and_reading_needs_neither_torch_nor_the_users_code(gallery):
+    gallery.copy("plain")
     for figure in tuner.load_results("out").figures().values():
         assert all("230,159,0" in str(trace) for trace in figure.data if trace.name == "fixed")
     code = "import sys, tuner; r = tuner.load_results('out'); r.figures(); r.episodes; print(*sys.modules)"
