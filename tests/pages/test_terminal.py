@@ -32,7 +32,7 @@ def test_the_whole_answer_fits_on_a_screen(kind, gallery, show):
     printed = show("out")
     assert height(printed) <= SCREEN
     assert summary["conclusion"] in " ".join(printed.split())
-    assert "Dashboard: tuner dashboard out, or optuna-dashboard" in printed
+    assert "Dashboard: tuner dashboard out  # or: optuna-dashboard" in printed
     assert ("earlier test" in printed) == (kind == "growing")
     if chosen := summary["recommended"]:
         arm = summary["arms"].get(chosen, summary["baseline"])

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import pytest
-from browsing import rechecked, unfinished
 from helpers import X, function_study, run, write
 
 from tuner.pages.methods import methods
@@ -34,8 +33,8 @@ def test_the_terminal_gives_the_tuned_values_first_and_says_what_it_counts(cli):
     assert "done: 12 tuning runs and 4 test runs" in printed.err
 
 
-def test_an_unfinished_study_has_a_leader_and_no_race_or_test_in_its_methods(cli):
-    unfinished()
+def test_an_unfinished_study_has_a_leader_and_no_race_or_test_in_its_methods(cli, gallery):
+    gallery.copy("unfinished")
     analysis = load_analysis("out")
     text = " ".join(methods(analysis).values())
     assert "7 runs" in text
@@ -46,9 +45,8 @@ def test_an_unfinished_study_has_a_leader_and_no_race_or_test_in_its_methods(cli
 
 
 @pytest.mark.slow
-def test_the_methods_of_a_recheck_speak_of_no_proposals():
-    rechecked()
-    tuning = methods(load_analysis("out"))["Tuning"]
+def test_the_methods_of_a_recheck_speak_of_no_proposals(gallery):
+    tuning = methods(load_analysis(gallery["recheck"]))["Tuning"]
     assert ("10 best trials of the Optuna study old" in tuning, "proposed" in tuning) == (True, False)
 
 

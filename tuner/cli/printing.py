@@ -138,7 +138,7 @@ def _places(analysis: Analysis) -> Iterator[tuple[str, str]]:
         yield "Report", str(folder / "report.html")
     if folder.is_dir():
         plain = f"optuna-dashboard {shlex.quote(str(Location.of(folder, None)))}"
-        yield "Dashboard", f"tuner dashboard {shlex.quote(str(folder))}, or {plain}"
+        yield "Dashboard", f"tuner dashboard {shlex.quote(str(folder))}  # or: {plain}"
 
 
 def _say(console: Console, text: str, style: str = "") -> None:
