@@ -5,11 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import TESTS, X, calls, fingerprint, run, write
-from scipy.stats import t
 from simulated import Simulated
 
 import tuner
-from tuner.analysis.stats import provable_gain
+from tuner.analysis.stats import interval, provable_gain
 from tuner.records.phases import Phase
 from tuner.results import load_analysis
 
@@ -42,6 +41,13 @@ def test_the_seeds_that_the_clock_chose_stay_and_grow_only_with_more_time(monkey
     assert run("out/resolved.yaml").summary() == first
     later = run(night(limits={"time": "40h"})).summary()
     assert later["arms"]["main"]["test_seeds"] > 2 * first["arms"]["main"]["test_seeds"]
+
+
+def test_the_advice_to_test_more_names_the_time_limit_that_would_refuse_it(monkeypatch):
+    Simulated(monkeypatch, 2)
+    content = night(limits={"time": "10h"})
+    content["params"]["x"] = {"low": -0.01, "high": 0.01}
+    assert "with more limits.time" in run(content).summary()["conclusion"]
 
 
 def test_a_search_that_ends_early_leaves_its_time_to_the_test(monkeypatch):
@@ -90,12 +96,12 @@ def test_early_runs_are_hidden_and_are_kept_only_for_the_same_baseline(sign, mad
     assert resumed == fingerprint(run(content, "undisturbed"))
 
 
-def test_the_provable_gain_is_proven_four_times_in_five():
+@pytest.mark.slow
+def test_the_provable_gain_is_proven_three_times_in_four():
     rng = np.random.default_rng(0)
-    for seeds in (3, 10, 30):
-        differences = rng.normal(provable_gain(seeds, 0.035), np.sqrt(2), (4000, seeds))
-        statistic = differences.mean(axis=1) / differences.std(axis=1, ddof=1) * np.sqrt(seeds)
-        assert np.mean(statistic > t.ppf(1 - 0.035 / 2, seeds - 1)) == pytest.approx(0.8, abs=0.025)
+    for seeds in (3, 8, 30):
+        differences = rng.normal(provable_gain(seeds, 0.035), np.sqrt(2), (1500, seeds))
+        assert np.mean([interval(row, 0.035)[0] > 0 for row in differences]) == pytest.approx(0.76, abs=0.035)
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ from tuner.analysis.bounds import limiting_bounds
 from tuner.analysis.importance import are_trials_alike
 from tuner.analysis.scores import scores_of
 from tuner.history import History
+from tuner.pages.tasks import doubts_about_scale, unmet_tasks
 from tuner.records.notices import warnings_among
 from tuner.records.phases import Phase
 from tuner.records.runs import Run, Trial
@@ -34,13 +35,13 @@ class Sifted(NamedTuple):
 
 def cautions(analysis: Analysis) -> list[str]:
     """Collects all the warnings of a study, as sentences."""
-    notices = warnings_among(analysis.header.notices)
-    return [*notices, *_about_arms(analysis, analysis.study.arms), *doubts_about_scores(analysis), *_too_few(analysis)]
+    about_arms = _about_arms(analysis, analysis.study.arms)
+    return [*_about_study(analysis), *about_arms, *doubts_about_scores(analysis), *_too_few(analysis)]
 
 
 def sifted_cautions(analysis: Analysis) -> Sifted:
     contenders = _contenders(analysis)
-    pressing = [*warnings_among(analysis.header.notices), *_about_arms(analysis, contenders), *_too_few(analysis)]
+    pressing = [*_about_study(analysis), *_about_arms(analysis, contenders), *_too_few(analysis)]
     if analysis.recommended is None:  # or the conclusion has them
         pressing += doubts_about_scores(analysis)
     return Sifted(pressing, _about_arms(analysis, [arm for arm in analysis.study.arms if arm not in contenders]))
@@ -61,6 +62,12 @@ def _contenders(analysis: Analysis) -> list[str]:
         beaten.remove(comparisons[0].b)
     rivals = [comparison.b for comparison in comparisons]
     return [chosen, *(name for name in rivals if name not in beaten or analysis.arms[name].test_failures)]
+
+
+def _about_study(analysis: Analysis) -> Iterator[str]:
+    yield from warnings_among(analysis.header.notices)
+    if analysis.header.finished:
+        yield from unmet_tasks(analysis)
 
 
 def _about_arms(analysis: Analysis, arms: Iterable[str]) -> list[str]:
@@ -85,6 +92,7 @@ def doubts_about_scores(analysis: Analysis) -> Iterator[str]:
         own = analysis.on_task(task or None)
         for text in (*mismatches(own.history), *better_sampled(own.history)):
             yield f"on {task}, {text}" if task else text
+    yield from doubts_about_scale(analysis)
 
 
 def failing_pays(study: Study) -> str:
