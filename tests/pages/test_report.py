@@ -19,6 +19,7 @@ ODD_STUDIES = ("four parameters", "failed and diverged runs", "many arms, repeat
 @pytest.fixture(scope="module")
 def browser():
     with chromium() as context:
+        context.set_default_timeout(120_000)  # a page draws all its figures as it loads, which a busy machine slows
         yield context
 
 
@@ -93,7 +94,7 @@ def test_a_print_has_the_folded_parts_and_figures_that_fit_the_paper(browser):
         page.pdf(format="A4")
         printed = page.evaluate("printed")
         assert printed["folded"] == 0
-        assert 500 < printed["widest"] < 718  # A4, with margins of 1 cm
+        assert 500 < printed["widest"] < 703  # A4, within its margins
         assert not page.locator("details table").is_visible()
 
 

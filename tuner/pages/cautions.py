@@ -229,7 +229,7 @@ def _trials_alike(history: History, arm: str) -> Iterator[str]:
     if not history.study.recheck and are_trials_alike(history, arm):
         yield (
             "the trials cannot be told apart, since they differ no more than the seeds of one setting do. For tuning "
-            "to pay, try wider ranges, other parameters or longer training."
+            "to pay, try more runs, wider ranges or longer training."
         )
 
 

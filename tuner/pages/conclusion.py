@@ -198,11 +198,10 @@ def _margin(analysis: Analysis, comparison: Comparison, other: str) -> str:
         return f"It is {relation} {rival}, which has no mean, because {unscored}."
     if comparison.difference is None:
         return f"It and {rival} have no score on the same seed."
-    if comparison.lead == 0 and is_same_setting(analysis, comparison.a, comparison.b):
-        return f"It scores the same as {other.rstrip(',')}, which has the same values."
     if comparison.lead == 0:
+        same = ", which has the same values" if is_same_setting(analysis, comparison.a, comparison.b) else ""
         rule = ", and a tie goes to the baseline" if comparison.a == BASELINE else ""
-        return f"It scores the same as {other.rstrip(',')}{rule}."
+        return f"It scores the same as {other.rstrip(',')}{same}{rule}."
     lead = merit(comparison.difference)
     sign = -1 if lead < 0 else 1  # the sentence says "behind", so its numbers are turned
     ends = sorted(sign * merit(end) for end in comparison.interval or ())
