@@ -48,6 +48,11 @@ class Analysis:
         """Each task in its own units. There are none for a study that has `env`."""
         return {name: TaskAnalysis(self, name) for name in self.record.study.tasks}
 
+    @property
+    def parts(self) -> dict[str, "Analysis"]:
+        """Each task in its own units. A study that has `env` is its only part, under an empty name."""
+        return dict(self.tasks) if self.tasks else {"": self}
+
     @cached_property
     def held_out(self) -> dict[str, Scores]:
         """Each arm's normalised scores on the tasks that no search has met, if there are any."""

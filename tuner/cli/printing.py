@@ -105,9 +105,8 @@ def _choice(analysis: Analysis) -> Iterator[tuple[str, str]]:
     chosen = analysis.recommended
     if chosen is None:
         return
-    parts = analysis.tasks or {"": analysis}
-    tuned = {task: tuned_values(own, chosen) for task, own in parts.items()}
-    fixed = {task: other_values(own, chosen) for task, own in parts.items()}
+    tuned = {task: tuned_values(own, chosen) for task, own in analysis.parts.items()}
+    fixed = {task: other_values(own, chosen) for task, own in analysis.parts.items()}
     common: dict[str, str] = {}
     for label, by_task in (("Tuned", tuned), ("Settings", fixed)):
         if values := _in_all(list(by_task.values())):

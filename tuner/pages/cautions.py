@@ -73,12 +73,11 @@ def _about_study(analysis: Analysis) -> Iterator[str]:
 def _about_arms(analysis: Analysis, arms: Iterable[str]) -> list[str]:
     """What holds for several arms is said once."""
     history = analysis.history
-    of_tasks = {name: own.history for name, own in analysis.tasks.items()} or {"": history}
     subjects: dict[str, list[str]] = defaultdict(list)  # by text
     for arm in arms:
-        for task, own in of_tasks.items():
+        for task, own in analysis.parts.items():
             for check in (_lost_runs, _moved_runs, _over_budget, _always_lowered):
-                for text in check(own, arm):
+                for text in check(own.history, arm):
                     subjects[text].append(f"{arm} on {task}" if task else arm)
         for check in (_on_bounds, _trials_alike, _skewed) if history.header.finished else ():
             for text in check(history, arm):

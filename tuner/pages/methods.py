@@ -93,7 +93,7 @@ def budget_sentences(analysis: Analysis) -> Iterator[str]:
 
 
 def _lowered(analysis: Analysis) -> Iterator[str]:
-    for task, own in (analysis.tasks or {"": analysis}).items():
+    for task, own in analysis.parts.items():
         for arm in own.study.arms:
             place = f"{called(arm)} on {task}" if task else called(arm)
             for name, ceiling, lowered, trials in lowered_values(own.history, arm):

@@ -67,7 +67,7 @@ def write_report(analysis: Analysis, charts: dict[str, Chart]) -> Path:
 def _to_copy(analysis: Analysis) -> dict[WholeSetting, list[str]]:
     """The recommended setting. With tasks, each form that it takes has the tasks on which it does."""
     settings: dict[WholeSetting, list[str]] = {}
-    for task, own in (analysis.tasks or {"": analysis}).items():
+    for task, own in analysis.parts.items():
         if analysis.recommended and (setting := whole_setting(own, analysis.recommended)):
             settings.setdefault(setting, []).append(task)
     return settings

@@ -77,7 +77,7 @@ def is_same_setting(analysis: Analysis, a: str, b: str) -> bool:
         arm = part.study.arms[name]
         return arm.algorithm, arm.timesteps, winner_params(part, name)
 
-    return all(handed_over(part, a) == handed_over(part, b) for part in analysis.tasks.values() or [analysis])
+    return all(handed_over(part, a) == handed_over(part, b) for part in analysis.parts.values())
 
 
 def listed(values: dict[str, str]) -> str:

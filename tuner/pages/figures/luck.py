@@ -5,7 +5,18 @@ from statistics import fmean
 from tuner.analysis import Analysis
 from tuner.analysis.scores import trial_scores
 from tuner.pages.facts import has_earlier_test, has_repeats, how_the_test_differs, lost_of, trial_name
-from tuner.pages.figures.chart import COLOURS, GREY, INK, Chart, dots, error_bars, rows_axis, rows_height, score_axis
+from tuner.pages.figures.chart import (
+    COLOURS,
+    GREY,
+    INK,
+    Chart,
+    Json,
+    dots,
+    error_bars,
+    rows_axis,
+    rows_height,
+    score_axis,
+)
 from tuner.study_file.model import BASELINE
 
 
@@ -30,7 +41,7 @@ def luck(analysis: Analysis) -> Chart:
         first_scores = [_best_trial_score(analysis, name) for name in arms]
 
     rows = range(len(arms))
-    marker = {"size": 11, "line": {"width": 2}}
+    marker: Json = {"size": 11, "line": {"width": 2}}
     tested = dots([arm.mean_reward for arm in arms.values()], rows, "test mean", symbol="diamond", color=INK, size=11)
     traces = [
         dots(first_scores, rows, first, symbol="x-thin-open", color=COLOURS[4], **marker),

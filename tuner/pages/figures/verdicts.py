@@ -33,14 +33,17 @@ def test_scores(analysis: Analysis) -> Chart:
     """Draws each arm's test runs, with their mean and its interval."""
     scoring = analysis.study.scoring
     names = [name for name in in_order(analysis) if analysis.scores[name].all_runs]
-    traces = []
+    traces: list[Json] = []
     for row, name in enumerate(names):
         arm = analysis.arms[name]
         if arm.mean_reward is None:
             continue
         runs = [run for run in analysis.scores[name].all_runs if scoring.score(run) is not None]
         jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(runs)).round(2)
-        marker = {"color": colour(analysis, name, 0.45), "symbol": ["x" if run.is_lost else "circle" for run in runs]}
+        marker: Json = {
+            "color": colour(analysis, name, 0.45),
+            "symbol": ["x" if run.is_lost else "circle" for run in runs],
+        }
         seeds = dots(map(scoring.score, runs), row + jitter, name, False, size=7, **marker)
         mean = dots([arm.mean_reward], [row], name, False, color=colour(analysis, name), **DIAMOND)
         traces += [
