@@ -2,6 +2,8 @@
 
 import copy
 import io
+import itertools
+import pickle
 
 import gymnasium as gym
 import numpy as np
@@ -64,6 +66,32 @@ class Reads(Noting):
         self.note(self.kept, self.logger.name_to_value["own/calls"])
 
 
+class Peeks(Noting):
+    """It reads the distribution that the policy's latest call left, as one that steers the entropy does."""
+
+    def _on_rollout_start(self):
+        if self.n_calls:
+            self.note(self.model.policy.action_dist.entropy())
+            self.gradients.append(self.model.policy.value_net.bias.grad)
+
+    def _on_training_start(self):
+        self.gradients = []
+
+    def _on_step(self):
+        policy = self.model.policy
+        if self.n_calls % 3 == 0:
+            policy.action_net.bias.data[0] += 0.1
+            policy.action_net.weight.data = policy.action_net.weight.data * 1.1
+            self.note(policy.action_dist.log_prob(torch.as_tensor(self.locals["actions"])))
+        if self.n_calls % 5 == 0:
+            self.model.predict(self.model._last_obs)
+            self.note(policy.action_dist.mode(), b"tuner" in pickle.dumps(policy.action_dist))
+        return True
+
+    def _on_training_end(self):
+        self.note(self.gradients)
+
+
 class Teaches(Noting):
     def _on_step(self):
         env = self.training_env
@@ -100,6 +128,17 @@ class Anneals(Noting):
         model.policy.optimizer.param_groups[0]["weight_decay"] = 0.1
 
 
+class Decays(Noting):
+    """Its schedule keeps a state, so each call of it counts."""
+
+    def _on_training_start(self):
+        rates = (0.01 * 0.8**calls for calls in itertools.count())
+        self.model.lr_schedule = lambda _: next(rates)
+
+    def _on_training_end(self):
+        self.model.lr_schedule = FloatSchedule(0)
+
+
 class Shapes(Noting):
     def _on_step(self):
         self.locals["rewards"] += np.sin(self.n_calls)
@@ -132,12 +171,17 @@ class Rewinds(Noting):
 class Meddles(Noting):
     """At its 37th step it does something that the kernels cannot follow."""
 
-    def __init__(self, how):
+    def __init__(self, how, at_the_end=False):
         super().__init__()
         self.how = how
+        self.at_the_end = at_the_end
+
+    def _on_training_end(self):
+        if self.at_the_end:
+            getattr(self, self.how)(self.model.policy)
 
     def _on_step(self):
-        if self.n_calls == 37:
+        if self.n_calls == 37 and not self.at_the_end:
             getattr(self, self.how)(self.model.policy)
         self.note(self.locals["actions"])
         return True
@@ -153,6 +197,12 @@ class Meddles(Noting):
 
     def layer(self, policy):
         policy.mlp_extractor.policy_net[1] = torch.nn.Softsign()
+
+    def slope(self, policy):
+        policy.mlp_extractor.policy_net[1].negative_slope = 0.9
+
+    def action(self, policy):
+        self.model.rollout_buffer.actions[0] = -1
 
     def optimizer(self, policy):
         policy.optimizer = torch.optim.SGD(policy.parameters())

@@ -10,7 +10,7 @@ from pathlib import Path
 from tuner.analysis import Analysis
 from tuner.errors import StudyError
 from tuner.history import History
-from tuner.pages.dashboard import final_pages, live_pages, without_results
+from tuner.pages.dashboard import final_pages, live_pages, stopped_pages, without_results
 from tuner.pages.figures import all_charts
 from tuner.pages.report import write_report
 from tuner.records.live import RunningRun, Status
@@ -18,6 +18,7 @@ from tuner.records.phases import Phase
 from tuner.records.runs import Trial, mean_curve
 from tuner.storage.opening import is_claimed, is_running, reading
 from tuner.storage.store import Store
+from tuner.storage.view import InFlight
 
 EVERY = 2.0  # seconds
 
@@ -35,26 +36,29 @@ class Publisher:
         self._status = status
         if time.monotonic() > self._due and status.stage != "done":
             pages = live_pages(self._history, status)
-            self._store.show(without_results(pages) if is_first else pages, status, self._curves(status))
+            self._store.show(without_results(pages) if is_first else pages, status, self._in_flight(status))
             self._due = time.monotonic() + EVERY
 
     def stopped(self) -> None:
         if self._status and not self._history.header.finished:
-            self._store.show(live_pages(self._history, self._status, is_stopped=True))
+            self._store.show(stopped_pages(self._history, self._status))
 
-    def _curves(self, status: Status) -> list[tuple[Trial, dict[int, float]]]:
-        """The curve so far of each trial that has a run in flight."""
+    def _in_flight(self, status: Status) -> list[InFlight]:
         history = self._history
         by_trial: dict[int, list[RunningRun]] = {}
         trials = {}
         for run in status.running:
             phase = Phase(run.phase)
-            if phase.rules.is_shown and run.number is not None and run.steps is not None:
+            if phase.rules.is_shown and run.number is not None:
                 listed = history.searches[run.search_key] if phase.rules.tunes else history.trials_of(phase)
                 trial = listed[run.number]
                 trials[id(trial)] = trial
                 by_trial.setdefault(id(trial), []).append(run)
-        return [(trials[key], _curve_so_far(trials[key], runs)) for key, runs in by_trial.items()]
+        in_flight = []
+        for key, runs in by_trial.items():
+            started = status.made_at - max(run.seconds for run in runs)
+            in_flight.append(InFlight(trials[key], started, _curve_so_far(trials[key], runs)))
+        return in_flight
 
     def finish(self) -> Analysis:
         analysis = Analysis(self._history, self._out)
@@ -90,8 +94,8 @@ def restore_pages(out: Path, storage: str | None) -> None:
         if is_running(out, status):
             return
         store.restore_view(history)
-        if status and not history.header.finished:
-            store.show(live_pages(history, status, is_stopped=True))
+        if (status or store.has_bare_pages) and not history.header.finished:
+            store.show(stopped_pages(history, status))
         elif store.has_bare_pages and history.header.finished:
             analysis = Analysis(history, out)
             store.show(final_pages(analysis, all_charts(analysis)))

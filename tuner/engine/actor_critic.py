@@ -13,7 +13,7 @@ from torch import nn
 from tuner.engine import bridge
 from tuner.engine.kernels import mlp, run
 from tuner.engine.kernels.distributions import Policy
-from tuner.engine.kernels.network import CLIP, INPUTS, OUTPUTS
+from tuner.engine.kernels.network import CLIP, INPUTS, OFFSET, OUTPUTS
 from tuner.engine.kernels.optimizer import WEIGHTS, new_table
 from tuner.engine.kernels.ppo_rollout import Rollout
 from tuner.engine.kernels.ppo_update import KL, MEASURES, Settings, train_epoch
@@ -35,6 +35,7 @@ class Update(NamedTuple):
     settings: Settings
     measures: list[NDArray]  # for each epoch, [minibatch, measure]
     log_std: NDArray  # after it; empty unless the actions are a Box
+    has_stopped: bool  # whether target_kl ended it, so that its last minibatch took no step
 
 
 class ActorCritic:
@@ -45,13 +46,13 @@ class ActorCritic:
         self.is_a2c = isinstance(model, A2C)
         self.parameters = list(model.policy.parameters())
         weights = bridge.flat_weights(model.policy)
-        table = new_table(weights)
+        table = new_table(weights, first_matrix=bridge.actor_network(model.policy).layers[0, OFFSET])
         self.state = SharedState(table, self.parameters)
         self.optimizer = self.state.take(model.policy.optimizer)
         self.policy = new_policy(model.policy, table[WEIGHTS, : len(weights)])
         self.log_std = self.policy.weights[: self.policy.variances.size]
 
-    def settings(self, left: float) -> Settings:
+    def settings(self, left: float, learning_rate: float) -> Settings:
         """Give an update's settings, when the share `left` of the training is still to come."""
         model = self.model
         if self.is_a2c:
@@ -63,7 +64,7 @@ class ActorCritic:
             target_kl = model.target_kl
         return Settings(
             batch_size=int(batch_size or model.rollout_buffer.buffer_size * model.n_envs),
-            learning_rate=float(model.lr_schedule(left)),
+            learning_rate=float(learning_rate),
             clip_range=_limit(clip_range),
             clip_range_vf=_limit(clip_range_vf),
             normalize_advantage=bool(model.normalize_advantage),
@@ -74,13 +75,13 @@ class ActorCritic:
             is_a2c=self.is_a2c,
         )
 
-    def train(self, shuffled: Callable[[], tuple[Rollout, NDArray]], left: float) -> Update:
+    def train(self, shuffled: Callable[[], tuple[Rollout, NDArray]], left: float, learning_rate: float) -> Update:
         """Train for the model's epochs, or until target_kl ends the update.
 
         `shuffled` gives each epoch's samples and their order.
         """
         model = self.model
-        settings = self.settings(left)
+        settings = self.settings(left, learning_rate)
         epochs = []
         for epoch in range(1 if self.is_a2c else model.n_epochs):
             model._n_updates += 1
@@ -91,8 +92,8 @@ class ActorCritic:
             if steps < len(measures):
                 if model.verbose:
                     print(f"Early stopping at step {epoch} due to reaching max kl: {measures[steps, KL]:.2f}")
-                break
-        return Update(settings, epochs, self.log_std)
+                return Update(settings, epochs, self.log_std, has_stopped=True)
+        return Update(settings, epochs, self.log_std, has_stopped=False)
 
 
 def new_policy(policy: Any, weights: NDArray) -> Policy:

@@ -8,6 +8,7 @@ is SB3's up to rounding.
 """
 
 import math
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -17,11 +18,12 @@ from numpy.typing import NDArray
 from scipy.special import logit
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 
-from tuner.engine.actor_critic import ActorCritic
-from tuner.engine.coverage import hooks_of, is_stock, why_not_optimizer, why_not_policy, why_replaced
+from tuner.engine.actor_critic import ActorCritic, Update
+from tuner.engine.coverage import hooks_of, is_stock, why_not_optimizer, why_not_policy, why_patched, why_replaced
 from tuner.engine.kernels.network import ARGMAX, CLIP
-from tuner.engine.kernels.optimizer import CLIPPED
+from tuner.engine.kernels.optimizer import CLIPPED, EARLIER, WEIGHTS
 from tuner.engine.kernels.ppo_rollout import Rollout
+from tuner.engine.late_distribution import defer, make_late
 from tuner.engine.ppo_log import record_update
 from tuner.engine.stepper import Stepper, features_of
 from tuner.engine.torch_optimizer import as_tensors
@@ -61,6 +63,12 @@ class Host(CallbackList):
             else:
                 vars(self.model)["train"] = self._train
 
+    def _on_training_end(self) -> None:
+        super()._on_training_end()
+        model = self.model
+        if not self.moved and (reason := why_not_policy(model.policy) or why_replaced([model]) or why_patched(model)):
+            self._move(reason)  # since the kernels would score it
+
     def _lend_forward(self) -> None:
         if self._fitting_guest():
             self._borrower = vars(self.model.policy)
@@ -85,7 +93,8 @@ class Host(CallbackList):
         if self.moved or (self._guest and self._guest.is_current()):
             return self._guest
         policy = self.model.policy
-        reason = why_not_policy(policy) or why_not_optimizer(policy.optimizer, list(policy.parameters()))
+        reason = why_not_policy(policy) or why_patched(self.model)
+        reason = reason or why_not_optimizer(policy.optimizer, list(policy.parameters()))
         if reason:
             self._move(reason)
         else:
@@ -104,10 +113,10 @@ class Guest(ActorCritic):
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)
-        for parameter, shared in zip(self.parameters, as_tensors(self.policy.weights, self.parameters), strict=True):
-            parameter.data = shared
-        self._gradients = as_tensors(self.optimizer.table[CLIPPED], self.parameters)
-        self._stepper = Stepper(model, self.policy, model.n_envs, with_values=True)
+        self._point_to(as_tensors(self.policy.weights, self.parameters))
+        self._action_dist = model.policy.action_dist
+        make_late(self._action_dist)
+        self._stepper = Stepper(model, self.policy.weights, model.n_envs, with_values=True)
         self._noise = _TorchNoise(self, self._stepper.noise[0])
 
         # Holding these keeps their ids from being used again.
@@ -117,6 +126,8 @@ class Guest(ActorCritic):
         for module in model.policy.modules():
             self._dicts += [module._modules, *hooks_of(module)]
             self._members += [members.values() for members in (module._modules, module._parameters) if members]
+            if type(module) is model.policy.activation_fn and module.extra_repr():  # it has settings, as ELU does
+                self._members.append(vars(module).values())
         self._first_stamp = self._stamp()
 
     def is_current(self) -> bool:
@@ -128,7 +139,13 @@ class Guest(ActorCritic):
         model = self.model
         if not is_stock(model.rollout_buffer):
             return "it has its own rollout buffer"
-        return why_not_optimizer(model.policy.optimizer, self.parameters) or why_replaced([model, model.rollout_buffer])
+        if self.policy.output == ARGMAX:  # the kernels would use such an action as an index, unchecked
+            first, end = self.policy.bounds
+            actions = model.rollout_buffer.actions.reshape(-1, len(first))
+            if not np.all((actions >= 0) & (actions < end - first)):
+                return "the rollout buffer holds an action outside the space"
+        reason = why_not_optimizer(model.policy.optimizer, self.parameters)
+        return reason or why_replaced([model, model.rollout_buffer]) or why_patched(model)
 
     def forward(self, observations: Any, **masks: Any) -> tuple[Any, Any, Any]:
         """Give a step's actions, values and log-probabilities, as `policy.forward` does."""
@@ -137,6 +154,7 @@ class Guest(ActorCritic):
         rollout = self._stepper.rollout
         if not math.isfinite(sum(rollout.log_probabilities.tolist())):
             return self.model.policy.forward(observations, **masks)  # which raises SB3's own error
+        defer(self._action_dist, partial(self._build_distribution, self._stepper.taken_weights, observations, masks))
         values = rollout.values[:, None].copy()
         return torch.from_numpy(actions), torch.from_numpy(values), torch.from_numpy(rollout.log_probabilities.copy())
 
@@ -145,18 +163,20 @@ class Guest(ActorCritic):
         model = self.model
         theirs = model.policy.optimizer
         model._update_learning_rate(theirs)
-        self.optimizer = self.state.take(theirs)
+        self.optimizer = self.state.take(theirs)._replace(is_watched=True)
         steps_before = self.optimizer.steps[0]
-        update = self.train(self._shuffled, model._current_progress_remaining)
+        update = self.train(self._shuffled, model._current_progress_remaining, theirs.param_groups[0]["lr"])
         if self.optimizer.steps[0] > steps_before:
             self.state.give(self.optimizer, theirs)
-            for parameter, gradient in zip(self.parameters, self._gradients, strict=True):
+            gradients = as_tensors(self.optimizer.table[CLIPPED].copy(), self.parameters)  # a callback may keep them
+            for parameter, gradient in zip(self.parameters, gradients, strict=True):
                 parameter.grad = gradient
+        self._defer_last_minibatch(update)
         record_update(model, update, model.rollout_buffer.values.ravel(), model.rollout_buffer.returns.ravel())
 
     def _shuffled(self) -> tuple[Rollout, NDArray]:
         """Give the whole buffer, in the order that SB3 draws for an epoch."""
-        batch = next(self.model.rollout_buffer.get(None))
+        batch = self._batch = next(self.model.rollout_buffer.get(None))
         samples = len(batch.returns)
         masks = batch.action_masks.numpy() if hasattr(batch, "action_masks") else np.empty((samples, 0))
         rollout = self._stepper.rollout._replace(
@@ -169,6 +189,31 @@ class Guest(ActorCritic):
             masks=np.ascontiguousarray(masks, bool),
         )
         return rollout, np.arange(samples)
+
+    def _defer_last_minibatch(self, update: Update) -> None:
+        """SB3's `train` leaves the distribution of its last minibatch."""
+        size = update.settings.batch_size
+        first = (len(update.measures[-1]) - 1) * size
+        part = slice(first, first + size)
+        seen = self._batch.observations
+        observations = {key: each[part] for key, each in seen.items()} if isinstance(seen, dict) else seen[part]
+        masks = {"action_masks": self._batch.action_masks[part]} if hasattr(self._batch, "action_masks") else {}
+        weights = self.optimizer.table[WEIGHTS if update.has_stopped else EARLIER].tobytes()
+        defer(self._action_dist, partial(self._build_distribution, weights, observations, masks))
+
+    def _build_distribution(self, earlier_weights: bytes | bytearray, observations: Any, masks: dict[str, Any]) -> None:
+        """Make `action_dist` what it would be after a call with those weights. They may have changed since."""
+        present = [parameter.data for parameter in self.parameters]
+        self._point_to(as_tensors(np.frombuffer(earlier_weights, np.float32).copy(), self.parameters))
+        try:
+            with torch.no_grad():
+                self.model.policy.get_distribution(observations, **masks)
+        finally:
+            self._point_to(present)
+
+    def _point_to(self, tensors: list[Any]) -> None:
+        for parameter, tensor in zip(self.parameters, tensors, strict=True):
+            parameter.data = tensor
 
     def _stamp(self) -> list[int]:
         policy = self.model.policy
@@ -205,7 +250,7 @@ class _TorchNoise:
         for tensor, drawn, noise in self._draws:
             if policy.output == CLIP:
                 tensor.normal_()
-                noise[:] = drawn * np.exp(self._guest.log_std)
+                np.multiply(drawn, np.exp(self._guest.log_std), out=noise)
             elif policy.output == ARGMAX:
                 tensor.exponential_()
                 noise[:] = -np.log(drawn)

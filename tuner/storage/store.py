@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import Connection
 
 from tuner.errors import InputError
 from tuner.history import History, Unsaved
 from tuner.records.live import Status
-from tuner.records.runs import Trial
 from tuner.storage import dashboard, record, rows
 from tuner.storage.database import Database
 from tuner.storage.earlier.catalog import drop_header_copy
 from tuner.storage.earlier.reading import Part, read_contents
 from tuner.storage.formats import migrate
-from tuner.storage.view import STAMP, TAG, View
+from tuner.storage.view import STAMP, TAG, InFlight, View
 
 
 class Store:
@@ -54,6 +54,7 @@ class Store:
             if self.is_outdated:
                 self._leave_earlier_format(connection)
                 unsaved = _everything(history)
+                history.restate_trials()  # earlier versions showed them in other ways
             elif not self._view.study_ids:  # a database that the user has made lacks them
                 record.create_tables(connection)
             if replacing:
@@ -76,9 +77,31 @@ class Store:
             self.database.transact(work, on_failure=self._view.forget)
 
     def keep_notes(self) -> None:
-        """Copy the user's notes, so that they outlive a page that is deleted."""
-        if not self.is_outdated:
-            self.database.transact(self._keep_notes)
+        """Copy the notes of every study in the database, so that they outlive a page that is deleted."""
+
+        def work(connection: Connection) -> None:
+            for study in record.study_names(connection):
+                self._keep_notes(connection, study)
+
+        self.database.transact(work)
+
+    def is_record(self, study_id: int) -> bool:
+        """Whether an Optuna study is the only copy of its results, as in formats 1 and 2."""
+
+        def work(connection: Connection) -> bool:
+            stamp = rows.study_attributes(connection, "system", STAMP).get(study_id, record.stamp())
+            return stamp["format"] < record.FIRST_WITH_TABLES or rows.has_trial_attribute(connection, study_id, STAMP)
+
+        return self.database.transact(work, write=False)
+
+    def read_headline(self, study_id: int | None) -> dict[str, Any] | None:
+        """The headline of an Optuna study or, without one, that of the test's page."""
+
+        def work(connection: Connection) -> dict[str, Any] | None:
+            shown = study_id or self._view.find(connection).get(self.name)
+            return dashboard.read_headline(connection, shown) if shown else None
+
+        return self.database.transact(work, write=False)
 
     def read_status(self) -> Status | None:
         """The last status of a coordinator that is running, or that was killed."""
@@ -88,11 +111,11 @@ class Store:
         self,
         pages: dict[str, dashboard.Page],
         status: Status | None = None,
-        curves: Sequence[tuple[Trial, dict[int, float]]] = (),
+        in_flight: Sequence[InFlight] = (),
     ) -> None:
         """Write pages by their own names. One that the user has just deleted is left out, until the next save.
 
-        A study that is running also gives its status, and the curves of its trials in flight.
+        A study that is running also gives its status, and its trials in flight.
         """
 
         def work(connection: Connection) -> None:
@@ -101,18 +124,17 @@ class Store:
             for name in pages.keys() & found.keys():
                 dashboard.write_page(connection, found[name], pages[name])
             if not self.is_outdated:
-                self._keep_notes(connection)
+                self._keep_notes(connection, self.name)
                 record.write_status(connection, self.name, status)
-                for trial, curve in curves:
-                    self._view.show_curve(connection, trial, curve)
+                self._view.show_in_flight(connection, in_flight)
 
         self.database.transact(work)
         self.has_bare_pages = False
 
-    def _keep_notes(self, connection: Connection) -> None:
+    def _keep_notes(self, connection: Connection, study: str) -> None:
         for name, study_id in self._view.find(connection).items():
-            if name == self.name or name.startswith(f"{self.name}/"):
-                dashboard.keep_notes(connection, self.name, name, study_id)
+            if name == study or name.startswith(f"{study}/"):
+                dashboard.keep_notes(connection, study, name, study_id)
 
     def _read(self, connection: Connection) -> record.Contents | None:
         head = self._view.find(connection).get(self.name)

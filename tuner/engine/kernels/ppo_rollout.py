@@ -9,7 +9,7 @@ from typing import NamedTuple
 from numpy import float32, int64
 from numpy.typing import NDArray
 
-from tuner.engine.kernels import kernel, mlp, part, section
+from tuner.engine.kernels import hot_part, kernel, mlp, part, section
 from tuner.engine.kernels.board import LENGTHS, RETURNS, REWARDS, TERMINATED, TRUNCATED, Board
 from tuner.engine.kernels.distributions import MASKED, Policy, draw, log_probability, mask, refresh
 from tuner.engine.kernels.mlp import CHUNK
@@ -53,7 +53,9 @@ class Schedule(NamedTuple):
     noise_steps: int  # the length of a *period*, for which one draw of noise lasts
     gamma: float
     gae_lambda: float
-    values_at_once: bool = False  # for a caller that takes only the first step, and wants its values
+    # These are for a caller that takes only the first step, again and again.
+    has_new_weights: bool = True
+    values_at_once: bool = False
 
 
 @kernel
@@ -75,7 +77,7 @@ def advance(
     """
     n_envs = normalizer.discounted.shape[1]
     facts = board.facts
-    if t == 0:
+    if t == 0 and schedule.has_new_weights:
         refresh(policy)
     while True:
         if t > 0:
@@ -121,7 +123,7 @@ def _take_observations(rollout: Rollout, first: int, normalizer: Normalizer, raw
         _observe(rollout.observations, first + env, normalizer, raw, env, rollout.observations, previous)
 
 
-@part
+@hot_part
 def _observe(
     target: NDArray,
     row: int,
