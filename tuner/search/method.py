@@ -27,7 +27,9 @@ class Method:
     small: Manner = _SMALL
     large: Manner = _LARGE
     manner_ramp: tuple[int, int] = (30, 75)  # the proposals between which the one turns into the other
-    portfolio_share: float = 0.5  # the most of the proposals that go to settings which are known to work elsewhere
+    # The most of the proposals that go to the portfolio. Its first four settings bring nearly all of its gain, and
+    # further ones crowd out the design on a task that they do not suit.
+    portfolio_share: float = 1 / 3
     design_limits: tuple[int, int] = (4, 80)  # trials
     least_sobol_points: int = 2  # after the portfolio, in case that suits the task badly
     rank_weight: float = 0.4  # of the scores' ranks beside the scores, for proposals. The race's model has none
