@@ -120,6 +120,14 @@ def test_the_readme_and_the_page_on_rechecking_run_with_a_module_of_ones_own(cli
     assert "PPO(" in cli(*export).out
 
 
+def test_the_readme_shows_a_study_file_of_ten_lines():
+    language, text = blocks("README.md")[0]
+    assert language == "yaml"
+    assert len(text.splitlines()) == 10
+    Path("study.yaml").write_text(text)
+    assert StudyFile("study.yaml").load().test.seeds == 10
+
+
 @pytest.mark.slow
 def test_the_examples_of_the_api_run(cli):
     names = follow("api.md", cli)
