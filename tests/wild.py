@@ -69,3 +69,9 @@ def shared_luck(params, seed, episode_seeds):
 def needle(params, seed, episode_seeds):
     """Few searches find the settings that are worth 200."""
     return params.get("level", 200 if params["x"] > 0.93 else 50) + luck_of(params, seed).normal()
+
+
+def all_luck(params, seed, episode_seeds):
+    """Each level has its own luck, which no parameter changes."""
+    luck = np.random.default_rng([seed, params["level"]]).normal(0, 5)
+    return [params["level"] + luck for _ in episode_seeds]

@@ -159,6 +159,14 @@ def test_a_mediocre_arm_does_not_hide_the_one_winner_that_is_far_better():
     assert summary["arms"]["tuned"]["params"]["x"] > 0.93
 
 
+def test_an_untuned_arm_that_trails_a_lucky_winner_is_not_said_to_have_searched():
+    compare = {"tuned": {"params": {"x": UNIT, "level": 100}}, "other": {"params": {"level": 103}}}
+    keys = {"search": {"runs": 1, "repeats": 12}, "test": {"seeds": 3}, "baseline": None}
+    summary = summary_of("all_luck", compare=compare, **keys)
+    assert summary["recommended"] == "other"
+    assert "It is behind the best winner of tuned" in summary["conclusion"]
+
+
 def test_a_setting_that_diverges_on_some_seeds_does_not_ignore_its_seed():
     scores = {"main": [500.0] * 30, "baseline": [500.0, "diverged"] * 15}
     assert analysis_of(scores, failure_reward=0).comparisons[0].verdict == "better"

@@ -212,6 +212,8 @@ def _margin(analysis: Analysis, comparison: Comparison, other: str) -> str:
         return f"It is better than {other} {by}, which is more than luck explains."
     if is_proven:
         return f"It is better than {other.rstrip(',')}, which loses more runs than luck explains."
+    if lead < 0 and comparison.lead < 0 and not analysis.scores[comparison.a].by_search:
+        return f"It is behind the best winner of {other} {by}, but that may be luck, and it leads over all the winners."
     if lead < 0 and comparison.lead < 0:
         return f"Over all their searches, the arm is behind {other} {by}, but its best winner tested better."
     if lead < 0:
