@@ -3,7 +3,7 @@ algorithm: ars
 
 tasks:
   pendulum: {env: Pendulum-v1, timesteps: 6e5}
-  cartpole: {env: CartPole-v1, timesteps: 3e4}
+  cartpole: {env: CartPole-v1, timesteps: 8e4}
   mountain_car: {env: MountainCarContinuous-v0, timesteps: 3e5}
   acrobot: {env: Acrobot-v1, timesteps: 1e5, held_out: true}
 
@@ -14,7 +14,7 @@ params:
   normalize: {norm_obs: true, norm_reward: false}
   learning_rate: {low: 3e-3, high: 0.5, log: true}
   delta_std: {low: 0.01, high: 0.6, log: true}
-  n_delta: {low: 2, high: 32, log: true}
+  n_delta: {low: 2, high: 8, log: true}  # so that CartPole's timesteps hold ten iterations
   top_fraction: {low: 0.1, high: 1.0}
 
 baseline:  # sb3-contrib's defaults
@@ -27,9 +27,9 @@ compare:
   fixed: {params: {seeding: fixed}}
 
 search:
-  runs: 48
-  repeats: 10  # so that the verdicts are about the schemes, and not about the luck of one search
+  runs: 36
+  repeats: 7  # so that the verdicts are about the schemes, and not about the luck of one search
 evaluation:
   episodes: 20
 test:
-  seeds: 4
+  seeds: 7
