@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from gallery import KINDS, risky_study
-from helpers import run
+from helpers import function_study, run
 
 import tuner
 
@@ -65,3 +65,10 @@ def test_no_warning_denies_what_the_verdict_has_proven(gallery):
     summary = tuner.load_results(gallery["several_tasks"]).summary()
     assert "better" in [comparison["verdict"] for comparison in summary["comparisons"]]
     assert summary["warnings"] == []
+
+
+def test_with_repeats_a_rows_verdict_is_about_the_arm_as_its_numbers_are(show):
+    """On two seeds no single winner can be proven better, while six searches prove that the arm is."""
+    run(function_study("bowl", 6, 2, search={"repeats": 6}, baseline={"params": {"x": -1}}))
+    assert tuner.load_results("out").summary()["comparisons"][0]["verdict"] == "better"
+    assert re.search(r"^baseline .* worse", show("out"), re.M)

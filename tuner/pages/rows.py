@@ -53,7 +53,7 @@ def short_arm_rows(analysis: Analysis) -> Rows:
     arms = [row for place, row in enumerate(arms) if place < MOST_ARMS or row[0] in (chosen, BASELINE)]
     if chosen is None or len(arms) == 1:
         return [header, *arms]
-    verdicts: dict[str, str] = {pair.b: pair.flipped().verdict for pair in analysis.settings_against_rivals(chosen)}
+    verdicts: dict[str, str] = {pair.b: pair.flipped().verdict for pair in analysis.against_rivals(chosen)}
     verdicts[chosen] = "recommended"
     return [[*header, "verdict"], *([*row, verdicts[row[0]]] for row in arms)]
 
