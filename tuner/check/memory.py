@@ -145,7 +145,7 @@ def _rollout_bytes(params: Params, networks: list[list[int]], observation_bytes:
     """The memory of an on-policy algorithm's rollout, of one minibatch and of its environments."""
     n_envs = _size(params, "n_envs")
     samples = _size(params, "n_steps") * n_envs
-    collected = samples * (2 * observation_bytes + 8 * outputs + 56)
+    collected = samples * (2 * observation_bytes + 8 * outputs + 68)
     noise_interval = _size(params, "sde_sample_freq", -1)
     if params.get("use_sde") and noise_interval > 0:  # each draw is a matrix for the last layer
         last_width = networks[0][-2]
