@@ -30,7 +30,8 @@ def constructor_arguments(job: Job, action_shape: tuple[int, ...] = ()) -> Param
         sigma = Call("numpy:full", {"shape": action_shape, "fill_value": noise["noise_std"]})
         cls = f"stable_baselines3.common.noise:{_NOISES[noise['noise_type']]}"
         arguments["action_noise"] = Call(cls, {"mean": mean, "sigma": sigma})
-    return arguments | {"device": job.params.get("device", "auto" if "Cnn" in job.params["policy"] else "cpu")}
+    has_cnn = "Cnn" in job.params.get("policy", "")
+    return arguments | {"device": job.params.get("device", "auto" if has_cnn else "cpu")}
 
 
 def noise_of(job: Job) -> Params:
