@@ -300,7 +300,7 @@ def test_the_slopes_of_the_model_with_tasks_are_right(monkeypatch):
 @pytest.mark.slow
 def test_agents_train_export_and_load_by_task(cli):
     tasks = {"pole": {"env": "CartPole-v1"}, "walk": {"env": "probes:Walk", "timesteps": 80}}
-    tasks["keys"] = {"env": "probes:Keyed", "held_out": True, "params": {"frame_stack": 2}}
+    tasks["keys"] = {"env": "probes:Keyed", "held_out": True, "params": {"frame_stack": 2, "seeding": "native"}}
     content = agent_study("ppo", timesteps=64, params={"learning_rate": {"low": 1e-4, "high": 1e-2}}, tasks=tasks)
     del content["env"]
     file = write(content | {"search": {"runs": 4}})

@@ -85,7 +85,7 @@ def test_each_algorithm_has_a_portfolio_of_valid_settings(name):
 def test_the_portfolio_comes_first_is_moved_into_the_ranges_and_leaves_room():
     narrow = {"delta_std": {"low": 0.4, "high": 0.6}, "learning_rate": {"low": 1e-3, "high": 1, "log": True}}
     content = agent_study(env="lengthy:Wage", timesteps=20, params=narrow | {"alive_bonus_offset": X}, baseline=None)
-    run(content | {"search": {"runs": 8}})
+    run(content | {"search": {"runs": 12}})
     points = [trial.point for trial in load_analysis("out").history.search("main", 0)]
     known = BUILT_IN["ars"].portfolio()
     rates = list(dict.fromkeys((own["learning_rate"], min(max(own["delta_std"], 0.4), 0.6)) for own in known))

@@ -249,11 +249,13 @@ def test_the_stored_action_noise_stands(n_envs):
 
 
 def test_the_stored_buffer_class_and_numpy_numbers_stand():
-    small = {"buffer_size": 9, "policy_kwargs": {"net_arch": [2]}}
-    params = inherited(TQC("MlpPolicy", landers.Lander(), **small))
+    def small():  # SB3 writes into the policy_kwargs that it is given
+        return {"buffer_size": 9, "policy_kwargs": {"net_arch": [2]}}
+
+    params = inherited(TQC("MlpPolicy", landers.Lander(), **small()))
     assert params["target_entropy"] == -1
     assert "replay_buffer_class" not in params
-    hindsight = DQN("MultiInputPolicy", BitFlippingEnv(2), replay_buffer_class=HerReplayBuffer, **small)
+    hindsight = DQN("MultiInputPolicy", BitFlippingEnv(2), replay_buffer_class=HerReplayBuffer, **small())
     assert inherited(hindsight)["replay_buffer_class"].endswith(":HerReplayBuffer")
 
 
