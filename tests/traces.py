@@ -114,12 +114,20 @@ def of_results(results):
     tables = {"trials": results.trials.drop(columns="params"), "runs": runs}
     exact = results.episodes.reward.to_numpy().tobytes() + results.curves.training_return.to_numpy(float).tobytes()
     summary = results.summary()
-    (summary.get("agent") or {}).pop("model", None)  # its path is that of this folder
+    forget_folders(summary)
     return {
         "summary": summary,
         **{name: _columns(table) for name, table in tables.items()},
         "checksum": hashlib.sha256(exact).hexdigest()[:16],
     }
+
+
+def forget_folders(summary):
+    """The path of an agent's model is that of this folder."""
+    arms = [*summary["arms"].values(), summary["baseline"] or {}]
+    tasks = [task for arm in arms for task in (arm.get("tasks") or {}).values()]
+    for owner in (summary, *tasks):
+        (owner.get("agent") or {}).pop("model", None)
 
 
 def _columns(table):

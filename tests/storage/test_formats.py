@@ -129,7 +129,9 @@ def test_stored_agents_load_retrain_and_export(name, arm, cls, cli):
     old, new = (cls.load(Path(folder, "model.zip")).policy.parameters_to_vector() for folder in (stored.model, "again"))
     assert new == pytest.approx(old, abs=1e-4)
     assert "world" in cli("export", "out", "--arm", arm, "--format", "zoo").out
-    assert "test runs" in cli("export", "out", "--arm", arm, "--format", "enjoy").out
+    is_chosen = (tuner.load_results("out").summary()["agent"] or {}).get("arm") == arm
+    exported = cli("export", "out", "--arm", arm, "--format", "enjoy").out
+    assert ("the chosen agent" if is_chosen else "test runs") in exported
     names = {}
     sys.path.insert(0, "")  # as for a script beside its module
     exec(cli("export", "out", "--arm", arm, "--format", "script").out, names)

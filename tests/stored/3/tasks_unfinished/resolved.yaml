@@ -1,0 +1,112 @@
+name: tasks_unfinished
+description: ''
+env: null
+tasks:
+  plain:
+    env:
+      id: world:Slider-v0
+      kwargs: {}
+      wrappers: []
+      max_episode_steps: null
+      instances: auto
+    timesteps: null
+    params: null
+    evaluation: {env: null}
+    test: {env: null}
+    score_range: [-5.0, 0.0]
+    held_out: false
+  rich:
+    env:
+      id: world:Slider-v0
+      kwargs: {bonus: 1}
+      wrappers: []
+      max_episode_steps: null
+      instances: auto
+    timesteps: 100
+    params: null
+    evaluation: {env: null}
+    test: {env: null}
+    score_range: null
+    held_out: false
+  unseen:
+    env:
+      id: world:GlobalSlider
+      kwargs: {}
+      wrappers: []
+      max_episode_steps: null
+      instances: auto
+    timesteps: null
+    params: null
+    evaluation: {env: null}
+    test: {env: null}
+    score_range: null
+    held_out: true
+seed: 0
+module_paths:
+- '..'
+- /tmp/tuner/tests/stored/3
+search: {across: each, runs: 6, seeds_per_trial: auto, finalists: auto, sampler: auto, repeats: 1, window: auto, prune: false, start_from: null}
+evaluation:
+  episodes: 3
+  env: null
+  metric: return
+  reduce: last
+  record: {}
+  at: last
+  direction: maximize
+  deterministic: true
+  failure_reward: null
+  checkpoints: 2
+test:
+  seeds: 2
+  env: null
+  engine: same
+  variants: {}
+agent: {episodes: auto}
+limits: {time: null, seconds_per_run: null, retries: 2}
+algorithm: ars
+params: {}
+compare:
+  main:
+    algorithm: ars
+    timesteps: 200
+    engine: auto
+    params:
+      seeding: common
+      normalize: true
+      learning_rate: 0.02
+      delta_std: {low: 0.01, high: 1.0}
+      n_delta: 2
+      n_eval_episodes: 1
+      zero_policy: true
+      alive_bonus_offset: 0.0
+      policy: LinearPolicy
+    suggest: null
+    tasks:
+      plain:
+        timesteps: 200
+        params: {}
+      rich:
+        timesteps: 100
+        params: {}
+      unseen:
+        timesteps: 200
+        params: {}
+    search: {across: each}
+baseline:
+  algorithm: ars
+  timesteps: 200
+  engine: auto
+  params: {seeding: common, normalize: true, learning_rate: 0.02, delta_std: 0.05, n_delta: 2, n_eval_episodes: 1, zero_policy: true, alive_bonus_offset: 0.0, policy: LinearPolicy}
+  suggest: null
+  tasks:
+    plain:
+      timesteps: 200
+      params: {}
+    rich:
+      timesteps: 100
+      params: {}
+    unseen:
+      timesteps: 200
+      params: {}
+  search: {across: each}
