@@ -25,7 +25,7 @@ def parser() -> ArgumentParser:
     _define_dashboard(add_command("dashboard", "open optuna-dashboard on this machine"))
     _define_retrain(add_command("retrain", "train the winner or any trial again"))
     _define_export(add_command("export", "export the winner, any trial, or the trained agent"))
-    _define_video(add_command("video", "record episodes of the recommended agent"))
+    _define_video(add_command("video", "record episodes of the chosen agent"))
     return top
 
 
@@ -121,7 +121,7 @@ def _define_export(command: ArgumentParser) -> None:
 
 def _define_video(command: ArgumentParser) -> None:
     _add_folder(command)
-    command.add_argument("--arm", help="an arm, or baseline (default: the recommended one)")
+    command.add_argument("--arm", help="take the best test run of this arm, or of the baseline")
     _add_task(command)
     command.add_argument("--episodes", type=int, default=1, metavar="N", help="one file for each (default: 1)")
     command.add_argument("--to", metavar="DIR", help="default: FOLDER/videos")
