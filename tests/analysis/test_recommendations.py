@@ -39,6 +39,7 @@ def test_a_losers_disasters_do_not_hide_that_it_loses(seed):
     assert "It is proven to be the best." in summary["conclusion"]
 
 
+@pytest.mark.slow
 def test_a_baseline_whose_runs_all_diverged_has_no_mean_anywhere():
     results = run(study_of("solves_or_diverges", **RATES))
     summary = results.summary()
@@ -63,6 +64,7 @@ def test_a_steady_setting_beats_one_that_scores_more_and_is_mostly_lost(how, see
     assert summary_of("brittle", test={"seeds": seeds}, **versus(fragile, steady))["recommended"] == "baseline"
 
 
+@pytest.mark.slow
 def test_an_unrelated_arm_changes_no_score_when_it_is_added_or_removed():
     content = study_of("brittle", **versus({"level": 200, "diverges": 0.05}, {"level": 100}))
     first = run(content).summary()
@@ -93,6 +95,7 @@ def test_a_failure_reward_that_pays_best_stops_the_search_which_goes_on_once_it_
         run(content(6 * level))
 
 
+@pytest.mark.slow
 def test_a_failure_reward_that_pays_best_in_the_test_leaves_no_recommendation():
     keys = versus({"level": -200, "diverges": 0.5}, {"level": -190})
     with pytest.raises(tuner.StudyError, match="nothing can be recommended"):
@@ -115,6 +118,7 @@ def test_three_test_seeds_nearly_always_recommend_the_better_setting_and_claim_n
 
 
 @pytest.mark.parametrize("repeats", [1, 5])
+@pytest.mark.slow
 def test_scores_that_ignore_the_seed_get_no_verdict(repeats):
     summary = summary_of("seed_inside", **RATES | {"search": {"runs": 20, "repeats": repeats}})
     assert summary["comparisons"][0]["verdict"] == "undecided"
@@ -150,6 +154,7 @@ def test_the_luck_of_a_repeats_test_seeds_does_not_decide_which_winner_is_handed
     assert handed >= max(0.6, *(each["params"]["x"] for each in summary["arms"]["main"]["winners"])) - 0.02
 
 
+@pytest.mark.slow
 def test_a_mediocre_arm_does_not_hide_the_one_winner_that_is_far_better():
     compare = {"tuned": {"params": {"x": UNIT}}, "other": {"params": {"level": 105}}}
     keys = {"search": {"runs": 3, "repeats": 12}, "test": {"seeds": 8}, "baseline": {"params": {"level": 100}}}

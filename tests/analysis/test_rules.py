@@ -94,6 +94,7 @@ def test_one_lost_run_does_not_excuse_several_disasters_of_the_rival():
 
 @MANY
 @given(studies(), DIRECTIONS, st.sampled_from([None, -50.0]))
+@pytest.mark.slow
 def test_an_arms_numbers_do_not_depend_on_the_other_arms(scores, direction, failure_reward):
     together = analysis_of(scores, direction=direction, failure_reward=failure_reward)
     for arm in scores.keys() - {"baseline"}:
@@ -103,6 +104,7 @@ def test_an_arms_numbers_do_not_depend_on_the_other_arms(scores, direction, fail
 
 @MANY
 @given(studies(), st.sampled_from([-1000, 0, 7]), st.sampled_from([-4, -1 / 1024, 1, 1024]), st.booleans())
+@pytest.mark.slow
 def test_shifting_scaling_or_mirroring_all_scores_changes_no_decision(scores, shift, scale, has_failure_reward):
     def decisions(analysis):
         return analysis.recommended, analysis.ranking, [(each.verdict, each.certainty) for each in analysis.comparisons]
@@ -119,6 +121,7 @@ def test_shifting_scaling_or_mirroring_all_scores_changes_no_decision(scores, sh
 
 @MANY
 @given(studies(), DIRECTIONS)
+@pytest.mark.slow
 def test_only_measured_numbers_are_shown_and_nothing_is_proven_better_than_what_is_recommended(scores, direction):
     analysis = analysis_of(scores, direction=direction)
     for arm, own in scores.items():

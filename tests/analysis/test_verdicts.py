@@ -143,6 +143,7 @@ def test_warnings(content, warning):
     assert re.search(warning, "\n".join(summary_of(content)["warnings"]))
 
 
+@pytest.mark.slow
 def test_a_bound_that_few_of_many_winners_sit_on_is_not_warned_of():
     summary = summary_of(function_study("flat", 4, 1, search={"repeats": 60, "sampler": "random"}))
     places = [abs(winner["params"]["x"]) for winner in summary["arms"]["main"]["winners"]]

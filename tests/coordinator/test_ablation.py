@@ -226,6 +226,7 @@ def test_a_new_winner_drops_the_ablation_and_gets_fresh_seeds(cli):
         ({}, ["--seeds", 0], "--seeds"),
     ],
 )
+@pytest.mark.slow
 def test_what_cannot_be_ablated_is_refused(keys, flags, cause, cli):
     run(study() | {"test": {"seeds": 1}} | keys)
     assert cause in cli("ablate", "out", "--workers", 0, *flags, status=2).err
@@ -238,6 +239,7 @@ def test_an_unfinished_study_is_refused(cli):
     assert "has not finished" in cli("ablate", "out", status=2).err
 
 
+@pytest.mark.slow
 def test_changed_code_is_refused(cli):
     source = Path(shutil.copy(TESTS / "ablated.py", "edited.py"))
     run(study() | {"algorithm": "edited:train"})
@@ -262,6 +264,7 @@ def test_a_mended_crash_stops_counting_and_a_stored_result_is_held_to_the_code(c
     assert "has changed since" in cli("ablate", "out", "--workers", 1, status=2).err
 
 
+@pytest.mark.slow
 def test_a_small_test_is_ablated_on_enough_seeds_for_a_verdict(cli):
     run(study("a", matter="a") | {"test": {"seeds": 2}})
     shutil.copytree("out", "few")

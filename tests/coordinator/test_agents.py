@@ -23,6 +23,7 @@ def throwing(runs=12, **keys):
     return agent_study("ars", "landers:Throw", 40, params | {"seeding": "independent"}) | sizes | keys
 
 
+@pytest.mark.slow
 def test_the_agent_is_scored_on_episodes_that_chose_nothing():
     results = run(throwing(agent={"episodes": 120}))
     agent = results.summary()["agent"]
@@ -65,6 +66,7 @@ def test_the_days_of_the_test_choose_no_agent():
     assert agents[0] == agents[1]
 
 
+@pytest.mark.slow
 def test_a_run_of_the_search_can_win_and_few_models_are_kept():
     """Training is a lottery here, so the best of 40 search runs is far better than the better of 2 test runs."""
     env = {"id": "landers:Throw", "kwargs": {"noise": 0}}
@@ -78,6 +80,7 @@ def test_a_run_of_the_search_can_win_and_few_models_are_kept():
     assert len(list(Path("out/candidates").glob("*/*"))) == 4
 
 
+@pytest.mark.slow
 def test_the_agent_is_never_from_an_arm_that_is_proven_worse():
     content = throwing(baseline={"params": {"learning_rate": 0.02}, "timesteps": 2000}, test={"seeds": 10}, timesteps=4)
     content["env"] = {"id": "landers:Throw", "kwargs": {"noise": 0}}
@@ -112,6 +115,7 @@ def test_workers_and_an_interruption_change_nothing(monkeypatch):
     assert kept[0] == kept[1]
 
 
+@pytest.mark.slow
 def test_more_episodes_train_nothing_and_growth_keeps_the_earlier_agent():
     first = run(throwing()).summary()["agent"]
     results = run(throwing(agent={"episodes": 77}))
@@ -122,6 +126,7 @@ def test_more_episodes_train_nothing_and_growth_keeps_the_earlier_agent():
     assert Path(first["model"], "model.zip").is_file()
 
 
+@pytest.mark.slow
 def test_models_that_were_deleted_are_no_candidates():
     run(throwing())
     for folder in ("models", "candidates"):
@@ -129,6 +134,7 @@ def test_models_that_were_deleted_are_no_candidates():
     assert run(throwing(agent={"episodes": 20})).summary()["agent"] is None
 
 
+@pytest.mark.slow
 def test_a_training_function_has_no_agent():
     assert run(function_study()).summary()["agent"] is None
     with pytest.raises(tuner.InputError, match=r"agent\.episodes.*no models"):
@@ -162,6 +168,7 @@ def test_the_interval_of_an_agent_covers_with_a_crash_in_fifty(noise):
     assert np.mean((intervals[:, 0] <= 242) & (intervals[:, 1] >= 242)) >= 0.93
 
 
+@pytest.mark.slow
 def test_a_crash_that_the_agent_has_shown_before_widens_its_interval():
     evaluation = {"episodes": 200, "record": ["cost"]}
     agent = run(throwing(2, env="landers:RareCrash", evaluation=evaluation, agent={"episodes": 3})).summary()["agent"]
@@ -187,6 +194,7 @@ def test_a_rate_that_differs_by_run_gets_a_wider_interval():
 
 
 @pytest.mark.parametrize("engine", ["fast", "sb3"])
+@pytest.mark.slow
 def test_recorded_keys_reach_the_summary_the_tables_and_the_report(engine, cli):
     evaluation = {"episodes": 8, "record": ["crashed", "exploded", {"fuel": "sum"}]}
     content = agent_study("ars", "landers:Lander", 16, engine=engine, evaluation=evaluation, agent={"episodes": 150})

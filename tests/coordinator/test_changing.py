@@ -61,6 +61,7 @@ def test_a_lower_number_of_runs_ends_an_unfinished_search(after, total):
     assert "confirm" in set(results.runs.phase)
 
 
+@pytest.mark.slow
 def test_a_lower_number_of_runs_leaves_a_finished_study_as_it_is():
     first = fingerprint(run(function_study(params=LOGGED)))
     assert fingerprint(run(function_study(runs=5, params=LOGGED))) == first

@@ -22,6 +22,7 @@ def night(**keys):
 
 
 @pytest.mark.parametrize(("workers", "hours"), [(1, 20.5), (2, 10.5), (4, 5.5)])
+@pytest.mark.slow
 def test_a_limit_of_twenty_runs_gets_a_search_and_a_smaller_test(workers, hours, monkeypatch):
     clock = Simulated(monkeypatch, workers)
     results = run(night(limits={"time": f"{hours}h"}))
@@ -34,6 +35,7 @@ def test_a_limit_of_twenty_runs_gets_a_search_and_a_smaller_test(workers, hours,
     assert results.summary()["recommended"] == "main"
 
 
+@pytest.mark.slow
 def test_the_seeds_that_the_clock_chose_stay_and_grow_only_with_more_time(monkeypatch):
     Simulated(monkeypatch, 2)
     first = run(night(limits={"time": "10h"})).summary()
@@ -65,6 +67,7 @@ def test_a_limit_that_holds_no_test_is_refused_once_a_run_has_shown_that(monkeyp
     assert run(night(limits={"time": "9h"})).summary()["finished"]
 
 
+@pytest.mark.slow
 def test_idle_workers_test_the_baseline_and_change_no_result(monkeypatch):
     content = night(search={"runs": 14}, test={"seeds": 12})
     Simulated(monkeypatch, 1)
@@ -80,6 +83,7 @@ def test_idle_workers_test_the_baseline_and_change_no_result(monkeypatch):
 
 
 @pytest.mark.parametrize(("sign", "made_again"), [(None, 0), (-1, 6)])
+@pytest.mark.slow
 def test_early_runs_are_hidden_and_are_kept_only_for_the_same_baseline(sign, made_again, monkeypatch):
     content = night(search={"runs": 14}, test={"seeds": 6})
     Simulated(monkeypatch, 6, stop_at=3.5 * 3600)

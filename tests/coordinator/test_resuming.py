@@ -102,6 +102,7 @@ def test_of_eight_starts_at_once_one_runs():
     assert len(calls()) == 1
 
 
+@pytest.mark.slow
 def test_more_test_seeds_and_a_new_arm_reuse_the_runs_and_count_as_looks():
     content = function_study(params=LOGGED, compare={"a": {}}, baseline={"params": {"x": 0}})
     first = run(content).summary()
@@ -184,6 +185,7 @@ def test_trials_have_the_times_that_optuna_would_give_them(monkeypatch):
     assert datetime.now() - timedelta(hours=1) < trial.datetime_start < trial.datetime_complete < datetime.now()
 
 
+@pytest.mark.slow
 def test_changed_versions_are_warned_of(monkeypatch):
     content = function_study()
     run(content)

@@ -32,6 +32,7 @@ def simulated(content):
     return verdicts.simulate(content)[1]
 
 
+@pytest.mark.slow
 def test_one_setting_serves_all_tasks_and_each_run_trains_on_one():
     results = run(suite(60))
     summary = results.summary()
@@ -54,6 +55,7 @@ def test_one_setting_serves_all_tasks_and_each_run_trains_on_one():
     assert run("out/resolved.yaml").summary() == summary
 
 
+@pytest.mark.slow
 def test_the_aggregate_is_the_mean_of_the_normalised_tasks():
     content = suite()
     content["tasks"]["a"]["score_range"] = [-2, 0]
@@ -69,6 +71,7 @@ def test_the_aggregate_is_the_mean_of_the_normalised_tasks():
 
 
 @pytest.mark.parametrize("sampler", ["auto", "tpe"])
+@pytest.mark.slow
 def test_rescaling_a_task_changes_no_decision(sampler):
     plain = suite(search={"runs": 50, "sampler": sampler})
     scaled = copy.deepcopy(plain)
@@ -88,6 +91,7 @@ def test_a_minimised_study_recommends_the_lower_scores(score_range):
     assert summary["comparisons"][0]["verdict"] == "better"
 
 
+@pytest.mark.slow
 def test_each_task_may_have_its_own_search_and_one_that_is_held_out_has_none():
     content = suite(20, compare={"shared": {}, "each": {"search": {"across": "each"}}})
     content["params"]["noise"] = 0.005
@@ -105,6 +109,7 @@ def test_each_task_may_have_its_own_search_and_one_that_is_held_out_has_none():
     assert run("out/resolved.yaml").summary() == results.summary()
 
 
+@pytest.mark.slow
 def test_a_later_arm_changes_no_number_and_a_new_task_keeps_all_runs():
     content = suite(compare={"main": {}})
     first = run(content)
@@ -125,6 +130,7 @@ def test_a_later_arm_changes_no_number_and_a_new_task_keeps_all_runs():
     assert "never met d" not in str(searched.summary()["warnings"])
 
 
+@pytest.mark.slow
 def test_new_tasks_with_searches_of_their_own_leave_a_held_out_task_its_setting():
     content = suite(search={"runs": 8, "across": "each"})
     content["tasks"]["unseen"] = {"held_out": True}
@@ -137,6 +143,7 @@ def test_new_tasks_with_searches_of_their_own_leave_a_held_out_task_its_setting(
 
 @pytest.mark.parametrize("sign", [1, -1])
 @pytest.mark.parametrize("gains", [(2, 8), (20, 100), (-100, -20)], ids=["between", "above", "below"])
+@pytest.mark.slow
 def test_later_arms_are_told_apart_where_the_reference_has_no_score(gains, sign):
     evaluation = {"episodes": 1, "direction": "maximize" if sign > 0 else "minimize"}
     arms = {"low": {}, "high": {"params": {"gain": 10}}}
@@ -162,6 +169,7 @@ def test_a_score_counts_as_the_share_of_the_reference_that_it_beats_to_half_a_ru
 
 
 @pytest.mark.parametrize("change", [{"tasks.a.params.best": 0}, {"tasks.a.held_out": True}, {"search.across": "each"}])
+@pytest.mark.slow
 def test_a_changed_task_is_refused(change):
     run(suite(6))
     with pytest.raises(tuner.InputError, match="would not be comparable"):
@@ -196,6 +204,7 @@ def test_workers_and_interruptions_change_nothing(monkeypatch):
     assert fingerprint(run(content)) == undisturbed
 
 
+@pytest.mark.slow
 def test_an_arm_that_always_fails_on_one_task_has_no_aggregate():
     compare = {
         "steady": {"params": {"x": 0}},
@@ -245,6 +254,7 @@ def test_the_best_winner_is_handed_over_though_some_repeats_found_nothing_on_one
 
 
 @pytest.mark.parametrize("across", ["shared", "each"])
+@pytest.mark.slow
 def test_a_time_limit_holds_with_tasks_of_unequal_cost(across, monkeypatch):
     content = suite(limits={"time": "2h"}, search={"across": across}, test={})
     for task, sleep in zip(BESTS, (0.3, 1, 3), strict=True):

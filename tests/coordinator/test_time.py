@@ -106,6 +106,7 @@ def test_a_time_too_short_for_the_test_is_refused_with_the_time_needed(monkeypat
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 def test_another_time_retries_no_run():
     def content(limit):
         params = {"x": 0, "fault": "raise", "marker": "happened", "log": "calls.log"}

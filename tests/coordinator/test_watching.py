@@ -118,6 +118,7 @@ def test_each_point_of_a_curve_is_the_policy_at_that_step(engine):
 
 
 @pytest.mark.parametrize("engine", ["fast", "sb3"])
+@pytest.mark.slow
 def test_a_checkpoint_within_an_iteration_of_ars_has_the_policy_from_before_it(engine):
     def results(timesteps):
         keys = {"engine": engine, "evaluation": {"episodes": 1, "checkpoints": 4}, "test": {"seeds": 1}}

@@ -125,6 +125,7 @@ POLICIES = [
 
 @pytest.mark.parametrize("params", POLICIES)
 @pytest.mark.parametrize("env", [{"id": "Pendulum-v1", "max_episode_steps": 25}, "CartPole-v1", "probes:Walk"], ids=str)
+@pytest.mark.slow
 def test_the_fast_engine_makes_the_updates_of_sb3_contrib(env, params):
     params = params | {
         "n_delta": 5,
@@ -180,6 +181,7 @@ def test_blocks_of_iterations_train_as_single_ones_do(env, params, thresholds, m
 
 @pytest.mark.parametrize("cls", [ARS, PPO])
 @pytest.mark.parametrize("env_id", ["Pendulum-v1", "Acrobot-v1", "MountainCarContinuous-v0", "Hopper-v5"])
+@pytest.mark.slow
 def test_fast_evaluation_is_sb3s_for_any_number_of_environments(cls, env_id):
     def make():
         return gym.make(env_id, max_episode_steps=20)

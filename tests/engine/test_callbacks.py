@@ -83,6 +83,7 @@ def on_both_engines(job):
 
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.filterwarnings("ignore:rich is experimental")
+@pytest.mark.slow
 def test_a_callback_sees_and_does_what_it_does_in_sb3(case):
     algorithm, env, callback, params = CASES[case]
     fast = on_both_engines(job_of(study_with(callback, algorithm, env, params)))

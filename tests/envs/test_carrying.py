@@ -76,6 +76,7 @@ def test_only_episodes_that_start_in_another_way_get_the_warning_about_data():
     assert "days of data" in str(stages.warnings)
 
 
+@pytest.mark.slow
 def test_a_count_of_the_class_that_shows_during_the_check_is_not_taken_for_a_draw(monkeypatch):
     monkeypatch.setattr(habits.SharedCount, "total", 0)
     report = check(agent_study(env="habits:SharedCount"))

@@ -44,6 +44,7 @@ def test_without_shimmy_the_error_has_the_command(monkeypatch):
 
 
 @pytest.mark.parametrize("multi", [False, True])
+@pytest.mark.slow
 def test_actions_that_do_not_start_at_zero_need_the_wrapper_and_are_then_legal(multi):
     env = {"id": "habits:Dial", "kwargs": {"multi": multi}}
     with pytest.raises(InputError, match=r"starts at \[?-1.*tuner:StartAtZero"):
@@ -97,6 +98,7 @@ def test_changed_classic_control_trains_on_the_real_thing(change, monkeypatch):
     assert outcome_of(job_of(content, "search", **vars(report.handling))).run.state == "complete"
 
 
+@pytest.mark.slow
 def test_an_environment_that_changes_folder_leaves_everything_in_the_studys(tmp_path):
     Path("meshes").mkdir()
     Path("meshes/pay.txt").write_text("2")
@@ -107,6 +109,7 @@ def test_an_environment_that_changes_folder_leaves_everything_in_the_studys(tmp_
     assert [path.name for path in Path("meshes").iterdir()] == ["pay.txt"]
 
 
+@pytest.mark.slow
 def test_a_module_that_changes_folder_when_it_is_imported(tmp_path):
     Path("data").mkdir()
     Path("data/pay.txt").write_text("3")
@@ -148,6 +151,7 @@ def test_changed_data_is_noticed_before_anything_trains():
     assert len(run(agent_study(env="habits:ReadsPrices", test={"seeds": 3})).runs) == 3
 
 
+@pytest.mark.slow
 def test_a_class_that_is_defined_anew_is_noticed(monkeypatch, caplog):
     def define(pay):
         names = {"__name__": "__main__", "habits": habits}

@@ -104,6 +104,7 @@ def test_the_learners_own_draws_are_not_disturbed(algorithm, engine, monkeypatch
 
 
 @EVERY_TRAINER
+@pytest.mark.slow
 def test_a_draw_that_the_check_never_saw_is_seeded_all_the_same(algorithm, engine):
     params = {"policy": "LinearPolicy", "policy_kwargs": None, "delta_std": 9, "learning_rate": 9}
     content = agent_study(algorithm, "habits:RareDraw", 200, params if algorithm == "ars" else {}, engine=engine)

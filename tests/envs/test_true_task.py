@@ -129,6 +129,7 @@ def test_a_wrapper_that_only_has_the_normalisers_name_is_an_ordinary_one():
 
 
 @pytest.mark.parametrize("processes", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_slots_whose_preprocessing_ends_with_each_life_are_scored_on_whole_games(processes):
     env = {"id": "aided:vector", "kwargs": {"slot": "one_life", "processes": processes}}
     results = run(agent_study("ppo", env, 64, test={"seeds": 1}))

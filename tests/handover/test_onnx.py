@@ -138,6 +138,7 @@ def test_the_graph_of_each_algorithm_acts_as_sb3_does(algorithm):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_the_graph_acts_as_sb3_does_with(case):
     algorithm, kwargs = CASES[case]
     assert_acts_as_sb3(random_model(algorithm, **kwargs))
@@ -167,6 +168,7 @@ def test_the_check_refuses_a_graph_whose_normaliser_is_off(acts):
         check_graph(graph, agent, interface, env)
 
 
+@pytest.mark.slow
 def test_the_check_allows_a_near_tie_and_no_clear_difference():
     model = random_model("dqn", acts=spaces.Discrete(3))
     last = model.policy.q_net.q_net[-1]

@@ -152,6 +152,7 @@ def test_a_study_in_which_failing_pays_has_no_paper(cli):
     assert "better than any setting really scores" in cli("report", "out", "--to", "paper", status=2).err
 
 
+@pytest.mark.slow
 def test_an_unfinished_study_has_no_paper(cli):
     unfinished()
     assert "has not finished" in cli("report", "out", "--to", "paper", status=2).err

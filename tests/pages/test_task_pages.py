@@ -59,6 +59,7 @@ def test_the_aggregate_comes_first_and_then_each_task_with_its_own_setting(cli):
     assert [removed[name] for name in shown - {"test_scores", "differences"}] == [None] * 5
 
 
+@pytest.mark.slow
 def test_no_figure_mixes_the_units_of_two_tasks_and_methods_says_what_was_done():
     results = run(two_ways())
     figures = results.figures()

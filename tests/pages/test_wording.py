@@ -15,6 +15,7 @@ def test_an_interval_has_the_digits_to_tell_its_ends_apart():
     assert (span([0.99901, 0.99934]), span([-231.4, -170.2])) == ("0.9990 to 0.9993", "-231 to -170")
 
 
+@pytest.mark.slow
 def test_the_arms_are_described_by_what_sets_them_apart():
     arms = {"low": {"params": {"offset": -1}}, "high": {"params": {"offset": 1}}}
     run(function_study(params={"x": X, "noise": 0.1}, compare=arms, baseline={"params": {"x": 0, "offset": 0}}))
@@ -51,6 +52,7 @@ def test_the_methods_of_a_recheck_speak_of_no_proposals(gallery):
 
 
 @pytest.mark.parametrize(("low", "is_advised"), [(1, False), (2, True)])
+@pytest.mark.slow
 def test_no_wider_range_is_advised_below_a_count_of_one(low, is_advised):
     warnings = run(function_study(params={"x": {"low": low, "high": 9, "type": "int"}})).summary()["warnings"]
     assert any("A wider range" in warning for warning in warnings) == is_advised

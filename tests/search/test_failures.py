@@ -90,6 +90,7 @@ def test_two_regions_that_always_crash_are_both_found():
     assert middle < 0.05
 
 
+@pytest.mark.slow
 def test_the_report_says_what_the_test_could_have_missed(tmp_path):
     run(function_study(test_seeds=30))
     assert "can miss a failure that strikes about one run in ten" in (tmp_path / "out/report.html").read_text()

@@ -82,6 +82,7 @@ def test_a_search_spends_its_budget_and_no_more(runs, seeds, finalists, window):
 
 
 @pytest.mark.parametrize("sampler", ["auto", "tpe", "gp", "random"])
+@pytest.mark.slow
 def test_each_sampler_takes_every_kind_of_parameter_and_does_not_depend_on_a_restart(sampler):
     content = function_study("mixed", 14, params=MIXED, search={"sampler": sampler, "finalists": 0})
     whole, _ = verdicts.simulate(content)
@@ -113,6 +114,7 @@ def test_auto_finds_better_settings_than_one_seed_tpe():
     assert gmean(auto) / gmean(tpe) < 2 / 3
 
 
+@pytest.mark.slow
 def test_more_seeds_go_only_to_good_settings():
     trials = run(function_study(runs=50, params={"x": X, "noise": 0.2})).trials
     assert trials.n_seeds.sum() == 50
@@ -166,6 +168,7 @@ def test_the_kernels_loss_has_the_gradient_that_it_claims(monkeypatch):
     np.testing.assert_allclose(losses[0](at)[1], approx_fprime(at, lambda logs: losses[0](logs)[0]), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_objective_stores_the_same_attributes():
     study = optuna.create_study(direction="maximize")
     study.optimize(tuner.objective(function_study("mixed", params=MIXED, search={"seeds_per_trial": 2})), n_trials=3)

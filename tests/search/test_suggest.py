@@ -16,6 +16,7 @@ BRANCHES = function_study(runs=40, params={"noise": 0.02}, suggest="problems:sam
 
 
 @pytest.mark.parametrize("sampler", ["auto", "tpe", "random"])
+@pytest.mark.slow
 def test_it_finds_the_better_branch_and_does_not_depend_on_a_restart(sampler):
     content = BRANCHES | {"search": {"runs": 40, "sampler": sampler, "finalists": 0}}
     whole, summary = verdicts.simulate(content)
@@ -38,6 +39,7 @@ def test_it_is_raced_the_same_on_any_workers_and_is_read_without_importing_it():
     python("-c", "import sys, tuner; r = tuner.load_results('out'); r.figures(); assert 'problems' not in sys.modules")
 
 
+@pytest.mark.slow
 def test_ranges_in_params_are_searched_beside_it_unless_it_returns_them():
     params = {"x": {"low": 5, "high": 6}, "noise": {"low": 0, "high": 0.1}}
     trials = run(BRANCHES | {"params": params}).trials

@@ -197,6 +197,7 @@ def test_a_key_that_is_left_out_keeps_the_default_that_the_study_began_with(begu
     assert run(file, "new").summary()["arms"]["main"]["params"]["alive_bonus_offset"] == 2
 
 
+@pytest.mark.slow
 def test_removing_a_key_that_was_written_is_a_change_even_if_it_is_todays_default(monkeypatch):
     written = agent_study(env="probes:Walk", params={"alive_bonus_offset": 2}, seed=5)
     run(written)
@@ -206,6 +207,7 @@ def test_removing_a_key_that_was_written_is_a_change_even_if_it_is_todays_defaul
     assert run(written | {"params": written["params"] | {"verbose": 0}}).summary()["finished"]
 
 
+@pytest.mark.slow
 def test_under_a_new_method_only_an_unfinished_study_goes_on_and_says_so(monkeypatch):
     monkeypatch.setattr(headers, "METHOD_VERSION", 99)
     for name, said in {"1/function_in_race": True, "1/function_grown": False}.items():

@@ -104,6 +104,7 @@ values = st.recursive(
 
 
 @given(st.dictionaries(words, values))
+@pytest.mark.slow
 def test_what_is_written_reads_back_here_and_in_pyyaml(content):
     text = to_yaml(content)
     assert Document(text, "text").content == yaml.safe_load(text) == content

@@ -107,6 +107,7 @@ def test_a_subclass_keeps_its_own_arguments_and_the_released_spelling_has_no_ran
     ] == [False, True]
 
 
+@pytest.mark.slow
 def test_her_trains_and_is_refused_where_it_could_not_sample():
     env = {"id": "problems:Reach", "max_episode_steps": 8}
     runs = run(agent_study("sac", env, 20, HER | {"learning_starts": 8, "buffer_size": 99}, test={"seeds": 1})).runs
@@ -124,6 +125,7 @@ def test_a_recurrent_agent_is_scored_with_its_state():
     assert evaluate_policy(model, env, 1)[0] == pytest.approx(outcome.run.returns[0], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_callback_is_made_anew_for_each_run():
     content = agent_study("ppo", "habits:Boat", 64, {"callback": [{"problems.Counting": {"file": "n.txt"}}]})
     assert check(content).engines == {"main": "fast, inside SB3's own loop, since it has a callback"}

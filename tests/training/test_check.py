@@ -68,6 +68,7 @@ def test_an_environment_that_raises_shows_the_users_traceback_and_none_of_ours()
     assert "tuner/training" not in str(caught.value)
 
 
+@pytest.mark.slow
 def test_a_subclass_gets_its_own_parameter_beside_searched_policy_kwargs():
     params = {"n_steps": 16, "batch_size": 16, "n_epochs": 1, "mark": {"low": 5, "high": 9}}
     params["policy_kwargs"] = {"net_arch": {"choices": {"small": [3], "wide": [5]}}, "log_std_init": -1.5}

@@ -18,6 +18,7 @@ def spoiled(at, noise=0):
     return agent_study("ars", env, 40, params, evaluation={"episodes": 4, "at": at})
 
 
+@pytest.mark.slow
 def test_the_best_checkpoint_is_scored_and_saved():
     assert run(spoiled("last"), "last").summary()["arms"]["main"]["mean_reward"] == pytest.approx(-4)
     results = run(spoiled("best"))

@@ -41,6 +41,7 @@ def tuning(algorithm="ppo", params=None, **keys):
 
 
 @EVERY_TRAINER
+@pytest.mark.slow
 def test_runs_start_from_the_weights_and_the_normaliser(algorithm, engine):
     old = old_model(algorithm)
     results = run(tuning(algorithm, {"learning_rate": 0}, engine=engine, baseline={"timesteps": 0}))
@@ -81,6 +82,7 @@ def test_the_stored_hyperparameters_stand_unless_the_file_has_others():
         ({"pretrained": {"choices": ["old/model.zip", "old"]}}, "give each an arm"),
     ],
 )
+@pytest.mark.slow
 def test_what_does_not_fit_is_refused(params, error):
     old_model()
     with pytest.raises(tuner.InputError, match=error):
@@ -152,6 +154,7 @@ def test_an_exported_script_starts_from_the_model(algorithm, cli, monkeypatch):
     assert np.array_equal(type(old).load("model.zip").policy.parameters_to_vector(), old.policy.parameters_to_vector())
 
 
+@pytest.mark.slow
 def test_each_run_has_a_folder_of_its_own():
     params = {"callback": [{"landers:Scribe": {"save_path": "{run_dir}"}}], "n_steps": {"low": 16, "high": 32}}
     env = {

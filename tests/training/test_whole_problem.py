@@ -193,6 +193,7 @@ def test_a_mistake_is_reported_with_its_line_before_anything_trains(content, mes
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 def test_objects_are_passed_and_stored_as_written_and_other_mappings_stay_data():
     config = {"call": "problems:Config", "kwargs": {"pay": 2}}
     kwargs = {"config": config, "tariff": {"import": 0.3, "export": 0.1}, "kind": {"import": "problems:Config"}}
@@ -219,6 +220,7 @@ def test_infinity_is_a_value_and_the_printed_json_stays_valid(cli):
         StudyFile("study.yaml", {"params.delta_std": {"low": 0, "high": np.inf}}).load()
 
 
+@pytest.mark.slow
 def test_a_range_in_the_environments_own_kwargs_is_passed_with_a_warning():
     env = {"id": "problems:Shop", "kwargs": {"slippery": {"choices": [False, True]}}}
     assert "move it to params.env_kwargs" in str(run(agent_study(env=env)).summary()["warnings"])
