@@ -137,7 +137,7 @@ def _scores(analysis: Analysis, name: str) -> Iterator[str]:
     lower = ", where lower is better," if study.scoring.direction == "minimize" else ""
     over = " over the learning curve" if analysis.record.study.evaluation.at == "mean" else ""
     mean_test = f"mean test {score_name(analysis)}{over}{lower}"
-    own = scores.of_repeat(arm.chosen_repeat) if scores.by_search else scores
+    own = scores.of_winner(arm.repeat)
     seeds = counted(len(own.values), "fresh seed")
     if len(own.values) < len(own.all_runs):
         finished = "finished every task" if analysis.tasks else "finished"
@@ -361,8 +361,7 @@ def unseen_failures(analysis: Analysis) -> str | None:
 
 def _seeds_of_setting(analysis: Analysis, arm: str) -> int:
     """On how many seeds the setting that an arm hands over was tested."""
-    scores = analysis.scores[arm]
-    own = scores.of_repeat(analysis.arms[arm].chosen_repeat) if scores.by_search else scores
+    own = analysis.scores[arm].of_winner(analysis.repeat_of(arm))
     return len(own.all_runs)
 
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 from datetime import datetime
 
 from tuner.analysis import Analysis
-from tuner.analysis.scores import Scores
 from tuner.analysis.views import task_view
 from tuner.history import History
 from tuner.pages.ablation import ablation_rows, ablation_sentences
 from tuner.pages.agent import agent_sentences
 from tuner.pages.cautions import cautions
 from tuner.pages.conclusion import called, conclusion, conclusion_parts, next_steps
+from tuner.pages.facts import lost_of
 from tuner.pages.figures.ablation import ablation
 from tuner.pages.figures.chart import Chart, Json, wrapped
 from tuner.pages.figures.search import importances
@@ -173,21 +173,16 @@ def _recommended_trials(analysis: Analysis) -> dict[int, str]:
     chosen = analysis.recommended
     if chosen is None:
         return {}
-    runs = _scores_of_winner(analysis, chosen, analysis.repeat_of(chosen)).runs
+    runs = analysis.scores[chosen].of_winner(analysis.repeat_of(chosen)).runs
     replicates = {replicate for row in runs for replicate in row}
     trials = [trial for trial in analysis.record.test_trials(chosen) if trial.replicates[0] in replicates]
     latest = {(trial.task, trial.repeat): trial.number for trial in trials}
     return dict.fromkeys(latest.values(), "recommended")
 
 
-def _scores_of_winner(analysis: Analysis, arm: str, repeat: int | None) -> Scores:
-    scores = analysis.scores[arm]
-    return scores.of_repeat(repeat) if scores.by_search and repeat is not None else scores
-
-
 def _mean_and_std(analysis: Analysis, arm: str, repeat: int | None) -> str:
     """The `mean_reward` and `std_reward` of one setting in the test."""
-    rewards = reward_attributes(_scores_of_winner(analysis, arm, repeat).returns)
+    rewards = reward_attributes(analysis.scores[arm].of_winner(repeat).returns)
     if rewards["mean_reward"] is None:
         return "no score"
     return f"mean {figure(rewards['mean_reward'])}, std {figure(rewards['std_reward'])}"
@@ -233,9 +228,8 @@ def _search_page(analysis: Analysis, arm: str, repeat: int) -> Page:
         return Page("trial score (no winner)", words, words, {"status": _card([words])}, {})
     finalists = race_rows(analysis, arm, repeat)
     result = _mean_and_std(analysis, arm, repeat)
-    runs = _scores_of_winner(analysis, arm, repeat).all_runs
-    if lost := sum(run.is_lost for run in runs):
-        result += f", {lost:,} of {len(runs):,} lost"
+    if lost := lost_of(analysis.scores[arm].of_winner(repeat).all_runs):
+        result += f", {lost}"
     units = "normalised" if analysis.tasks else "in the test"
     how = "It won the race on fresh seeds." if len(finalists) > 1 else "There was no race."
     if recheck := analysis.study.recheck:
