@@ -26,7 +26,7 @@ def of_agent(values: ArrayLike, earlier: ArrayLike = ()) -> MetricSummary:
     summary = of_units([[value] for value in sample])
     if summary.mean is None or summary.interval is None:
         return summary
-    unseen_rate = 1 - 0.025 ** (1 / len(sample))
+    unseen_rate = stats.unseen_rate(len(sample), chance=0.025)  # one end's share of the interval's 5%
     outcomes = np.asarray(earlier, float)
     means = summary.mean + unseen_rate * (outcomes[np.isfinite(outcomes)] - summary.mean)
     ends = [*summary.interval, *means.tolist()]

@@ -140,9 +140,9 @@ def chance_of_losses(only_a: int, only_b: int) -> float:
     return float(bdtrc(only_a - 1, only_a + only_b, 0.5))
 
 
-def unseen_rate(runs: int) -> float:
-    """The highest rate of a failure that has a 5% chance to show in none of that many runs: (1 − rate)ⁿ = 0.05."""
-    return 1 - 0.05 ** (1 / runs)
+def unseen_rate(runs: int, chance: float = 0.05) -> float:
+    """The highest rate of a failure that has this chance to show in none of so many runs: (1 − rate)ⁿ = chance."""
+    return 1 - chance ** (1 / runs)
 
 
 def probability_of_improvement(a: ArrayLike, b: ArrayLike) -> float:
