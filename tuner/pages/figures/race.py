@@ -17,6 +17,16 @@ class _Round(NamedTuple):
     standings: dict[int, float]  # by setting. Empty if it is not decided, or if an earlier version decided it
 
 
+class _Style(NamedTuple):
+    opacity: float
+    size: int  # of a dot
+    width: float  # of the line
+
+
+_WINNER = _Style(opacity=1, size=9, width=3)
+_FINALIST = _Style(opacity=0.45, size=7, width=1.3)
+
+
 def race(analysis: Analysis) -> Chart:
     """Draws the finalists round by round, with a panel for each arm."""
     history = analysis.history
@@ -43,7 +53,7 @@ def race(analysis: Analysis) -> Chart:
         caption += (
             " It shows its mean in the race so far. The race also went by scores in the search, and by lost runs."
         )
-    if any(trace["line"]["width"] > 2 for trace in traces):
+    if any(trace["line"]["width"] == _WINNER.width for trace in traces):
         caption += f" A darker {mark} is a winner."
     if any("x" in trace["marker"]["symbol"] for trace in traces):
         caption += " At a cross, it had lost a run."
@@ -88,7 +98,9 @@ def _lines(analysis: Analysis, key: SearchKey, rounds: list[_Round], is_ranked: 
         if not scores:
             continue
         has_won = bool(winner and winner.setting == setting)
-        marker = {"color": colour(analysis, key.arm, 1 if has_won else 0.45), "size": 9 if has_won else 7}
-        line = dots(scores, scores.values(), trial_name(analysis.study, setting), False, symbol=symbols, **marker)
-        lines.append(line | {"mode": "lines+markers", "line": {"width": 3 if has_won else 1.3}})
+        style = _WINNER if has_won else _FINALIST
+        paint = colour(analysis, key.arm, style.opacity)
+        name = trial_name(analysis.study, setting)
+        line = dots(scores, scores.values(), name, False, symbol=symbols, color=paint, size=style.size)
+        lines.append(line | {"mode": "lines+markers", "line": {"width": style.width}})
     return lines
